@@ -1,0 +1,111 @@
+"""JSON arrays, JSON Lines and single JSON objects, read one value at a time."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import IO, Any
+
+from polycorpus._errors import BadRecord
+from polycorpus._report import Skip
+from polycorpus.builders._file import File
+
+JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+MAX_VALUE_CHARACTERS = 2**28
+_BLOCK = 2**20
+_SPACE = re.compile(r"\s*")
+_DECODER = json.JSONDecoder(strict=False)
+
+
+def read_json(file: File) -> Iterator[tuple[str, Any] | Skip]:
+    """Each value with its place: "name:LINE" in JSON Lines, "name#NUMBER" otherwise, both counted from 1.
+
+    A broken line is a `Skip`. A broken array raises, since nothing after the fault can be trusted.
+    """
+    with file.open_text() as text:
+        values = _Values(text)
+        in_array = values.peek() == "["
+        if in_array or file.suffix == ".json":
+            for number, value in enumerate(values.array() if in_array else values.sequence(), 1):
+                yield f"{file.name}#{number}", value
+            return
+    with file.open_text() as text:
+        for number, line in enumerate(read_lines(text), 1):
+            if line.strip():
+                try:
+                    yield f"{file.name}:{number}", _DECODER.decode(line)
+                except RecursionError:
+                    yield Skip(f"{file.name}:{number}", "JSON nested too deeply")
+                except ValueError as error:
+                    yield Skip(f"{file.name}:{number}", "broken JSON", str(getattr(error, "msg", error)))
+
+
+def read_lines(text: IO[str]) -> Iterator[str]:
+    while line := text.readline(MAX_VALUE_CHARACTERS + 1):
+        if len(line) > MAX_VALUE_CHARACTERS:
+            raise BadRecord("line too long", f"over the limit of {MAX_VALUE_CHARACTERS:,} characters")
+        yield line
+
+
+class _Values:
+    """The standard decoder over a sliding buffer. Streaming parsers refuse the NaN that Python and pandas write."""
+
+    def __init__(self, text: IO[str]) -> None:
+        self.text, self.buffer, self.position, self.lines_before = text, "", 0, 0
+
+    def sequence(self) -> Iterator[Any]:
+        while self.peek():
+            yield self._value()
+
+    def array(self) -> Iterator[Any]:
+        self.position += 1
+        while self.peek() != "]":
+            yield self._value()
+            if self.peek() == ",":
+                self.position += 1
+            elif self.peek() != "]":
+                raise self._broken("Expecting ',' or ']'", self.position)
+        self.position += 1
+        if self.peek():
+            raise self._broken("Extra data after the array", self.position)
+
+    def peek(self) -> str:
+        """The next character that is not white space; "" at the end."""
+        while True:
+            space = _SPACE.match(self.buffer, self.position)
+            self.position = space.end() if space else self.position
+            if self.position < len(self.buffer) or not self._refill():
+                return self.buffer[self.position : self.position + 1]
+
+    def _value(self) -> Any:
+        while True:
+            try:
+                value, end = _DECODER.raw_decode(self.buffer, self.position)
+            except RecursionError:
+                raise BadRecord("JSON nested too deeply") from None
+            except json.JSONDecodeError as error:
+                may_go_on = error.msg.startswith("Unterminated") or len(self.buffer) - error.pos < 16
+                broken = self._broken(error.msg, error.pos)
+                if not (may_go_on and self._refill()):
+                    raise broken from None
+            except ValueError as error:
+                raise self._broken(str(error), self.position) from None
+            else:
+                # A number near the end of the buffer may have more digits.
+                length = end - self.position
+                if len(self.buffer) - end > 2 or not self._refill():
+                    self.position += length
+                    return value
+
+    def _refill(self) -> bool:
+        pending = len(self.buffer) - self.position
+        if pending > MAX_VALUE_CHARACTERS:
+            raise BadRecord("JSON value too large", f"over the limit of {MAX_VALUE_CHARACTERS:,} characters")
+        more = self.text.read(max(_BLOCK, pending))
+        if more:
+            self.lines_before += self.buffer.count("\n", 0, self.position)
+            self.buffer, self.position = self.buffer[self.position :] + more, 0
+        return bool(more)
+
+    def _broken(self, message: str, position: int) -> BadRecord:
+        line = self.lines_before + self.buffer.count("\n", 0, position) + 1
+        return BadRecord("broken JSON", f"{message} at line {line}")

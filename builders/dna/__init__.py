@@ -1,0 +1,1 @@
+"""The dna builder and its format readers."""

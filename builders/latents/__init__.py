@@ -1,0 +1,1 @@
+"""The latents builder and its format readers."""

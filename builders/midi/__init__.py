@@ -1,0 +1,1 @@
+"""The midi builder and its format readers."""

@@ -1,0 +1,1 @@
+"""The music builder and its format readers."""

@@ -1,0 +1,1 @@
+"""The variants builder and its format readers."""

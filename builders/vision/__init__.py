@@ -1,0 +1,1 @@
+"""The vision builder and its format readers."""

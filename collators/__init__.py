@@ -1,0 +1,1 @@
+"""Private: rows to batches. Import the collators from `polycorpus`."""

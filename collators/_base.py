@@ -1,0 +1,104 @@
+"""The base of every collator: checking rows, processing plain ones, and randomness."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from polycorpus._errors import BadRecord, CorpusError, CorpusWarning, OptionError
+from polycorpus._protocol import STAMP_COLUMN, RowProcessor
+from polycorpus._randomness import fresh_generator
+from polycorpus.collators._draws import Draws
+from polycorpus.collators._parking import Parked
+
+_KEEP_COLUMNS = "With Trainer, set remove_unused_columns=False in TrainingArguments."
+
+
+@dataclass(eq=False)
+class Collator:
+    """A subclass is a dataclass of its options, and defines `_collate`."""
+
+    _kind: ClassVar[str]  # the builder whose rows it takes
+    _processed_columns: ClassVar[tuple[str, ...]]  # all that `_collate` needs
+    _plain_columns: ClassVar[tuple[str, ...]] = ()  # a row with any of these can go through the processor
+
+    def __post_init__(self) -> None:
+        self._warned: set[str] = set()
+
+    def __call__(self, rows: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+        if isinstance(rows, Mapping) or not len(rows):
+            raise OptionError(f"{type(self).__name__} takes a list of one or more rows.")
+        ready = [self._ready(row) for row in rows]
+        return self._collate(ready, Draws(ready, fresh_generator()))
+
+    def _collate(self, rows: list[Mapping[str, Any]], draws: Draws) -> dict[str, Any]:
+        """Every row has the processed columns, as NumPy arrays or as lists. They must not be changed in place."""
+        raise NotImplementedError
+
+    def _process(self, row: Mapping[str, Any]) -> Mapping[str, Any]:
+        """The processed columns of a plain row."""
+        raise NotImplementedError
+
+    def _check_processed(self, row: Mapping[str, Any]) -> None:
+        """Refuse a processed row that this collator would misread."""
+
+    def _ready(self, row: Mapping[str, Any]) -> Mapping[str, Any]:
+        if all(row.get(name) is not None for name in self._processed_columns):
+            if "id" not in row:
+                self._warn_once(f"These rows have no `id`, so evaluation rows cannot be told apart. {_KEEP_COLUMNS}")
+            self._check_processed(row)
+            return row
+        if not any(row.get(name) is not None for name in self._plain_columns):
+            plain = f", or a plain row with {' or '.join(self._plain_columns[:2])}" if self._plain_columns else ""
+            raise CorpusError(
+                f"{type(self).__name__} needs the columns {', '.join(self._processed_columns)}{plain}, "
+                f"but got only {list(row)}. {_KEEP_COLUMNS}"
+            )
+        try:
+            return {**row, **self._process(row)}
+        except BadRecord as error:
+            raise BadRecord(error.reason, error.detail, error.source or str(row.get("id", ""))) from error
+
+    def _warn_once(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            warnings.warn(message, CorpusWarning, stacklevel=4)
+
+
+@dataclass(eq=False)
+class ProcessorCollator(Collator):
+    """For corpora with a processor. Copy what `_collate` needs of it in `__post_init__`: see `__getstate__`."""
+
+    processor: Any
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not (isinstance(self.processor, RowProcessor) and self._kind in self.processor._kinds):
+            found = type(self.processor).__name__
+            raise OptionError(f"{type(self).__name__} takes the polycorpus processor for {self._kind}, not a {found}.")
+        self._stamp = self.processor._stamp()
+        self._parked: Parked | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A processor with weights travels to workers as a `Parked` stand-in."""
+        if isinstance(self.processor, Parked) or not self.processor._models():
+            return vars(self)
+        self._parked = self._parked or Parked(self.processor)
+        return {**vars(self), "processor": self._parked}
+
+    def _process(self, row: Mapping[str, Any]) -> Mapping[str, Any]:
+        if isinstance(self.processor, Parked):
+            self.processor = self.processor.fetch()
+        return self.processor._encode_row(row)
+
+    def _check_processed(self, row: Mapping[str, Any]) -> None:
+        stamp = row.get(STAMP_COLUMN)
+        if stamp is None or stamp == self._stamp:
+            return
+        theirs, ours = stamp.split(), self._stamp.split()
+        parts = " and ".join(part.partition("=")[0] for part in ours[1:] if part not in theirs)
+        differing = parts if parts and theirs[:1] == ours[:1] else "processor or format version"
+        raise CorpusError(
+            f"Row {row.get('id')!r} was made with another {differing} ({stamp}) than this collator's ({self._stamp}). "
+            "Give the collator the processor that built the rows, or build them again."
+        )

@@ -1,0 +1,27 @@
+"""From a folder of speech, pictures, MIDI, DNA or songs to a running Hugging Face `Trainer`.
+
+Importing this package lets `datasets.load_dataset("./builders/<name>", ...)` find its builders.
+The names in `__all__` are the public API; every submodule is private.
+"""
+
+from importlib import import_module as _import_module
+from typing import Any as _Any
+
+from polycorpus._registry import PUBLIC_NAMES as _PUBLIC_NAMES
+
+__version__ = "0.1.0"
+__all__ = sorted(_PUBLIC_NAMES)
+
+
+def __getattr__(name: str) -> _Any:
+    # Names load on first use, which keeps torch and transformers out of `import polycorpus`.
+    if name not in _PUBLIC_NAMES:
+        raise AttributeError(f"module 'polycorpus' has no attribute {name!r}")
+    return getattr(_import_module(f"polycorpus.{_PUBLIC_NAMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
+
+
+_import_module("polycorpus.builders._bridge").install()

@@ -1,0 +1,21 @@
+"""Short, stable digests for cache keys, splits and seeds."""
+
+import json
+from typing import Any
+
+import xxhash
+
+
+def digest(*values: Any) -> str:
+    """16 hex digits that depend only on the JSON form of `values`."""
+    return xxhash.xxh3_64_hexdigest(json.dumps(values, sort_keys=True, default=str).encode())
+
+
+def digest_bytes(content: Any) -> str:
+    """32 hex digits for the content of any buffer."""
+    return xxhash.xxh3_128_hexdigest(content)
+
+
+def hash_text(text: str) -> int:
+    """A 64-bit hash that is the same in every process and release: stored splits depend on it."""
+    return xxhash.xxh3_64_intdigest(text.encode(errors="surrogatepass"))

@@ -1,0 +1,28 @@
+"""What a builder may ask of a processor."""
+
+from collections.abc import Mapping
+from typing import Any, Protocol, runtime_checkable
+
+Row = dict[str, Any]
+
+STAMP_COLUMN = "encoding"
+
+
+@runtime_checkable
+class RowProcessor(Protocol):
+    _kinds: tuple[str, ...]
+
+    def _fingerprint(self) -> str:
+        """A cache key: changes whenever `_encode_row` could answer differently."""
+
+    def _stamp(self) -> str:
+        """Stored in each processed row, so that a collator can refuse another vocabulary or codec."""
+
+    def _columns(self) -> dict[str, Any]:
+        """The `datasets` features of the columns that `_encode_row` returns, without `length`."""
+
+    def _encode_row(self, row: Mapping[str, Any]) -> Row:
+        """A plain row's processed columns, with `length`. Draws no random number. Raises `BadRecord`."""
+
+    def _on_accelerator(self) -> bool:
+        """Whether it holds a model that forked workers cannot use."""

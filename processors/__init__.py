@@ -1,0 +1,1 @@
+"""Private: one row to tokens. Import the processors from `polycorpus`."""

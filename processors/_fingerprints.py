@@ -1,0 +1,37 @@
+"""Digests of tokenizers and weights that stay the same through use, saving and loading."""
+
+import json
+from typing import Any
+
+import torch
+
+from polycorpus._digest import digest, digest_bytes
+
+
+def vocabulary_digest(tokenizer: Any) -> str:
+    """Depends only on which token has which id, so it holds across library versions."""
+    return digest(tokenizer.get_vocab())
+
+
+def tokenizer_digest(tokenizer: Any) -> str:
+    """Covers merges, normalisation and special tokens too, but not the truncation and padding of the last call."""
+    if backend := getattr(tokenizer, "backend_tokenizer", None):
+        rules = {**json.loads(backend.to_str()), "truncation": None, "padding": None}
+    else:
+        probe = tokenizer.encode("Ab ACGTNacgt, é 12.", add_special_tokens=True)
+        rules = {"class": type(tokenizer).__name__, "vocabulary": tokenizer.get_vocab(), "probe": probe}
+    return digest(rules, getattr(tokenizer, "special_tokens_map", None))
+
+
+def weights_digest(module: Any) -> str:
+    """Depends on the tensors' bytes but not on their names, which libraries change between versions."""
+    return digest(sorted(tensor_digests(module).values()))
+
+
+def tensor_digests(module: Any) -> dict[str, str]:
+    state = module.state_dict() if hasattr(module, "state_dict") else {}
+    return {
+        name: digest_bytes(tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy())
+        for name, tensor in state.items()
+        if isinstance(tensor, torch.Tensor)
+    }

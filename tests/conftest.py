@@ -1,0 +1,39 @@
+import os
+from functools import partial
+from pathlib import Path
+
+import datasets
+import pytest
+import torch
+
+import polycorpus  # noqa: F401  (lets load_dataset find the builders)
+
+torch.set_num_threads(1)  # tests run side by side, on models too small to gain from more
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of real files. Tests that need it are skipped in a bare clone."""
+    if not os.environ.get("POLYCORPUS_TEST_DATA"):
+        pytest.skip("set POLYCORPUS_TEST_DATA to run the tests on real files")
+    return Path(os.environ["POLYCORPUS_TEST_DATA"])
+
+
+@pytest.fixture
+def load(tmp_path_factory):
+    """`load("speech", folder, ...)`: the real `load_dataset`, with a cache of this test's own."""
+
+    def load_corpus(cache, kind, data_dir=None, **options):
+        where = {} if data_dir is None else {"data_dir": str(data_dir)}
+        return datasets.load_dataset(f"./builders/{kind}", **{"cache_dir": str(cache), **where, **options})
+
+    return partial(load_corpus, tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def training_arguments(tmp_path):
+    """`training_arguments(max_steps=2)`: quiet, on the CPU, saving nothing."""
+    from transformers import TrainingArguments
+
+    quiet = {"report_to": "none", "save_strategy": "no", "logging_steps": 1, "disable_tqdm": True, "use_cpu": True}
+    return partial(TrainingArguments, str(tmp_path / "run"), remove_unused_columns=False, **quiet)

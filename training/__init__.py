@@ -1,0 +1,1 @@
+"""Private: model adapters, losses and callbacks. Import them from `polycorpus`."""
