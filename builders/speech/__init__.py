@@ -1,0 +1,1 @@
+"""The speech builder and its format readers."""

@@ -1,0 +1,168 @@
+"""`./builders/speech`: recordings and their transcripts, as conversations."""
+
+import io
+import posixpath
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import count
+from typing import Any, cast
+
+import numpy as np
+from datasets import Audio, List, Value
+
+from polycorpus._audio import AUDIO_SUFFIXES, Waveform, decode_audio, encode_wav
+from polycorpus._conversation import format_message, speaker_number
+from polycorpus._errors import BadRecord, OptionError
+from polycorpus._protocol import Row
+from polycorpus._report import Skip
+from polycorpus.builders._base import CorpusBuilder
+from polycorpus.builders._file import File
+from polycorpus.builders._options import WebOptions, option
+from polycorpus.builders._records import Record, Source, as_skip
+from polycorpus.builders._tables import TABLE_SUFFIXES
+from polycorpus.builders.speech._layouts import find_sources
+from polycorpus.builders.speech._table import read_speech_table, table_speakers
+from polycorpus.builders.speech._turns import Clip, Conversation, Turn, stem
+
+
+@dataclass(frozen=True, kw_only=True)
+class SpeechOptions(WebOptions):
+    speakers: dict[str, int] | list[str] | None = option(None, "each speaker's number, or the names in order")
+    max_length: int | None = option(None, "cut conversations between turns into rows of so many frames", minimum=2)
+    max_duration: float = option(600.0, "skip clips of more seconds than this", minimum=0.001)
+
+
+class Speech(CorpusBuilder):
+    KIND = "speech"
+    READS = "conversation JSON, tables of audio and text, LJSpeech, LibriSpeech, Lhotse, or clips with a .txt each"
+    SUFFIXES = (*AUDIO_SUFFIXES, *TABLE_SUFFIXES, ".txt")
+    OPTIONS = SpeechOptions
+    CHUNK_RECORDS = 4
+    DUPLICATES_WITHIN_SOURCE = False
+
+    def configure(self) -> None:
+        if self.options.max_length and self.processor is None:
+            raise OptionError("max_length counts frames, so it needs a processor.")
+        given = self.options.speakers or {}
+        self.speakers: dict[str, int] = given if isinstance(given, dict) else dict(zip(given, count()))
+        if len(self.speakers) < len(given) or min(self.speakers.values(), default=0) < 0:
+            raise OptionError("speakers must name each speaker once, with a number from 0 up.")
+
+    def sources(self, files: list[File]) -> list[Source]:
+        return find_sources(files, self.files)
+
+    def survey(self) -> None:
+        """Numbers stay as they are. Names get the free numbers in the order in which they first appear."""
+        if self.options.speakers is None:
+            sources = [source for sources in self.plan.sources.values() for source in sources]
+            names = {name: speaker_number(name) for source in sources for name in _speakers_in(source)}
+            taken = set(names.values())
+            free = (number for number in count() if number not in taken)
+            self.speakers = {name: next(free) if number is None else number for name, number in names.items()}
+
+    def metadata(self) -> dict[str, Any]:
+        return {"speakers": self.speakers}
+
+    def columns(self) -> dict[str, Any]:
+        part = {"type": Value("string"), "text": Value("string")}
+        conversation = {
+            "messages": List({"role": Value("string"), "content": List(part)}),
+            "speakers": List(Value("string")),
+            "training_mask": List(Value("int8")),
+            "duration": Value("float32"),
+        }
+        return conversation | (self.processor._columns() if self.processor else {"audios": List(Audio(decode=False))})
+
+    def convert(self, record: Record[Conversation]) -> Iterator[Row | Skip]:
+        turns = record.content.turns
+        if not any(turn.clip for turn in turns):
+            raise BadRecord("no audio", "none of its messages has an audio part")
+        rows = []
+        for turn in turns:
+            try:
+                rows.append(self._turn_row(turn, record.content.manifest))
+            except BadRecord as error:
+                # Leaving out only the turn would make the next one answer something that it never heard.
+                yield as_skip(error, record.source, turn.place or record.place)
+                return
+        limit = self.options.max_length
+        if not limit or sum(row["length"] for row in rows) <= limit:
+            yield _join(rows)
+            return
+        for number, piece in enumerate(_pieces(rows, limit)):
+            if piece[0]["length"] > limit:
+                detail = f"{piece[0]['length']} frames in {record.id}; cut the clip, or raise max_length"
+                yield Skip(record.source, "turn longer than max_length", detail)
+            else:
+                yield {**_join(piece), "id": f"{record.id}#{number}"}
+
+    def _turn_row(self, turn: Turn, manifest: File | None) -> Row:
+        """A conversation of one turn. Only one clip is ever held decoded."""
+        number = self.speakers.get(turn.speaker, speaker_number(turn.speaker or 0))
+        if number is None:
+            raise OptionError(f"{turn.place}: the speaker {turn.speaker!r} is not in `speakers`. Add a number for it.")
+        row: Row = {
+            "messages": [format_message(number, turn.text, turn.clip is not None)],
+            "speakers": [turn.speaker],
+            "training_mask": [int(turn.trained)],
+            "duration": 0.0,
+        }
+        audios: list[Any] = []
+        if turn.clip:
+            waveform, audio = self._read(turn.clip, manifest)
+            row["duration"], audios = waveform.duration, [audio]
+        if self.processor is None:
+            return {**row, "audios": audios}
+        if not turn.text and not audios:
+            raise BadRecord("malformed message", "it has neither text nor audio")
+        return {**row, **self.processor._encode_row({**row, "audios": audios})}
+
+    def _read(self, clip: Clip, manifest: File | None) -> tuple[Waveform, Any]:
+        """The samples, and the `audios` entry: for a plain row the file itself, or a WAV of the segment."""
+        decode = partial(decode_audio, start=clip.start, end=clip.end, max_duration=self.options.max_duration)
+        content, name = clip.content, posixpath.basename(clip.name)
+        if content is not None:
+            waveform = decode(io.BytesIO(content))
+        else:
+            file = clip.file or self.media(clip.reference, cast(File, manifest))
+            with file.open() as stream:
+                waveform = decode(stream)
+        if clip.channels:
+            if max(clip.channels) >= len(waveform.samples):
+                raise BadRecord("missing channel", f"the file has only {len(waveform.samples)}", clip.name)
+            waveform = Waveform(waveform.samples[list(clip.channels)], waveform.rate)
+        if self.processor is not None:
+            return waveform, waveform
+        if clip.is_segment:
+            return waveform, {"bytes": encode_wav(waveform.mono()), "path": f"{stem(name)}@{clip.start:g}.wav"}
+        return waveform, {"bytes": content or file.read_bytes(), "path": name}
+
+
+def _speakers_in(source: Source) -> Iterable[str]:
+    if isinstance(source.read, partial) and source.read.func is read_speech_table:
+        return table_speakers(source.read.args[0])
+    return (turn.speaker for entry in source.read() if isinstance(entry, Record) for turn in entry.content.turns)
+
+
+def _pieces(turns: list[Row], limit: int) -> Iterator[list[Row]]:
+    piece: list[Row] = []
+    length = 0
+    for turn in turns:
+        if piece and length + turn["length"] > limit:
+            yield piece
+            piece, length = [], 0
+        piece.append(turn)
+        length += turn["length"]
+    yield piece
+
+
+def _join(turns: list[Row]) -> Row:
+    joined: Row = {}
+    for name, first in turns[0].items():
+        values = [turn[name] for turn in turns]
+        if isinstance(first, np.ndarray):
+            joined[name] = np.concatenate(values)
+        else:
+            joined[name] = [item for value in values for item in value] if isinstance(first, list) else sum(values)
+    return joined

@@ -1,0 +1,53 @@
+"""Batches for CSM."""
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+
+from polycorpus._conversation import AUDIO_COLUMNS
+from polycorpus._errors import OptionError
+from polycorpus.collators._draws import Draws
+from polycorpus.collators._sequences import SequenceCollator, seal_packed
+from polycorpus.processors._csm_frames import Frames, decoder_frames, lay_out
+
+
+@dataclass(eq=False)
+class DataCollatorForCSM(SequenceCollator):
+    """`input_ids`, `attention_mask` and `labels`, each `[B, S, 33]`, left-padded, of the last `max_length` frames.
+
+    Every labelled frame trains codebook 0, and one in `amortization_ratio`, drawn afresh, trains the other 31.
+    With `padding_free` there is no attention mask, so `text_mask [1, S]` tells text token 0 from an end frame.
+    """
+
+    _kind = "speech"
+    _processed_columns = Frames._fields
+    _plain_columns = ("messages", *AUDIO_COLUMNS)
+
+    max_length: int | None = 2048
+    _: KW_ONLY
+    amortization_ratio: int = 16
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not (isinstance(self.amortization_ratio, int) and self.amortization_ratio >= 1):
+            raise OptionError(f"amortization_ratio must be a whole number from 1 up, not {self.amortization_ratio!r}.")
+
+    def _collate(self, rows: list[Mapping[str, Any]], draws: Draws) -> dict[str, Any]:
+        whole = [Frames(*(np.asarray(row[name]) for name in Frames._fields)) for row in rows]
+        conversations = [frames.last(self.max_length) for frames in whole]
+        if any(cut is not frames for cut, frames in zip(conversations, whole, strict=True)):
+            self._warn_once(
+                f"Conversations over {self.max_length} frames lose their start. "
+                f"To keep it, give load_dataset max_length={self.max_length}, which cuts them between turns."
+            )
+        decoded = [
+            decoder_frames(frames, self.amortization_ratio, draws.row(row)) for row, frames in enumerate(conversations)
+        ]
+        layout = self._layout([len(frames.input_ids) for frames in conversations], left=True)
+        batch = lay_out(conversations, decoded, layout.places, layout.shape)
+        if not self.padding_free:
+            return batch
+        batch["text_mask"] = batch.pop("attention_mask")[..., -1].bool()
+        return seal_packed(batch, layout)

@@ -1,0 +1,38 @@
+"""`polycorpus demo`: each recipe on a corpus that is made up on the spot, with a tiny model of random weights."""
+
+import contextlib
+import io
+import tempfile
+import warnings
+from importlib import import_module
+from pathlib import Path
+from statistics import fmean
+
+import transformers
+
+from polycorpus._errors import CorpusError, CorpusWarning
+
+_TRAINING = ("--logging-steps", "1", "--save-strategy", "no", "--report-to", "none", "--disable-tqdm=true", "--use-cpu")
+
+
+def run_demos(recipes: list[str]) -> None:
+    """Each module in `_demos` has `prepare(folder)`, which writes a corpus and a model, and returns the flags."""
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    for recipe in recipes:
+        print(f"{recipe}: synthetic data, a tiny model with random weights", flush=True)
+        with (
+            tempfile.TemporaryDirectory() as name,
+            warnings.catch_warnings(),
+            contextlib.redirect_stdout(io.StringIO()),
+        ):
+            warnings.simplefilter("ignore", CorpusWarning)  # the report is printed below
+            flags = import_module(f"polycorpus.scripts._demos.{recipe}").prepare(Path(name))
+            places = ["--output-dir", f"{name}/out", "--cache-dir", f"{name}/cache"]
+            result = import_module(f"polycorpus.scripts.train_{recipe}").main([*flags, *places, *_TRAINING])
+        quarter = max(1, len(result.losses) // 4)
+        curve = [fmean(result.losses[start : start + quarter]) for start in range(0, 4 * quarter, quarter)]
+        print("  " + str(result.report).replace("\n", "\n  "))
+        print(f"  loss over {len(result.losses)} steps: {' -> '.join(f'{loss:.3f}' for loss in curve)}\n", flush=True)
+        if not curve[-1] < curve[0]:
+            raise CorpusError(f"The {recipe} demo's loss did not fall.")

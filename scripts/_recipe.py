@@ -1,0 +1,114 @@
+"""What every training recipe does: flags, loading the corpus, LoRA, `Trainer`, saving."""
+
+import argparse
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from transformers import HfArgumentParser, Trainer, TrainingArguments, set_seed
+
+from polycorpus._errors import CorpusError, OptionError
+from polycorpus._report import Report, report
+from polycorpus.scripts._flags import add_corpus_flags, add_flag, load_corpus
+
+
+class Result(NamedTuple):
+    """What a recipe's `main` returns."""
+
+    report: Report | None  # None for a stream
+    losses: list[float]  # as logged
+    output_dir: Path
+
+
+def recipe_parser(kind: str, description: str, *, model: str | None, without: tuple[str, ...] = ()) -> Any:
+    """The flags of `TrainingArguments`, of the builder (but for those in `without`), and of every recipe."""
+    parser = HfArgumentParser(
+        TrainingArguments,
+        prog=f"polycorpus train {kind}",
+        usage="%(prog)s PATH --model MODEL [flags]",
+        description=description,
+        allow_abbrev=False,
+    )
+    add_corpus_flags(parser, kind, without=("seed", *without))  # --seed is the run's, and decides the split too
+    group = parser.add_argument_group("the recipe")
+    add_flag(group, "model", default=model, required=model is None, help="a checkpoint: a folder or a Hub name")
+    add_flag(group, "lora_rank", type=int, default=0, help="train LoRA adapters of this rank (0: all the weights)")
+    add_flag(group, "streaming", action="store_true", help="read the corpus as it trains; needs --max-steps")
+    parser.set_defaults(remove_unused_columns=False)
+    return parser
+
+
+@dataclass
+class Run:
+    kind: str
+    arguments: Any  # TrainingArguments
+    flags: argparse.Namespace
+
+    @classmethod
+    def start(cls, kind: str, parser: Any, argv: Sequence[str] | None) -> "Run":
+        try:
+            arguments, flags, unknown = parser.parse_args_into_dataclasses(
+                argv, return_remaining_strings=True, look_for_args_file=False
+            )
+        except ValueError as error:
+            raise OptionError(str(error)) from error
+        if unknown:
+            parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+        if flags.lora_rank < 0:
+            raise OptionError(f"--lora-rank cannot be {flags.lora_rank}.")
+        if flags.streaming and arguments.max_steps <= 0:
+            raise OptionError("A stream has no known length: give --max-steps.")
+        set_seed(arguments.seed)
+        return cls(kind, arguments, flags)
+
+    @property
+    def output_dir(self) -> Path:
+        return Path(self.arguments.output_dir)
+
+    def pretrained(self, loader: Any, **arguments: Any) -> Any:
+        """`loader.from_pretrained` for `--model`."""
+        try:
+            return loader.from_pretrained(self.flags.model, **arguments)
+        except OSError as error:
+            raise CorpusError(f"Cannot load --model {self.flags.model}: {error}") from error
+
+    def load(self, processor: Any, **options: Any) -> Any:
+        given = {"processor": processor, "seed": self.arguments.seed, "streaming": self.flags.streaming}
+        with self.arguments.main_process_first(desc="the build"):
+            data = load_corpus(self.kind, self.flags, **given, **options)
+        if "train" not in data:
+            raise CorpusError(f"{self.flags.path} has no train split, only {', '.join(data)}.")
+        return data
+
+    def with_lora(self, model: Any, target_modules: Any = "all-linear") -> Any:
+        if not self.flags.lora_rank:
+            return model
+        try:
+            from peft import LoraConfig, get_peft_model
+        except ImportError as error:
+            raise CorpusError("--lora-rank needs peft: install polycorpus with the extra [lora].") from error
+        rank = self.flags.lora_rank
+        return get_peft_model(model, LoraConfig(r=rank, lora_alpha=2 * rank, target_modules=target_modules))
+
+    def train(self, model: Any, data: Any, collator: Any, **trainer_arguments: Any) -> Any:
+        """Train with the stock `Trainer`, and evaluate if there is a validation split."""
+        if "validation" not in data and self.arguments.eval_strategy != "no":
+            raise OptionError("--eval-strategy needs a validation split: give --validation-fraction.")
+        splits = {"train_dataset": data["train"], "eval_dataset": data.get("validation")}
+        trainer = Trainer(model, self.arguments, data_collator=collator, **{**splits, **trainer_arguments})
+        trainer.train(resume_from_checkpoint=self.arguments.resume_from_checkpoint)
+        if trainer.eval_dataset is not None:
+            trainer.evaluate()
+        return trainer
+
+    def save(self, trainer: Any, processor: Any) -> None:
+        """The model (with LoRA, its adapters) and the processor, side by side."""
+        trainer.save_model()
+        if self.arguments.should_save:
+            processor.save_pretrained(os.fspath(self.output_dir))
+
+    def result(self, trainer: Any, data: Any) -> Result:
+        losses = [entry["loss"] for entry in trainer.state.log_history if "loss" in entry]
+        return Result(None if self.flags.streaming else report(data), losses, self.output_dir)

@@ -1,0 +1,71 @@
+"""Fine-tune Sesame's CSM on a folder of speech, and generate sample.wav with the result."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from transformers import CsmForConditionalGeneration
+
+from polycorpus._audio import Waveform, encode_wav
+from polycorpus.collators._csm import DataCollatorForCSM
+from polycorpus.processors._csm import CSMProcessor
+from polycorpus.scripts._cli import exit_on_error
+from polycorpus.scripts._flags import add_flag
+from polycorpus.scripts._recipe import Result, Run, recipe_parser
+from polycorpus.training._csm import CSMForTraining
+
+# The attention and MLP projections of the backbone and the depth decoder, not those of the codec.
+_LORA_TARGETS = r"(backbone_model|depth_decoder)\..*\.(q|k|v|o|gate|up|down)_proj"
+
+
+def main(argv: Sequence[str] | None = None) -> Result:
+    parser = recipe_parser("speech", __doc__, model="sesame/csm-1b", without=("max_length",))
+    add_flag(parser, "max_length", type=int, default=2048, help="frames a row; longer ones are cut between turns")
+    add_flag(parser, "amortization_ratio", type=int, default=16, help="train the depth decoder on 1 frame in N")
+    add_flag(parser, "padding_free", action="store_true", help="pack each batch into one row")
+    add_flag(parser, "sample_text", default="Hello, this is my new voice.", help="what sample.wav says")
+    add_flag(parser, "sample_frames", type=int, default=125, help="its greatest length, at 12.5 frames a second")
+    run = Run.start("speech", parser, argv)
+    flags = run.flags
+
+    processor = run.pretrained(CSMProcessor)
+    if not flags.num_proc and not flags.streaming:
+        processor.audio_tokenizer.to(run.arguments.device)
+    collator = DataCollatorForCSM(
+        processor, flags.max_length, amortization_ratio=flags.amortization_ratio, padding_free=flags.padding_free
+    )
+    data = run.load(processor, max_length=flags.max_length)
+    processor.audio_tokenizer.cpu()
+    model = run.with_lora(run.pretrained(CSMForTraining), _LORA_TARGETS)
+    trainer = run.train(model, data, collator)
+    run.save(trainer, processor)
+    if run.arguments.should_save:
+        role = next(iter(data["train"]))["messages"][0]["role"]
+        _write_sample(run, model, processor, f"[{role.removeprefix('speaker_')}]{flags.sample_text}")
+    return run.result(trainer, data)
+
+
+def _write_sample(run: Run, model: Any, processor: CSMProcessor, prompt: str) -> None:
+    model = (model.get_base_model() if run.flags.lora_rank else model).eval()
+    inputs = processor.tokenizer(prompt, return_tensors="pt", split_special_tokens=True, return_token_type_ids=False)
+    # The heads have a few more outputs than the codec has codes, and a model early in training may pick them.
+    padding_codes = list(range(model.config.codec_config.codebook_size, model.config.vocab_size)) or None
+    with torch.no_grad():
+        codes = CsmForConditionalGeneration.generate(
+            model,
+            **inputs.to(model.device),
+            max_new_tokens=run.flags.sample_frames,
+            suppress_tokens=padding_codes,
+            depth_decoder_suppress_tokens=padding_codes,
+        )
+    turns = processor.decode(codes[0])
+    if not turns:
+        print("The model ended its sample at once, so there is no sample.wav.")
+        return
+    (run.output_dir / "sample.wav").write_bytes(
+        encode_wav(Waveform(turns[0]["audio"].numpy()[None], processor.sample_rate))
+    )
+
+
+if __name__ == "__main__":
+    exit_on_error(main)
