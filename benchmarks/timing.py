@@ -50,3 +50,9 @@ def race(runners: Mapping[str, Callable[[], object]], *, rounds: int = 7, second
                 calls += 1
             samples[name].append((time.process_time() - start) / calls)
     return {name: statistics.median(times) for name, times in samples.items()}
+
+
+def cpu_seconds(run: Callable[[], object]) -> float:
+    start = time.process_time()
+    run()
+    return time.process_time() - start

@@ -10,6 +10,7 @@ import pyarrow as pa
 from polycorpus._errors import BadRecord, PassingFailure
 from polycorpus._protocol import STAMP_COLUMN, Row
 from polycorpus._report import Skip
+from polycorpus.builders._file import has_surrogates
 from polycorpus.builders._records import Record, as_skip
 from polycorpus.builders._splits import Placed
 
@@ -61,8 +62,9 @@ def convert_chunk(builder: "CorpusBuilder", chunk: list[Placed]) -> Converted:
         results: list[Any] = [entry]
         if isinstance(entry, Record):
             try:
+                if has_surrogates(entry.source):
+                    raise BadRecord("file name that is not UTF-8", "rename the file")
                 results = list(builder.convert(entry))
-                _check_encodable(entry, results)
             except BadRecord as error:
                 results = [as_skip(error, entry.source, entry.place)]
                 try_again |= isinstance(error, PassingFailure)
@@ -76,23 +78,6 @@ def convert_chunk(builder: "CorpusBuilder", chunk: list[Placed]) -> Converted:
         identity = entry.identity if isinstance(entry, Record) else None
         outcomes.append(Outcome(entry.source, split, given, number, draw, identity, count, skips))
     return Converted(_to_table(pieces, builder.schema), outcomes, builder.files.take_probed(), try_again)
-
-
-def _check_encodable(record: Record, results: list[Any]) -> None:
-    """JSON escapes and file names can hold lone surrogates, on which Arrow would fail the whole chunk."""
-    pending: list[Any] = [record.id, record.source, *results]
-    while pending:
-        value = pending.pop()
-        if isinstance(value, str):
-            if not value.isascii():
-                try:
-                    value.encode()
-                except UnicodeEncodeError:
-                    raise BadRecord("text that is not valid Unicode", ascii(value[:80])) from None
-        elif isinstance(value, dict):
-            pending.extend(value.values())
-        elif isinstance(value, list) and value and isinstance(value[0], str | dict | list):
-            pending.extend(value)
 
 
 def _fill(table: pa.Table, shared: dict[str, str]) -> pa.Table:

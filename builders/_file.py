@@ -19,11 +19,17 @@ from polycorpus._errors import BadRecord, PassingFailure
 
 MAX_FILE_BYTES = 2**31 - 2**20  # for files read whole: an Arrow cell holds just under 2 GiB
 COMPRESSIONS = {".gz": "gzip", ".bgz": "gzip", ".zst": "zstd", ".bz2": "bz2"}
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
 
 
 def is_url(path: str) -> bool:
     return bool(_URL.match(path))
+
+
+def has_surrogates(text: str) -> bool:
+    """File names and JSON escapes can yield half a character, which Arrow and tokenizers refuse."""
+    return not text.isascii() and bool(_SURROGATE.search(text))
 
 
 def format_suffix(name: str) -> str:

@@ -7,12 +7,13 @@ from typing import IO, Any
 
 from polycorpus._errors import BadRecord
 from polycorpus._report import Skip
-from polycorpus.builders._file import File
+from polycorpus.builders._file import File, has_surrogates
 
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 MAX_VALUE_CHARACTERS = 2**28
 _BLOCK = 2**20
 _SPACE = re.compile(r"\s*")
+_ESCAPED_SURROGATE = re.compile(r"\\u[dD]")
 _DECODER = json.JSONDecoder(strict=False)
 
 
@@ -25,18 +26,24 @@ def read_json(file: File) -> Iterator[tuple[str, Any] | Skip]:
         values = _Values(text)
         in_array = values.peek() == "["
         if in_array or file.suffix == ".json":
-            for number, value in enumerate(values.array() if in_array else values.sequence(), 1):
-                yield f"{file.name}#{number}", value
+            for number, (value, spelling) in enumerate(values.array() if in_array else values.sequence(), 1):
+                yield _entry(f"{file.name}#{number}", value, spelling)
             return
     with file.open_text() as text:
         for number, line in enumerate(read_lines(text), 1):
             if line.strip():
                 try:
-                    yield f"{file.name}:{number}", _DECODER.decode(line)
+                    yield _entry(f"{file.name}:{number}", _DECODER.decode(line), line)
                 except RecursionError:
                     yield Skip(f"{file.name}:{number}", "JSON nested too deeply")
                 except ValueError as error:
                     yield Skip(f"{file.name}:{number}", "broken JSON", str(getattr(error, "msg", error)))
+
+
+def _entry(place: str, value: Any, spelling: str) -> tuple[str, Any] | Skip:
+    if _ESCAPED_SURROGATE.search(spelling) and has_surrogates(json.dumps(value, ensure_ascii=False)):
+        return Skip(place, "text that is not valid Unicode", "it holds half of an escaped character")
+    return place, value
 
 
 def read_lines(text: IO[str]) -> Iterator[str]:
@@ -52,11 +59,11 @@ class _Values:
     def __init__(self, text: IO[str]) -> None:
         self.text, self.buffer, self.position, self.lines_before = text, "", 0, 0
 
-    def sequence(self) -> Iterator[Any]:
+    def sequence(self) -> Iterator[tuple[Any, str]]:
         while self.peek():
             yield self._value()
 
-    def array(self) -> Iterator[Any]:
+    def array(self) -> Iterator[tuple[Any, str]]:
         self.position += 1
         while self.peek() != "]":
             yield self._value()
@@ -76,7 +83,8 @@ class _Values:
             if self.position < len(self.buffer) or not self._refill():
                 return self.buffer[self.position : self.position + 1]
 
-    def _value(self) -> Any:
+    def _value(self) -> tuple[Any, str]:
+        """The next value, and its text."""
         while True:
             try:
                 value, end = _DECODER.raw_decode(self.buffer, self.position)
@@ -94,7 +102,7 @@ class _Values:
                 length = end - self.position
                 if len(self.buffer) - end > 2 or not self._refill():
                     self.position += length
-                    return value
+                    return value, self.buffer[self.position - length : self.position]
 
     def _refill(self) -> bool:
         pending = len(self.buffer) - self.position

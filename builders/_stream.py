@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pyarrow as pa
 
@@ -76,5 +76,15 @@ def _rows(table: pa.Table, array_columns: list[str]) -> Iterator[Row]:
     rows = table.drop_columns(array_columns).to_pylist()
     for name in array_columns:
         for row, cell in zip(rows, table[name], strict=True):
-            row[name] = cell.values.to_numpy() if cell.is_valid else None
+            row[name] = _as_numpy(cell)
     yield from rows
+
+
+def _as_numpy(cell: pa.Scalar) -> Any:
+    if cell.is_valid and isinstance(cell, pa.StructScalar):
+        return {name: _as_numpy(field) for name, field in cell.items()}
+    return (
+        cell.values.to_numpy(zero_copy_only=False)
+        if cell.is_valid and isinstance(cell, pa.ListScalar)
+        else cell.as_py()
+    )

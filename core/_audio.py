@@ -18,6 +18,7 @@ AUDIO_SUFFIXES = (
 _DEMUXERS = "wav,w64,flac,mp3,ogg,mov,aac,aiff,au,caf,nistsphere,matroska,asf,amr"
 _SEEK_MARGIN = 0.5  # seconds decoded ahead of a segment, for lossy decoders to settle
 _END_TOLERANCE = 0.1  # seconds by which a stated end may overshoot: manifests round, and encoders pad
+_EMPTY = ("empty audio", "it holds no samples")
 _RATES = range(1_000, 768_001)
 
 
@@ -46,6 +47,25 @@ def decode_audio(
     Raises `BadRecord` for a file that is empty, cut off or not audio, for more than `max_duration` seconds, and
     for a file that ends before `end`, unless `may_end_early`.
     """
+    pieces = list(_pieces(file, start, end, may_end_early, max_duration))
+    if not pieces:
+        raise BadRecord(*_EMPTY)
+    return _checked(np.concatenate([piece.samples for piece in pieces], axis=1), pieces[0].rate)
+
+
+def measure_audio(file: IO[bytes], *, max_duration: float | None = None) -> float:
+    """The seconds that `decode_audio` would give, with its checks, holding one frame at a time."""
+    count, rate = 0, 1
+    for piece in _pieces(file, 0.0, None, False, max_duration):
+        count, rate = count + _checked(*piece).samples.shape[1], piece.rate
+    if not count:
+        raise BadRecord(*_EMPTY)
+    return count / rate
+
+
+def _pieces(
+    file: IO[bytes], start: float, end: float | None, may_end_early: bool, max_duration: float | None
+) -> Iterator[Waveform]:
     check_not_cut_off(file)
     exact_length = states_its_length(file)
     try:
@@ -58,24 +78,24 @@ def decode_audio(
                 raise BadRecord("unreadable audio", f"the file claims {rate} samples a second")
             stated = float(stream.duration * stream.time_base) if exact_length and stream.duration else 0.0
             first, last = round(start * rate), None if end is None else round(end * rate)
-            pieces, reached = [], 0
+            reached = 0
             for position, piece in _decode_from(container, stream, start):
                 reached = position + piece.shape[1]
                 if reached > first:
-                    pieces.append(piece[:, max(first - position, 0) : None if last is None else last - position])
+                    stop = None if last is None else max(last - position, 0)
+                    yield Waveform(piece[:, max(first - position, 0) : stop], rate)
                 if max_duration is not None and (min(reached, last or reached) - first) / rate > max_duration:
                     raise BadRecord("audio too long", f"over {max_duration:g} s; cut it, or raise max_duration")
                 if last is not None and reached >= last:
                     break
             else:
-                if pieces and reached / rate < stated - _END_TOLERANCE:
+                if reached > first and reached / rate < stated - _END_TOLERANCE:
                     raise BadRecord("truncated audio", f"{reached / rate:.2f} s of the {stated:.2f} s in its header")
                 overshoots = end is not None and not may_end_early and reached / rate < end - _END_TOLERANCE
-                if overshoots or (start and not pieces):
+                if overshoots or (start and reached <= first):
                     raise BadRecord("segment past the end of the audio", f"start={start:g} s, end={end} s")
     except (av.FFmpegError, OSError) as error:
         raise BadRecord("unreadable audio", f"broken, truncated or not audio ({error.strerror})") from error
-    return _checked(np.concatenate(pieces, axis=1) if pieces else np.empty((1, 0), np.float32), rate)
 
 
 def _decode_from(container: Any, stream: Any, start: float) -> Iterator[tuple[int, np.ndarray]]:
@@ -106,14 +126,17 @@ def _to_float(samples: np.ndarray) -> np.ndarray:
 
 def _checked(samples: np.ndarray, rate: int) -> Waveform:
     if not samples.size:
-        raise BadRecord("empty audio", "it holds no samples")
+        raise BadRecord(*_EMPTY)
     if not np.isfinite(samples).all():
         raise BadRecord("unreadable audio", "it holds NaN or infinite samples")
     return Waveform(samples, rate)
 
 
-def read_audio_cell(cell: Any) -> Waveform:
-    """Decode a row's audio: a path, bytes, `{bytes, path}`, `{array, sampling_rate}` or a torchcodec decoder."""
+def read_audio_cell(cell: Any, *, end: float | None = None) -> Waveform:
+    """Decode a row's audio: a path, bytes, `{bytes, path}`, `{array, sampling_rate}` or a torchcodec decoder.
+
+    A file is decoded only up to `end` seconds.
+    """
     if isinstance(cell, Waveform):
         return cell
     if hasattr(cell, "get_all_samples"):
@@ -129,7 +152,7 @@ def read_audio_cell(cell: Any) -> Waveform:
     name = str(cell.get("path") or "")
     try:
         with io.BytesIO(cell["bytes"]) if cell.get("bytes") is not None else open(name, "rb") as file:
-            return decode_audio(file)
+            return decode_audio(file, end=end, may_end_early=True)
     except OSError as error:
         raise BadRecord("missing file", str(error.strerror), name) from error
     except BadRecord as error:

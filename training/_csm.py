@@ -22,6 +22,7 @@ class CSMForTraining(CsmForConditionalGeneration):
         super().__init__(config)
         self.loss_type = "ForCausalLM"  # transformers tells the loss from the class's name
         self.codec_model.requires_grad_(False)
+        self.depth_decoder.register_forward_pre_hook(_mask_decoder_frames, with_kwargs=True)
 
     @classmethod
     def from_pretrained(cls, *args: Any, **kwargs: Any) -> Any:
@@ -29,6 +30,13 @@ class CSMForTraining(CsmForConditionalGeneration):
         # Loading makes new parameters. The codec gets no gradient, for which several ranks would wait.
         (loaded[0] if isinstance(loaded, tuple) else loaded).codec_model.requires_grad_(False)
         return loaded
+
+    def save_pretrained(self, save_directory: Any, *args: Any, **kwargs: Any) -> None:
+        super().save_pretrained(save_directory, *args, **kwargs)
+        # Servers choose their class by this name.
+        self.config.architectures = [CsmForConditionalGeneration.__name__]
+        if kwargs.get("is_main_process", True):
+            self.config.save_pretrained(save_directory)
 
     def forward(
         self,
@@ -82,6 +90,13 @@ class CSMForTraining(CsmForConditionalGeneration):
             outputs.depth_decoder_loss = outputs.depth_decoder_loss * 0
             outputs.loss = outputs.backbone_loss + outputs.depth_decoder_loss
         return outputs
+
+
+def _mask_decoder_frames(module: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """With no mask and no cache, the stock decoder crashes on a batch of exactly as many frames as codebooks."""
+    if kwargs.get("labels") is not None and kwargs.get("attention_mask") is None:
+        kwargs = {**kwargs, "attention_mask": torch.ones_like(kwargs["labels"], dtype=torch.bool)}
+    return args, kwargs
 
 
 def _predictable(labels: torch.Tensor, attention_mask: torch.Tensor | None) -> torch.Tensor:
