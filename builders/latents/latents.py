@@ -1,0 +1,142 @@
+"""`./builders/latents`: the tensors that ACE-Step's preprocessing leaves, one file a song."""
+
+import posixpath
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from datasets import Value
+
+from polycorpus._errors import BadRecord
+from polycorpus._latents import TENSORS, check_shapes, check_widths, dump_metadata, latent_columns, load_metadata
+from polycorpus._protocol import Row
+from polycorpus._report import Skip
+from polycorpus.builders._base import CorpusBuilder
+from polycorpus.builders._convert import CHUNK_BYTES
+from polycorpus.builders._file import File
+from polycorpus.builders._json import read_json
+from polycorpus.builders._records import Record, Source, as_skip
+from polycorpus.builders._relocate import relocate, split_by_manifest
+from polycorpus.builders._tables import NotThisTable, read_table
+
+_TENSOR_SUFFIXES = (".pt", ".safetensors")
+_SURVEYED = 200  # samples whose commonest widths count as the corpus's
+
+Sample = File | Mapping[str, Any]  # a tensor file, or a row of a Parquet table
+
+
+class Latents(CorpusBuilder):
+    KIND = "latents"
+    READS = '.pt or .safetensors files, with or without a manifest.json of {"samples": [paths]}, or its own Parquet'
+    SUFFIXES = (*_TENSOR_SUFFIXES, ".json", ".parquet")
+
+    def sources(self, files: list[File]) -> list[Source]:
+        samples = [file for file in files if file.suffix in _TENSOR_SUFFIXES and not _is_temporary(file.name)]
+        tables = [file for file in files if file.suffix == ".parquet"]
+        # A JSON file of another name is a manifest only where it is all that there is to read.
+        manifests = [file for file in files if posixpath.basename(file.name).lower() == "manifest.json"]
+        manifests = manifests or [file for file in files if file.suffix == ".json" and not samples and not tables]
+        listings = {manifest: list(self._listing(manifest)) for manifest in manifests}
+        named = {key: {each.path for each in listing if isinstance(each, File)} for key, listing in listings.items()}
+        loose, left_out = split_by_manifest(samples, named)
+        sources = [Source(key.name, partial(self._records, listing)) for key, listing in listings.items()]
+        sources += [Source(table.name, partial(self._table_records, table)) for table in tables]
+        return sources + ([Source("", partial(self._records, [*loose, *left_out]))] if loose or left_out else [])
+
+    def survey(self) -> None:
+        """Rows of different widths cannot share a batch, so the odd ones out are skipped."""
+        records = (placed.entry for placed in self.plan.everything() if isinstance(placed.entry, Record))
+        votes = Counter(islice(filter(None, (_widths(record.content) for record in records)), _SURVEYED))
+        self.widths = dict(votes.most_common(1)[0][0]) if votes else {}
+
+    def metadata(self) -> dict[str, Any]:
+        return {"widths": self.widths}
+
+    def columns(self) -> dict[str, Any]:
+        return {**latent_columns(), "length": Value("int32")}
+
+    def array_columns(self) -> list[str]:
+        return list(TENSORS)
+
+    def convert(self, record: Record[Sample]) -> Iterator[Row]:
+        from polycorpus._latents_tensors import finite_cells, read_tensors  # imports torch, which --help must not
+
+        sample = _read(record.content)
+        tensors, widths = read_tensors(sample)
+        check_widths(widths, self.widths, "most of the corpus")
+        metadata = dump_metadata(load_metadata(sample.get("metadata")))
+        yield {**finite_cells(tensors), "metadata": metadata, "length": tensors["target_latents"].shape[0]}
+
+    def _listing(self, manifest: File) -> Iterator[File | Skip]:
+        values = [entry[1] for entry in read_json(manifest) if not isinstance(entry, Skip)]
+        entries = values[0].get("samples") if len(values) == 1 and isinstance(values[0], Mapping) else values
+        if not isinstance(entries, list) or (entries and not any(isinstance(entry, str) for entry in entries)):
+            detail = 'it must be {"samples": [paths of tensor files]}; songs are read by ./builders/music'
+            raise BadRecord("not a manifest of tensor files", detail, manifest.name)
+        paths = [entry for entry in entries if isinstance(entry, str)]
+        found = relocate(paths, manifest, self.files, prefer_beside=True)
+        for number, entry in enumerate(entries, 1):
+            place = f"{manifest.name}#{number}"
+            if not isinstance(entry, str):
+                yield Skip(place, "malformed record", f"expected a path, found {type(entry).__name__}")
+            elif _is_temporary(entry):
+                yield Skip(self.files.shown(entry), "temporary file", f"not a finished sample (in {place})", False)
+            else:
+                file = found[entry]
+                yield as_skip(file, place) if isinstance(file, BadRecord) else file
+
+    def _records(self, entries: list[File | Skip]) -> Iterator[Record | Skip]:
+        for file in entries:
+            if isinstance(file, Skip):
+                yield file
+            else:
+                yield Record(
+                    file.name, file.name, self._group(file, file.name), file, identity=file.path, weight=file.size
+                )
+
+    def _table_records(self, table: File) -> Iterator[Record | Skip]:
+        try:
+            for row in read_table(table, frozenset(TENSORS).issubset):
+                if isinstance(row, Skip):
+                    yield row
+                else:
+                    name = row.text("id") or row.place
+                    yield Record(name, row.place, self._group(row.cells, name), row.cells, weight=CHUNK_BYTES)
+        except NotThisTable as error:
+            yield as_skip(error, table.name)
+
+    def _group(self, sample: Sample, name: str) -> str:
+        """The recording: ACE-Step names its files by a random id, and may hold one song under several."""
+        if self.options.validation_fraction:
+            with suppress(BadRecord):  # `convert` reports it
+                metadata = load_metadata(_read(sample, values=False).get("metadata"))
+                if isinstance(metadata, Mapping) and metadata.get("audio_path"):
+                    name = str(metadata["audio_path"])
+        return posixpath.splitext(name)[0]
+
+
+def _is_temporary(name: str) -> bool:
+    return name.strip().lower().endswith(tuple(f".tmp{suffix}" for suffix in _TENSOR_SUFFIXES))
+
+
+def _read(sample: Sample, *, values: bool = True) -> Mapping[str, Any]:
+    from polycorpus.builders.latents._tensor_files import read_sample
+
+    return read_sample(sample, values=values) if isinstance(sample, File) else sample
+
+
+def _widths(sample: Sample) -> tuple[tuple[str, int], ...]:
+    """Empty for a sample with any other fault, which `convert` reports."""
+    from polycorpus._latents_tensors import Stored
+
+    try:
+        cells = _read(sample, values=False)
+        shapes = {
+            name: getattr(cells.get(name), "shape", ()) or Stored.of(cells.get(name), name).shape for name in TENSORS
+        }
+        return tuple(check_shapes(shapes).items())
+    except BadRecord:
+        return ()

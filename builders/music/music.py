@@ -1,0 +1,68 @@
+"""`./builders/music`: songs with their captions and lyrics."""
+
+import io
+import posixpath
+from collections.abc import Iterator, Mapping
+from typing import Any, cast
+
+from datasets import Audio, Value
+
+from polycorpus._audio import AUDIO_SUFFIXES, Waveform, decode_audio, encode_wav, measure_audio, read_audio_cell
+from polycorpus._latents import TENSORS
+from polycorpus._protocol import Row
+from polycorpus._song_pcm import PCM, PCM_COLUMNS
+from polycorpus.builders._base import CorpusBuilder
+from polycorpus.builders._file import File
+from polycorpus.builders._options import WebOptions
+from polycorpus.builders._records import Record, Source
+from polycorpus.builders._tables import TABLE_SUFFIXES
+from polycorpus.builders.music._entries import Entry
+from polycorpus.builders.music._layouts import find_sources, list_companions
+
+MAX_SECONDS = 3 * 3600  # of a file that is kept whole; a processor reads only the start of one
+
+
+class Music(CorpusBuilder):
+    KIND = "music"
+    READS = "ACE-Step's dataset JSON, songs with a .caption.txt, a .json or a CSV row each, or Parquet with audio"
+    SUFFIXES = (*AUDIO_SUFFIXES, *TABLE_SUFFIXES, ".txt")
+    OPTIONS = WebOptions
+    DUPLICATES_WITHIN_SOURCE = False
+
+    def configure(self) -> None:
+        list_companions(self.files)
+
+    def sources(self, files: list[File]) -> list[Source]:
+        return find_sources(files, self.files)
+
+    def columns(self) -> dict[str, Any]:
+        text, number = Value("string"), Value("float64")
+        song = {"caption": text, "lyrics": text, "bpm": number, "keyscale": text, "timesignature": text}
+        song |= {"duration": number, "language": text, "is_instrumental": Value("bool")}
+        return song | (self.processor._columns() if self.processor else {"audio": Audio(decode=False)})
+
+    def array_columns(self) -> list[str]:
+        return [name for name in TENSORS if name in self.columns()]
+
+    def convert(self, record: Record[Entry]) -> Iterator[Row]:
+        song, audio, manifest = record.content
+        if isinstance(audio, str):
+            audio = self.media(audio, cast(File, manifest))
+        row = {**song._asdict(), "source": record.source}
+        if self.processor is not None:
+            yield row | self.processor._encode_row({**row, "audio": self._decode(audio)})
+            return
+        content = audio.read_bytes() if isinstance(audio, File) else _embedded(audio)
+        duration = measure_audio(io.BytesIO(content), max_duration=MAX_SECONDS)
+        yield row | {"audio": {"bytes": content, "path": posixpath.basename(record.source)}, "duration": duration}
+
+    def _decode(self, audio: File | Mapping[str, Any]) -> Waveform:
+        with audio.open() if isinstance(audio, File) else io.BytesIO(_embedded(audio)) as stream:
+            return decode_audio(stream, end=self.processor._seconds_needed, may_end_early=True)
+
+
+def _embedded(row: Mapping[str, Any]) -> bytes:
+    """The file in a table's row. A processed row gives its song without the padding, at its true level."""
+    if all(name in row for name in PCM_COLUMNS):
+        return encode_wav(PCM.from_row(row).waveform())
+    return row["audio"].get("bytes") or encode_wav(read_audio_cell(row["audio"]))

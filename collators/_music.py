@@ -1,0 +1,75 @@
+"""Batches of raw audio."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+from polycorpus._errors import BadRecord, CorpusError, OptionError
+from polycorpus._song import PATH_COLUMNS, Song, parse_song
+from polycorpus._song_pcm import PCM, PCM_COLUMNS
+from polycorpus.collators._base import _KEEP_COLUMNS, ProcessorCollator
+from polycorpus.collators._draws import Draws
+from polycorpus.processors._music_batch import audio_name, lay_out, song_metadata
+
+
+@dataclass(eq=False)
+class DataCollatorForMusic(ProcessorCollator):
+    """`audio [B, 2, T]` and `attention_mask [B, T]`, and lists: `captions`, `lyrics`, `metadata`, `audio_paths`.
+
+    The mask is 0 on all padding, that up to the processor's minimum too. `crop_seconds` takes a window of each
+    longer song: drawn afresh for training rows, and the start for evaluation rows.
+    """
+
+    _kind = "music"
+    _processed_columns = PCM_COLUMNS
+    _plain_columns = ("audio", *PATH_COLUMNS)
+
+    crop_seconds: float | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.processor._acestep:
+            raise OptionError("A processor made by from_acestep gives latents: use DataCollatorForLatents().")
+        seconds, self._crop = self.crop_seconds, self.processor._max_samples
+        if seconds is not None:
+            if not (isinstance(seconds, Real) and 1 <= seconds * self.processor.sample_rate < math.inf):
+                raise OptionError(f"crop_seconds must be a number of seconds above 0, not {seconds!r}.")
+            self._crop = round(seconds * self.processor.sample_rate)
+
+    def _process(self, row: Mapping[str, Any]) -> Mapping[str, Any]:
+        return {**super()._process(row), "audio_path": audio_name(row)}
+
+    def _collate(self, rows: list[Mapping[str, Any]], draws: Draws) -> dict[str, Any]:
+        songs, clips = [_song(row) for row in rows], [self._clip(row) for row in rows]
+        windows = []
+        for row, clip in enumerate(clips):
+            spare = max(len(clip.samples) - self._crop, 0)
+            start = int(draws.row(row).integers(spare + 1)) if draws.training[row] else 0
+            windows.append(range(start, start + len(clip.samples) - spare))
+        durations = [len(clip.samples) / clip.rate for clip in clips]
+        return {
+            **lay_out(clips, windows, min(self.processor._min_samples, self._crop)),
+            "captions": [song.caption for song in songs],
+            "lyrics": [song.lyrics for song in songs],
+            "metadata": list(map(song_metadata, songs, durations)),
+            "audio_paths": list(map(audio_name, rows)),
+        }
+
+    def _clip(self, row: Mapping[str, Any]) -> PCM:
+        clip, rate = PCM.from_row(row), self.processor.sample_rate
+        if clip.rate != rate:
+            raise CorpusError(f"Row {row.get('id')!r} has a sample_rate of {clip.rate}, but the processor's is {rate}.")
+        return clip._replace(samples=clip.samples[: self.processor._max_samples])
+
+
+def _song(row: Mapping[str, Any]) -> Song:
+    name = str(row.get("id") or audio_name(row))
+    try:
+        song = parse_song(row)
+    except BadRecord as error:
+        raise BadRecord(error.reason, error.detail, name) from error
+    if not song.caption:
+        raise BadRecord("no caption", f"the row has only {list(row)}. {_KEEP_COLUMNS}", name)
+    return song

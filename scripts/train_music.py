@@ -1,0 +1,105 @@
+"""Fine-tune ACE-Step 1.5 on a folder of songs or of latents, and generate sample.wav with the result."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from polycorpus._audio import Waveform, encode_wav
+from polycorpus._errors import OptionError
+from polycorpus._latents import load_metadata
+from polycorpus._song import parse_song
+from polycorpus.collators._latents import DataCollatorForLatents
+from polycorpus.processors._acestep import import_diffusers
+from polycorpus.processors._music import MusicProcessor
+from polycorpus.scripts._cli import exit_on_error
+from polycorpus.scripts._flags import add_flag
+from polycorpus.scripts._recipe import Result, Run, recipe_parser
+from polycorpus.training._acestep import AceStepForTraining
+
+_LORA_TARGETS = ["to_q", "to_k", "to_v", "to_out.0"]  # of self-attention and cross-attention, as in ACE-Step
+
+
+def main(argv: Sequence[str] | None = None) -> Result:
+    parser = recipe_parser("music", __doc__, model="ACE-Step/acestep-v15-xl-turbo-diffusers")
+    add_flag(parser, "latents", action="store_true", help="PATH holds ACE-Step's tensor files, not songs")
+    add_flag(parser, "max_duration", type=float, default=240, help="cut songs at so many seconds")
+    add_flag(parser, "min_duration", type=float, help="pad songs to so many seconds (default: 5)")
+    add_flag(parser, "crop", type=_crop, help='train on windows of so many frames (25 a second), or "shortest"')
+    add_flag(parser, "sample_prompt", help="the caption for sample.wav (default: the first song's, with its lyrics)")
+    add_flag(parser, "sample_seconds", type=float, default=10, help="its length")
+    run = Run.start("music", parser, argv)
+    flags, arguments = run.flags, run.arguments
+    if not flags.sample_seconds > 0:
+        raise OptionError(f"--sample-seconds must be above 0, not {flags.sample_seconds}.")
+    collator = DataCollatorForLatents(flags.crop)
+
+    # Frozen weights may be narrow; those that are trained stay in float32, under autocast.
+    dtype = torch.bfloat16 if arguments.bf16 and flags.lora_rank else torch.float32
+    pipeline = run.pretrained(import_diffusers().AceStepPipeline, dtype=dtype)
+    minimum = min(5, flags.max_duration) if flags.min_duration is None else flags.min_duration
+    processor = MusicProcessor.from_acestep(pipeline, flags.max_duration, minimum)
+    data = dataclasses.replace(run, kind="latents").load(None) if flags.latents else _encode_songs(run, processor)
+
+    model = run.with_lora(AceStepForTraining(pipeline.transformer), _LORA_TARGETS)
+    trainer = run.train(model, data, collator)
+    if flags.lora_rank:
+        run.save(trainer, processor)
+    if arguments.should_save:
+        if flags.lora_rank:
+            _save_lora(run, model, pipeline)
+        else:
+            processor.save_pretrained(run.output_dir)
+            pipeline.save_pretrained(run.output_dir)
+        _write_sample(run, pipeline, next(iter(data["train"])))
+    return run.result(trainer, data)
+
+
+def _crop(text: str) -> int | str:
+    return int(text) if text.isdecimal() else text
+
+
+def _encode_songs(run: Run, processor: MusicProcessor) -> Any:
+    """The encoders visit the GPU for the build, unless workers will run them."""
+    in_workers = run.flags.num_proc or (run.flags.streaming and run.arguments.dataloader_num_workers)
+    for model in processor._models():
+        model.to("cpu" if in_workers else run.arguments.device)
+    data = run.load(processor)
+    for model in [] if run.flags.streaming else processor._models():
+        model.cpu()
+    return data
+
+
+def _save_lora(run: Run, model: Any, pipeline: Any) -> None:
+    """pytorch_lora_weights.safetensors, for `pipeline.load_lora_weights`."""
+    from peft import get_peft_model_state_dict
+
+    weights = get_peft_model_state_dict(model)
+    pipeline.save_lora_weights(
+        run.output_dir,
+        {name.removeprefix("base_model.model.transformer."): weight for name, weight in weights.items()},
+        # Without it, diffusers would take alpha to be the rank, and halve what was learned.
+        transformer_lora_adapter_metadata=model.peft_config["default"].to_dict(),
+    )
+
+
+def _write_sample(run: Run, pipeline: Any, row: Any) -> None:
+    flags = run.flags
+    song = parse_song({"caption": flags.sample_prompt} if flags.sample_prompt else load_metadata(row["metadata"]))
+    pipeline.transformer.eval()
+    pipeline.vae.enable_tiling()
+    pipeline.set_progress_bar_config(disable=run.arguments.disable_tqdm)
+    audio = pipeline.to(run.arguments.device)(
+        prompt=song.caption,
+        lyrics=song.lyrics,
+        vocal_language=song.language,
+        audio_duration=flags.sample_seconds,
+        generator=torch.Generator().manual_seed(run.arguments.seed),
+        **({"guidance_scale": 1.0} if pipeline.is_turbo else {"num_inference_steps": 50}),
+    ).audios[0]
+    (run.output_dir / "sample.wav").write_bytes(encode_wav(Waveform(audio.cpu().numpy(), pipeline.sample_rate)))
+
+
+if __name__ == "__main__":
+    exit_on_error(main)
