@@ -1,0 +1,111 @@
+"""Finding the image that a record names: beside the manifest, in `image_dir`, in an archive or on the web."""
+
+import posixpath
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NamedTuple
+from urllib.parse import quote, urlsplit
+
+from polycorpus._digest import digest_bytes
+from polycorpus._errors import BadRecord, OptionError
+from polycorpus._image import embedded_bytes, named_path
+from polycorpus.builders._archives import archive_stem
+from polycorpus.builders._downloads import is_web_url, shown_url
+from polycorpus.builders._file import File, is_url
+from polycorpus.builders._files import Files, absolute, is_within, join
+
+
+class Found(NamedTuple):
+    """An image, not read yet. One of `file`, `url` and `content` is set."""
+
+    key: str  # the same wherever records name this picture
+    file: File | None = None
+    url: str | None = None
+    content: bytes | None = None
+
+    @property
+    def name(self) -> str:
+        return self.file.name if self.file else shown_url(self.url) if self.url else ""
+
+    @property
+    def weight(self) -> int:
+        return self.file.size if self.file else len(self.content or b"")
+
+
+class Finder:
+    def __init__(self, files: Files, image_dir: str | None, base_url: str | None, allow_urls: bool) -> None:
+        self.files, self.base_url, self.allow_urls = files, base_url, allow_urls
+        self.folders = () if image_dir is None else (self._list(image_dir),)
+
+    def find(self, cell: Any, manifest: File) -> Found:
+        if (content := embedded_bytes(cell)) is not None:
+            return Found(digest_bytes(content), content=content)
+        reference = named_path(cell)
+        if is_web_url(reference):
+            if not (self.allow_urls or (self.base_url and is_within(reference, self.base_url))):
+                raise BadRecord("URL not fetched: pass allow_urls=True", source=shown_url(reference))
+            return Found(reference, url=reference)
+        try:
+            file = self._file(reference, manifest)
+        except BadRecord as error:
+            relative = posixpath.normpath(reference.replace("\\", "/")).lstrip("/")
+            if error.reason != "missing file" or relative.startswith("../"):
+                raise
+            if self.base_url is None:
+                cure = "correct the path, or say where the images are with image_dir or image_base_url"
+                raise BadRecord(error.reason, cure, error.source) from None
+            base = urlsplit(self.base_url)
+            path = f"{base.path.rstrip('/')}/{quote(relative, errors='replace')}"
+            return Found(relative, url=base._replace(path=path).geturl())
+        if self.folders and is_within(file.path, self.folders[0]) and not is_within(file.path, self.files.root):
+            file = replace(file, name=file.path[len(self.folders[0]) + 1 :])
+        return Found(file.name, file)
+
+    def _list(self, image_dir: str) -> str:
+        if is_web_url(image_dir):
+            raise OptionError("image_dir is a folder or an archive; give a web address as image_base_url.")
+        for path in (*([] if is_url(image_dir) else [join(self.files.root, image_dir)]), absolute(image_dir)):
+            if any(is_within(listed, path) for listed in self.files.listed):
+                return path
+            if self.files.is_folder(path) or (archive_stem(path) and self.files.find(path)):
+                self.files.add(path)
+                return path
+        raise OptionError(f"image_dir={image_dir!r}: there is no such folder or archive.")
+
+    def _file(self, reference: str, manifest: File) -> File:
+        listed = self.files.listed
+        for path in self.files.candidates(reference, manifest, folders=self.folders):
+            if path in listed:
+                return listed[path]
+            members = sorted({member for member in self._as_members(path) if member in listed})
+            if len(members) > 1:
+                names = " and ".join(listed[member].name for member in members[:2])
+                raise BadRecord("ambiguous image", f"both {names} match; give image_dir", self.files.shown(reference))
+            if members:
+                return listed[members[0]]
+        return self.files.resolve(reference, manifest, folders=self.folders)
+
+    def _as_members(self, path: str) -> Iterator[str]:
+        """Where `path` would be in each archive, had it been unpacked in one of the usual ways."""
+        for archive, top in self._archives.items():
+            for folder in (archive, archive_stem(archive) or archive, posixpath.dirname(archive)):
+                if is_within(path, folder):
+                    inner = path[len(folder) :].lstrip("/")
+                    yield f"{archive}/{inner}"
+                    if top:
+                        yield f"{archive}/{top}/{inner}"
+            if top and archive in self.folders and is_within(path, archive) and f"/{top}/" in path[len(archive) :]:
+                yield f"{archive}/{top}/{path.rpartition(f'/{top}/')[2]}"  # coco/train2017/1.jpg in train2017.zip
+
+    @cached_property
+    def _archives(self) -> dict[str, str]:
+        """Each archive, with the one folder that holds all its files, or else ""."""
+        tops: dict[str, str] = {}
+        for file in self.files.listed.values():
+            if file.stored != file.path:
+                parts = file.path.split("/")
+                for depth in (depth for depth, part in enumerate(parts[:-1], 1) if archive_stem(part) is not None):
+                    archive, top = "/".join(parts[:depth]), parts[depth] if depth + 1 < len(parts) else ""
+                    tops[archive] = top if tops.get(archive, top) == top else ""
+        return tops

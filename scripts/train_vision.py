@@ -1,0 +1,64 @@
+"""Fine-tune LLaVA or SmolVLM on conversations about images, and write one answer of the result to sample.txt."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from transformers import AutoModelForImageTextToText
+
+from polycorpus._errors import OptionError
+from polycorpus._image_chat import texts_of
+from polycorpus.collators._vision import DataCollatorForVisionChat
+from polycorpus.processors._vision import VisionChatProcessor
+from polycorpus.scripts._cli import exit_on_error
+from polycorpus.scripts._flags import add_flag
+from polycorpus.scripts._recipe import Result, Run, recipe_parser
+
+
+def main(argv: Sequence[str] | None = None) -> Result:
+    parser = recipe_parser("vision", __doc__, model="HuggingFaceTB/SmolVLM-256M-Instruct")
+    add_flag(parser, "max_length", type=int, help="tokens a row; longer ones are cut")
+    add_flag(parser, "train_on", choices=("assistant", "all"), default="assistant", help="which text has labels")
+    add_flag(parser, "padding_free", action="store_true", help="pack each batch into one row")
+    add_flag(parser, "no_image_splitting", action="store_true", help="SmolVLM: one tile an image, not up to 17")
+    add_flag(parser, "sample_tokens", type=int, default=64, help="the greatest length of sample.txt's answer")
+    run = Run.start("vision", parser, argv)
+    flags = run.flags
+    if run.arguments.ddp_find_unused_parameters is None:
+        # A batch without images leaves the vision tower unused, and the other ranks would wait for its gradients.
+        run.arguments.ddp_find_unused_parameters = True
+
+    processor = run.pretrained(VisionChatProcessor, append_eos=True)
+    if flags.no_image_splitting:
+        if not hasattr(processor.image_processor, "do_image_splitting"):
+            raise OptionError(f"--no-image-splitting: {flags.model} does not split images.")
+        processor.image_processor.do_image_splitting = False
+    collator = DataCollatorForVisionChat(
+        processor, flags.max_length, train_on=flags.train_on, padding_free=flags.padding_free
+    )
+    data = run.load(processor)
+    # Small updates vanish in 16-bit weights, so only a frozen model keeps them; --bf16 still computes in 16 bits.
+    dtype = "auto" if flags.lora_rank and (run.arguments.bf16 or run.arguments.fp16) else torch.float32
+    model = run.with_lora(run.pretrained(AutoModelForImageTextToText, dtype=dtype))
+    trainer = run.train(model, data, collator)
+    run.save(trainer, processor)
+    if run.arguments.should_save:
+        _write_sample(run, model, processor, next(iter(data.get("validation", data["train"]))))
+    return run.result(trainer, data)
+
+
+def _write_sample(run: Run, model: Any, processor: VisionChatProcessor, row: Any) -> None:
+    roles = [message["role"] for message in row["messages"]]
+    prompt = row["messages"][: roles.index("assistant", 1) if "assistant" in roles[1:] else 1]
+    count = sum(part["type"] == "image" for message in prompt for part in message["content"])
+    inputs = processor(prompt, row["images"][:count], add_generation_prompt=True).to(model.device, model.dtype)
+    with torch.no_grad():
+        output = model.eval().generate(**inputs, max_new_tokens=run.flags.sample_tokens, do_sample=False)
+    answer = processor.tokenizer.decode(output[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True)
+    sample = f"{row['source']}\n{' '.join(texts_of(prompt))}\n{answer.strip()}\n"
+    (run.output_dir / "sample.txt").write_text(sample, encoding="utf-8")
+    print(sample)
+
+
+if __name__ == "__main__":
+    exit_on_error(main)
