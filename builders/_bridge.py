@@ -9,6 +9,7 @@ import functools
 import inspect
 import os
 import sys
+import weakref
 from collections.abc import Callable, Iterator
 from copy import deepcopy
 from pathlib import Path
@@ -16,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 
 import datasets
 import datasets.load
+import numpy as np
 from datasets import iterable_dataset
 
 from polycorpus._digest import digest
@@ -23,6 +25,7 @@ from polycorpus._errors import CorpusError, OptionError
 from polycorpus._protocol import Row
 from polycorpus._registry import KINDS
 from polycorpus._report import Report, describe, parse_description
+from polycorpus.builders._fetch import RowFetcher
 
 if TYPE_CHECKING:
     from polycorpus.builders._inputs import Location
@@ -202,6 +205,7 @@ class BridgedBuilder(datasets.GeneratorBasedBuilder):
         dataset = super()._as_dataset(*args, **kwargs)
         if columns := self.array_columns():
             dataset.set_format("numpy", columns=columns, output_all_columns=True, dtype=None)
+            dataset.__class__ = _QuickDataset
         return dataset
 
     def _split_generators(self, dl_manager: Any) -> list[Any]:
@@ -216,6 +220,49 @@ class BridgedBuilder(datasets.GeneratorBasedBuilder):
 
     def _get_examples_iterable_for_split(self, split_generator: Any) -> Any:
         return _Lanes(self._generate_examples, split_generator.gen_kwargs, self.info.features)
+
+
+class _QuickDataset(datasets.Dataset):
+    """Gives the rows of the stock NumPy format, several times sooner: that one copies arrays and inspects each cell.
+
+    Any other format, and any dataset that `datasets` makes anew from this one, goes the stock way.
+    """
+
+    def __getitem__(self, key: Any) -> Any:
+        rows = self._quick_rows([key]) if isinstance(key, int | np.integer) and not isinstance(key, bool) else None
+        return rows[0] if rows else super().__getitem__(key)
+
+    def __getitems__(self, keys: Any) -> list[Row]:
+        return self._quick_rows(keys) or super().__getitems__(keys)
+
+    def select(self, *args: Any, **kwargs: Any) -> Any:
+        """`shuffle`, `shard`, `sort` and `train_test_split` come through here too."""
+        selected = super().select(*args, **kwargs)
+        selected.__class__ = _QuickDataset
+        return selected
+
+    def _quick_rows(self, keys: Any) -> list[Row] | None:
+        columns, indices = self._format_columns, np.asarray(keys)
+        is_ours = self._format_type == "numpy" and self._format_kwargs == {"dtype": None} and self._output_all_columns
+        if not (is_ours and columns) or any(self._info.features._column_requires_decoding.values()):
+            return None
+        if indices.dtype.kind not in "iu" or not indices.size or not 0 <= indices.min() <= indices.max() < len(self):
+            return None
+        if (mapping := self._indices) is not None:
+            indices = _kept_with(mapping, (), lambda: mapping.column(0).to_numpy())[indices]
+        fetcher = _kept_with(self._data, tuple(columns), lambda: RowFetcher(self._data.table, columns))
+        return fetcher.rows(indices.astype(np.int64, copy=False))
+
+
+_KEPT: dict[tuple[int, tuple[str, ...]], Any] = {}
+
+
+def _kept_with(table: Any, key: tuple[str, ...], make: Callable[[], Any]) -> Any:
+    """A value that lives as long as `table`. On the dataset, it would be pickled, copied and fingerprinted."""
+    if (id(table), key) not in _KEPT:
+        _KEPT[id(table), key] = make()
+        weakref.finalize(table, _KEPT.pop, (id(table), key), None)
+    return _KEPT[id(table), key]
 
 
 class _Lanes(iterable_dataset.ExamplesIterable):

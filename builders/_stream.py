@@ -2,15 +2,16 @@
 
 import logging
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-import pyarrow as pa
+import numpy as np
 
 from polycorpus._digest import hash_text
 from polycorpus._errors import CorpusError
 from polycorpus._protocol import Row
 from polycorpus._report import Skip
 from polycorpus.builders._convert import Sieve, chunked, convert_chunk
+from polycorpus.builders._fetch import RowFetcher
 from polycorpus.builders._records import Record
 from polycorpus.builders._splits import Placed, SplitPlan
 
@@ -44,6 +45,7 @@ def plan_lanes(plan: SplitPlan, split: str) -> tuple[Lane, ...]:
 def stream_rows(builder: "CorpusBuilder", split: str, lanes: tuple[Lane, ...]) -> Iterator[Row]:
     sieve = Sieve(builder.options.on_error, builder.DUPLICATES_WITHIN_SOURCE)
     every_lane = plan_lanes(builder.plan, split)
+    array_columns = builder.array_columns()
     last_skip, kept = None, 0
     for skip in builder.files.skips if every_lane[0] in lanes else ():
         sieve.check(skip)
@@ -53,7 +55,7 @@ def stream_rows(builder: "CorpusBuilder", split: str, lanes: tuple[Lane, ...]) -
             for skip in outcome.skips:
                 logger.warning("Skipped %s", last_skip := skip)
             kept += outcome.rows
-            yield from _rows(table, builder.array_columns())
+            yield from RowFetcher(table, array_columns).rows(np.arange(outcome.rows))
     if not kept and last_skip and split == "train" and len(lanes) == len(every_lane):
         raise CorpusError(f"No rows came from {builder.files.root}. The last skip: {last_skip}")
 
@@ -69,22 +71,3 @@ def _in_lanes(plan: SplitPlan, split: str, lanes: tuple[Lane, ...]) -> Iterator[
             stripe = hash_text(entry.identity) if isinstance(entry, Record) and entry.identity else index
             if stripe % stripes in mine:
                 yield placed
-
-
-def _rows(table: pa.Table, array_columns: list[str]) -> Iterator[Row]:
-    """Rows as a cached dataset gives them: long lists of numbers as NumPy arrays."""
-    rows = table.drop_columns(array_columns).to_pylist()
-    for name in array_columns:
-        for row, cell in zip(rows, table[name], strict=True):
-            row[name] = _as_numpy(cell)
-    yield from rows
-
-
-def _as_numpy(cell: pa.Scalar) -> Any:
-    if cell.is_valid and isinstance(cell, pa.StructScalar):
-        return {name: _as_numpy(field) for name, field in cell.items()}
-    return (
-        cell.values.to_numpy(zero_copy_only=False)
-        if cell.is_valid and isinstance(cell, pa.ListScalar)
-        else cell.as_py()
-    )

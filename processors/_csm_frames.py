@@ -10,6 +10,8 @@ from polycorpus.processors._codec import CODEBOOKS
 
 IGNORE = -100
 TEXT, CONTEXT_AUDIO, TRAINED_AUDIO = range(3)  # stored in `frame_types`
+_PADDING = 3
+_MASK_BY_TYPE = np.array([[0] * CODEBOOKS + [1], *[[1] * CODEBOOKS + [0]] * 2, [0] * CODEBOOKS + [0]], np.int64)
 
 
 class Frames(NamedTuple):
@@ -43,10 +45,11 @@ def join_frames(parts: Sequence[Frames]) -> Frames:
 
 def decoder_frames(frames: Frames, ratio: int, generator: np.random.Generator) -> np.ndarray:
     """Which of the n labelled frames keep codebooks 1-31: `max(1, n // ratio)` of them."""
-    labelled = np.flatnonzero(frames.frame_types == TRAINED_AUDIO)
+    (labelled,) = (frames.frame_types == TRAINED_AUDIO).nonzero()
     if ratio == 1 or not len(labelled):
         return labelled
-    return generator.permutation(labelled)[: max(1, len(labelled) // ratio)]
+    count = max(1, len(labelled) // ratio)
+    return labelled[generator.random(len(labelled)).argpartition(count - 1)[:count]]
 
 
 def lay_out(
@@ -57,26 +60,22 @@ def lay_out(
 ) -> dict[str, torch.Tensor]:
     """Write each conversation at its (row, first frame) in a batch of `shape`; the rest is padding."""
     size = shape[0] * shape[1]
-    ids = torch.empty(size, CODEBOOKS + 1, dtype=torch.long)
-    labels = torch.full_like(ids, IGNORE)
-    id_rows, label_rows = ids.numpy(), labels.numpy()
-    types = np.full(size, -1, np.int8)
+    # One block for all three: the allocator then keeps it from step to step, and no page has to be faulted in anew.
+    block = torch.empty(3, size, CODEBOOKS + 1, dtype=torch.long)
+    ids, mask, labels = block.numpy()
+    types = np.full(size, _PADDING, np.int8)
     chosen = [np.empty(0, np.intp)]
     for frames, frame_numbers, (row, first) in zip(conversations, decoded, places, strict=True):
         start = row * shape[1] + first
         span = slice(start, start + len(frames.input_ids))
-        id_rows[span, :CODEBOOKS] = frames.codes.reshape(-1, CODEBOOKS)
-        id_rows[span, CODEBOOKS] = frames.input_ids
+        ids[span, :CODEBOOKS] = frames.codes.reshape(-1, CODEBOOKS)
+        ids[span, CODEBOOKS] = frames.input_ids
         types[span] = frames.frame_types
         chosen.append(frame_numbers + start)
-    id_rows[types < 0] = 0
-    np.copyto(label_rows[:, 0], id_rows[:, 0], where=types == TRAINED_AUDIO)
+    ids[types == _PADDING] = 0
+    _MASK_BY_TYPE.take(types, axis=0, out=mask, mode="clip")
+    block[2].fill_(IGNORE)
+    np.copyto(labels[:, 0], ids[:, 0], where=types == TRAINED_AUDIO)
     full = np.concatenate(chosen)
-    label_rows[full, :CODEBOOKS] = id_rows[full, :CODEBOOKS]
-    mask = _MASK_BY_TYPE.index_select(0, torch.from_numpy(types + 1).long())
-    batch = {"input_ids": ids, "attention_mask": mask, "labels": labels}
-    return {name: tensor.view(*shape, CODEBOOKS + 1) for name, tensor in batch.items()}
-
-
-# Padding, then the three frame types.
-_MASK_BY_TYPE = torch.tensor([[0] * CODEBOOKS + [0], [0] * CODEBOOKS + [1], *[[1] * CODEBOOKS + [0]] * 2])
+    labels[full, :CODEBOOKS] = ids[full, :CODEBOOKS]
+    return dict(zip(("input_ids", "attention_mask", "labels"), block.view(3, *shape, CODEBOOKS + 1), strict=True))

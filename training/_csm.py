@@ -23,6 +23,7 @@ class CSMForTraining(CsmForConditionalGeneration):
         self.loss_type = "ForCausalLM"  # transformers tells the loss from the class's name
         self.codec_model.requires_grad_(False)
         self.depth_decoder.register_forward_pre_hook(_mask_decoder_frames, with_kwargs=True)
+        self.depth_decoder.model.embed_tokens.register_forward_hook(_not_a_leaf)
 
     @classmethod
     def from_pretrained(cls, *args: Any, **kwargs: Any) -> Any:
@@ -97,6 +98,12 @@ def _mask_decoder_frames(module: Any, args: Any, kwargs: dict[str, Any]) -> tupl
     if kwargs.get("labels") is not None and kwargs.get("attention_mask") is None:
         kwargs = {**kwargs, "attention_mask": torch.ones_like(kwargs["labels"], dtype=torch.bool)}
     return args, kwargs
+
+
+def _not_a_leaf(module: Any, args: Any, embeddings: torch.Tensor) -> torch.Tensor:
+    """With frozen embeddings (LoRA), checkpointing makes these a leaf, which the stock decoder then writes into."""
+    is_frozen = module.training and torch.is_grad_enabled() and not embeddings.requires_grad
+    return embeddings.requires_grad_().clone() if is_frozen else embeddings
 
 
 def _predictable(labels: torch.Tensor, attention_mask: torch.Tensor | None) -> torch.Tensor:
