@@ -1,0 +1,79 @@
+"""Batches of MIDI tokens for any causal language model."""
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+
+from polycorpus._errors import OptionError
+from polycorpus._midi import MIDI_COLUMNS
+from polycorpus.collators._draws import Draws
+from polycorpus.collators._midi_augment import Augmenter
+from polycorpus.collators._sequences import IGNORE, SequenceCollator
+
+
+@dataclass(eq=False)
+class DataCollatorForMidi(SequenceCollator):
+    """`input_ids`, `attention_mask` and `labels`, each `[B, S]`, right-padded. A long row gives a fresh random crop.
+
+    Training rows move by up to `transpose` semitones and `velocity_shift` of MIDI's 127, either way.
+    Labels equal the inputs, for models that shift them; with `shifted` they are the next tokens.
+    """
+
+    _kind = "midi"
+    _processed_columns = ("input_ids",)
+    _plain_columns = MIDI_COLUMNS
+
+    max_length: int | None = 1024
+    _: KW_ONLY
+    transpose: int = 0
+    velocity_shift: int = 0
+    shifted: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("transpose", "velocity_shift"):
+            value = getattr(self, name)
+            if isinstance(value, bool) or not (isinstance(value, int | np.integer) and 0 <= value <= 127):
+                raise OptionError(f"{name} is the greatest shift either way, a whole number to 127, not {value!r}.")
+        self._codec = self.processor._codec
+        augments = self.transpose or self.velocity_shift
+        self._augment = Augmenter(self._codec, self.transpose, self.velocity_shift) if augments else None
+
+    def _process(self, row: Mapping[str, Any]) -> Mapping[str, Any]:
+        processed = super()._process(row)
+        if processed["tracks_left_out"]:
+            self._warn_once(f"Tracks were left out: {processed['tracks_left_out']}.")
+        return processed
+
+    def _collate(self, rows: list[Mapping[str, Any]], draws: Draws) -> dict[str, Any]:
+        sequences = [self._sequence(row, draws.row(n), draws.training[n]) for n, row in enumerate(rows)]
+        inputs = [sequence[:-1] for sequence in sequences] if self.shifted else sequences
+        layout = self._layout([len(ids) for ids in inputs])
+        batch = self._token_batch(layout, inputs, inputs, self._codec.pad_id)
+        if self.shifted:  # each sequence is shifted on its own, so no target lies across a seam
+            batch["labels"] = layout.fill([sequence[1:] for sequence in sequences], IGNORE)
+        return batch
+
+    def _sequence(self, row: Mapping[str, Any], random: np.random.Generator, training: bool) -> np.ndarray:
+        ids = np.asarray(row["input_ids"])
+        span = self._crop(ids, row.get("bar_starts"), random)
+        if self._augment is None or not training:
+            return ids[span]
+        changed = self._augment(ids[span], ids[: span.start], random)
+        return changed[self._crop(changed, None, random)]  # with BPE, the changed notes may take more tokens
+
+    def _crop(self, ids: np.ndarray, bar_starts: Any, random: np.random.Generator) -> slice:
+        size = len(ids) if self.max_length is None else self.max_length + self.shifted
+        if len(ids) <= size:
+            return slice(0, None)
+        bars = self._codec.bar_starts(ids) if bar_starts is None else np.asarray(bar_starts)
+        bars = bars[(bars > 1) & (bars < len(ids) - 1)]  # the first bar is reached from 0, with its BOS
+        if len(bars):
+            # The last choice is the first bar from which the end is in reach: without it, EOS would never be trained.
+            choice = random.integers(min(bars.searchsorted(len(ids) - size) + 1, len(bars)) + 1)
+            start = int(bars[choice - 1]) if choice else 0
+        else:
+            start = int(random.integers(len(ids) - size + 1))
+        return slice(start, start + size)

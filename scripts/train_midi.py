@@ -1,0 +1,112 @@
+"""Train a causal language model on a folder of MIDI, and generate sample.mid with the result."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM, GenerationConfig, LlamaConfig
+
+from polycorpus._errors import OptionError
+from polycorpus.collators._midi import DataCollatorForMidi
+from polycorpus.processors._base import CONFIG_NAME, Checkpoint
+from polycorpus.processors._midi import MidiProcessor
+from polycorpus.scripts._cli import exit_on_error
+from polycorpus.scripts._flags import add_flag
+from polycorpus.scripts._recipe import Result, Run, recipe_parser
+
+_USUAL_LENGTH = 1024
+_NEW_MODEL = {"hidden_size": 256, "intermediate_size": 768, "num_hidden_layers": 4, "num_attention_heads": 4}
+
+
+def main(argv: Sequence[str] | None = None) -> Result:
+    parser = recipe_parser("midi", f"{__doc__} Without --model, a small Llama starts from random weights.", model="")
+    add_flag(parser, "tokenizer", help="a saved MidiProcessor or MidiTok tokenizer (default: the model's, or REMI)")
+    add_flag(parser, "max_length", type=int, help="tokens a crop (default: the window or 1024, if the model can)")
+    add_flag(parser, "transpose", type=int, default=0, help="move each crop by up to so many semitones")
+    add_flag(parser, "velocity_shift", type=int, default=0, help="move its velocities by up to so much, out of 127")
+    add_flag(parser, "padding_free", action="store_true", help="pack each batch into one row")
+    add_flag(parser, "sample_tokens", type=int, default=512, help="the length of sample.mid (0: no sample)")
+    run = Run.start("midi", parser, argv)
+    flags = run.flags
+
+    config = run.pretrained(AutoConfig) if flags.model else None
+    processor = _processor(flags)
+    context = _context(run, config)
+    augmentation = {"transpose": flags.transpose, "velocity_shift": flags.velocity_shift}
+    collator = DataCollatorForMidi(processor, context, padding_free=flags.padding_free, **augmentation)
+    model = run.with_lora(_model(run, config, processor, context))
+    data = run.load(processor)
+    trainer = run.train(model, data, collator)
+    run.save(trainer, processor)
+    if run.arguments.should_save and flags.sample_tokens > 0:
+        _write_sample(run, model.eval(), processor, min(flags.sample_tokens, max(context - 1, 1)))
+    return run.result(trainer, data)
+
+
+def _processor(flags: Any) -> MidiProcessor:
+    if flags.tokenizer:
+        return MidiProcessor.from_pretrained(flags.tokenizer)
+    if flags.model and (Checkpoint(flags.model).file(CONFIG_NAME) or _has_miditok_tokenizer(flags.model)):
+        return MidiProcessor.from_pretrained(flags.model)
+    return MidiProcessor()
+
+
+def _has_miditok_tokenizer(model: str) -> bool:
+    path = Checkpoint(model).file("tokenizer.json")
+    return path is not None and b'"miditok_version":' in Path(path).read_bytes()
+
+
+def _context(run: Run, config: Any) -> int:
+    limit = getattr(config, "max_position_embeddings", None)
+    wanted = run.flags.max_length
+    if wanted is None:
+        wanted = getattr(run.flags, "builder.window", None)
+    if wanted is None:
+        return min(_USUAL_LENGTH, limit or _USUAL_LENGTH)
+    if limit and wanted > limit:
+        raise OptionError(
+            f"{run.flags.model} takes at most {limit} tokens, not {wanted}: lower --max-length or --window."
+        )
+    return wanted
+
+
+def _model(run: Run, config: Any, processor: MidiProcessor, context: int) -> Any:
+    """With the processor's vocabulary. A folder that has only a config.json starts from random weights."""
+    special = {name: getattr(processor, name) for name in ("pad_token_id", "bos_token_id", "eos_token_id")}
+    folder = Path(run.flags.model)
+    if config is None or (folder.is_dir() and not any([*folder.glob("*.safetensors"), *folder.glob("*.bin")])):
+        if run.flags.lora_rank:
+            raise OptionError("--lora-rank adapts trained weights: give a --model that has them.")
+        config = config or LlamaConfig(max_position_embeddings=context, **_NEW_MODEL)
+        config.update({"vocab_size": processor.vocab_size, **special})
+        return AutoModelForCausalLM.from_config(config)
+    model = run.pretrained(AutoModelForCausalLM)
+    size = model.get_input_embeddings().num_embeddings
+    if not run.flags.lora_rank:
+        if size != processor.vocab_size:
+            model.resize_token_embeddings(processor.vocab_size, mean_resizing=False)
+    elif size < processor.vocab_size:  # adapters must fit the model as it is stored
+        raise OptionError(f"The model has {size} tokens, the tokenizer {processor.vocab_size}: leave out --lora-rank.")
+    model.config.update(special)
+    model.generation_config = GenerationConfig(**special)
+    return model
+
+
+def _write_sample(run: Run, model: Any, processor: MidiProcessor, length: int) -> None:
+    start = torch.tensor([[processor.bos_token_id]], device=model.device)
+    unused = range(processor.vocab_size or 0, model.get_input_embeddings().num_embeddings)
+    ids = model.generate(
+        input_ids=start,
+        attention_mask=torch.ones_like(start),
+        do_sample=True,
+        use_cache=True,
+        min_new_tokens=length,
+        max_new_tokens=length,
+        suppress_tokens=[processor.pad_token_id, processor.bos_token_id, *unused],
+    )
+    processor.decode(ids[0]).write(str(run.output_dir / "sample.mid"))
+
+
+if __name__ == "__main__":
+    exit_on_error(main)
