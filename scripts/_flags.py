@@ -1,36 +1,79 @@
-"""Command-line flags for `load_dataset`, made from each builder's own options."""
+"""What the commands share: flags for `load_dataset`, made from each builder's own options, and for the processor."""
 
 import argparse
 import dataclasses
+import inspect
 import json
+from collections.abc import Callable, Sequence
 from functools import partial
 from importlib import import_module
 from typing import Any, get_args, get_type_hints
 
 from datasets import load_dataset
 
+import polycorpus
 from polycorpus._errors import OptionError
+from polycorpus._registry import KINDS
 from polycorpus.builders._base import CorpusBuilder
-from polycorpus.builders._options import Options
 
 _PREFIX = "builder."
 
 
-def options_of(kind: str) -> type[Options]:
+def builder_of(kind: str) -> type[CorpusBuilder]:
     members = vars(import_module(f"polycorpus.builders.{kind}.{kind}")).values()
-    return next(
-        each.OPTIONS for each in members if getattr(each, "KIND", None) == kind and issubclass(each, CorpusBuilder)
-    )
+    return next(each for each in members if getattr(each, "KIND", None) == kind and issubclass(each, CorpusBuilder))
+
+
+def parse_command(
+    command: str, description: str, argv: Sequence[str] | None, add_own_flags: Callable[[Any, str], None]
+) -> argparse.Namespace:
+    """`polycorpus COMMAND KIND PATH`, with the builder's flags, `--processor` and `--json`.
+
+    `add_own_flags(parser, kind)` adds the command's own, which win over a builder's option of the same name.
+    """
+    parser = argparse.ArgumentParser(prog=f"polycorpus {command}", description=description, allow_abbrev=False)
+    parser.epilog = f"For the flags, see `polycorpus {command} KIND --help`."
+    kinds = parser.add_subparsers(dest="kind", required=True, metavar="KIND", title="kinds of corpus")
+    for kind in KINDS:
+        reads = builder_of(kind).READS
+        one = kinds.add_parser(
+            kind,
+            help=reads.replace("%", "%%"),
+            description=f"{description} This builder reads {reads}.",
+            allow_abbrev=False,
+            conflict_handler="resolve",
+        )
+        add_corpus_flags(one, kind)
+        one.set_defaults(processor=None)
+        if target := KINDS[kind].processor:
+            described = f"a {target.partition(':')[2]}: a model's Hub name, a folder, or `default` if it needs no files"
+            add_flag(one, "processor", metavar="NAME_OR_DIR", help=described)
+        add_flag(one, "json", action="store_true", help="print the result as one JSON object")
+        add_own_flags(one, kind)
+    return parser.parse_args(argv)
+
+
+def load_processor(kind: str, name: str | None) -> Any:
+    """The processor that `--processor` names, or None."""
+    target = KINDS[kind].processor
+    if name is None or target is None:
+        return None
+    loader = getattr(polycorpus, target.partition(":")[2])
+    if name != "default":
+        return loader.from_pretrained(name)
+    if any(parameter.default is parameter.empty for parameter in inspect.signature(loader).parameters.values()):
+        raise OptionError(f"There is no default {loader.__name__}: give --processor a model's Hub name or a folder.")
+    return loader()
 
 
 def add_corpus_flags(parser: argparse.ArgumentParser, kind: str, *, without: tuple[str, ...] = ()) -> None:
     group = parser.add_argument_group("the corpus")
-    group.add_argument("path", help="a folder, a manifest, an archive, a quoted glob, or hf://datasets/NAME")
+    group.add_argument("path", metavar="PATH", help="a folder, a manifest, an archive, a quoted glob, or hf://datasets/NAME")
     add_flag(group, "num_proc", type=int, help="processes for the build")
     add_flag(group, "cache_dir", help="where to keep the Arrow cache")
     add_flag(group, "repo_config", help="which configuration of a Hub dataset")
     add_flag(group, "revision", help="which revision of a Hub dataset")
-    options = options_of(kind)
+    options = builder_of(kind).OPTIONS
     hints = get_type_hints(options)
     for field in dataclasses.fields(options):
         if field.name not in without:
