@@ -22,6 +22,7 @@ class Record(Generic[Content]):
     split: str | None = None  # one of the builder's `named_splits`, instead of the hash of `group`
     identity: str | None = None  # a record with the identity of one already kept is reported as its duplicate
     weight: int = 0  # about how many bytes it holds or will yield, where that is large
+    continued: bool = False  # more of its source record follows, as blocks of a chromosome do: `limit` counts the last
 
 
 @dataclass(frozen=True)

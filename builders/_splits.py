@@ -65,7 +65,7 @@ class SplitPlan:
             for entry in self._entries(given, self.sources[given][number]):
                 yield self._placed(entry, given, number)
                 # A note on what an option left out is not a source record.
-                if remaining is not None and (isinstance(entry, Record) or entry.fault):
+                if remaining is not None and (not entry.continued if isinstance(entry, Record) else entry.fault):
                     remaining -= 1
                     if not remaining:
                         return

@@ -31,6 +31,8 @@ _OTHER_NAMES = (
     "training._csm:CSMForTraining",
     "training._weighted_lm:WeightedLM",
     "training._variant_scores:VariantScoreCallback",
+    "training._variant_scores:score_variants",
+    "training._accumulation:accumulation_steps",
     "training._acestep:AceStepForTraining",
 )
 
