@@ -5,7 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import numpy as np
+
 from polycorpus._errors import BadRecord, CorpusError, CorpusWarning, OptionError
+from polycorpus._pack import LENGTHS_COLUMN, unpack
 from polycorpus._protocol import STAMP_COLUMN, RowProcessor
 from polycorpus._randomness import fresh_generator
 from polycorpus.collators._draws import Draws
@@ -28,7 +31,7 @@ class Collator:
     def __call__(self, rows: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         if isinstance(rows, Mapping) or not len(rows):
             raise OptionError(f"{type(self).__name__} takes a list of one or more rows.")
-        ready = [self._ready(row) for row in rows]
+        ready = [self._ready(member) for row in rows for member in unpack(row)]
         return self._collate(ready, Draws(ready, fresh_generator()))
 
     def _collate(self, rows: list[Mapping[str, Any]], draws: Draws) -> dict[str, Any]:
@@ -45,6 +48,8 @@ class Collator:
     def _ready(self, row: Mapping[str, Any]) -> Mapping[str, Any]:
         if all(row.get(name) is not None for name in self._processed_columns):
             if "id" not in row:
+                if (ids := row.get("input_ids")) is not None and len(ids) and np.ndim(ids[0]):
+                    raise CorpusError(f"These rows are packs without their `{LENGTHS_COLUMN}`. {_KEEP_COLUMNS}")
                 self._warn_once(f"These rows have no `id`, so evaluation rows cannot be told apart. {_KEEP_COLUMNS}")
             self._check_processed(row)
             return row
