@@ -5,15 +5,15 @@ import posixpath
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import count
 from typing import Any, cast
 
 import numpy as np
 from datasets import Audio, List, Value
 
 from polycorpus._audio import AUDIO_SUFFIXES, Waveform, decode_audio, encode_wav
-from polycorpus._conversation import format_message, speaker_number
+from polycorpus._conversation import format_message
 from polycorpus._errors import BadRecord, OptionError
+from polycorpus._levels import Levels, measure_levels
 from polycorpus._protocol import Row
 from polycorpus._report import Skip
 from polycorpus.builders._base import CorpusBuilder
@@ -22,6 +22,7 @@ from polycorpus.builders._options import WebOptions, option
 from polycorpus.builders._records import Record, Source, as_skip
 from polycorpus.builders._tables import TABLE_SUFFIXES
 from polycorpus.builders.speech._layouts import find_sources
+from polycorpus.builders.speech._speakers import Speakers
 from polycorpus.builders.speech._table import read_speech_table, table_speakers
 from polycorpus.builders.speech._turns import Clip, Conversation, Turn, stem
 
@@ -44,25 +45,18 @@ class Speech(CorpusBuilder):
     def configure(self) -> None:
         if self.options.max_length and self.processor is None:
             raise OptionError("max_length counts frames, so it needs a processor.")
-        given = self.options.speakers or {}
-        self.speakers: dict[str, int] = given if isinstance(given, dict) else dict(zip(given, count()))
-        if len(self.speakers) < len(given) or min(self.speakers.values(), default=0) < 0:
-            raise OptionError("speakers must name each speaker once, with a number from 0 up.")
+        self.speakers = Speakers.given(self.options.speakers or {})
 
     def sources(self, files: list[File]) -> list[Source]:
         return find_sources(files, self.files)
 
     def survey(self) -> None:
-        """Numbers stay as they are. Names get the free numbers in the order in which they first appear."""
         if self.options.speakers is None:
             sources = [source for sources in self.plan.sources.values() for source in sources]
-            names = {name: speaker_number(name) for source in sources for name in _speakers_in(source)}
-            taken = set(names.values())
-            free = (number for number in count() if number not in taken)
-            self.speakers = {name: next(free) if number is None else number for name, number in names.items()}
+            self.speakers = Speakers.found(name for source in sources for name in _speakers_in(source))
 
     def metadata(self) -> dict[str, Any]:
-        return {"speakers": self.speakers}
+        return {"speakers": self.speakers.numbers}
 
     def columns(self) -> dict[str, Any]:
         part = {"type": Value("string"), "text": Value("string")}
@@ -72,7 +66,10 @@ class Speech(CorpusBuilder):
             "training_mask": List(Value("int8")),
             "duration": Value("float32"),
         }
-        return conversation | (self.processor._columns() if self.processor else {"audios": List(Audio(decode=False))})
+        if self.processor is None:
+            return conversation | {"audios": List(Audio(decode=False))}
+        # Silence and clipping cannot be seen in codes.
+        return conversation | {name: Value("float32") for name in Levels._fields} | self.processor._columns()
 
     def convert(self, record: Record[Conversation]) -> Iterator[Row | Skip]:
         turns = record.content.turns
@@ -99,7 +96,7 @@ class Speech(CorpusBuilder):
 
     def _turn_row(self, turn: Turn, manifest: File | None) -> Row:
         """A conversation of one turn. Only one clip is ever held decoded."""
-        number = self.speakers.get(turn.speaker, speaker_number(turn.speaker or 0))
+        number = self.speakers.number(turn.speaker)
         if number is None:
             raise OptionError(f"{turn.place}: the speaker {turn.speaker!r} is not in `speakers`. Add a number for it.")
         row: Row = {
@@ -116,7 +113,8 @@ class Speech(CorpusBuilder):
             return {**row, "audios": audios}
         if not turn.text and not audios:
             raise BadRecord("malformed message", "it has neither text nor audio")
-        return {**row, **self.processor._encode_row({**row, "audios": audios})}
+        levels = measure_levels(audios[0].samples)._asdict() if audios else {}
+        return {**row, **levels, **self.processor._encode_row({**row, "audios": audios})}
 
     def _read(self, clip: Clip, manifest: File | None) -> tuple[Waveform, Any]:
         """The samples, and the `audios` entry: for a plain row the file itself, or a WAV of the segment."""
@@ -158,9 +156,12 @@ def _pieces(turns: list[Row], limit: int) -> Iterator[list[Row]]:
 
 
 def _join(turns: list[Row]) -> Row:
-    joined: Row = {}
-    for name, first in turns[0].items():
-        values = [turn[name] for turn in turns]
+    joined: Row = {
+        "peak": min((turn["peak"] for turn in turns if "peak" in turn), default=None),
+        "clipped": max((turn["clipped"] for turn in turns if "clipped" in turn), default=None),
+    }
+    for name in turns[0].keys() - Levels._fields:
+        first, values = turns[0][name], [turn[name] for turn in turns]
         if isinstance(first, np.ndarray):
             joined[name] = np.concatenate(values)
         else:

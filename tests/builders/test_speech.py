@@ -102,6 +102,14 @@ def test_a_table_joins_scattered_turns_in_time_order(load, tmp_path):
         load("speech", tmp_path, speakers=["ann"])
 
 
+def test_spellings_of_a_name_are_one_speaker(load, tmp_path):
+    write_clip(tmp_path / "a.wav")
+    names = ["Zoë", "bob", "ZOË", "Zoe\u0308", "Bob "]
+    write_jsonl(tmp_path / "turns.jsonl", [{"audio": "a.wav", "text": "hi", "speaker": name} for name in names])
+    assert roles(load("speech", tmp_path)["train"]) == [[0], [1], [0], [0], [1]]
+    assert roles(load("speech", tmp_path, speakers=["BOB", "zoë"])["train"]) == [[1], [0], [1], [1], [0]]
+
+
 def test_parquet_with_embedded_audio(load, tmp_path):
     clips = [write_clip(tmp_path / f"{seed}.wav", seed).read_bytes() for seed in range(2)]
     rows = [{"audio": {"bytes": clip, "path": "audio.wav"}, "text": "hi", "source": "1"} for clip in clips]
