@@ -189,6 +189,9 @@ def _as_list(turns: Any) -> list[Any]:
 def _from_json(value: Any) -> Any:
     """CSV cells, and Parquet columns of mixed shape, hold their objects as JSON."""
     try:
-        return json.loads(value) if isinstance(value, str) else value
+        if isinstance(value, str):
+            json.dumps(parsed := json.loads(value), ensure_ascii=False).encode()  # fails on half an escaped character
+            return parsed
     except (ValueError, RecursionError):
-        return value
+        pass
+    return value

@@ -38,8 +38,11 @@ class Pixels:
                 "with CLIP, SigLIP and LLaVA, or as SmolVLM's tiles."
             )
         self.cacheable, self._direct = True, False
-        tiles = self.tiles(wide)
-        self.cacheable = torch.equal(self.normalise([tiles]), own)
+        try:
+            tiles = self.tiles(wide)
+            self.cacheable = torch.equal(self.normalise([tiles]), own)
+        except TypeError:  # it goes on computing with the pixels, as EfficientNet's does
+            self.cacheable = False
         if self.cacheable and self._is_torch and not self.tiled:
             self._direct = np.array_equal(self._resize_directly(wide), tiles)
 

@@ -18,10 +18,11 @@ class Tokens:
         """`closing_tokens` keeps what the tokenizer adds after any text. `source` is the chat template."""
         self.tokenizer, self.closing_tokens = tokenizer, closing_tokens
         self.image_id = tokenizer.convert_tokens_to_ids(image_token)
+        named = {self.image_id, *tokenizer.all_special_ids}
         self._controls = {
             number: token.content
             for number, token in tokenizer.added_tokens_decoder.items()
-            if token.special or number == self.image_id or (token.content.strip() and token.content in source)
+            if token.special or number in named or (token.content.strip() and token.content in source)
         }
         self._controls.pop(tokenizer.unk_token_id, None)  # it also stands for any unknown word
         self._control_ids = np.array(list(self._controls))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 from polycorpus._digest import digest_bytes
 from polycorpus._errors import BadRecord, OptionError
@@ -43,7 +43,8 @@ class Finder:
             return Found(digest_bytes(content), content=content)
         reference = named_path(cell)
         if is_web_url(reference):
-            if not (self.allow_urls or (self.base_url and is_within(reference, self.base_url))):
+            under_base = self.base_url and is_within(reference, self.base_url) and "/../" not in unquote(reference)
+            if not (self.allow_urls or under_base):
                 raise BadRecord("URL not fetched: pass allow_urls=True", source=shown_url(reference))
             return Found(reference, url=reference)
         try:

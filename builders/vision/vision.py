@@ -111,6 +111,10 @@ class Vision(CorpusBuilder):
             else:
                 yield row
 
+    def stream(self, split: str, lanes: tuple[Any, ...]) -> Iterator[Row]:
+        """`datasets` takes a stream's rows as they come, so their images are decoded here."""
+        return map(self.row_features().decode_example, super().stream(split, lanes))
+
     def _filtered(self, messages: list[Message]) -> tuple[str, str] | None:
         """The reason and the detail, if a filter that needs no image leaves this out."""
         texts = texts_of(messages)

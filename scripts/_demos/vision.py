@@ -12,7 +12,7 @@ from polycorpus.scripts._demos._tokenizer import byte_tokenizer
 
 _COLOURS = ("red", "green", "blue", "yellow", "black")
 LAYERS = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
-_TEMPLATE = (
+TEMPLATE = (
     "{% for message in messages %}{{ message.role | upper }}: "
     "{% for part in message.content %}{{ '<image>\\n' if part.type == 'image' else part.text }}{% endfor %}"
     "{{ eos_token if message.role == 'assistant' else ' ' }}{% endfor %}"
@@ -50,7 +50,7 @@ def tiny_llava_processor(size: int = 28) -> Any:
         patch_size=14,
         vision_feature_select_strategy="default",
         num_additional_image_tokens=1,
-        chat_template=_TEMPLATE,
+        chat_template=TEMPLATE,
     )
 
 

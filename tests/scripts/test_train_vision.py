@@ -1,0 +1,58 @@
+"""The recipe on synthetic pictures, with tiny models of random weights."""
+
+import subprocess
+import sys
+
+import pytest
+from transformers import AutoModelForImageTextToText, AutoProcessor
+
+from polycorpus import VisionChatProcessor
+from polycorpus.scripts.train_vision import main
+from support.vision import record, save_checkpoint, write_corpus, write_picture, write_records
+
+
+def flags(tmp_path, name, more):
+    places = {
+        "model": save_checkpoint(name, tmp_path / "model"),
+        "output-dir": tmp_path / "out",
+        "cache-dir": tmp_path / "cache",
+    }
+    quiet = "--logging-steps 1 --save-strategy no --report-to none --disable-tqdm true --use-cpu --sample-tokens 4"
+    return [
+        str(tmp_path / "data"),
+        *(f"--{flag}={path}" for flag, path in places.items()),
+        *quiet.split(),
+        *more.split(),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "more"),
+    [
+        ("llava", ""),
+        ("idefics3", "--padding-free --cache-pixels"),
+        ("llava", "--lora-rank 4 --bf16"),
+        ("idefics3", "--lora-rank 4 --no-image-splitting --streaming"),
+    ],
+)
+def test_the_loss_falls_and_all_is_saved(tmp_path, name, more):
+    write_corpus(tmp_path / "data")
+    result = main(flags(tmp_path, name, f"--max-steps 8 --learning-rate 0.02 {more}"))
+    assert result.losses[-1] < result.losses[0] - 0.1
+    assert (result.output_dir / "sample.txt").read_text().startswith("0.png\nWhat is it?\n")
+    saved = AutoProcessor.from_pretrained(result.output_dir).image_processor
+    assert getattr(saved, "do_image_splitting", True) == ("--no-image-splitting" not in more)
+    assert VisionChatProcessor.from_pretrained(result.output_dir).image_processor.to_dict() == saved.to_dict()
+    assert AutoModelForImageTextToText.from_pretrained(result.output_dir).config.model_type == name
+
+
+def test_a_rank_without_images_does_not_hang(tmp_path):
+    """With checkpointing, `Trainer` on its own would have DDP wait for the gradients of every weight."""
+    write_picture(tmp_path / "data/0.png")
+    write_records(tmp_path / "data", [record("0.png"), record(None, "Hi")])
+    more = "--max-steps 3 --per-device-train-batch-size 1 --gradient-checkpointing --ddp-backend gloo --ddp-timeout 120"
+    launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"]
+    launch += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "-m", "polycorpus.scripts.train_vision"]
+    ended = subprocess.run([*launch, *flags(tmp_path, "idefics3", more)], capture_output=True, text=True, timeout=400)
+    assert ended.returncode == 0, ended.stderr[-3000:]
+    assert (tmp_path / "out/sample.txt").exists()
