@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -16,6 +16,7 @@ from datasets.utils import tqdm
 from polycorpus._digest import digest, digest_bytes
 from polycorpus._errors import CorpusError, CorpusWarning, OptionError
 from polycorpus._report import INLINE_SKIPS, Report, Skip
+from polycorpus._store import needing_room
 from polycorpus.builders._convert import Sieve, chunked
 from polycorpus.builders._freshness import record_reads
 from polycorpus.builders._workers import convert_in_order
@@ -23,6 +24,8 @@ from polycorpus.builders._writer import SplitWriter
 
 if TYPE_CHECKING:
     from polycorpus.builders._base import CorpusBuilder
+
+_SIDES = ("train", "validation")
 
 
 class _SkipLog:
@@ -47,10 +50,18 @@ class _SkipLog:
 
 def build(builder: "CorpusBuilder", folder: Path, path_of: Callable[[str], Path], num_proc: int | None) -> Report:
     """Write each split that has rows to `path_of(split)`, and the skips and the files read to `folder`."""
+    with needing_room(builder.files.cache_root):
+        for leftover in folder.iterdir():  # of a build that was killed
+            leftover.unlink()
+        return _build(builder, folder, path_of, num_proc)
+
+
+def _build(builder: "CorpusBuilder", folder: Path, path_of: Callable[[str], Path], num_proc: int | None) -> Report:
     builder.survey()
     sieve = Sieve(builder.options.on_error, builder.DUPLICATES_WITHIN_SOURCE)
     probed: dict[str, str | None] = {}
     try_again = False
+    draws: list[tuple[float, int]] = []  # of train and validation, with their counts of rows, while one is empty
     with ExitStack() as stack:
         log = _SkipLog(stack.enter_context((folder / "skips.part").open("w", encoding="utf-8")))
         writers = {split: SplitWriter(path_of(split), builder.schema) for split in builder.plan.names}
@@ -64,11 +75,19 @@ def build(builder: "CorpusBuilder", folder: Path, path_of: Callable[[str], Path]
         for converted in stack.enter_context(closing(convert_in_order(builder, chunks, num_proc))):
             probed |= converted.probed
             try_again |= converted.try_again
-            for outcome, rows in sieve.sift(converted):
+            undecided = builder.options.validation_fraction and not all(writers[side].rows for side in _SIDES)
+            rows_of: dict[str, list[int]] = defaultdict(list)
+            for outcome, start in sieve.judge(converted):
                 for skip in outcome.skips:
                     log.add(skip)
                 if outcome.rows:
-                    writers[outcome.split].write(rows, outcome.draw)
+                    rows_of[outcome.split] += range(start, start + outcome.rows)
+                    if undecided and outcome.split in _SIDES:
+                        draws.append((np.nan if outcome.draw is None else outcome.draw, outcome.rows))
+            for split, rows in rows_of.items():
+                writers[split].write(
+                    converted.table if len(rows) == len(converted.table) else converted.table.take(rows)
+                )
             progress.update(len(converted.outcomes))
         for writer in writers.values():
             writer.finish()
@@ -80,7 +99,7 @@ def build(builder: "CorpusBuilder", folder: Path, path_of: Callable[[str], Path]
     if builder.options.validation_fraction:
         if not writers["train"].rows and not writers["validation"].rows:
             raise _nothing_kept(builder, log, " for the train split")
-        _fill_empty_side(writers)
+        _fill_empty_side(writers, draws)
     for split, writer in writers.items():
         if not writer.rows:
             writer.path.unlink()
@@ -110,14 +129,14 @@ def _nothing_kept(builder: "CorpusBuilder", log: _SkipLog, where: str) -> Corpus
     return CorpusError(f"{start}. The commonest reason ({count} of {log.reasons.total()}): {log.examples[reason]}")
 
 
-def _fill_empty_side(writers: dict[str, SplitWriter]) -> None:
+def _fill_empty_side(writers: dict[str, SplitWriter], draws: list[tuple[float, int]]) -> None:
     """Where the draws left train or validation empty, move the group that came closest to it."""
     if writers["train"].rows and writers["validation"].rows:
         return
     full, empty = ("train", "validation") if writers["train"].rows else ("validation", "train")
     old = writers[full]
-    draws = old.draws()
-    moves = draws == (np.nanmin(draws) if empty == "validation" else np.nanmax(draws))
+    by_row = np.repeat(*zip(*draws, strict=True))  # NaN where no draw placed it
+    moves = by_row == (np.nanmin(by_row) if empty == "validation" else np.nanmax(by_row))
     if moves.all():
         raise OptionError(
             "All the rows belong to one group (one recording, picture, tune or stretch of genome), which cannot be "

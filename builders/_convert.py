@@ -107,6 +107,11 @@ class Sieve:
 
     def sift(self, converted: Converted) -> Iterator[tuple[Outcome, pa.Table]]:
         """Each outcome with its rows."""
+        for outcome, start in self.judge(converted):
+            yield outcome, converted.table.slice(start, outcome.rows)
+
+    def judge(self, converted: Converted) -> Iterator[tuple[Outcome, int]]:
+        """Each outcome, and where its rows start in the table. A duplicate's outcome has no rows."""
         offset = 0
         for outcome in converted.outcomes:
             start, offset = offset, offset + outcome.rows
@@ -118,7 +123,7 @@ class Sieve:
                     outcome = outcome._replace(rows=0, skips=[duplicate])
             for skip in outcome.skips:
                 self.check(skip)
-            yield outcome, converted.table.slice(start, outcome.rows)
+            yield outcome, start
 
     def check(self, skip: Skip) -> None:
         if skip.fault and self.on_error == "raise":

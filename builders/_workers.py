@@ -1,38 +1,65 @@
-"""Converting chunks in order, in this process or in `num_proc` workers."""
+"""Converting chunks in order: in this process, in `num_proc` workers, or wherever `ELSEWHERE` says."""
 
 import multiprocessing
 import os
 import sys
 import threading
 from collections import deque
-from collections.abc import Generator, Iterable
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
 from polycorpus._errors import CorpusError, OptionError
+from polycorpus._store import Store
 from polycorpus.builders._convert import Converted, convert_chunk
 from polycorpus.builders._splits import Placed
 
 if TYPE_CHECKING:
     from polycorpus.builders._base import CorpusBuilder
 
+Conversions = Generator[Converted, None, None]
+
 _CHUNKS_AHEAD = 3  # for each worker: enough to keep it busy, few enough to bound memory
-_builder: "CorpusBuilder"
+_NO_FORKED_GPU = (
+    "Workers cannot share a processor on a GPU. Leave out num_proc, so that this process uses the GPU; or move the "
+    "processor's models to the CPU; or, for several GPUs, use `polycorpus build --ray`."
+)
+_job: "Job"
 
 
-def convert_in_order(
-    builder: "CorpusBuilder", chunks: Iterable[list[Placed]], num_proc: int | None
-) -> Generator[Converted, None, None]:
+class Job:
+    """What a build does with each chunk. Unlike a stream, it keeps the processor's costly results."""
+
+    def __init__(self, builder: "CorpusBuilder") -> None:
+        self.builder = builder
+        self.store = Store(builder.files.scratch, builder.processor._fingerprint() if builder.processor else "")
+
+    def __call__(self, chunk: list[Placed]) -> Converted:
+        with self.store.in_use():
+            return convert_chunk(self.builder, chunk)
+
+
+ELSEWHERE: ContextVar[Callable[[Job, Iterable[list[Placed]]], Conversions] | None] = ContextVar("runner", default=None)
+
+
+def convert_in_order(builder: "CorpusBuilder", chunks: Iterable[list[Placed]], num_proc: int | None) -> Conversions:
     if num_proc is not None and num_proc < 0:
         raise OptionError(f"num_proc cannot be {num_proc}.")
+    if elsewhere := ELSEWHERE.get():
+        return elsewhere(Job(builder), chunks)
     if not num_proc or num_proc == 1:
-        yield from (convert_chunk(builder, chunk) for chunk in chunks)
-        return
+        job = Job(builder)
+        return (job(chunk) for chunk in chunks)
     if builder.processor is not None and builder.processor._on_accelerator():
-        raise OptionError("Workers cannot share a processor on a GPU: leave out num_proc, or move it to the CPU.")
+        raise OptionError(_NO_FORKED_GPU)
+    return _in_workers(Job(builder), chunks, num_proc)
+
+
+def _in_workers(job: Job, chunks: Iterable[list[Placed]], num_proc: int) -> Conversions:
     context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
-    pool = ProcessPoolExecutor(num_proc, context, initializer=_start, initargs=(builder,))
+    pool = ProcessPoolExecutor(num_proc, context, initializer=_start, initargs=(job,))
     pending: deque[Future[Converted]] = deque()
     try:
         for chunk in chunks:
@@ -43,13 +70,18 @@ def convert_in_order(
             yield pending.popleft().result()
     except BrokenProcessPool as error:
         raise CorpusError("A build worker died, most likely for lack of memory: lower num_proc.") from error
+    except RuntimeError as error:
+        # An offloaded model, or a codec that is no torch module, shows only now that it runs on a GPU.
+        if "CUDA in forked subprocess" in str(error) or "CUDA error: initialization error" in str(error):
+            raise OptionError(_NO_FORKED_GPU) from error
+        raise
     finally:
         pool.shutdown(cancel_futures=True)
 
 
-def _start(builder: "CorpusBuilder") -> None:
-    global _builder
-    _builder = builder
+def _start(job: Job) -> None:
+    global _job
+    _job = job
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(1)  # a thread pool that the parent has used deadlocks after a fork
     threading.Thread(target=_exit_with_parent, daemon=True).start()
@@ -63,4 +95,4 @@ def _exit_with_parent() -> None:
 
 
 def _convert(chunk: list[Placed]) -> Converted:
-    return convert_chunk(_builder, chunk)
+    return _job(chunk)

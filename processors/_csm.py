@@ -9,10 +9,11 @@ import torch
 from datasets import List, Value
 from transformers import AutoConfig, AutoTokenizer, BatchFeature
 
-from polycorpus._audio import read_audio_cell
+from polycorpus._audio import Waveform, read_audio_cell
 from polycorpus._errors import BadRecord, OptionError
 from polycorpus._protocol import Row
 from polycorpus._randomness import fresh_generator
+from polycorpus._store import remembered
 from polycorpus.processors import _codec
 from polycorpus.processors._base import Checkpoint, CorpusProcessor, device_of
 from polycorpus.processors._csm_decode import decode_turns
@@ -109,11 +110,19 @@ class CSMProcessor(CorpusProcessor):
                     text_frames(self.tokenizer.encode(prompt, add_special_tokens=True, split_special_tokens=True))
                 )
             if turn.audio is not None:
-                codes = _codec.encode_clip(self.audio_tokenizer, self._samples(turn.audio))
-                parts.append(audio_frames(codes, trained=turn.trained))
+                parts.append(audio_frames(self._codes(turn.audio), trained=turn.trained))
         if not parts:
             raise BadRecord("empty conversation", "it has neither text nor audio")
         return join_frames(parts)
+
+    def _codes(self, audio: Any) -> np.ndarray:
+        def encode() -> np.ndarray:
+            return _codec.encode_clip(self.audio_tokenizer, self._samples(audio))
+
+        if not isinstance(audio, Waveform):  # which is what a builder gives
+            return encode()
+        stored = remembered(lambda: encode().astype("<i2").tobytes(), "codes", audio.samples, audio.rate)
+        return np.frombuffer(stored, "<i2").reshape(-1, _codec.CODEBOOKS).astype(np.int16)
 
     def _samples(self, audio: Any) -> torch.Tensor:
         if isinstance(audio, torch.Tensor | np.ndarray | list):
