@@ -41,6 +41,7 @@ class CorpusBuilder(BridgedBuilder):
 
     options: Any
     processor: Any
+    downloads: Mapping[str, File | BadRecord] = {}  # by URL: what `prefetch` got for the current chunk
 
     # What a builder defines.
 
@@ -98,7 +99,10 @@ class CorpusBuilder(BridgedBuilder):
             return self.files.resolve(reference, manifest, folders=folders)
         if not (isinstance(self.options, WebOptions) and self.options.allow_urls):
             raise BadRecord("URL not fetched: pass allow_urls=True", source=shown_url(reference))
-        return download(reference, self.files.scratch, self.options)
+        fetched = self.downloads.get(reference) or download(reference, self.files.scratch, self.options)
+        if isinstance(fetched, BadRecord):
+            raise fetched
+        return fetched
 
     # The shared machinery.
 

@@ -14,7 +14,9 @@ _ROWS_A_TAKE = 8  # with fewer rows from each record batch than this, slicing th
 class RowFetcher:
     def __init__(self, table: pa.Table, array_columns: Sequence[str]) -> None:
         self._arrays = list(array_columns)
-        self._others = [name for name in table.column_names if name not in array_columns]
+        # These are read cell by cell: gathering them first would copy their bulk.
+        self._bulky = [each.name for each in table.schema if each.name in array_columns or "binary" in str(each.type)]
+        self._others = [name for name in table.column_names if name not in self._bulky]
         self._batches = [batch for batch in table.to_batches() if batch.num_rows]
         self._starts = np.cumsum([0, *(batch.num_rows for batch in self._batches)])
         self._opened: dict[int, tuple[pa.RecordBatch, list[Callable[[int], Any]]]] = {}
@@ -23,7 +25,7 @@ class RowFetcher:
         numbers = self._starts.searchsorted(indices, side="right") - 1
         local = indices - self._starts[numbers]
         places = [(self._open(number), index) for number, index in zip(numbers.tolist(), local.tolist(), strict=True)]
-        columns = [[readers[n](index) for (_, readers), index in places] for n in range(len(self._arrays))]
+        columns = [[readers[n](index) for (_, readers), index in places] for n in range(len(self._bulky))]
         if self._others and places:
             order = numbers.argsort(kind="stable")
             runs = np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1) if len(places) > 1 else ()
@@ -34,13 +36,14 @@ class RowFetcher:
                 slices = [batch.slice(index, 1) for (batch, _), index in places]
                 gathered = pa.concat_batches(slices) if len(slices) > 1 else slices[0]
             columns = [*(column.to_pylist() for column in gathered.columns), *columns]
-        names = [*self._others, *self._arrays]
+        names = [*self._others, *self._bulky]
         return [dict(zip(names, cells, strict=False)) for cells in zip(*columns, strict=True)]
 
     def _open(self, number: int) -> tuple[pa.RecordBatch, list[Callable[[int], Any]]]:
         if (opened := self._opened.get(number)) is None:
             batch = self._batches[number]
-            opened = self._opened[number] = batch.select(self._others), [_reader(batch[name]) for name in self._arrays]
+            readers = [(_array_reader if name in self._arrays else _cell_reader)(batch[name]) for name in self._bulky]
+            opened = self._opened[number] = batch.select(self._others), readers
         return opened
 
 
@@ -48,7 +51,11 @@ def _is_number(kind: pa.DataType) -> bool:
     return pa.types.is_integer(kind) or pa.types.is_floating(kind)
 
 
-def _reader(column: pa.Array) -> Callable[[int], Any]:
+def _cell_reader(column: pa.Array) -> Callable[[int], Any]:
+    return lambda index: column[index].as_py()
+
+
+def _array_reader(column: pa.Array) -> Callable[[int], Any]:
     if pa.types.is_list(column.type) and _is_number(column.type.value_type) and not column.null_count:
         values, offsets = column.values.to_numpy(zero_copy_only=False), memoryview(column.offsets.to_numpy())
         return lambda index: values[offsets[index] : offsets[index + 1]]

@@ -17,6 +17,7 @@ from polycorpus._levels import Levels, measure_levels
 from polycorpus._protocol import Row
 from polycorpus._report import Skip
 from polycorpus.builders._base import CorpusBuilder
+from polycorpus.builders._downloads import download_all, is_web_url
 from polycorpus.builders._file import File
 from polycorpus.builders._options import WebOptions, option
 from polycorpus.builders._records import Record, Source, as_skip
@@ -24,7 +25,7 @@ from polycorpus.builders._tables import TABLE_SUFFIXES
 from polycorpus.builders.speech._layouts import find_sources
 from polycorpus.builders.speech._speakers import Speakers
 from polycorpus.builders.speech._table import read_speech_table, table_speakers
-from polycorpus.builders.speech._turns import Clip, Conversation, Turn, stem
+from polycorpus.builders.speech._turns import Clip, Conversation, Turn, clips_of, stem
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,6 +71,11 @@ class Speech(CorpusBuilder):
             return conversation | {"audios": List(Audio(decode=False))}
         # Silence and clipping cannot be seen in codes.
         return conversation | {name: Value("float32") for name in Levels._fields} | self.processor._columns()
+
+    def prefetch(self, records: list[Record]) -> None:
+        if self.options.allow_urls:
+            urls = (clip.reference for record in records for clip in clips_of(record) if is_web_url(clip.reference))
+            self.downloads = download_all(urls, self.files.scratch, self.options)
 
     def convert(self, record: Record[Conversation]) -> Iterator[Row | Skip]:
         turns = record.content.turns

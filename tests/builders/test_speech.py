@@ -1,6 +1,9 @@
 """Each speech layout. The audio is synthetic unless it comes from `real_data`."""
 
 import json
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from threading import Thread
 
 import lhotse
 import numpy as np
@@ -108,6 +111,25 @@ def test_spellings_of_a_name_are_one_speaker(load, tmp_path):
     write_jsonl(tmp_path / "turns.jsonl", [{"audio": "a.wav", "text": "hi", "speaker": name} for name in names])
     assert roles(load("speech", tmp_path)["train"]) == [[0], [1], [0], [0], [1]]
     assert roles(load("speech", tmp_path, speakers=["BOB", "zoë"])["train"]) == [[1], [0], [1], [1], [0]]
+
+
+def test_web_urls_are_fetched_only_when_allowed(load, tmp_path):
+    content = write_clip(tmp_path / "site/a.wav").read_bytes()
+    with ThreadingHTTPServer(
+        ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path / "site")
+    ) as server:
+        Thread(target=server.serve_forever, daemon=True).start()
+        site = f"http://127.0.0.1:{server.server_port}"
+        write_jsonl(
+            tmp_path / "talks.jsonl",
+            [{"messages": [message(0, "hi", f"{site}/{name}.wav?key=secret")]} for name in "ab"],
+        )
+        with pytest.raises(CorpusError, match="allow_urls=True"):
+            load("speech", tmp_path / "talks.jsonl")
+        data = load("speech", tmp_path / "talks.jsonl", allow_urls=True)
+        server.shutdown()
+    assert [row["audios"] for row in data["train"]] == [[{"bytes": content, "path": "a.wav"}]]
+    assert skips(data) == [(f"{site}/b.wav", "download refused")] and "secret" not in str(data["train"][0])
 
 
 def test_parquet_with_embedded_audio(load, tmp_path):
