@@ -11,7 +11,7 @@ from polycorpus._errors import BadRecord, CorpusError, CorpusWarning, OptionErro
 from polycorpus._pack import LENGTHS_COLUMN, unpack
 from polycorpus._protocol import STAMP_COLUMN, RowProcessor
 from polycorpus._randomness import fresh_generator
-from polycorpus.collators._draws import Draws
+from polycorpus.collators._draws import Draws, RunClock
 from polycorpus.collators._parking import Parked
 
 _KEEP_COLUMNS = "With Trainer, set remove_unused_columns=False in TrainingArguments."
@@ -27,12 +27,14 @@ class Collator:
 
     def __post_init__(self) -> None:
         self._warned: set[str] = set()
+        self._clock: RunClock | None = None  # from `ExactResume`
 
     def __call__(self, rows: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         if isinstance(rows, Mapping) or not len(rows):
             raise OptionError(f"{type(self).__name__} takes a list of one or more rows.")
         ready = [self._ready(member) for row in rows for member in unpack(row)]
-        return self._collate(ready, Draws(ready, fresh_generator()))
+        generator = self._clock and self._clock.generator(ready, self._processed_columns)
+        return self._collate(ready, Draws(ready, generator or fresh_generator()))
 
     def _collate(self, rows: list[Mapping[str, Any]], draws: Draws) -> dict[str, Any]:
         """Every row has the processed columns, as NumPy arrays or as lists. They must not be changed in place."""

@@ -7,11 +7,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import torch
+from accelerate.utils import gather_object
 from transformers import HfArgumentParser, Trainer, TrainingArguments, set_seed
+from transformers.utils import is_torch_xla_available
 
 from polycorpus._errors import CorpusError, OptionError
+from polycorpus._pack import pack
 from polycorpus._report import Report, report
 from polycorpus.scripts._flags import add_corpus_flags, add_flag, load_corpus
+from polycorpus.training._exact_resume import ExactResume
 
 
 class Result(NamedTuple):
@@ -36,8 +41,15 @@ def recipe_parser(kind: str, description: str, *, model: str | None, without: tu
     add_flag(group, "model", default=model, required=model is None, help="a checkpoint: a folder or a Hub name")
     add_flag(group, "lora_rank", type=int, default=0, help="train LoRA adapters of this rank (0: all the weights)")
     add_flag(group, "streaming", action="store_true", help="read the corpus as it trains; needs --max-steps")
-    parser.set_defaults(remove_unused_columns=False)
+    if kind != "music":
+        add_flag(group, "pack", type=int, metavar="TOKENS", help="join rows up to so many tokens; sets --padding-free")
+    # With no accelerator, transformers needs use_cpu to allow bf16 and to join the processes of a torchrun launch.
+    parser.set_defaults(remove_unused_columns=False, pack=None, use_cpu=not _has_accelerator())
     return parser
+
+
+def _has_accelerator() -> bool:
+    return torch.accelerator.is_available() or is_torch_xla_available()
 
 
 @dataclass
@@ -60,6 +72,10 @@ class Run:
             raise OptionError(f"--lora-rank cannot be {flags.lora_rank}.")
         if flags.streaming and arguments.max_steps <= 0:
             raise OptionError("A stream has no known length: give --max-steps.")
+        if flags.pack is not None:
+            if flags.pack < 1:
+                raise OptionError(f"--pack cannot be {flags.pack}.")
+            flags.padding_free = True
         set_seed(arguments.seed)
         return cls(kind, arguments, flags)
 
@@ -76,10 +92,15 @@ class Run:
 
     def load(self, processor: Any, **options: Any) -> Any:
         given = {"processor": processor, "seed": self.arguments.seed, "streaming": self.flags.streaming}
-        with self.arguments.main_process_first(desc="the build"):
-            data = load_corpus(self.kind, self.flags, **given, **options)
+        # One rank builds and the others wait on the cache's file lock, which unlike a barrier has no time limit.
+        data = load_corpus(self.kind, self.flags, **given, **options)
         if "train" not in data:
             raise CorpusError(f"{self.flags.path} has no train split, only {', '.join(data)}.")
+        if not self.flags.streaming and any(other != data.num_rows for other in gather_object([data.num_rows])):
+            raise CorpusError(
+                f"The ranks read different rows from {self.flags.path}, and would wait for each other. "
+                "Give every machine the same files, or one --cache-dir that they share."
+            )
         return data
 
     def with_lora(self, model: Any, target_modules: Any = "all-linear") -> Any:
@@ -97,7 +118,10 @@ class Run:
         if "validation" not in data and self.arguments.eval_strategy != "no":
             raise OptionError("--eval-strategy needs a validation split: give --validation-fraction.")
         splits = {"train_dataset": data["train"], "eval_dataset": data.get("validation")}
+        if self.flags.pack:
+            splits["train_dataset"] = pack(data["train"], self.flags.pack)
         trainer = Trainer(model, self.arguments, data_collator=collator, **{**splits, **trainer_arguments})
+        trainer.add_callback(ExactResume(collator))
         trainer.train(resume_from_checkpoint=self.arguments.resume_from_checkpoint)
         if trainer.eval_dataset is not None:
             trainer.evaluate()

@@ -1,0 +1,107 @@
+"""The stock `Trainer`, with no flags, on streams and on several ranks.
+
+`import polycorpus` has `install` run as soon as transformers' `Trainer` is imported. A run that uses neither our rows
+nor our collators passes through untouched.
+"""
+
+import inspect
+import os
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import datasets
+from accelerate.data_loader import BatchSamplerShard, DataLoaderAdapter, SeedableRandomSampler
+from torch.utils.data import IterableDataset
+
+from polycorpus._errors import CorpusError, CorpusWarning
+from polycorpus.collators._base import Collator
+from polycorpus.training._rounds import EvenBatches, SeededByEpoch
+from polycorpus.training._stream_loader import stream_loader
+from polycorpus.training._trainer_hooks import wrap_trainer
+
+
+def install(_module: Any = None) -> None:
+    try:
+        wrap_trainer("__init__", _join_cpu_ranks)
+        wrap_trainer("_get_dataloader", _get_dataloader)
+    except CorpusError as error:  # raising here would fail the import of `Trainer`
+        warnings.warn(f"Streams and several ranks may not work. {error}", CorpusWarning, stacklevel=2)
+
+
+def _kind(dataset: Any, collator: Any) -> str | None:
+    """None for a run that is not ours. Rows are ours by their builder's name, should the collator be wrapped."""
+    if isinstance(collator, Collator):
+        return collator._kind
+    name = dataset.info.dataset_name if isinstance(dataset, datasets.Dataset | datasets.IterableDataset) else None
+    return name.removeprefix("polycorpus_") if name and name.startswith("polycorpus_") else None
+
+
+def _join_cpu_ranks(init: Callable[..., None], trainer: Any, *positional: Any, **named: Any) -> None:
+    """With no GPU and no `use_cpu`, each process of a torchrun launch would train alone, on every row."""
+    if int(os.environ.get("WORLD_SIZE", 1)) > 1:
+        given = inspect.signature(init).bind(trainer, *positional, **named).arguments
+        args, is_ours = given.get("args"), _kind(given.get("train_dataset"), given.get("data_collator"))
+        if is_ours and args is not None and args.world_size == 1 and args.device.type == "cpu":
+            args.use_cpu, args.dataloader_pin_memory = True, False
+            del args._setup_devices  # a cached property
+            _ = args.device  # reads it again, which starts the process group
+    init(trainer, *positional, **named)
+
+
+def _get_dataloader(make: Callable[..., Any], trainer: Any, *positional: Any, **named: Any) -> Any:
+    stock = make(trainer, *positional, **named)
+    given = inspect.signature(make).bind(trainer, *positional, **named).arguments
+    dataset, training, accelerator = given["dataset"], given.get("is_training", False), trainer.accelerator
+    kind = _kind(dataset, trainer.data_collator)
+    splits_a_batch = getattr(accelerator.parallelism_config, "non_data_parallel_size", 1) > 1  # as with tensor parallel
+    if kind is None or splits_a_batch or not isinstance(stock, DataLoaderAdapter):
+        return stock
+    if training and kind == "vision":
+        _allow_unused_weights(trainer)
+    size = given["batch_size"] // (accelerator.num_processes if accelerator.split_batches else 1)
+    if not isinstance(dataset, IterableDataset):
+        if training:
+            _deal_rows(stock, size, trainer.args)
+        return stock
+    if hasattr(dataset, "__len__"):  # `Trainer` plans its steps from that length
+        return stock
+    drop_last = trainer.args.dataloader_drop_last
+    loader = stream_loader(dataset, stock, size, accelerator, training=training, drop_last=drop_last)
+    kept = getattr(trainer, "_eval_dataloaders", {})  # for their persistent workers
+    kept.update({name: loader for name in kept if kept[name] is stock})
+    return loader
+
+
+def _allow_unused_weights(trainer: Any) -> None:
+    """A batch without images gives the vision tower no gradient, for which the other ranks would wait.
+
+    `Trainer` allows for that by itself, but not with activation checkpointing, though only the reentrant kind minds.
+    """
+    args, handler = trainer.args, trainer.accelerator.ddp_handler
+    is_reentrant = (args.activation_checkpointing_kwargs or {}).get("use_reentrant")
+    if handler is not None and args.ddp_find_unused_parameters is None and not is_reentrant:
+        handler.find_unused_parameters = True
+
+
+def _deal_rows(loader: Any, size: int, args: Any) -> None:
+    shard = loader.batch_sampler if isinstance(loader.batch_sampler, BatchSamplerShard) else None
+    batches = loader.batch_sampler if shard is None else shard.batch_sampler
+    sampler = getattr(batches, "sampler", None)
+    if sampler is None:  # "batch_rebalance" deals its own batches
+        return
+    seed = args.seed if args.data_seed is None else args.data_seed
+    if isinstance(getattr(sampler, "lengths", None), datasets.Column):
+        sampler.lengths = sampler.lengths[:]  # it would otherwise fetch each from Arrow, in every epoch
+    if isinstance(sampler, SeedableRandomSampler):
+        sampler.initial_seed = seed  # not whatever torch was last seeded with on this rank
+    elif hasattr(sampler, "generator"):
+        sampler = batches.sampler = SeededByEpoch(sampler, seed)
+    if shard is None:
+        return
+    shard.sampler = sampler  # where a resumed loader looks for it, to set the epoch
+    if not args.dataloader_drop_last:
+        if len(sampler) < shard.num_processes:
+            raise CorpusError(f"{len(sampler)} training row(s) cannot be shared among {shard.num_processes} ranks.")
+        shard.batch_sampler = EvenBatches(sampler, size, shard.num_processes)
+        shard.batch_size, shard.split_batches = None, False
