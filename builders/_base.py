@@ -112,12 +112,13 @@ class CorpusBuilder(BridgedBuilder):
         self._check_processor()
         self.files, self._by_split, self._split_folders = list_inputs(location, self.SUFFIXES, cache_root)
         self.stamp = None if self.processor is None else self.processor._stamp()
+        self.fingerprint = None if self.processor is None else self.processor._fingerprint()
         self.configure()
         return digest(
             polycorpus.__version__,
             self.FORMAT_VERSION,
             dataclasses.asdict(self.options),
-            None if self.processor is None else self.processor._fingerprint(),
+            self.fingerprint,
             self.files.root,
             {split: [file.path for file in files] for split, files in self._by_split.items()},
             self._split_folders,

@@ -25,6 +25,7 @@ from polycorpus._errors import CorpusError, OptionError
 from polycorpus._protocol import Row
 from polycorpus._registry import KINDS
 from polycorpus._report import Report, describe, parse_description
+from polycorpus._store import needing_room
 from polycorpus.builders._fetch import RowFetcher
 
 if TYPE_CHECKING:
@@ -138,10 +139,11 @@ class BridgedBuilder(datasets.GeneratorBasedBuilder):
             raise OptionError("These builders take neither features= nor a config name (for a Hub's, use repo_config).")
         location = Location(**{name: given.pop(name) for name in Location._fields if name in given})
         self.cache_root = Path(os.path.abspath(os.path.expanduser(cache_dir or datasets.config.HF_DATASETS_CACHE)))
-        key = self.set_up(location, self.cache_root, given)
-        # A ready `config_id` keeps `datasets` from pickling the processor to hash it.
         name = f"polycorpus_{type(self).__module__.rpartition('.')[2]}"
-        super().__init__(cache_dir=str(self.cache_root), dataset_name=name, config_id=key)
+        with needing_room(self.cache_root):
+            key = self.set_up(location, self.cache_root, given)
+            # A ready `config_id` keeps `datasets` from pickling the processor to hash it.
+            super().__init__(cache_dir=str(self.cache_root), dataset_name=name, config_id=key)
 
     @abc.abstractmethod
     def set_up(self, location: "Location", cache_root: Path, given: dict[str, Any]) -> str:
@@ -180,7 +182,8 @@ class BridgedBuilder(datasets.GeneratorBasedBuilder):
         """There is no legacy cache, and looking for one would hash the options."""
 
     def download_and_prepare(self, *args: Any, **kwargs: Any) -> None:
-        super().download_and_prepare(*args, **kwargs)
+        with needing_room(self.cache_root):
+            super().download_and_prepare(*args, **kwargs)
         self.announce(Path(self._output_dir), parse_description(self.info.description)[0])
 
     def _download_and_prepare(self, dl_manager: Any, verification_mode: Any, **settings: Any) -> None:

@@ -16,6 +16,7 @@ import fsspec
 import pyarrow as pa
 
 from polycorpus._errors import BadRecord, PassingFailure
+from polycorpus._store import is_disk_full
 
 MAX_FILE_BYTES = 2**31 - 2**20  # for files read whole: an Arrow cell holds just under 2 GiB
 COMPRESSIONS = {".gz": "gzip", ".bgz": "gzip", ".zst": "zstd", ".bz2": "bz2"}
@@ -81,6 +82,8 @@ class File:
         except FileNotFoundError as error:
             raise BadRecord("missing file", source=self.name) from error
         except (OSError, EOFError, zipfile.BadZipFile, zlib.error, pa.ArrowInvalid) as error:
+            if is_disk_full(error):  # a write inside the block, which is no fault of this file
+                raise
             # A permission or a connection can be mended without the file's stamp changing.
             passing = isinstance(error, PermissionError) or is_url(self.stored)
             detail = getattr(error, "strerror", None) or str(error)

@@ -51,11 +51,13 @@ def stream_rows(builder: "CorpusBuilder", split: str, lanes: tuple[Lane, ...]) -
         sieve.check(skip)
         logger.warning("Skipped %s", last_skip := skip)
     for chunk in chunked(_in_lanes(builder.plan, split, lanes), builder.CHUNK_RECORDS):
-        for outcome, table in sieve.sift(convert_chunk(builder, chunk)):
+        converted = convert_chunk(builder, chunk)
+        rows = RowFetcher(converted.table, array_columns).rows(np.arange(len(converted.table)))
+        for outcome, start in sieve.judge(converted):
             for skip in outcome.skips:
                 logger.warning("Skipped %s", last_skip := skip)
             kept += outcome.rows
-            yield from RowFetcher(table, array_columns).rows(np.arange(outcome.rows))
+            yield from rows[start : start + outcome.rows]
     if not kept and last_skip and split == "train" and len(lanes) == len(every_lane):
         raise CorpusError(f"No rows came from {builder.files.root}. The last skip: {last_skip}")
 

@@ -24,5 +24,8 @@ class RowProcessor(Protocol):
     def _encode_row(self, row: Mapping[str, Any]) -> Row:
         """A plain row's processed columns, with `length`. Draws no random number. Raises `BadRecord`."""
 
+    def _models(self) -> list[Any]:
+        """The torch modules that it holds, for a cluster to move to its GPUs."""
+
     def _on_accelerator(self) -> bool:
         """Whether it holds a model that forked workers cannot use."""
