@@ -25,3 +25,5 @@ def __dir__() -> list[str]:
 
 
 _import_module("polycorpus.builders._bridge").install()
+# Runs when transformers' `Trainer` is imported, or now if it has been.
+_import_module("wrapt").register_post_import_hook("polycorpus.training._ranks:install", "transformers.trainer")
