@@ -1,0 +1,59 @@
+"""Tables with a `seq` column."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from polycorpus._errors import BadRecord
+from polycorpus._report import Skip
+from polycorpus.builders._file import File
+from polycorpus.builders._records import as_skip
+from polycorpus.builders._tables import TableRow, read_table
+from polycorpus.builders.dna._genomes import MAX_BASES
+
+CHROMOSOME_COLUMNS = ("chrom", "chromosome", "chr")
+_SEQUENCE_COLUMNS = ("seq", "sequence")
+_COLUMNS = {*_SEQUENCE_COLUMNS, *CHROMOSOME_COLUMNS, "id", "start", "end"}
+
+
+class Listed(NamedTuple):
+    """One row. Without coordinates, it counts as a sequence of its own that starts at 0."""
+
+    place: str
+    id: str
+    name: str | None  # of its chromosome
+    start: int
+    end: int
+    located: bool
+    sequence: Any
+
+
+def read_sequences(file: File) -> Iterator[Listed | Skip]:
+    for row in read_table(file, lambda names: not names.isdisjoint(_SEQUENCE_COLUMNS), columns=_COLUMNS):
+        try:
+            yield row if isinstance(row, Skip) else _listed(row)
+        except BadRecord as error:
+            yield as_skip(error, error.source)
+
+
+def coordinate(row: TableRow, *names: str) -> int | None:
+    value = row.number(*names)
+    if value is not None and not (value.is_integer() and 0 <= value <= MAX_BASES):
+        detail = f"{names[0]}={row.get(*names)!r} must be a whole number from 0 to {MAX_BASES}, in plain digits"
+        raise BadRecord("not a position", detail, row.place)
+    return None if value is None else int(value)
+
+
+def _listed(row: TableRow) -> Listed:
+    sequence = row.get(*_SEQUENCE_COLUMNS)
+    if not isinstance(sequence, str | None):
+        raise BadRecord("malformed record", f"`seq` must be text, not {type(sequence).__name__}", row.place)
+    sequence = "".join((sequence or "").split())
+    if not sequence:
+        raise BadRecord("empty sequence", source=row.place)
+    name, given_id, start = row.text(*CHROMOSOME_COLUMNS), row.text("id"), coordinate(row, "start")
+    end = coordinate(row, "end") or (start or 0) + len(sequence)
+    if (start or 0) + len(sequence) > MAX_BASES:
+        raise BadRecord("not a position", f"the sequence ends past {MAX_BASES}", row.place)
+    located = bool(name) and start is not None
+    start = max(0, end - len(sequence)) if start is None else start
+    return Listed(row.place, given_id or row.place, name or given_id or None, start, end, located, sequence)

@@ -1,0 +1,152 @@
+"""`./builders/variants`: single-base variants, each in its window of the reference genome."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from datasets import Value
+
+from polycorpus._dna import checked_letters
+from polycorpus._errors import BadRecord, CorpusError, OptionError, PassingFailure
+from polycorpus._protocol import Row
+from polycorpus._report import Skip
+from polycorpus.builders._base import CorpusBuilder
+from polycorpus.builders._delimited import column_name
+from polycorpus.builders._downloads import download, is_web_url
+from polycorpus.builders._file import File
+from polycorpus.builders._options import Options, WebOptions, option
+from polycorpus.builders._records import Record, Source, as_skip
+from polycorpus.builders._stream import Lane
+from polycorpus.builders._tables import TABLE_SUFFIXES
+from polycorpus.builders.dna._blocks import block_at, block_group
+from polycorpus.builders.dna._options import MAX_WINDOW_SIZE, WINDOW_SIZE
+from polycorpus.builders.variants._reference import OUTSIDE, Reference
+from polycorpus.builders.variants._variants import Variant, alleles, check_substitution, has_value, label_of, read_rows
+
+_MISMATCH = "REF mismatch"
+_LIKELY_CAUSES = "a wrong assembly (such as hg19 for hg38), or 0-based positions where pos must be 1-based"
+_STREAM_SAMPLE = 1000
+
+
+@dataclass(frozen=True, kw_only=True)
+class VariantOptions(Options):
+    genome: str | None = option(None, "the reference genome (FASTA, 2bit or GenBank): a path or a URL")
+    window_size: int = option(WINDOW_SIZE, "bases around each variant; even", minimum=2, maximum=MAX_WINDOW_SIZE)
+    label_column: str | None = option(None, "the column or INFO key of the labels (default: `label`, if there is one)")
+    label_values: dict[str, float] | None = option(None, "the number for each label that is a word")
+    where: dict[str, Any] | None = option(None, "keep the rows whose columns have these values (one, or a list)")
+    subset: str | None = option(None, "keep the variants that this table or VCF lists too: a path or a URL")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.genome:
+            raise OptionError("Variants need their reference: give genome=, the path or URL of a FASTA or 2bit file.")
+        if self.window_size % 2:
+            raise OptionError(f"window_size must be even, with REF at index window_size / 2, not {self.window_size}.")
+
+
+class Variants(CorpusBuilder):
+    KIND = "variants"
+    READS = "VCF files, and tables with the columns chrom, pos, ref and alt"
+    SUFFIXES = (".vcf", *TABLE_SUFFIXES)
+    OPTIONS = VariantOptions
+    CHUNK_RECORDS = 256
+
+    def configure(self) -> None:
+        options = self.options
+        named = {name: location for name in ("genome", "subset") if (location := getattr(options, name))}
+        # A web URL is fetched by the build alone, so a cache hit needs no network.
+        self.named = {name: self.files.named_by_option(name, at) for name, at in named.items() if not is_web_url(at)}
+        self.label_column = column_name(options.label_column or "label")
+        self.label_values = options.label_values and {key.lower(): value for key, value in options.label_values.items()}
+        self.where = {
+            column_name(name): list(values) if isinstance(values, list | tuple | set | frozenset) else [values]
+            for name, values in (options.where or {}).items()
+        }
+
+    def sources(self, files: list[File]) -> list[Source]:
+        named = {file.path for file in self.named.values()}
+        return [Source(file.name, partial(self._read, file)) for file in files if file.path not in named]
+
+    def survey(self) -> None:
+        self.plan  # noqa: B018  (a wrong data_dir should fail before a genome is downloaded)
+        self.subset = None
+        if self.options.subset:
+            self.subset = set()
+            for row in read_rows(self._named_file("subset"), set(), {}):
+                if isinstance(row, Skip):
+                    raise BadRecord(row.reason, f"{row.detail} (in the subset)", row.source)
+                self.subset.update(variant.key for variant in alleles(row))
+        self.reference = Reference(self._named_file("genome"), self.files.scratch)
+
+    def columns(self) -> dict[str, Any]:
+        types = {"chrom": "string", "pos": "int32", "ref": "string", "alt": "string", "label": "float64"}
+        variant = {name: Value(dtype) for name, dtype in {**types, "seq": "string"}.items()}
+        return variant | (self.processor._columns() if self.processor else {})
+
+    def convert(self, record: Record[list[Variant]]) -> Iterator[Row | Skip]:
+        for variant in record.content:
+            if not all(has_value(variant.row, column, values) for column, values in self.where.items()):
+                yield Skip(record.source, "left out by where", fault=False)
+            elif self.subset is not None and variant.key not in self.subset:
+                yield Skip(record.source, "not in the subset", fault=False)
+            else:
+                try:
+                    yield {"id": f"{record.id}:{variant.alt}", **self._row(variant)}
+                except BadRecord as error:
+                    yield as_skip(error, record.source)
+
+    def review(self, kept: int, reasons: Mapping[str, int]) -> None:
+        wrong = reasons.get(_MISMATCH, 0) + reasons.get(OUTSIDE, 0)
+        if wrong > kept:
+            raise CorpusError(
+                f"REF mismatch: {wrong} of {wrong + kept} variants do not match {self.reference.name}. "
+                f"The likely cause is {_LIKELY_CAUSES}."
+            )
+
+    def plan_stream(self) -> dict[str, tuple[Lane, ...]]:
+        """A stream has no end at which to review it, so its first records stand for all."""
+        lanes = super().plan_stream()
+        entries = (placed.entry for placed in islice(self.plan.everything(), _STREAM_SAMPLE))
+        results = [result for entry in entries if isinstance(entry, Record) for result in self.convert(entry)]
+        reasons = Counter(result.reason for result in results if isinstance(result, Skip))
+        self.review(len(results) - reasons.total(), reasons)
+        return lanes
+
+    def _named_file(self, name: str) -> File:
+        return self.named.get(name) or download(getattr(self.options, name), self.files.scratch, WebOptions())
+
+    def _read(self, file: File) -> Iterator[Record | Skip]:
+        required = dict.fromkeys(self.where.keys() - {"chrom"}, "where")
+        required |= {self.label_column: "label_column"} if self.options.label_column else {}
+        try:
+            for row in read_rows(file, {self.label_column, *self.where}, required):
+                if isinstance(row, Skip):
+                    yield row
+                    continue
+                try:
+                    variants = alleles(row)
+                except BadRecord as error:
+                    yield as_skip(error, row.place)
+                else:
+                    group = block_group(variants[0].chrom, block_at(variants[0].pos))
+                    yield Record(row.place, row.place, group, variants, weight=self.options.window_size)
+        except PassingFailure:
+            raise
+        except BadRecord as error:
+            yield as_skip(error, file.name)
+
+    def _row(self, variant: Variant) -> Row:
+        check_substitution(variant)
+        chrom, pos, ref, alt, cells = variant
+        window = self.reference.window(chrom, pos, self.options.window_size)
+        if (found := window[len(window) // 2]) != ref:
+            detail = f"{chrom}:{pos} is {found} in {self.reference.name}, not {ref}; check for {_LIKELY_CAUSES}"
+            raise BadRecord(_MISMATCH, detail)
+        checked_letters(window)
+        label = label_of(cells, self.label_column, self.label_values or None)
+        row = {"chrom": chrom, "pos": pos, "ref": ref, "alt": alt, "label": label, "seq": window}
+        return row | (self.processor._encode_row(row) if self.processor else {})

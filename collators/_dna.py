@@ -1,0 +1,125 @@
+"""Batches of DNA for masked, diffusion and causal training."""
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import torch
+
+from polycorpus._digest import digest_bytes
+from polycorpus._dna import checked_letters, reverse_complement
+from polycorpus._errors import OptionError
+from polycorpus.collators._dna_base import NucleotideCollator
+from polycorpus.collators._draws import Draws
+from polycorpus.collators._sequences import IGNORE
+from polycorpus.processors._dna_tokens import Tokens
+
+_DRAW_RANGE = 2**32
+
+
+@dataclass(eq=False)
+class DataCollatorForDNA(NucleotideCollator):
+    """`input_ids`, `attention_mask`, `labels` and `soft_masked`, each `[B, S]`, padded on the right.
+
+    "mlm" labels `mlm_probability` of the bases: 80% of those become the mask token, 10% a random base, 10% stay.
+    "dlm" draws a rate for each row, and masks its bases at that rate. "clm" labels every id, unshifted.
+    `soft_masked_weight` adds the `loss_weight` that GPN's own models take.
+    """
+
+    _kind = "dna"
+    _processed_columns = ("seq", "input_ids")
+    _plain_columns = ("seq", "sequence")
+
+    _: KW_ONLY
+    mlm_probability: float = 0.15
+    reverse_complement: bool = True
+    soft_masked_weight: float | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not (isinstance(self.mlm_probability, Real) and 0 <= self.mlm_probability <= 1):
+            raise OptionError(f"mlm_probability must be from 0 to 1, not {self.mlm_probability!r}.")
+        weight = self.soft_masked_weight
+        if weight is not None and not (isinstance(weight, Real) and 0 <= weight < np.inf):
+            raise OptionError(f"soft_masked_weight must be a number from 0 up, or None, not {weight!r}.")
+
+    def _process(self, row: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Plain rows are only checked here, and tokenized together once their strands are drawn."""
+        sequence = row["sequence"] if row.get("seq") is None else row["seq"]
+        letters = checked_letters(sequence)
+        # An evaluation row's masks come from its id.
+        return {"seq": sequence, "id": row.get("id") or digest_bytes(letters), "unknown": None}
+
+    def _collate(self, rows: list[Mapping[str, Any]], draws: Draws) -> dict[str, Any]:
+        flips = draws.training & (draws.shared.random(len(rows)) < 0.5 * bool(self.reverse_complement))
+        tokens = self._encoder.framed(self._truncated(self._tokens(rows, flips.tolist())))
+        ids = tokens.ids.astype(np.int64)
+        if self.objective == "clm":
+            labels = ids.copy()
+            labels[tokens.unknown] = IGNORE
+        else:
+            labels = self._mask(ids, tokens, draws)
+        batch = self._batch(tokens.lengths, ids, labels, {"soft_masked": tokens.soft_masked})
+        if self.soft_masked_weight is not None:
+            batch["loss_weight"] = torch.where(batch["soft_masked"], float(self.soft_masked_weight), 1.0)
+        return batch
+
+    def _tokens(self, rows: list[Mapping[str, Any]], flips: list[bool]) -> Tokens:
+        """Without special tokens."""
+        strands = [
+            reverse_complement(row["seq"].encode()) if flip else row["seq"].encode()
+            for row, flip in zip(rows, flips, strict=True)
+        ]
+        if self._encoder.table is not None:  # one lookup for the batch costs less than joining the cached rows
+            return self._encoder.encode(strands)
+        columns = ("input_ids", "soft_masked", "unknown")
+        inner = slice(len(self._encoder.prefix), -len(self._encoder.suffix) or None)
+        parts = {
+            index: [np.asarray(row[name])[inner] for name in columns]
+            for index, row in enumerate(rows)
+            if not flips[index] and all(row.get(name) is not None for name in columns)
+        }
+        if anew := [index for index in range(len(rows)) if index not in parts]:
+            fresh = self._encoder.encode([strands[index] for index in anew])
+            parts.update(zip(anew, map(list, zip(*map(fresh.split, fresh[:3]), strict=True)), strict=True))
+        ids, soft_masked, unknown = zip(*(parts[index] for index in range(len(rows))), strict=True)
+        lengths = np.array([len(row) for row in ids])
+        return Tokens(np.concatenate(ids), np.concatenate(soft_masked), np.concatenate(unknown), lengths)
+
+    def _truncated(self, tokens: Tokens) -> Tokens:
+        if self.max_length is None or tokens.lengths.max() <= (room := self.max_length - self._framing):
+            return tokens
+        self._warn_once(f"Rows over {self.max_length} tokens lose their end. A smaller window_size keeps every base.")
+        kept = np.arange(len(tokens.ids)) < np.repeat(np.cumsum(tokens.lengths) - tokens.lengths + room, tokens.lengths)
+        return Tokens(tokens.ids[kept], tokens.soft_masked[kept], tokens.unknown[kept], tokens.lengths.clip(max=room))
+
+    def _mask(self, ids: np.ndarray, tokens: Tokens, draws: Draws) -> np.ndarray:
+        """Corrupts `ids` in place, and returns the labels. One draw a token decides all that happens to it."""
+        lengths, ends = tokens.lengths, np.cumsum(tokens.lengths)
+        numbers, rates = _uniform(draws.shared, len(ids)), _uniform(draws.shared, len(lengths))
+        for row in np.flatnonzero(~draws.training).tolist():
+            rates[row] = _uniform(draws.row(row), 1)[0]
+            numbers[ends[row] - lengths[row] : ends[row]] = _uniform(draws.row(row), lengths[row])
+        limit = round(self.mlm_probability * _DRAW_RANGE)
+        chosen = (numbers < (limit if self.objective == "mlm" else np.repeat(rates, lengths))) & ~tokens.unknown
+        for offset in range(len(self._encoder.prefix)):
+            chosen[ends - lengths + offset] = False
+        for offset in range(len(self._encoder.suffix)):
+            chosen[ends - 1 - offset] = False
+        places = np.flatnonzero(chosen)
+        labels = np.full(len(ids), IGNORE, np.int64)
+        labels[places] = ids[places]
+        if self.objective == "mlm":
+            drawn, bases = numbers[places], self._encoder.base_ids
+            swapped = places[drawn >= limit * 9 // 10]
+            ids[swapped] = bases[numbers[swapped] % len(bases)]
+            places = places[drawn < limit * 8 // 10]
+        ids[places] = self.processor.mask_token_id
+        return labels
+
+
+def _uniform(generator: np.random.Generator, count: int) -> np.ndarray:
+    """Whole numbers below `_DRAW_RANGE`. Raw bits cost a third of what floats do."""
+    return generator.bit_generator.random_raw((count + 1) // 2).view(np.uint32)[:count]

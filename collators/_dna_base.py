@@ -1,0 +1,53 @@
+"""What the collators of DNA windows and of variants share."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+import torch
+
+from polycorpus._errors import OptionError
+from polycorpus.collators._sequences import IGNORE, SequenceCollator, seal_packed
+
+
+@dataclass(eq=False)
+class NucleotideCollator(SequenceCollator):
+    max_length: int | None = field(default=None, kw_only=True)  # so that `objective` comes second
+    objective: Literal["mlm", "dlm", "clm"] = "mlm"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.objective not in ("mlm", "dlm", "clm"):
+            raise OptionError(f'objective must be "mlm", "dlm" or "clm", not {self.objective!r}.')
+        if self.objective != "clm" and self.processor.mask_token_id is None:
+            raise OptionError(f'objective="{self.objective}" needs a tokenizer with a mask token.')
+        if self.objective != "clm" and self.padding_free:
+            raise OptionError('padding_free is for causal models: it needs objective="clm".')
+        self._encoder = self.processor._encoder
+        self._framing = len(self._encoder.prefix) + len(self._encoder.suffix)
+        if self.max_length is not None and self.max_length <= self._framing:
+            raise OptionError(f"max_length={self.max_length} leaves no room beside {self._framing} special tokens.")
+
+    def _batch(
+        self, lengths: np.ndarray, ids: np.ndarray, labels: np.ndarray, more: Mapping[str, np.ndarray]
+    ) -> dict[str, Any]:
+        """From new arrays of the sequences' tokens, end to end. Those in `more` are padded with zeros."""
+        layout = self._layout(lengths.tolist())
+        filled = None
+        if len(ids) < layout.shape[0] * layout.shape[1]:
+            filled = np.arange(layout.shape[1]) < (len(ids) if self.padding_free else lengths[:, None])
+            filled = filled.reshape(layout.shape)
+
+        def place(values: np.ndarray, padding: int) -> torch.Tensor:
+            if filled is None:
+                return torch.from_numpy(values.reshape(layout.shape))
+            padded = np.full(layout.shape, padding, values.dtype)
+            padded[filled] = values
+            return torch.from_numpy(padded)
+
+        batch = {"input_ids": place(ids, self.processor.pad_token_id), "labels": place(labels, IGNORE)}
+        batch |= {name: place(values, 0) for name, values in more.items()}
+        if self.padding_free:
+            return seal_packed(batch, layout)
+        return {**batch, "attention_mask": place(np.ones(len(ids), np.int64), 0)}

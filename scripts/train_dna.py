@@ -1,0 +1,135 @@
+"""Train a masked, diffusion or causal language model on genomes, and score variants with it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from transformers import MODEL_FOR_MASKED_LM_MAPPING, AutoConfig, AutoModelForCausalLM, AutoModelForMaskedLM
+
+from polycorpus._errors import OptionError
+from polycorpus.builders.dna._options import WINDOW_SIZE
+from polycorpus.collators._dna import DataCollatorForDNA
+from polycorpus.collators._variants import DataCollatorForVariants
+from polycorpus.processors._dna import DNAProcessor
+from polycorpus.scripts._cli import exit_on_error
+from polycorpus.scripts._flags import add_flag
+from polycorpus.scripts._recipe import Result, Run, recipe_parser
+from polycorpus.scripts._variant_sets import add_variant_flags, load_variant_sets, write_scores
+from polycorpus.training._accumulation import accumulation_steps
+from polycorpus.training._variant_scores import VariantScoreCallback, score_variants
+from polycorpus.training._weighted_lm import WeightedLM
+
+_PROMPT_TOKENS = 16
+
+
+def main(argv: Sequence[str] | None = None) -> Result:
+    run = Run.start("dna", _parser(), argv)
+    flags, arguments = run.flags, run.arguments
+    for name in ("max_validation_rows", "shuffle_buffer", "sample_tokens"):
+        if (value := getattr(flags, name)) is not None and value < 1:
+            raise OptionError(f"--{name.replace('_', '-')} cannot be {value}.")
+    if flags.total_batch_size is not None:
+        sizes = (flags.total_batch_size, arguments.train_batch_size, arguments.world_size)
+        arguments.gradient_accumulation_steps = accumulation_steps(*sizes)
+
+    processor = run.pretrained(DNAProcessor, trust_remote_code=flags.trust_remote_code)
+    shared = {"objective": flags.objective, "max_length": flags.max_length, "padding_free": flags.padding_free}
+    collator = DataCollatorForDNA(
+        processor, **shared, mlm_probability=flags.mlm_probability, reverse_complement=flags.reverse_complement
+    )
+    scorer = DataCollatorForVariants(processor, **shared, both_strands=flags.both_strands)
+    model = run.with_lora(WeightedLM(_model(run, processor), flags.soft_masked_weight, causal=flags.objective == "clm"))
+    data = run.load(processor, window_size=flags.window_size)
+    with arguments.main_process_first(desc="the variants"):
+        window_size = flags.window_size or WINDOW_SIZE
+        sets = load_variant_sets(flags, window_size - window_size % 2)
+
+    callbacks, batch_size = [], arguments.per_device_eval_batch_size
+    if labelled := {name: each.rows for name, each in sets.items() if each.labelled}:
+        signs = {name: sets[name].sign for name in labelled}
+        callbacks.append(VariantScoreCallback(labelled, scorer, sign=signs, batch_size=batch_size))
+    trainer = run.train(model, _arranged(run, data), collator, callbacks=callbacks)
+    run.save(trainer, processor)
+    for name, each in sets.items():
+        scores = score_variants(model, each.rows, scorer, batch_size=batch_size)
+        if arguments.should_save:
+            write_scores(run.output_dir / f"scores_{name}.tsv", each.rows, scores)
+    if flags.objective == "clm" and arguments.should_save and model.can_generate():
+        _write_sample(run, model, processor, next(iter(data["train"])))
+    return run.result(trainer, data)
+
+
+def _parser() -> Any:
+    parser = recipe_parser("dna", __doc__, model=None, without=("window_size",))
+    add_flag(
+        parser, "window_size", type=int, help="bases a row and a variant (default: 512; a table's rows stay whole)"
+    )
+    add_flag(parser, "objective", choices=("mlm", "dlm", "clm"), default="mlm", help="masked, diffusion or causal")
+    add_flag(parser, "from_scratch", action="store_true", help="take only --model's config, with new weights")
+    add_flag(parser, "trust_remote_code", action="store_true", help="run the code that --model comes with")
+    add_flag(parser, "mlm_probability", type=float, default=0.15, help="share of the bases that mlm labels")
+    add_flag(parser, "soft_masked_weight", type=float, default=0.01, help="a lowercase base's weight in the loss")
+    add_flag(parser, "no_reverse_complement", dest="reverse_complement", action="store_false", help="flip no rows")
+    add_flag(parser, "max_length", type=int, help="tokens a row; longer ones are cut")
+    add_flag(parser, "padding_free", action="store_true", help="pack each batch into one row (clm)")
+    add_flag(parser, "total_batch_size", type=int, help="rows an update, on all devices; sets the accumulation steps")
+    add_flag(parser, "max_validation_rows", type=int, help="evaluate on so many rows at most")
+    add_flag(parser, "shuffle_buffer", type=int, default=10_000, help="rows among which a stream is shuffled")
+    add_flag(parser, "sample_tokens", type=int, default=100, help="the most that a causal model adds in sample.fa")
+    add_variant_flags(parser)
+    return parser
+
+
+def _model(run: Run, processor: DNAProcessor) -> Any:
+    flags, trust = run.flags, {"trust_remote_code": run.flags.trust_remote_code}
+    loader = AutoModelForCausalLM if flags.objective == "clm" else AutoModelForMaskedLM
+    try:
+        config = run.pretrained(AutoConfig, **trust)
+        model = loader.from_config(config, **trust) if flags.from_scratch else run.pretrained(loader, **trust)
+    except ValueError as error:
+        cause = str(error).partition("\n")[0]
+        raise OptionError(f"Cannot load --model {flags.model} for --objective {flags.objective}: {cause}") from error
+    # BERT and its relatives load under either head. With the wrong attention, a causal model would see its targets.
+    if (
+        type(config) in MODEL_FOR_MASKED_LM_MAPPING
+        and flags.objective == "clm"
+        and not getattr(config, "is_decoder", 1)
+    ):
+        raise OptionError(f"--objective clm needs a causal model, but {flags.model} attends in both directions.")
+    if processor.vocab_size > (size := getattr(config, "vocab_size", processor.vocab_size)):
+        raise OptionError(f"The tokenizer has {processor.vocab_size} tokens, but the model has only {size}.")
+    return model
+
+
+def _arranged(run: Run, data: Any) -> dict[str, Any]:
+    splits, flags, seed = dict(data), run.flags, run.arguments.seed
+    if flags.streaming:
+        splits["train"] = splits["train"].shuffle(seed=seed, buffer_size=flags.shuffle_buffer)
+    if "validation" in splits and (most := flags.max_validation_rows):
+        rows = splits["validation"]
+        # A genome's first rows are neighbours, and often all N, so a cached split is sampled throughout.
+        splits["validation"] = (
+            rows.take(most) if flags.streaming else rows.shuffle(seed=seed).take(min(most, len(rows)))
+        )
+    return splits
+
+
+def _write_sample(run: Run, model: Any, processor: DNAProcessor, row: Any) -> None:
+    """The start of a training row, as the model continues it."""
+    ids = torch.tensor([list(map(int, row["input_ids"]))], device=model.device)
+    prompt = ids[:, : max(1, min(_PROMPT_TOKENS, ids.shape[1] // 2))]
+    room = getattr(model.config, "max_position_embeddings", None) or run.flags.sample_tokens + _PROMPT_TOKENS
+    not_bases = {*processor.tokenizer.all_special_ids, *range(processor.vocab_size, model.config.vocab_size)}
+    sample = model.eval().generate(
+        input_ids=prompt,
+        attention_mask=torch.ones_like(prompt),
+        do_sample=True,
+        max_new_tokens=max(1, min(run.flags.sample_tokens, room - prompt.shape[1])),
+        suppress_tokens=sorted(not_bases),
+        pad_token_id=processor.pad_token_id,
+    )
+    (run.output_dir / "sample.fa").write_text(f">sample\n{processor.decode(sample[0])}\n")
+
+
+if __name__ == "__main__":
+    exit_on_error(main)

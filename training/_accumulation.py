@@ -1,0 +1,24 @@
+"""From a total batch size to gradient accumulation."""
+
+from numbers import Integral
+
+from polycorpus._errors import OptionError
+
+
+def accumulation_steps(total_batch_size: int, per_device_batch_size: int, world_size: int = 1) -> int:
+    """The `gradient_accumulation_steps` at which `world_size` devices see `total_batch_size` rows in an update.
+
+    >>> accumulation_steps(2048, 128, world_size=4)
+    4
+    """
+    sizes = (total_batch_size, per_device_batch_size, world_size)
+    if not all(isinstance(size, Integral) and size >= 1 for size in sizes):
+        raise OptionError(f"Batch sizes and world_size must be whole numbers from 1 up, not {sizes}.")
+    steps, rest = divmod(total_batch_size, at_once := per_device_batch_size * world_size)
+    if rest:
+        nearest = " or ".join(str(count * at_once) for count in (steps, steps + 1) if count)
+        raise OptionError(
+            f"A total batch size of {total_batch_size} is not a multiple of {at_once}: {per_device_batch_size} rows "
+            f"a device on {world_size} device(s). Change the size per device, or make the total {nearest}."
+        )
+    return steps
