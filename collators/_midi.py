@@ -12,6 +12,8 @@ from polycorpus.collators._draws import Draws
 from polycorpus.collators._midi_augment import Augmenter
 from polycorpus.collators._sequences import IGNORE, SequenceCollator
 
+_LONG_BAR = 1024  # tokens
+
 
 @dataclass(eq=False)
 class DataCollatorForMidi(SequenceCollator):
@@ -69,11 +71,18 @@ class DataCollatorForMidi(SequenceCollator):
         if len(ids) <= size:
             return slice(0, None)
         bars = self._codec.bar_starts(ids) if bar_starts is None else np.asarray(bar_starts)
-        bars = bars[(bars > 1) & (bars < len(ids) - 1)]  # the first bar is reached from 0, with its BOS
-        if len(bars):
-            # The last choice is the first bar from which the end is in reach: without it, EOS would never be trained.
-            choice = random.integers(min(bars.searchsorted(len(ids) - size) + 1, len(bars)) + 1)
-            start = int(bars[choice - 1]) if choice else 0
-        else:
+        starts = bars[(bars > 1) & (bars < len(ids) - 1)]  # the first bar is reached from 0, with its BOS
+        if not len(starts):
             start = int(random.integers(len(ids) - size + 1))
+            return slice(start, start + size)
+        starts = _within_long_bars(np.concatenate([[0], starts, [len(ids)]]), size)
+        # The last choice is the first bar from which the end is in reach: without it, EOS would never be trained.
+        start = int(starts[random.integers(min(starts.searchsorted(len(ids) - size) + 1, len(starts)))])
         return slice(start, start + size)
+
+
+def _within_long_bars(edges: np.ndarray, size: int) -> np.ndarray:
+    """Where bars start, and more starts inside any that is so long that crops from bar lines would miss much of it."""
+    long = np.flatnonzero(edges[1:] - edges[:-1] > max(size, _LONG_BAR))
+    more = [np.minimum(np.arange(edges[bar] + size, edges[bar + 1], size), edges[-1] - size) for bar in long]
+    return np.unique(np.concatenate([edges[:-1], *more])) if more else edges[:-1]

@@ -75,7 +75,7 @@ class Augmenter:
             pitches = np.array(self._follow_intervals(base[~drums], programs[~drums]))
         low, high = self.config.pitch_range
         down, up = (min(max(room, 0), self.transpose) for room in (pitches.min() - low, high - pitches.max()))
-        return np.where(drums, base, self.transposed[random.integers(-down, up + 1)][base])
+        return np.where(drums, base, self.transposed[int(random.integers(-down, up + 1))][base])
 
     def _programs(self, base: np.ndarray, before: np.ndarray) -> np.ndarray:
         """The program in force at each token."""

@@ -43,11 +43,12 @@ class Piece:
     @classmethod
     def from_score(cls, score: Any, content: bytes | None = None) -> Self:
         tracks = [track.notes.numpy() for track in score.tracks]
-        columns = [
+        time, duration, pitch, velocity = [
             np.concatenate([track[name] for track in tracks] or [np.zeros(0, np.int64)], dtype=np.int64)
             for name in Notes._fields[:-1]
         ]
-        notes = Notes(*columns, np.repeat(np.arange(len(tracks)), [len(track["time"]) for track in tracks]))
+        counts = [len(track["time"]) for track in tracks]
+        notes = Notes(time, duration, pitch, velocity, np.repeat(np.arange(len(tracks)), counts))
         _check_length(score, notes)
         keys = [key for key in score.key_signatures if -7 <= key.key <= 7 and key.tonality in (0, 1)]
         if len(keys) < len(score.key_signatures):

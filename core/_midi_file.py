@@ -63,7 +63,7 @@ def _assemble(header: tuple[int, int], tracks: list[bytes]) -> bytes:
 def _clamp_data_bytes(track: bytes) -> bytes:
     """The track with the data bytes of its channel messages held to 127. Raises where it cannot be followed.
 
-    symusic's own `sanitize_data` clamps the bytes of meta events too, which changes most tempos.
+    symusic's own `sanitize_data` finds notes in random bytes, and loses its place at a running status after SysEx.
     """
     mended = bytearray()
     cursor = running = 0

@@ -93,6 +93,10 @@ class MidiProcessor(CorpusProcessor):
             self._last_codec = _codec_for(self.tokenizer)
         return self._last_codec
 
+    def _is_vectorised(self) -> bool:
+        codec = self._codec
+        return isinstance(codec, MidiTokCodec) and codec.fast is not None
+
     def _columns(self) -> dict[str, Any]:
         ids = List(Value(self._codec.dtype))
         return {"input_ids": ids, "bar_starts": List(Value("int32")), "notes_left_out": Value("int32")}

@@ -8,7 +8,7 @@ import numpy as np
 from miditok import TokSequence
 
 from polycorpus._digest import digest
-from polycorpus._errors import BadRecord, OptionError
+from polycorpus._errors import BadRecord, CorpusError, OptionError
 from polycorpus._midi import DRUMS, Piece
 from polycorpus.processors._midi_objects import as_piece, score_to_pretty_midi
 from polycorpus.processors._midi_subwords import Subwords
@@ -53,7 +53,7 @@ class MidiTokCodec:
         self.names = {number: token for token, number in tokenizer.vocab.items()}  # of base ids
         self._is_bar = np.zeros(max(self.vocab_size, max(self.names) + 1), bool)
         self._is_bar[[n for n, token in self.names.items() if token.startswith("Bar_") and token != "Bar_End"]] = True
-        self._fast = FastRemi.of(tokenizer)
+        self.fast = FastRemi.of(tokenizer)
 
     def serves(self, tokenizer: Any) -> bool:
         """False once the tokenizer has been trained or changed in place."""
@@ -95,11 +95,15 @@ class MidiTokCodec:
         tokens = [self.names[number] for number in base.tolist()]
         # A user's own tokens carry no music, and MidiTok can read only those of the form Type_value.
         tokens = [token for token in tokens if token.count("_") == 1]
-        return score_to_pretty_midi(self.tokenizer.decode(TokSequence(tokens=tokens)))
+        try:
+            score = self.tokenizer.decode(TokSequence(tokens=tokens))
+        except (LookupError, ValueError, TypeError) as error:
+            raise CorpusError(f"{type(self.tokenizer).__name__} cannot decode these ids: {error!r}") from error
+        return score_to_pretty_midi(score)
 
     def _tokenize(self, piece: Piece, kept: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """MidiTok's ids, and where bars start among them."""
-        ids = self._fast.encode(piece, kept) if self._fast else None
+        ids = self.fast.encode(piece, kept) if self.fast else None
         if ids is None:
             sequence = self.tokenizer.encode(piece.score)
             ids = np.array(sequence.ids, np.int64)

@@ -76,18 +76,20 @@ def score_to_pretty_midi(score: Any) -> Any:
     """Notes are carried over one by one: through a file, overlapping notes of one pitch would swap their ends."""
     score = _at_workable_resolution(score)
     timing = symusic.Score(score.ticks_per_quarter)
-    timing.tempos = [each for each in score.tempos if 0 < each.mspq < 2**24]
-    timing.time_signatures = [each for each in score.time_signatures if each.numerator and each.denominator]
-    timing.key_signatures = score.key_signatures.copy()
-    timing.markers = [symusic.TextMeta(score.end(), "end")]  # makes pretty_midi time every tick at once
+    timing.tempos = [each for each in score.tempos if 0 < each.mspq < 2**24 and each.time >= 0]
+    timing.time_signatures = [ts for ts in score.time_signatures if ts.numerator and ts.denominator and ts.time >= 0]
+    timing.key_signatures = [each for each in score.key_signatures if each.time >= 0]
+    timing.markers = [symusic.TextMeta(max(score.end(), 0), "end")]  # makes pretty_midi time every tick at once
+    timing.tracks.append(symusic.Track())  # with no track, symusic writes these events out of order
     midi = pretty_midi.PrettyMIDI(io.BytesIO(timing.dumps_midi()))
 
     def at(tick: int) -> float:
-        return float(midi.tick_to_time(tick))
+        return float(midi.tick_to_time(max(tick, 0)))
 
     for track in score.tracks:
         part = pretty_midi.Instrument(track.program, track.is_drum, track.name)
-        part.notes = [pretty_midi.Note(n.velocity, n.pitch, at(n.time), at(n.end)) for n in track.notes]
+        playable = (note for note in track.notes if min(note.time, note.duration, note.pitch, note.velocity) >= 0)
+        part.notes = [pretty_midi.Note(n.velocity, n.pitch, at(n.time), at(n.end)) for n in playable]
         part.control_changes = [pretty_midi.ControlChange(c.number, c.value, at(c.time)) for c in track.controls]
         part.pitch_bends = [pretty_midi.PitchBend(bend.value, at(bend.time)) for bend in track.pitch_bends]
         if part.notes:

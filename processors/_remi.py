@@ -29,6 +29,7 @@ class FastRemi:
 
     def __init__(self, tokenizer: Any) -> None:
         self.tokenizer, self.config = tokenizer, tokenizer.config
+        self._plain_grids: dict[tuple[int, ...], Grid | None] = {}
         every = np.arange(128)
         drum = "PitchDrum" if self.config.use_pitchdrum_tokens else "Pitch"
         self.pitch_ids = np.concatenate([self._ids("Pitch", every), self._ids(drum, every)])  # drums from 128 on
@@ -50,7 +51,7 @@ class FastRemi:
 
     def encode(self, piece: Piece, kept: np.ndarray) -> np.ndarray | None:
         """The ids before any BPE. `kept` tells the notes that the vocabulary has a pitch and a program for."""
-        grid = bar_grid(self.tokenizer, piece.score)
+        grid = self._grid(piece.score)
         if grid is None or not kept.any() or not set(grid.beat.tolist()) <= set(self.duration_ids):
             return None
         notes, tempos = self._notes(piece, kept, grid), self._tempos(piece.score, grid)
@@ -58,6 +59,16 @@ class FastRemi:
             return None
         ids = self._lay_out(notes, tempos, grid)
         return None if ids.min() == _MISSING else ids
+
+    def _grid(self, score: Any) -> Grid | None:
+        """Most pieces have one metre throughout, and a collection has few such grids."""
+        metres = score.time_signatures
+        if len(metres) > 1 or any(each.time for each in metres):
+            return bar_grid(self.tokenizer, score)
+        key = (score.ticks_per_quarter, *(n for each in metres for n in (each.numerator, each.denominator)))
+        if key not in self._plain_grids:
+            self._plain_grids[key] = bar_grid(self.tokenizer, score)
+        return self._plain_grids[key]
 
     def _ids(self, kind: str, values: Any) -> np.ndarray:
         return np.array([self.tokenizer.vocab.get(f"{kind}_{value}", _MISSING) for value in values], np.int32)

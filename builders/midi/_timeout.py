@@ -2,6 +2,7 @@
 
 import ctypes
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TypeVar
@@ -11,10 +12,28 @@ from polycorpus._errors import PassingFailure
 Result = TypeVar("Result")
 
 
-def within(seconds: float | None, work: Callable[[], Result]) -> Result:
-    """What `work` returns or raises. It runs in a thread of its own, which is stopped if it takes too long."""
+def within(seconds: float | None, work: Callable[[], Result], *, may_hang: bool) -> Result:
+    """What `work` returns or raises, if it does so in time.
+
+    Work that may hang gets a thread that can be stopped. A thread is costly beside a small file's tokenizing,
+    so other work is only timed.
+    """
     if seconds is None:
         return work()
+    if may_hang:
+        return _in_thread(seconds, work)
+    start = time.monotonic()
+    result = work()
+    if time.monotonic() - start > seconds:
+        raise _timed_out(seconds)
+    return result
+
+
+def _timed_out(seconds: float) -> PassingFailure:
+    return PassingFailure("timed out", f"not done after {seconds:g} s; raise timeout to keep it")
+
+
+def _in_thread(seconds: float, work: Callable[[], Result]) -> Result:
     outcome: Future[Result] = Future()
 
     def run() -> None:
@@ -23,7 +42,7 @@ def within(seconds: float | None, work: Callable[[], Result]) -> Result:
         except BaseException as error:
             outcome.set_exception(error)
 
-    thread = threading.Thread(target=run, daemon=True)
+    thread = threading.Thread(target=run, name="polycorpus-midi", daemon=True)
     thread.start()
     try:
         thread.join(min(seconds, threading.TIMEOUT_MAX))
@@ -32,5 +51,5 @@ def within(seconds: float | None, work: Callable[[], Result]) -> Result:
             # Raised at the thread's next Python instruction. One that is blocked stays behind, and costs nothing.
             ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread.ident or 0), ctypes.py_object(SystemExit))
     if late:
-        raise PassingFailure("timed out", f"not done after {seconds:g} s; raise timeout to keep it")
+        raise _timed_out(seconds)
     return outcome.result()

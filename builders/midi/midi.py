@@ -19,6 +19,8 @@ from polycorpus.builders.midi._sources import MIDI_SUFFIXES, Reader
 from polycorpus.builders.midi._timeout import within
 from polycorpus.builders.midi._windows import windows
 
+_SMALL_FILE = 2**18  # bytes
+
 
 @dataclass(frozen=True, kw_only=True)
 class MidiOptions(Options):
@@ -52,7 +54,8 @@ class Midi(CorpusBuilder):
         return {**piece, "programs": programs, **tokens}
 
     def convert(self, record: Record[bytes]) -> Iterator[Row | Skip]:
-        row = within(self.options.timeout, partial(self._whole_piece, record.content))
+        brief = len(record.content) <= _SMALL_FILE and (self.processor is None or self.processor._is_vectorised())
+        row = within(self.options.timeout, partial(self._whole_piece, record.content), may_hang=not brief)
         if self.processor is not None and row["length"] < self.options.min_tokens:
             detail = f"{row['length']}, under min_tokens={self.options.min_tokens}"
             yield Skip(record.source, "too few tokens", detail, fault=False)
@@ -66,7 +69,8 @@ class Midi(CorpusBuilder):
         count = len(piece.notes.time)
         if not count:
             raise BadRecord("no notes")
-        row = {"midi": content, "duration": piece.seconds(), "num_notes": count, "programs": piece.played_programs()}
+        row: Row = {"midi": content, "num_notes": count}
+        row |= {"duration": piece.seconds(), "programs": piece.played_programs()}
         if self.processor is not None:
             row |= self.processor._encode_row({"midi": piece})
             if row["notes_left_out"] == count:

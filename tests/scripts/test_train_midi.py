@@ -1,0 +1,65 @@
+"""Every model here is tiny, with random weights."""
+
+import pretty_midi
+import pytest
+from peft import PeftModel
+from transformers import AutoModelForCausalLM, GPT2Config, GPT2LMHeadModel
+
+from polycorpus import CorpusError, MidiProcessor
+from polycorpus.scripts import train_midi
+from polycorpus.scripts._demos.midi import save_tiny_llama
+from support.midi import song, trained, write
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*rows? kept")
+GPT2 = {"n_embd": 16, "n_layer": 1, "n_head": 2, "n_positions": 96}
+
+
+@pytest.fixture
+def train(tmp_path):
+    tunes = write(tmp_path / "tunes", {f"{seed}.mid": song(seed, bars=6) for seed in range(4)})
+
+    def run(flags, corpus=tunes):
+        quiet = "--logging-steps 1 --save-strategy no --report-to none --disable-tqdm=true --use-cpu"
+        places = ["--output-dir", str(tmp_path / "out"), "--cache-dir", str(tmp_path / "cache")]
+        return train_midi.main([str(corpus), *places, *f"{quiet} --max-steps 2 --sample-tokens 9 {flags}".split()])
+
+    return run
+
+
+def test_on_real_files(train, tmp_path, real_data):
+    save_tiny_llama(tmp_path / "model")
+    flags = f"--model {tmp_path}/model --max-length 128 --max-steps 60 --learning-rate 0.01 --sample-tokens 127"
+    result = train(flags, real_data / "midi")
+    assert result.losses[-1] < 0.8 * result.losses[0]
+    assert pretty_midi.PrettyMIDI(str(result.output_dir / "sample.mid")).instruments
+
+
+def test_a_text_model_gets_the_tokenizers_vocabulary(train, tmp_path):
+    GPT2LMHeadModel(GPT2Config(vocab_size=100, **GPT2)).save_pretrained(tmp_path / "model")
+    learned = trained(tmp_path / "learn")
+    learned.save_pretrained(tmp_path / "model")
+    out = train(f"--model {tmp_path}/model --window 64 --validation-fraction 0.3 --transpose 2").output_dir
+    model, processor = AutoModelForCausalLM.from_pretrained(out), MidiProcessor.from_pretrained(out)
+    assert model.config.vocab_size == processor.vocab_size == len(learned)
+    assert model.generation_config.eos_token_id == processor.eos_token_id
+    pretty_midi.PrettyMIDI(str(out / "sample.mid"))
+    for flags, message in [("--max-length 200", "at most 96"), ("--lora-rank 2", "100 tokens")]:
+        with pytest.raises(CorpusError, match=message):
+            train(f"--model {tmp_path}/model {flags}")
+
+
+def test_lora_adapters_fit_the_stored_model(train, tmp_path):
+    save_tiny_llama(tmp_path / "model")
+    out = train(f"--model {tmp_path}/model --lora-rank 2 --max-length 64 --padding-free").output_dir
+    model = PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(tmp_path / "model"), out)
+    assert all(weight.any() for name, weight in model.named_parameters() if "lora_B" in name)
+    pretty_midi.PrettyMIDI(str(out / "sample.mid"))
+
+
+@pytest.mark.parametrize(("flags", "kind"), [("--streaming", "llama"), ("--model {}", "gpt2")])
+def test_from_random_weights(train, tmp_path, flags, kind):
+    GPT2Config(**GPT2).save_pretrained(tmp_path / "config")
+    config = AutoModelForCausalLM.from_pretrained(
+        train(f"--max-length 16 {flags.format(tmp_path / 'config')}").output_dir
+    ).config
+    assert (config.model_type, config.vocab_size) == (kind, MidiProcessor().vocab_size)
