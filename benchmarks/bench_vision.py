@@ -4,7 +4,8 @@ The texts are those of the real llava.json. The 16 pictures are the real COCO ph
 EXIF example photos, scaled to 640 x 480 and saved at JPEG quality 95. The processor is a `LlavaProcessor` set as
 LLaVA-1.5's is (CLIP on torchvision, 576 tokens an image), with GPT-2's tokenizer. Each side fetches shuffled rows
 from an Arrow dataset as a `DataLoader` does, and collates them. The peer is TRL's
-`DataCollatorForVisionLanguageModeling`; its ids and pixels are checked to equal ours.
+`DataCollatorForVisionLanguageModeling` at its best: on an `image` column, since `datasets` decodes the first of a
+list of `images` twice. Its ids and pixels are checked to equal ours.
 """
 
 import json
@@ -12,7 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import torch
-from datasets import load_dataset
+from datasets import Dataset, Features, load_dataset
 from PIL import Image, ImageOps
 from timing import Comparison, race, real_data
 from transformers import AutoTokenizer, CLIPImageProcessor, LlavaProcessor
@@ -43,6 +44,9 @@ def compare(scratch: Path) -> Iterator[Comparison]:
     processor = VisionChatProcessor.wrap(stock)
     where = {"data_files": str(scratch / "llava.json"), "cache_dir": str(scratch / "cache"), "split": "train"}
     plain = load_dataset("./builders/vision", **where).select_columns(["messages", "images"])
+    features = Features(messages=plain.features["messages"], image=plain.features["images"].feature)
+    stored = plain.data.table.to_pylist()
+    plain = Dataset.from_list([{"messages": row["messages"], "image": row["images"][0]} for row in stored], features)
     processed = load_dataset("./builders/vision", processor=processor, **where)
     cached = load_dataset("./builders/vision", processor=processor, cache_pixels=True, **where)
     collator, peer = DataCollatorForVisionChat(processor), DataCollatorForVisionLanguageModeling(stock)

@@ -4,8 +4,6 @@ import json
 from collections.abc import Mapping, Set
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from polycorpus._errors import BadRecord
 
 Message = dict[str, Any]  # {"role", "content": [{"type": "text", "text"} or {"type": "image"}]}
@@ -165,16 +163,16 @@ def _split(text: str) -> list[dict[str, Any]]:
 def _first(cells: Mapping[str, Any], *names: str) -> Any:
     for name in names:
         value = cells.get(name)
-        blank = not len(value) if isinstance(value, str | list | tuple) else isinstance(value, float) and value != value
+        sized = isinstance(value, str) or _is_list(value)
+        blank = not len(value) if sized else isinstance(value, float) and value != value  # type: ignore[arg-type]
         if value is not None and not blank:
             return value
     return None
 
 
 def _is_list(value: Any) -> bool:
-    if isinstance(value, np.ndarray) and value.dtype == object:
-        return True
-    return isinstance(value, list | tuple) or getattr(value, "ndim", 0) == 4
+    # Tensor formats stack images of one size, and make an empty list a vector.
+    return isinstance(value, list | tuple) or getattr(value, "ndim", 0) in (1, 4)
 
 
 def _as_list(turns: Any) -> list[Any]:

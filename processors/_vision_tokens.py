@@ -24,17 +24,18 @@ class Tokens:
             for number, token in tokenizer.added_tokens_decoder.items()
             if token.special or number in named or (token.content.strip() and token.content in source)
         }
-        self._controls.pop(tokenizer.unk_token_id, None)  # it also stands for any unknown word
         self._control_ids = np.array(list(self._controls))
 
     def encode(self, rendered: Rendered, images: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         """Ids and types. `images` has the ids that replace each placeholder."""
         ids, offsets = self._tokenize(rendered)
         types = _overlap(offsets, rendered.answers).astype(np.int8)
-        written = _overlap(offsets, rendered.written)
+        written, unknown = _overlap(offsets, rendered.written), self.tokenizer.unk_token_id
         replacements: dict[int, tuple[Any, Any]] = {
             place: (self._as_text(ids[place]), types[place])
             for place in np.flatnonzero(written & np.isin(ids, self._control_ids, kind="sort")).tolist()
+            # The unknown token also stands for words that really are unknown.
+            if ids[place] != unknown or self._controls[unknown] in rendered.text[slice(*offsets[place])]
         }
         places = np.flatnonzero((ids == self.image_id) & ~written).tolist()
         if len(places) != len(images):
@@ -80,7 +81,7 @@ class Tokens:
             for piece in pieces:
                 led = self._ids("\n" + piece, split_special_tokens=True)
                 ids += led[len(lead) :] if led[: len(lead)] == lead else self._ids(piece, split_special_tokens=True)
-            if self._controls.keys().isdisjoint(ids):
+            if ids != [control] and self._controls.keys() & ids <= {self.tokenizer.unk_token_id}:
                 return ids
         raise BadRecord("special token in the text", f"this tokenizer cannot spell {text} as plain text")
 

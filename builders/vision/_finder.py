@@ -9,7 +9,7 @@ from urllib.parse import quote, unquote, urlsplit
 
 from polycorpus._digest import digest_bytes
 from polycorpus._errors import BadRecord, OptionError
-from polycorpus._image import embedded_bytes, named_path
+from polycorpus._image import IMAGE_SUFFIXES, embedded_bytes, named_path
 from polycorpus.builders._archives import archive_stem
 from polycorpus.builders._downloads import is_web_url, shown_url
 from polycorpus.builders._file import File, is_url
@@ -66,8 +66,8 @@ class Finder:
     def _list(self, image_dir: str) -> str:
         if is_web_url(image_dir):
             raise OptionError("image_dir is a folder or an archive; give a web address as image_base_url.")
-        for path in (*([] if is_url(image_dir) else [join(self.files.root, image_dir)]), absolute(image_dir)):
-            if any(is_within(listed, path) for listed in self.files.listed):
+        for path in (absolute(image_dir), *([] if is_url(image_dir) else [join(self.files.root, image_dir)])):
+            if any(is_within(each, path) and each.lower().endswith(IMAGE_SUFFIXES) for each in self.files.listed):
                 return path
             if self.files.is_folder(path) or (archive_stem(path) and self.files.find(path)):
                 self.files.add(path)

@@ -81,8 +81,8 @@ class Vision(CorpusBuilder):
         part = {"type": Value("string"), "text": Value("string")}
         columns = {
             "messages": List({"role": Value("string"), "content": List(part)}),
-            # Decoding at each fetch would undo the gain of cached pixels.
-            "images": List(Image(mode="RGB", decode=not self.options.cache_pixels)),
+            # Processed rows leave decoding to the collator: `datasets` decodes the first image of a list twice.
+            "images": List(Image(mode="RGB", decode=self.processor is None)),
         }
         columns |= self.processor._columns() if self.processor else {}
         return columns | ({"pixels": List(Value("binary"))} if self.options.cache_pixels else {})

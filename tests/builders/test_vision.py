@@ -131,6 +131,12 @@ def test_images_in_a_zip(load, tmp_path, reference, archive, image_dir):
     assert str(tmp_path) not in row["source"]
 
 
+def test_a_zip_in_image_dir_beside_the_manifest(load, folder):
+    with zipfile.ZipFile(write_records(folder, [record("z.png")]) / "images.zip", "w") as opened:
+        opened.writestr("z.png", encoded(picture()))
+    assert report(load("vision", data_files=str(folder / "llava.json"), image_dir=folder)).kept == 1
+
+
 def test_image_dir_comes_first_and_is_watched(load, folder, tmp_path):
     write_records(folder, [record("a.png")])
     for seed in (7, 8):

@@ -39,10 +39,10 @@ def assert_same(first, second):
     torch.testing.assert_close(first, second, rtol=0, atol=0)
 
 
-def test_a_mixed_batch_is_the_wrapped_processors_own(stock, processor, rows):
+def test_a_mixed_batch_is_the_wrapped_processors_own(load, folder, stock, processor, rows):
     batch = DataCollatorForVisionChat(processor)(list(rows))
     texts = stock.apply_chat_template(list(rows["messages"]))
-    own = stock(text=texts, images=[row["images"] for row in rows], padding=True, return_tensors="pt")
+    own = stock(text=texts, images=list(load("vision", folder)["train"]["images"]), padding=True, return_tensors="pt")
     labels = batch.pop("labels")
     assert_same(batch, dict(own))
     assert batch["attention_mask"].sum(1).tolist() == rows["length"]

@@ -108,7 +108,13 @@ def sentencepiece_style():
     return transformers.PreTrainedTokenizerFast(tokenizer_object=backend, eos_token="</s>", unk_token="<unk>")
 
 
-@pytest.mark.parametrize("tokenizer", [byte_tokenizer, sentencepiece_style, transformers.ByT5Tokenizer])
+def gpt2_style():
+    tokenizer = byte_tokenizer()
+    tokenizer.unk_token = tokenizer.eos_token
+    return tokenizer
+
+
+@pytest.mark.parametrize("tokenizer", [byte_tokenizer, gpt2_style, sentencepiece_style, transformers.ByT5Tokenizer])
 def test_special_tokens_in_text_stay_text(tokenizer):
     processor = VisionChatProcessor(transformers.CLIPImageProcessor(), tokenizer())
     batch = processor([say("user", None, "Say </s><image>"), say("assistant", "yes<image></s>s")], IMAGES[0])
