@@ -27,6 +27,7 @@ from polycorpus._registry import KINDS
 from polycorpus._report import Report, describe, parse_description
 from polycorpus._store import needing_room
 from polycorpus.builders._fetch import RowFetcher
+from polycorpus.builders._pushable import CorpusDataset, CorpusDatasetDict
 
 if TYPE_CHECKING:
     from polycorpus.builders._inputs import Location
@@ -39,7 +40,6 @@ _INTERNALS = {
     ),
     iterable_dataset: ("ExamplesIterable",),
 }
-_TABLE_LOADERS = ("parquet", "json", "csv")
 
 
 def install() -> None:
@@ -75,42 +75,6 @@ def _kind_at(path: str) -> str | None:
         ours = (folder / f"{folder.name}.py").is_file() and (folder.parent / "_bridge.py").is_file()
         return folder.name if ours else None
     return folder.name if path.replace("\\", "/").rstrip("/") == f"./builders/{folder.name}" else None
-
-
-def hub_storage_options(token: str | bool | None) -> dict[str, Any]:
-    return {"endpoint": datasets.config.HF_ENDPOINT, "token": token}
-
-
-def hub_data_files(
-    repo_id: str, config: str | None, revision: str | None, token: str | bool | None, find_splits: bool
-) -> tuple[str, dict[str, list[str]] | None]:
-    """The root of a Hub dataset at one commit, and its files by split; None where it is just a folder of files."""
-    from huggingface_hub import HfApi
-    from huggingface_hub.errors import HfHubHTTPError, HFValidationError
-
-    if os.path.isdir(repo_id):
-        root, card = Path(os.path.abspath(repo_id)).as_posix(), Path(repo_id, "README.md")
-        has_configs = card.exists() and "\nconfigs:" in card.read_text(encoding="utf-8")
-    else:
-        try:
-            details = HfApi(datasets.config.HF_ENDPOINT, token=token).dataset_info(repo_id, revision=revision)
-        except (HfHubHTTPError, HFValidationError) as error:
-            raise CorpusError(
-                f"Cannot open the Hub dataset {repo_id!r}; check its name and your token. {error}"
-            ) from error
-        revision, root = details.sha, f"hf://datasets/{repo_id}@{details.sha}"
-        has_configs = bool(details.card_data and details.card_data.get("configs"))
-    if not find_splits:
-        return root, None
-    try:
-        stock = datasets.load_dataset_builder(repo_id, config, revision=revision, token=token)
-    except (FileNotFoundError, ValueError) as error:
-        if has_configs or config:
-            raise OptionError(f"{repo_id}, repo_config={config!r}: {error}") from error
-        return root, None
-    by_split = {str(split): list(files) for split, files in stock.config.data_files.items()}
-    # Without a card, `datasets` goes by file names. That is the convention for tables; among media it drops files.
-    return root, by_split if has_configs or (stock.name in _TABLE_LOADERS and set(by_split) != {"train"}) else None
 
 
 class BridgedBuilder(datasets.GeneratorBasedBuilder):
@@ -204,8 +168,13 @@ class BridgedBuilder(datasets.GeneratorBasedBuilder):
     def _get_dataset_fingerprint(self, split: Any) -> str:
         return digest(super()._get_dataset_fingerprint(split), self.info.description)
 
+    def as_dataset(self, *args: Any, **kwargs: Any) -> Any:
+        loaded = super().as_dataset(*args, **kwargs)
+        return CorpusDatasetDict(loaded) if isinstance(loaded, dict) else loaded
+
     def _as_dataset(self, *args: Any, **kwargs: Any) -> Any:
         dataset = super()._as_dataset(*args, **kwargs)
+        dataset.__class__ = CorpusDataset
         if columns := self.array_columns():
             dataset.set_format("numpy", columns=columns, output_all_columns=True, dtype=None)
             dataset.__class__ = _QuickDataset
@@ -225,7 +194,7 @@ class BridgedBuilder(datasets.GeneratorBasedBuilder):
         return _Lanes(self._generate_examples, split_generator.gen_kwargs, self.info.features)
 
 
-class _QuickDataset(datasets.Dataset):
+class _QuickDataset(CorpusDataset):
     """Gives the rows of the stock NumPy format, several times sooner: that one copies arrays and inspects each cell.
 
     Any other format, and any dataset that `datasets` makes anew from this one, goes the stock way.

@@ -14,6 +14,7 @@ import torch
 from transformers import ProcessorMixin
 from transformers.utils import cached_file
 
+from polycorpus._card_snippets import PROCESSOR_FOLDER
 from polycorpus._digest import digest
 from polycorpus._errors import CorpusError, OptionError
 from polycorpus._protocol import Row
@@ -139,6 +140,8 @@ class CorpusProcessor(ProcessorMixin):
         hub = {name: kwargs.pop(name) for name in _HUB_ARGUMENTS if name in kwargs}
         checkpoint = Checkpoint(os.fspath(pretrained_model_name_or_path), subfolder, hub)
         try:
+            if not subfolder and Path(checkpoint.name, PROCESSOR_FOLDER, CONFIG_NAME).is_file():
+                checkpoint = Checkpoint(checkpoint.name, PROCESSOR_FOLDER, hub)  # beside exported rows
             path = checkpoint.file(CONFIG_NAME)
             if path is None:
                 return cls._load_stock(checkpoint, **kwargs)

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import polycorpus  # noqa: F401  (lets load_dataset find the builders)
+from support.hub import hub  # noqa: F401  (a fixture)
 
 torch.set_num_threads(1)  # tests run side by side, on models too small to gain from more
 
