@@ -1,0 +1,68 @@
+"""What ruins runs, in plain words."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+_LISTED_ROWS = 50
+
+# code: (title, what it does to a run and what to do), the gravest first
+WARNINGS = {
+    "refused": (
+        "Rows that the collator refuses",
+        "They give no labels, and a batch with one of them may stop the run.",
+    ),
+    "no_labels": (
+        "Rows with no labels",
+        "They cost compute and teach nothing, and a batch of only such rows has a NaN loss. "
+        "Check their training masks, and that max_length leaves the trained part in.",
+    ),
+    "no_end_token": (
+        "No end token among the labels",
+        "The model does not learn to stop from these rows. Raise max_length if it cuts their end off, "
+        "or use a tokenizer or chat template that has an end token.",
+    ),
+    "duplicates": (
+        "Duplicates across splits",
+        "The model is evaluated on what it was trained on, so its scores flatter it. Remove one of each pair.",
+    ),
+    "silent_audio": (
+        "Silent audio",
+        "The model learns to answer these texts with silence. Check the channel and the segment's times.",
+    ),
+    "clipped_audio": (
+        "Clipped audio",
+        "The model learns the distortion. Leave these out, or export them again with less gain.",
+    ),
+    "long_transcript": (
+        "Transcript far too long for its clip",
+        "Nobody speaks this fast: the clip is cut short, or the text is another's. The model learns to skip words.",
+    ),
+    "cut_songs": (
+        "Songs that fill the processor's max_duration",
+        "What came after it was cut before the collator, so it is not in the truncation figure. "
+        "Their lyrics may run on past their audio.",
+    ),
+}
+
+
+@dataclass
+class Finding:
+    code: str
+    title: str
+    advice: str
+    count: int = 0
+    rows: list[dict[str, str]] = field(default_factory=list)  # the first ones
+
+
+class Findings:
+    def __init__(self) -> None:
+        self._by_code = {code: Finding(code, *words) for code, words in WARNINGS.items()}
+
+    def add(self, code: str, split: str, row: str, detail: str) -> None:
+        finding = self._by_code[code]
+        finding.count += 1
+        if len(finding.rows) < _LISTED_ROWS:
+            finding.rows.append({"split": split, "id": row, "detail": detail})
+
+    def as_dicts(self) -> list[dict[str, Any]]:
+        return [vars(finding) for finding in self._by_code.values() if finding.count]
