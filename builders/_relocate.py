@@ -1,4 +1,4 @@
-"""Finding the files of a manifest that was written somewhere else.
+"""ACE-Step's manifests, of songs or of tensors, and finding their files on another machine.
 
 ACE-Step saves paths as its process saw them: absolute, or relative to its working folder, on any system.
 """
@@ -6,13 +6,25 @@ ACE-Step saves paths as its process saw them: absolute, or relative to its worki
 import posixpath
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from polycorpus._errors import BadRecord
 from polycorpus._report import Skip
 from polycorpus.builders._file import File
 from polycorpus.builders._files import Files, is_within
+from polycorpus.builders._json import read_json
 
 _LONGEST_TAIL = 4  # parts of a path
+
+
+def read_document(file: File) -> list[Any]:
+    """The values of a small JSON file, an array's one by one. Raises `BadRecord` if any is unusable."""
+    values = []
+    for entry in read_json(file):
+        if isinstance(entry, Skip):
+            raise BadRecord(entry.reason, entry.detail, entry.source)
+        values.append(entry[1])
+    return values
 
 
 def relocate(

@@ -59,9 +59,10 @@ def dump_metadata(metadata: Any) -> str:
     if not isinstance(metadata, Mapping):
         raise BadRecord("malformed metadata", f"it must be a dict, not a {type(metadata).__name__}")
     try:
-        return json.dumps(_portable(metadata, ""), ensure_ascii=False, default=str)
+        text = json.dumps(_portable(metadata, ""), ensure_ascii=False, default=str)
     except RecursionError:
         raise BadRecord("malformed metadata", "it is nested too deeply") from None
+    return text.encode(errors="backslashreplace").decode()  # half a character becomes its JSON escape
 
 
 def load_metadata(cell: Any) -> Any:

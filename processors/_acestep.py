@@ -1,6 +1,7 @@
 """ACE-Step's frozen models: a song and its description to the tensors that the transformer trains on."""
 
 import math
+import posixpath
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -125,16 +126,18 @@ class AceStepEncoder:
     @classmethod
     def load(cls, checkpoint: Checkpoint, dtypes: dict[str, str]) -> "AceStepEncoder":
         diffusers = import_diffusers()
-        loaders = {
-            "vae": diffusers.AutoencoderOobleck,
-            "text_encoder": AutoModel,
-            "condition_encoder": diffusers.AceStepConditionEncoder,
-        }
-        models = {
-            name: checkpoint.load(loader, name, dtype=getattr(torch, dtypes.get(name, "float32")))
-            for name, loader in loaders.items()
-        }
-        return cls(**models, tokenizer=checkpoint.load(AutoTokenizer, "tokenizer"))
+
+        def load(loader: Any, name: str, **arguments: Any) -> Any:
+            return checkpoint.load(loader, name, dtype=getattr(torch, dtypes.get(name, "float32")), **arguments)
+
+        # Unless told the subfolder twice, `AutoModel` takes a LoRA saved at the top for the text encoder's.
+        not_at_the_top = {"subfolder": posixpath.join(checkpoint.subfolder, "text_encoder")}
+        return cls(
+            vae=load(diffusers.AutoencoderOobleck, "vae"),
+            text_encoder=load(AutoModel, "text_encoder", adapter_kwargs=not_at_the_top),
+            condition_encoder=load(diffusers.AceStepConditionEncoder, "condition_encoder"),
+            tokenizer=checkpoint.load(AutoTokenizer, "tokenizer"),
+        )
 
 
 def _running_device(model: Any) -> Any:

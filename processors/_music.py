@@ -26,6 +26,7 @@ from polycorpus.processors._resample import resample
 
 _MAX_SAMPLES = 2**28  # a row's; 93 minutes at 48 kHz
 _MAX_CHANNELS = 64
+_MIN_DURATION = 5
 _FILTER_REACH = 0.05  # seconds past the cut that resampling looks at
 
 
@@ -37,7 +38,9 @@ class MusicProcessor(CorpusProcessor):
 
     _kinds = ("music",)
 
-    def __init__(self, sample_rate: int = 48000, max_duration: float = 240, min_duration: float = 5) -> None:
+    def __init__(
+        self, sample_rate: int = 48000, max_duration: float = 240, min_duration: float = _MIN_DURATION
+    ) -> None:
         super().__init__()
         if not (isinstance(sample_rate, Integral) and 1_000 <= int(sample_rate) <= 768_000):
             raise OptionError(f"sample_rate must be a whole number from 1,000 to 768,000, not {sample_rate!r}.")
@@ -46,6 +49,8 @@ class MusicProcessor(CorpusProcessor):
         if not 1 <= max_duration * sample_rate <= _MAX_SAMPLES:
             limit = _MAX_SAMPLES // sample_rate
             raise OptionError(f"max_duration must be above 0 and at most {limit} s, not {max_duration}.")
+        if min_duration == _MIN_DURATION:  # the default gives way to a lower maximum
+            min_duration = min(min_duration, max_duration)
         if not 0 <= min_duration <= max_duration:
             raise OptionError(f"min_duration must be from 0 to max_duration ({max_duration}), not {min_duration}.")
         self.sample_rate = int(sample_rate)
@@ -53,7 +58,7 @@ class MusicProcessor(CorpusProcessor):
         self._acestep: AceStepEncoder | None = None
 
     @classmethod
-    def from_acestep(cls, pipeline: Any, max_duration: float = 240, min_duration: float = 5) -> Self:
+    def from_acestep(cls, pipeline: Any, max_duration: float = 240, min_duration: float = _MIN_DURATION) -> Self:
         """A processor that makes `./builders/music` yield the rows of `./builders/latents`.
 
         It shares the VAE, text encoder, tokenizer and condition encoder of a diffusers `AceStepPipeline`, and runs

@@ -25,7 +25,7 @@ def main(argv: Sequence[str] | None = None) -> Result:
     parser = recipe_parser("music", __doc__, model="ACE-Step/acestep-v15-xl-turbo-diffusers")
     add_flag(parser, "latents", action="store_true", help="PATH holds ACE-Step's tensor files, not songs")
     add_flag(parser, "max_duration", type=float, default=240, help="cut songs at so many seconds")
-    add_flag(parser, "min_duration", type=float, help="pad songs to so many seconds (default: 5)")
+    add_flag(parser, "min_duration", type=float, default=5, help="pad songs to so many seconds")
     add_flag(parser, "crop", type=_crop, help='train on windows of so many frames (25 a second), or "shortest"')
     add_flag(parser, "sample_prompt", help="the caption for sample.wav (default: the first song's, with its lyrics)")
     add_flag(parser, "sample_seconds", type=float, default=10, help="its length")
@@ -38,8 +38,7 @@ def main(argv: Sequence[str] | None = None) -> Result:
     # Frozen weights may be narrow; those that are trained stay in float32, under autocast.
     dtype = torch.bfloat16 if arguments.bf16 and flags.lora_rank else torch.float32
     pipeline = run.pretrained(import_diffusers().AceStepPipeline, dtype=dtype)
-    minimum = min(5, flags.max_duration) if flags.min_duration is None else flags.min_duration
-    processor = MusicProcessor.from_acestep(pipeline, flags.max_duration, minimum)
+    processor = MusicProcessor.from_acestep(pipeline, flags.max_duration, flags.min_duration)
     data = dataclasses.replace(run, kind="latents").load(None) if flags.latents else _encode_songs(run, processor)
 
     model = run.with_lora(AceStepForTraining(pipeline.transformer), _LORA_TARGETS)

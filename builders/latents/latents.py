@@ -17,9 +17,8 @@ from polycorpus._report import Skip
 from polycorpus.builders._base import CorpusBuilder
 from polycorpus.builders._convert import CHUNK_BYTES
 from polycorpus.builders._file import File
-from polycorpus.builders._json import read_json
 from polycorpus.builders._records import Record, Source, as_skip
-from polycorpus.builders._relocate import relocate, split_by_manifest
+from polycorpus.builders._relocate import read_document, relocate, split_by_manifest
 from polycorpus.builders._tables import NotThisTable, read_table
 
 _TENSOR_SUFFIXES = (".pt", ".safetensors")
@@ -71,7 +70,7 @@ class Latents(CorpusBuilder):
         yield {**finite_cells(tensors), "metadata": metadata, "length": tensors["target_latents"].shape[0]}
 
     def _listing(self, manifest: File) -> Iterator[File | Skip]:
-        values = [entry[1] for entry in read_json(manifest) if not isinstance(entry, Skip)]
+        values = read_document(manifest)
         entries = values[0].get("samples") if len(values) == 1 and isinstance(values[0], Mapping) else values
         if not isinstance(entries, list) or (entries and not any(isinstance(entry, str) for entry in entries)):
             detail = 'it must be {"samples": [paths of tensor files]}; songs are read by ./builders/music'

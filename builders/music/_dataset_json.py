@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from pathlib import PureWindowsPath
 from typing import Any
 
 from polycorpus._errors import BadRecord
@@ -31,7 +32,9 @@ class DatasetJSON:
         """For a file of this shape, or of bare samples in an array or on lines; else None."""
         top = cells_of(values[0]) if len(values) == 1 and isinstance(values[0], Mapping) else {}
         if "samples" not in top:
-            return cls(file, values, None, files) if any(map(_reference, values)) else None
+            # A lone object that describes a song of its own name is that song's sidecar, even if the song is gone.
+            is_sidecar = top and file.suffix == ".json" and _bare_name(_reference(top)) == _bare_name(file.name)
+            return cls(file, values, None, files) if any(map(_reference, values)) and not is_sidecar else None
         samples = top["samples"]
         if not isinstance(samples, list) or (samples and not any(isinstance(each, Mapping) for each in samples)):
             return None  # such as the manifest.json of a folder of tensors
@@ -52,7 +55,8 @@ class DatasetJSON:
                 cells, audio = cells_of(sample), self._audio(_reference(sample))
                 name = audio.name if isinstance(audio, File) else shown_url(audio)
                 seen[name] += 1
-                yield as_record(Entry(self.prompting.song(cells, name), audio, self.file), name, place, seen[name])
+                entry = Entry(self.prompting.song(cells, name), audio, self.file)
+                yield as_record(entry, name, place, id=name if seen[name] == 1 else f"{name}#{seen[name]}")
             except BadRecord as error:
                 yield as_skip(error, name, place)
 
@@ -63,6 +67,10 @@ class DatasetJSON:
         if isinstance(found, BadRecord):
             raise BadRecord(found.reason, found.detail, found.source)
         return found
+
+
+def _bare_name(path: str) -> str:
+    return PureWindowsPath(path).stem.lower()
 
 
 def _reference(sample: Any) -> str:

@@ -67,11 +67,11 @@ def cells_of(value: Any) -> dict[str, Any]:
     return stated({column_name(name): cell for name, cell in value.items()})
 
 
-def as_record(entry: Entry, name: str, place: str = "", repeat: int = 1) -> Record[Entry]:
+def as_record(entry: Entry, name: str, place: str = "", *, id: str = "", group: str = "") -> Record[Entry]:
     return Record(
-        id=name if repeat == 1 else f"{name}#{repeat}",
+        id=id or name,
         source=name,
-        group=posixpath.splitext(name)[0],  # a song kept as both WAV and MP3 is one recording
+        group=group or posixpath.splitext(name)[0],  # a song kept as both WAV and MP3 is one recording
         content=entry,
         place=place,
         identity=entry.audio.path if isinstance(entry.audio, File) else None,

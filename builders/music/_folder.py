@@ -10,9 +10,8 @@ from polycorpus._report import Skip
 from polycorpus._song import PATH_COLUMNS, SPELLINGS, Song, stated
 from polycorpus.builders._file import File
 from polycorpus.builders._files import Files, is_within
-from polycorpus.builders._json import read_json
 from polycorpus.builders._records import Record, as_skip
-from polycorpus.builders._relocate import relocate
+from polycorpus.builders._relocate import read_document, relocate
 from polycorpus.builders._tables import NotThisTable, TableRow, read_table
 from polycorpus.builders.music._entries import Entry, Prompting, as_record, cells_of
 
@@ -59,7 +58,7 @@ class Folder:
         """Each later source is laid over the earlier ones, field by field."""
         cells = stated({"caption": self._text(audio, _CAPTIONS)})
         for file in self._sidecars(audio, (".json",)):
-            values = [entry[1] for entry in read_json(file) if not isinstance(entry, Skip)]
+            values = read_document(file)
             if len(values) > 1 or not all(isinstance(value, dict) for value in values):
                 raise BadRecord("malformed record", "a song's .json must hold one object", file.name)
             cells |= cells_of(values[0]) if values else {}

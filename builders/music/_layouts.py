@@ -2,24 +2,22 @@
 
 import os
 import posixpath
-from collections import Counter
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 
 from polycorpus._audio import AUDIO_SUFFIXES
 from polycorpus._errors import BadRecord
 from polycorpus._report import Skip
-from polycorpus._song import stated
 from polycorpus.builders._file import File, filesystem, format_suffix, is_url
 from polycorpus.builders._files import Files, is_within
 from polycorpus.builders._json import JSON_SUFFIXES, read_json
-from polycorpus.builders._records import Record, Source, as_skip
-from polycorpus.builders._relocate import split_by_manifest
-from polycorpus.builders._tables import NotThisTable, read_table
+from polycorpus.builders._records import Source, as_skip
+from polycorpus.builders._relocate import read_document, split_by_manifest
 from polycorpus.builders.music._dataset_json import DatasetJSON
-from polycorpus.builders.music._entries import Entry, Prompting, as_record, cells_of
+from polycorpus.builders.music._entries import cells_of
 from polycorpus.builders.music._folder import CSV_SUFFIXES, Folder, stem_key
+from polycorpus.builders.music._parquet import read_parquet
 
 _COMPANIONS = (".txt", ".json", *CSV_SUFFIXES)
 
@@ -55,7 +53,7 @@ def find_sources(given: list[File], files: Files) -> list[Source]:
     audio = [file for file in given if file.suffix in AUDIO_SUFFIXES]
     loose, left_out = split_by_manifest(audio, {manifest.file: manifest.named for manifest in manifests})
     sources = [Source(manifest.file.name, manifest.read) for manifest in manifests]
-    sources += [Source(file.name, partial(_read_parquet, file)) for file in given if file.suffix == ".parquet"]
+    sources += [Source(file.name, partial(read_parquet, file)) for file in given if file.suffix == ".parquet"]
     if loose or not manifests:
         folder = Folder(loose, all_audio, given, files)
         sources += [Source("", folder.read)] if folder.songs or folder.skips else []
@@ -65,7 +63,8 @@ def find_sources(given: list[File], files: Files) -> list[Source]:
 def _read_manifest(file: File, files: Files) -> DatasetJSON | Skip | None:
     """None for JSON of another shape, which is most likely some program's settings."""
     try:
-        values = [entry if isinstance(entry, Skip) else entry[1] for entry in read_json(file)]
+        lines = (entry if isinstance(entry, Skip) else entry[1] for entry in read_json(file))
+        values = read_document(file) if file.suffix == ".json" else list(lines)
     except BadRecord as error:
         # Going on without a dataset JSON would report each of its songs for want of a caption.
         if _mentions_samples(file):
@@ -81,31 +80,3 @@ def _mentions_samples(file: File) -> bool:
     with suppress(BadRecord), file.open_decompressed() as stream:
         return b'"samples"' in stream.read(2**16).replace(b"\0", b"")  # in UTF-16 too
     return False
-
-
-def _read_parquet(table: File) -> Iterator[Record | Skip]:
-    """A Hub dataset, with each song's bytes in its `audio` column."""
-    seen: Counter[str] = Counter()
-    try:
-        for row in read_table(table, _has_audio):
-            if isinstance(row, Skip):
-                yield row
-                continue
-            try:
-                cells = stated(row.cells)
-                audio = cells.get("audio")
-                audio = audio if isinstance(audio, Mapping) else {"bytes": audio}
-                if not isinstance(audio.get("bytes"), bytes) and audio.get("array") is None:
-                    raise BadRecord("no audio", "`audio` must hold the file's bytes, as push_to_hub embeds them")
-                name = posixpath.basename(str(audio.get("path") or "").replace("\\", "/")) or row.place
-                seen[name] += 1
-                entry = Entry(Prompting().song(cells, name), {**cells, "audio": audio})
-                yield as_record(entry, name, row.place, seen[name])
-            except BadRecord as error:
-                yield as_skip(error, row.place)
-    except NotThisTable as error:
-        yield Skip(table.name, error.reason, f"{error.detail}; it needs audio and caption")
-
-
-def _has_audio(columns: Set[str]) -> bool:
-    return "audio" in columns and "caption" in columns

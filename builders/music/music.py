@@ -7,10 +7,9 @@ from typing import Any, cast
 
 from datasets import Audio, Value
 
-from polycorpus._audio import AUDIO_SUFFIXES, Waveform, decode_audio, encode_wav, measure_audio, read_audio_cell
+from polycorpus._audio import AUDIO_SUFFIXES, Waveform, decode_audio, measure_audio
 from polycorpus._latents import TENSORS
 from polycorpus._protocol import Row
-from polycorpus._song_pcm import PCM, PCM_COLUMNS
 from polycorpus.builders._base import CorpusBuilder
 from polycorpus.builders._file import File
 from polycorpus.builders._options import WebOptions
@@ -18,6 +17,7 @@ from polycorpus.builders._records import Record, Source
 from polycorpus.builders._tables import TABLE_SUFFIXES
 from polycorpus.builders.music._entries import Entry
 from polycorpus.builders.music._layouts import find_sources, list_companions
+from polycorpus.builders.music._parquet import embedded_file
 
 MAX_SECONDS = 3 * 3600  # of a file that is kept whole; a processor reads only the start of one
 
@@ -52,17 +52,10 @@ class Music(CorpusBuilder):
         if self.processor is not None:
             yield row | self.processor._encode_row({**row, "audio": self._decode(audio)})
             return
-        content = audio.read_bytes() if isinstance(audio, File) else _embedded(audio)
+        content = audio.read_bytes() if isinstance(audio, File) else embedded_file(audio)
         duration = measure_audio(io.BytesIO(content), max_duration=MAX_SECONDS)
         yield row | {"audio": {"bytes": content, "path": posixpath.basename(record.source)}, "duration": duration}
 
     def _decode(self, audio: File | Mapping[str, Any]) -> Waveform:
-        with audio.open() if isinstance(audio, File) else io.BytesIO(_embedded(audio)) as stream:
+        with audio.open() if isinstance(audio, File) else io.BytesIO(embedded_file(audio)) as stream:
             return decode_audio(stream, end=self.processor._seconds_needed, may_end_early=True)
-
-
-def _embedded(row: Mapping[str, Any]) -> bytes:
-    """The file in a table's row. A processed row gives its song without the padding, at its true level."""
-    if all(name in row for name in PCM_COLUMNS):
-        return encode_wav(PCM.from_row(row).waveform())
-    return row["audio"].get("bytes") or encode_wav(read_audio_cell(row["audio"]))

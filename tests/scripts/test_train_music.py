@@ -1,0 +1,58 @@
+"""The recipe, with tiny random weights."""
+
+from statistics import fmean
+
+import pytest
+import soundfile
+import torch
+from diffusers import AceStepPipeline
+from peft import PeftModel
+
+from polycorpus import AceStepForTraining, MusicProcessor
+from polycorpus.scripts._demos.music import prepare, tiny_acestep
+from polycorpus.scripts.train_music import main
+from support.music import write_latents
+
+pytestmark = pytest.mark.filterwarnings("ignore::polycorpus._errors.CorpusWarning")
+
+
+def run(folder, *flags):
+    quiet = ["--logging-steps", "1", "--save-strategy", "no", "--report-to", "none", "--disable-tqdm=true", "--use-cpu"]
+    return main([*map(str, flags), "--output-dir", f"{folder}/out", "--cache-dir", f"{folder}/cache", *quiet])
+
+
+def generate(pipeline):
+    seed = torch.Generator().manual_seed(0)
+    return pipeline("a chord", audio_duration=1, generator=seed, guidance_scale=1, output_type="latent").audios
+
+
+def test_the_demo_learns_a_lora_that_diffusers_loads(tmp_path):
+    result = run(tmp_path, *prepare(tmp_path), "--validation-fraction", "0.2")
+    assert fmean(result.losses[-10:]) < 0.7 * fmean(result.losses[:10])
+    assert soundfile.info(tmp_path / "out/sample.wav").duration == 1
+    pipeline, trained = (AceStepPipeline.from_pretrained(tmp_path / "model") for _ in range(2))
+    assert MusicProcessor.from_pretrained(tmp_path / "out")._stamp() == MusicProcessor.from_acestep(pipeline)._stamp()
+    before = generate(pipeline)
+    pipeline.load_lora_weights(tmp_path / "out")
+    PeftModel.from_pretrained(AceStepForTraining(trained.transformer), tmp_path / "out")
+    torch.testing.assert_close(generate(pipeline), generate(trained))
+    assert not torch.allclose(generate(pipeline), before, atol=0.01)
+
+
+def test_all_the_weights_from_tensor_files(tmp_path):
+    write_latents(tmp_path / "tensors")
+    (pipeline := tiny_acestep()).save_pretrained(tmp_path / "model")
+    flags = ["--latents", "--crop", "shortest", "--max-steps", 2, "--learning-rate", 0.01, "--sample-seconds", 0.2]
+    assert run(tmp_path, tmp_path / "tensors", "--model", tmp_path / "model", *flags).report.kept == 3
+    assert not torch.allclose(generate(AceStepPipeline.from_pretrained(tmp_path / "out")), generate(pipeline))
+
+
+def test_a_stream_in_bfloat16(tmp_path):
+    result = run(tmp_path, *prepare(tmp_path), "--streaming", "--bf16", "--max-steps", 2, "--crop", 20)
+    assert len(result.losses) == 2 and (tmp_path / "out/sample.wav").exists()
+
+
+def test_real_songs(tmp_path, real_data):
+    flags = prepare(tmp_path)[1:]
+    result = run(tmp_path, real_data / "music/dataset.json", *flags, "--max-duration", 8, "--crop", 64)
+    assert result.report.kept == 4 and fmean(result.losses[-10:]) < 0.7 * fmean(result.losses[:10])
