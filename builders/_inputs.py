@@ -8,14 +8,19 @@ import os
 import posixpath
 import re
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import datasets
+
+from polycorpus._card import has_section
 from polycorpus._errors import OptionError
+from polycorpus._hub import hub_errors, retried
 from polycorpus.builders._archives import archive_stem
-from polycorpus.builders._bridge import hub_data_files, hub_storage_options
 from polycorpus.builders._file import File, filesystem, is_url
 from polycorpus.builders._files import Files, absolute, join
+from polycorpus.builders._hub_inputs import declared_splits, read_card, repository_root, splits_by_name
 
 
 class Location(NamedTuple):
@@ -37,6 +42,14 @@ class Inputs(NamedTuple):
 
 
 def list_inputs(location: Location, suffixes: tuple[str, ...], cache_root: Path) -> Inputs:
+    listing = partial(_list_inputs, location, suffixes, cache_root)
+    if not location.repo_id and "hf://" not in f"{location.data_dir} {location.data_files}":
+        return listing()
+    with hub_errors(f"Cannot read {location.repo_id or location.data_dir or location.data_files}"):
+        return retried(listing)
+
+
+def _list_inputs(location: Location, suffixes: tuple[str, ...], cache_root: Path) -> Inputs:
     data_dir, data_files = location.data_dir, location.data_files
     if location.repo_id:
         data_dir, declared = _hub_location(location)
@@ -53,6 +66,8 @@ def list_inputs(location: Location, suffixes: tuple[str, ...], cache_root: Path)
     storage = _storage([root, *every_pattern], location)
     for url in filter(is_url, [root, *every_pattern]):
         filesystem(url, storage).invalidate_cache()  # fsspec remembers listings for the life of the process
+    for url in filter(lambda url: url.startswith("hf://"), every_pattern or [root]):
+        filesystem(url, storage).resolve_path(url)  # `isdir` and `glob` would take a refusal for an empty folder
     files = Files(root, suffixes, storage, cache_root)
     if patterns:
         return Inputs(files, {split: _expand(group, files) for split, group in patterns.items()}, ())
@@ -62,6 +77,12 @@ def list_inputs(location: Location, suffixes: tuple[str, ...], cache_root: Path)
             raise OptionError(f"data_dir={str(data_dir)!r}: there is no such folder.")
         files.root = posixpath.dirname(root)
         return Inputs(files, {"train": files.add(root, any_suffix=True)}, ())
+    if not location.repo_id and archive_stem(root) is None and has_section(card := read_card(root, storage)):
+        # What `build --out` or a push wrote: its card tells the splits, and the saved processor is no data.
+        folder, declared = declared_splits(card, root, None) or (".", None)
+        if declared:
+            patterns = _patterns_by_split(declared, join(root, folder))
+            return Inputs(files, {split: _expand(group, files) for split, group in patterns.items()}, ())
     if not files.is_folder(root) and files.find(root) is None:
         raise OptionError(f"data_dir={str(data_dir)!r}: there is no such archive.")
     listed = files.add(root)
@@ -80,17 +101,20 @@ def _hub_location(location: Location) -> tuple[str, dict[str, list[str]] | None]
     wanted_as_is = location.data_dir is None and location.data_files is None
     if location.repo_config and not wanted_as_is:
         raise OptionError("repo_config chooses the files of a Hub dataset: leave out data_dir and data_files.")
-    root, declared = hub_data_files(
-        os.fspath(location.repo_id), location.repo_config, location.revision, location.token, wanted_as_is
-    )
-    return (join(root, os.fspath(location.data_dir)) if location.data_dir else root), declared
+    name = os.fspath(location.repo_id)
+    root = repository_root(name, location.revision, location.token)
+    if not wanted_as_is:
+        return join(root, os.fspath(location.data_dir or ".")), None
+    card = read_card(root, _storage([root], location))
+    folder, declared = declared_splits(card, name, location.repo_config) or (".", None)
+    return join(root, folder), declared or splits_by_name(root, location.repo_config, location.token)
 
 
 def _storage(paths: list[str], location: Location) -> dict[str, Any]:
     given = dict(location.storage_options or {})
     protocols = {path.partition("://")[0] for path in paths if is_url(path)} - {"hf"}
     storage = {protocol: given.get(protocol, given) for protocol in protocols}
-    return {**storage, "hf": {**hub_storage_options(location.token), **given.get("hf", {})}}
+    return {**storage, "hf": {"endpoint": datasets.config.HF_ENDPOINT, "token": location.token, **given.get("hf", {})}}
 
 
 def _patterns_by_split(data_files: Any, base: str | None) -> dict[str, list[str]]:
