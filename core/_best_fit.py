@@ -1,9 +1,15 @@
 """Bin packing of row lengths."""
 
 from bisect import bisect_left, insort
+from collections import deque
 from collections.abc import Sequence
 
 import numpy as np
+
+_GOOD_ENOUGH = 1.002  # times the fewest packs that could hold the tokens
+_TRIAL_ROWS = 20_000  # of more rows than this, a sample shows whether the slower way is worth its time
+_CANDIDATES = 64  # rows tried for the last places in a pack
+_EXACT_ROOM = 6  # times the longest row: room beyond that is filled without a search
 
 
 def best_fit(lengths: Sequence[int] | np.ndarray, max_length: int) -> list[list[int]]:
@@ -13,6 +19,19 @@ def best_fit(lengths: Sequence[int] | np.ndarray, max_length: int) -> list[list[
     [[0, 3], [1, 4], [2]]
     """
     sizes = np.clip(np.asarray(lengths, np.int64), 1, max_length)
+    packs = _longest_first(sizes, max_length)
+    if len(packs) > _GOOD_ENOUGH * -(-int(sizes.sum()) // max_length) and _search_may_help(sizes, max_length):
+        packs = min(packs, _exact_sums(sizes, max_length), key=len)
+    return sorted(map(sorted, packs))
+
+
+def _search_may_help(sizes: np.ndarray, max_length: int) -> bool:
+    sample = np.sort(sizes)[:: len(sizes) // _TRIAL_ROWS + 1]
+    return len(sample) == len(sizes) or len(_exact_sums(sample, max_length)) < len(_longest_first(sample, max_length))
+
+
+def _longest_first(sizes: np.ndarray, max_length: int) -> list[list[int]]:
+    """Best-fit decreasing: each row goes to the fullest pack that has room. It needs short rows to fill the gaps."""
     packs: list[list[int]] = []
     rooms: list[int] = []  # sorted, each once
     with_room: dict[int, list[list[int]]] = {}
@@ -31,4 +50,35 @@ def best_fit(lengths: Sequence[int] | np.ndarray, max_length: int) -> list[list[
         if room - size not in with_room:
             insort(rooms, room - size)
         with_room.setdefault(room - size, []).append(members)
-    return sorted(map(sorted, packs))
+    return packs
+
+
+def _exact_sums(sizes: np.ndarray, max_length: int) -> list[list[int]]:
+    """Pack by pack: the longest row left, and those of a sample of the others that come closest to filling it.
+
+    This suits rows of much the same length, such as windows or conversations with one image each.
+    """
+    size, taken, packs = sizes.tolist(), [False] * len(sizes), []
+    waiting = deque(np.random.RandomState(0).permutation(len(size)).tolist())  # NumPy never changes this generator
+    for first in np.argsort(-sizes, kind="stable").tolist():
+        if taken[first]:
+            continue
+        taken[first], members, room = True, [first], max_length - size[first]
+        while room > _EXACT_ROOM * size[first] and waiting:
+            if not taken[index := waiting.popleft()]:
+                taken[index], room = True, room - size[index]
+                members.append(index)
+        tried, sums, possible = [], [1], (2 << room) - 1  # bit n of sums[k]: some of tried[:k] add up to n
+        while waiting and len(tried) < _CANDIDATES and not sums[-1] >> room:
+            if not taken[index := waiting.popleft()]:
+                tried.append(index)
+                sums.append((sums[-1] | sums[-1] << size[index]) & possible)
+        total = sums.pop().bit_length() - 1
+        for index, without in zip(reversed(tried), reversed(sums), strict=True):
+            if without >> total & 1:
+                waiting.append(index)
+            else:
+                taken[index], total = True, total - size[index]
+                members.append(index)
+        packs.append(members)
+    return packs

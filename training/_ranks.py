@@ -1,4 +1,4 @@
-"""The stock `Trainer`, with no flags, on streams and on several ranks.
+"""The stock `Trainer`, with no flags, on streams, on several ranks and from a checkpoint.
 
 `import polycorpus` has `install` run as soon as transformers' `Trainer` is imported. A run that uses neither our rows
 nor our collators passes through untouched.
@@ -7,7 +7,7 @@ nor our collators passes through untouched.
 import inspect
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import datasets
@@ -16,6 +16,8 @@ from torch.utils.data import IterableDataset
 
 from polycorpus._errors import CorpusError, CorpusWarning
 from polycorpus.collators._base import Collator
+from polycorpus.training._checkpoints import load_if_renamed
+from polycorpus.training._exact_resume import ExactResume
 from polycorpus.training._rounds import EvenBatches, SeededByEpoch
 from polycorpus.training._stream_loader import stream_loader
 from polycorpus.training._trainer_hooks import wrap_trainer
@@ -25,14 +27,17 @@ def install(_module: Any = None) -> None:
     try:
         wrap_trainer("__init__", _join_cpu_ranks)
         wrap_trainer("_get_dataloader", _get_dataloader)
+        wrap_trainer("_load_from_checkpoint", _load_from_checkpoint)
+        wrap_trainer("_load_best_model", _load_best_model)
     except CorpusError as error:  # raising here would fail the import of `Trainer`
-        warnings.warn(f"Streams and several ranks may not work. {error}", CorpusWarning, stacklevel=2)
+        warnings.warn(f"Streams, several ranks and resuming may not work. {error}", CorpusWarning, stacklevel=2)
 
 
-def _kind(dataset: Any, collator: Any) -> str | None:
+def _kind(dataset: Any, collator: Any, callbacks: Iterable[Any]) -> str | None:
     """None for a run that is not ours. Rows are ours by their builder's name, should the collator be wrapped."""
-    if isinstance(collator, Collator):
-        return collator._kind
+    for each in (collator, *callbacks):
+        if isinstance(each, Collator | ExactResume):
+            return each._kind
     name = dataset.info.dataset_name if isinstance(dataset, datasets.Dataset | datasets.IterableDataset) else None
     return name.removeprefix("polycorpus_") if name and name.startswith("polycorpus_") else None
 
@@ -41,7 +46,8 @@ def _join_cpu_ranks(init: Callable[..., None], trainer: Any, *positional: Any, *
     """With no GPU and no `use_cpu`, each process of a torchrun launch would train alone, on every row."""
     if int(os.environ.get("WORLD_SIZE", 1)) > 1:
         given = inspect.signature(init).bind(trainer, *positional, **named).arguments
-        args, is_ours = given.get("args"), _kind(given.get("train_dataset"), given.get("data_collator"))
+        args, dataset = given.get("args"), given.get("train_dataset", given.get("eval_dataset"))
+        is_ours = _kind(dataset, given.get("data_collator"), given.get("callbacks") or ())
         if is_ours and args is not None and args.world_size == 1 and args.device.type == "cpu":
             args.use_cpu, args.dataloader_pin_memory = True, False
             del args._setup_devices  # a cached property
@@ -49,11 +55,28 @@ def _join_cpu_ranks(init: Callable[..., None], trainer: Any, *positional: Any, *
     init(trainer, *positional, **named)
 
 
+def _load_from_checkpoint(
+    load: Callable[..., None], trainer: Any, resume_from_checkpoint: str, *more: Any, **named: Any
+) -> None:
+    if not _loaded_here(trainer, resume_from_checkpoint):
+        load(trainer, resume_from_checkpoint, *more, **named)
+
+
+def _load_best_model(load: Callable[..., None], trainer: Any) -> None:
+    if not _loaded_here(trainer, trainer.state.best_model_checkpoint):
+        load(trainer)
+
+
+def _loaded_here(trainer: Any, checkpoint: str) -> bool:
+    kind = _kind(trainer.train_dataset, trainer.data_collator, trainer.callback_handler.callbacks)
+    return kind is not None and load_if_renamed(trainer, checkpoint)
+
+
 def _get_dataloader(make: Callable[..., Any], trainer: Any, *positional: Any, **named: Any) -> Any:
     stock = make(trainer, *positional, **named)
     given = inspect.signature(make).bind(trainer, *positional, **named).arguments
     dataset, training, accelerator = given["dataset"], given.get("is_training", False), trainer.accelerator
-    kind = _kind(dataset, trainer.data_collator)
+    kind = _kind(dataset, trainer.data_collator, trainer.callback_handler.callbacks)
     splits_a_batch = getattr(accelerator.parallelism_config, "non_data_parallel_size", 1) > 1  # as with tensor parallel
     if kind is None or splits_a_batch or not isinstance(stock, DataLoaderAdapter):
         return stock

@@ -4,6 +4,7 @@ accelerate either joins the ranks' batches on rank 0 and slices them apart, whic
 pixel inputs, or gives each rank a shard and hangs when one runs out. Here a batch stays as the collator made it.
 """
 
+import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import cycle, islice
@@ -130,10 +131,11 @@ def stream_loader(stream: Any, stock: Any, size: int, accelerator: Any, *, train
     """
     place = accelerator.process_index, accelerator.num_processes
     rounds = _Rounds(stream, stock, size, *place, training=training, drop_last=drop_last)
-    rounds.loader = DataLoaderShard(
+    loader = DataLoaderShard(
         rounds, accelerator.device, batch_size=None, collate_fn=_unchanged, _non_blocking=accelerator.non_blocking
     )
-    return rounds.loader
+    rounds.loader = weakref.proxy(loader)  # a cycle would keep persistent workers alive
+    return loader
 
 
 def _unchanged(batch: Any) -> Any:

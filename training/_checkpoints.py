@@ -1,0 +1,29 @@
+"""Loading checkpoints whose weights were saved under other names.
+
+transformers saves some models, LLaVA among them, under the names of their first release. `from_pretrained` maps them
+back, but `Trainer` does not: it logs a warning, loads nothing, and trains on from the weights it had.
+"""
+
+import copy
+from pathlib import Path
+from typing import Any
+
+from safetensors import safe_open
+from transformers import PreTrainedModel
+
+
+def load_if_renamed(trainer: Any, checkpoint: str) -> bool:
+    """False where `Trainer` can load the checkpoint itself."""
+    model = trainer.model
+    if not isinstance(model, PreTrainedModel) or trainer.is_fsdp_enabled or trainer.is_deepspeed_enabled:
+        return False
+    stored: set[str] = set()
+    for path in Path(checkpoint).glob("model*.safetensors"):
+        with safe_open(path, "pt") as file:
+            stored.update(file.keys())
+    if stored <= model.state_dict().keys():
+        return False
+    stock = getattr(model, "_stock_class", type(model))  # that of a `WeightedLM`
+    loaded = stock.from_pretrained(checkpoint, config=copy.deepcopy(model.config), dtype=model.dtype)
+    model.load_state_dict(loaded.state_dict())
+    return True
