@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import torch
-from transformers import ProcessorMixin
+from transformers import AutoModel, ProcessorMixin
 from transformers.utils import cached_file
 
 from polycorpus._card_snippets import PROCESSOR_FOLDER
@@ -42,6 +42,8 @@ class Checkpoint:
     def load(self, loader: Any, part: str = "", **arguments: Any) -> Any:
         """`loader.from_pretrained` on this checkpoint, or on its subfolder `part`."""
         subfolder = "/".join(name for name in (self.subfolder, part) if name)
+        if loader is AutoModel:  # it would take a LoRA saved at the top, and load that one's base model instead
+            arguments["adapter_kwargs"] = {"subfolder": subfolder}
         return loader.from_pretrained(self.name, subfolder=subfolder, **self.hub, **arguments)
 
 

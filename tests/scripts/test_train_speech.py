@@ -5,7 +5,7 @@ from statistics import fmean
 import pytest
 import soundfile
 from peft import PeftModel
-from transformers import CsmForConditionalGeneration
+from transformers import CsmForConditionalGeneration, MimiModel
 
 from polycorpus import CSMProcessor
 from polycorpus.scripts import _cli, train_speech
@@ -52,6 +52,7 @@ def test_lora_on_a_packed_stream(flags, tmp_path):
     model = PeftModel.from_pretrained(CsmForConditionalGeneration.from_pretrained(tmp_path / "model"), tmp_path / "out")
     adapters = {name: weight for name, weight in model.named_parameters() if "lora_B" in name}
     assert len(adapters) == 14 and all(weight.any() for weight in adapters.values())
+    assert isinstance(CSMProcessor.from_pretrained(tmp_path / "out").audio_tokenizer, MimiModel)
 
 
 def test_an_error_is_one_message(flags, tmp_path):
