@@ -3,7 +3,7 @@
 import math
 import posixpath
 from collections.abc import Mapping
-from numbers import Integral, Real
+from numbers import Real
 from pathlib import Path
 from typing import Any, Self
 
@@ -42,7 +42,7 @@ class MusicProcessor(CorpusProcessor):
         self, sample_rate: int = 48000, max_duration: float = 240, min_duration: float = _MIN_DURATION
     ) -> None:
         super().__init__()
-        if not (isinstance(sample_rate, Integral) and 1_000 <= int(sample_rate) <= 768_000):
+        if not (isinstance(sample_rate, int | np.integer) and 1_000 <= sample_rate <= 768_000):
             raise OptionError(f"sample_rate must be a whole number from 1,000 to 768,000, not {sample_rate!r}.")
         if not all(isinstance(seconds, Real) for seconds in (min_duration, max_duration)):
             raise OptionError(f"min_duration and max_duration are seconds, not {min_duration!r} and {max_duration!r}.")
@@ -105,7 +105,7 @@ class MusicProcessor(CorpusProcessor):
         if waveform.samples.ndim != 2 or len(waveform.samples) > _MAX_CHANNELS:
             raise BadRecord("malformed audio", f"expected [channels, time], found {list(waveform.samples.shape)}")
         needed = waveform.samples[:2, : math.ceil(self._seconds_needed * waveform.rate)]
-        samples = resample(torch.from_numpy(np.require(needed, requirements="CW")), waveform.rate, self.sample_rate)
+        samples = resample(torch.from_numpy(np.require(needed, requirements=["C", "W"])), waveform.rate, self.sample_rate)
         return as_stereo(samples.numpy()[:, : self._max_samples])
 
     def _columns(self) -> dict[str, Any]:

@@ -32,7 +32,7 @@ class AceStepForTraining(torch.nn.Module):
         config = getattr(transformer, "config", None)
         if not isinstance(transformer, torch.nn.Module) or not hasattr(config, "audio_acoustic_hidden_dim"):
             raise OptionError(f"AceStepForTraining takes `pipeline.transformer`, not a {type(transformer).__name__}.")
-        self.transformer = transformer
+        self.transformer: Any = transformer
         self._is_turbo = getattr(config, "is_turbo", False) or getattr(config, "model_version", None) == "turbo"
 
     def forward(
