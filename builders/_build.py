@@ -16,7 +16,6 @@ from datasets.utils import tqdm
 from polycorpus._digest import digest, digest_bytes
 from polycorpus._errors import CorpusError, CorpusWarning, OptionError
 from polycorpus._report import INLINE_SKIPS, Report, Skip
-from polycorpus._store import needing_room
 from polycorpus.builders._convert import Sieve, chunked
 from polycorpus.builders._freshness import record_reads
 from polycorpus.builders._workers import convert_in_order
@@ -50,13 +49,8 @@ class _SkipLog:
 
 def build(builder: "CorpusBuilder", folder: Path, path_of: Callable[[str], Path], num_proc: int | None) -> Report:
     """Write each split that has rows to `path_of(split)`, and the skips and the files read to `folder`."""
-    with needing_room(builder.files.cache_root):
-        for leftover in folder.iterdir():  # of a build that was killed
-            leftover.unlink()
-        return _build(builder, folder, path_of, num_proc)
-
-
-def _build(builder: "CorpusBuilder", folder: Path, path_of: Callable[[str], Path], num_proc: int | None) -> Report:
+    for leftover in folder.iterdir():  # of a build that was killed
+        leftover.unlink()
     builder.survey()
     sieve = Sieve(builder.options.on_error, builder.DUPLICATES_WITHIN_SOURCE)
     probed: dict[str, str | None] = {}

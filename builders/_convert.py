@@ -105,11 +105,6 @@ class Sieve:
     duplicates_within_source: bool
     _kept: dict[tuple[str, str], tuple[int, str]] = field(default_factory=dict)
 
-    def sift(self, converted: Converted) -> Iterator[tuple[Outcome, pa.Table]]:
-        """Each outcome with its rows."""
-        for outcome, start in self.judge(converted):
-            yield outcome, converted.table.slice(start, outcome.rows)
-
     def judge(self, converted: Converted) -> Iterator[tuple[Outcome, int]]:
         """Each outcome, and where its rows start in the table. A duplicate's outcome has no rows."""
         offset = 0

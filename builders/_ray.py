@@ -8,6 +8,7 @@ import logging
 import os
 import pickle
 import socket
+import warnings
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
@@ -43,6 +44,7 @@ def on_cluster(address: str) -> Iterator[None]:
         import ray.data
     except ImportError as error:
         raise CorpusError("--ray needs Ray Data: install polycorpus with the extra [ray].") from error
+    logging.getLogger("ray.data").setLevel(logging.ERROR)
     # Ray Data would otherwise collect usage statistics, and ask localhost:9090 for metrics.
     with mock.patch.dict(os.environ, RAY_DATA_USAGE_DISABLED="1"), _connected(ray, address):
         token = ELSEWHERE.set(_convert_on_cluster)
@@ -75,7 +77,7 @@ def _connected(ray: Any, address: str) -> Iterator[None]:
     try:
         # With this on, Ray swaps a loopback address for the one that it finds by connecting to a public DNS server.
         with mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False):
-            ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+            ray.init(address, logging_level=logging.ERROR)
     except (ConnectionError, RuntimeError) as error:
         raise CorpusError(
             f"Cannot join the Ray cluster at {address}: {error.__cause__ or error} Run the command on one of its "
@@ -137,6 +139,7 @@ def _run(packed_job: Any, chunks: list[bytes], has_models: bool) -> Any:
     dataset = ray.data.from_blocks([_block(chunk) for chunk in chunks])
     dataset.context.execution_options.preserve_order = True
     dataset.context.enable_progress_bars = False
+    warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")  # the one way to give max_restarts
     dataset = dataset.map_batches(
         _Actor,
         fn_constructor_args=([packed_job], on_gpus),

@@ -34,7 +34,7 @@ class Job:
 
     def __init__(self, builder: "CorpusBuilder") -> None:
         self.builder = builder
-        self.store = Store(builder.files.scratch, builder.processor._fingerprint() if builder.processor else "")
+        self.store = Store(builder.files.scratch, builder.fingerprint or "")
 
     def __call__(self, chunk: list[Placed]) -> Converted:
         with self.store.in_use():
