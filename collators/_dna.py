@@ -11,6 +11,7 @@ import torch
 from polycorpus._digest import digest_bytes
 from polycorpus._dna import checked_letters, reverse_complement
 from polycorpus._errors import OptionError
+from polycorpus._protocol import STAMP_COLUMN
 from polycorpus.collators._dna_base import NucleotideCollator
 from polycorpus.collators._draws import Draws
 from polycorpus.collators._sequences import IGNORE
@@ -44,6 +45,11 @@ class DataCollatorForDNA(NucleotideCollator):
         weight = self.soft_masked_weight
         if weight is not None and not (isinstance(weight, Real) and 0 <= weight < np.inf):
             raise OptionError(f"soft_masked_weight must be a number from 0 up, or None, not {weight!r}.")
+
+    def _ready(self, row: Mapping[str, Any]) -> Mapping[str, Any]:
+        # With hundreds of rows a batch, the full check would take a fifth of the time.
+        is_our_own = row.get(STAMP_COLUMN) == self._stamp and "id" in row and row.get("seq")
+        return row if is_our_own else super()._ready(row)
 
     def _process(self, row: Mapping[str, Any]) -> Mapping[str, Any]:
         """Plain rows are only checked here, and tokenized together once their strands are drawn."""
@@ -113,9 +119,9 @@ class DataCollatorForDNA(NucleotideCollator):
         labels[places] = ids[places]
         if self.objective == "mlm":
             drawn, bases = numbers[places], self._encoder.base_ids
-            swapped = places[drawn >= limit * 9 // 10]
+            swapped = places.compress(drawn >= limit * 9 // 10)
             ids[swapped] = bases[numbers[swapped] % len(bases)]
-            places = places[drawn < limit * 8 // 10]
+            places = places.compress(drawn < limit * 8 // 10)
         ids[places] = self.processor.mask_token_id
         return labels
 

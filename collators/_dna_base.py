@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
+from polycorpus._dna import checked_letters
 from polycorpus._errors import OptionError
 from polycorpus.collators._sequences import IGNORE, SequenceCollator, seal_packed
 
@@ -28,6 +29,10 @@ class NucleotideCollator(SequenceCollator):
         self._framing = len(self._encoder.prefix) + len(self._encoder.suffix)
         if self.max_length is not None and self.max_length <= self._framing:
             raise OptionError(f"max_length={self.max_length} leaves no room beside {self._framing} special tokens.")
+
+    def _check_processed(self, row: Mapping[str, Any]) -> None:
+        super()._check_processed(row)
+        checked_letters(row["seq"])  # it is tokenized again, and another program may have made the row
 
     def _batch(
         self, lengths: np.ndarray, ids: np.ndarray, labels: np.ndarray, more: Mapping[str, np.ndarray]

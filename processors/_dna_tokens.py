@@ -1,7 +1,8 @@
 """DNA to tokens: by a lookup table where a token is a base, and by the tokenizer's offsets where it is more."""
 
 from collections.abc import Sequence
-from itertools import product
+from functools import reduce
+from itertools import chain, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,8 +14,8 @@ from polycorpus._errors import BadRecord, OptionError
 
 _WORD_MARKS = "#▁Ġ"  # of WordPiece, SentencePiece and byte-level BPE
 _PROBE = "".join(map("".join, product(BASES, repeat=5))) + "".join(base * 32 for base in BASES)
-_IS_UNKNOWN = bytes(chr(code).upper() not in tuple(BASES) for code in range(256))
 _FIRST_LOWERCASE = ord("a")
+_UPPERCASE_BITS = 0b1101_1111
 
 
 class Tokens(NamedTuple):
@@ -45,7 +46,7 @@ class Encoder:
         vocabulary = tokenizer.get_vocab()
         self.size = max(vocabulary.values()) + 1
         self.dtype = next(dtype for dtype in ("int8", "int16", "int32") if self.size - 1 <= np.iinfo(dtype).max)
-        self.lowercase = not self._knows(_PROBE[:60]) and not self._knows(" ".join(BASES))
+        self.lowercase = not self._knows(_PROBE[:60]) and not all(map(self._knows, BASES))
         probe = self._cased(_PROBE)
         self.table = self._lookup_table(probe)
         if self.table is None and not self._knows(probe[:60]):
@@ -64,7 +65,8 @@ class Encoder:
         joined = b"".join(sequences)
         letters = np.frombuffer(joined, np.uint8)
         lengths = np.fromiter(map(len, sequences), np.int64, len(sequences))
-        lowercase, unknown = letters >= _FIRST_LOWERCASE, np.frombuffer(joined.translate(_IS_UNKNOWN), bool)
+        lowercase, capitals = letters >= _FIRST_LOWERCASE, letters & _UPPERCASE_BITS
+        unknown = reduce(np.logical_and, (capitals != base for base in BASES.encode()))
         if self.table is not None:
             if self.table.itemsize == 1:  # several times quicker than NumPy's indexing
                 return Tokens(
@@ -73,8 +75,8 @@ class Encoder:
             return Tokens(self.table.take(letters), lowercase, unknown, lengths)
         rows, offsets = self._with_offsets([self._cased(sequence.decode()) for sequence in sequences])
         counts = np.array([len(row) for row in rows])
-        ids = np.array([number for row in rows for number in row], self.dtype)
-        spans = np.array([span for row in offsets for span in row], np.int64).reshape(-1, 2)
+        ids = np.fromiter(chain.from_iterable(rows), self.dtype)
+        spans = np.fromiter(chain.from_iterable(chain.from_iterable(offsets)), np.int64).reshape(-1, 2)
         first, last = (spans + np.repeat(np.cumsum(lengths) - lengths, counts)[:, None]).T
 
         def covers(marked: np.ndarray) -> np.ndarray:
@@ -108,7 +110,7 @@ class Encoder:
 
     def _lookup_table(self, probe: str) -> np.ndarray | None:
         """The id of each byte, if every base is one token."""
-        if not self._knows(" ".join(probe[-128::32])):
+        if not all(map(self._knows, self._cased(BASES))):
             return None
         fallback = next(
             each for each in (self.tokenizer.unk_token_id, self.tokenizer.pad_token_id, 0) if each is not None

@@ -40,9 +40,7 @@ def main(argv: Sequence[str] | None = None) -> Result:
     scorer = DataCollatorForVariants(processor, **shared, both_strands=flags.both_strands)
     model = run.with_lora(WeightedLM(_model(run, processor), flags.soft_masked_weight, causal=flags.objective == "clm"))
     data = run.load(processor, window_size=flags.window_size)
-    with arguments.main_process_first(desc="the variants"):
-        window_size = flags.window_size or WINDOW_SIZE
-        sets = load_variant_sets(flags, window_size - window_size % 2)
+    sets = load_variant_sets(flags, (flags.window_size or WINDOW_SIZE) // 2 * 2)
 
     callbacks, batch_size = [], arguments.per_device_eval_batch_size
     if labelled := {name: each.rows for name, each in sets.items() if each.labelled}:

@@ -39,8 +39,9 @@ class WeightedLM(torch.nn.Module):
     def __init__(self, model: Any, soft_masked_weight: float = 0.01, *, causal: bool | None = None) -> None:
         if not (isinstance(soft_masked_weight, Real) and 0 <= soft_masked_weight < math.inf):
             raise OptionError(f"soft_masked_weight must be a number from 0 up, not {soft_masked_weight!r}.")
-        # accelerate binds a `forward` of its own to a model that it has run, which would hide ours.
-        vars(self).update({name: value for name, value in vars(model).items() if not name.endswith("forward")})
+        # accelerate marks a model that it has run, and binds to it a `forward` that would hide ours.
+        marks = ("forward", "_is_accelerate_prepared")
+        vars(self).update({name: value for name, value in vars(model).items() if not name.endswith(marks)})
         self.accepts_loss_kwargs = True
         self.soft_masked_weight = float(soft_masked_weight)
         self._causal = _is_causal(model) if causal is None else causal

@@ -177,6 +177,12 @@ def test_stock_models_train_on_it_and_stripped_rows_name_the_cure(load, tmp_path
         DataCollatorForDNA(DNAProcessor(bpe_tokenizer()))([rows["train"][0]])
 
 
+@pytest.mark.parametrize("more", [{}, {"id": "a", "input_ids": [3]}])
+def test_text_never_becomes_a_special_token(more):
+    with pytest.raises(CorpusError, match="not a base"):
+        DataCollatorForDNA(DNAProcessor(bpe_tokenizer()))([{"seq": "AC[MASK]", **more}])
+
+
 @pytest.mark.parametrize(
     "options", [{"objective": "mask"}, {"mlm_probability": 15}, {"soft_masked_weight": -1}, {"padding_free": True}]
 )

@@ -67,6 +67,7 @@ def test_cached_ids_are_narrow_and_do_not_overflow(load, tmp_path, name, dtype):
     path = write_fasta(tmp_path / "a.fa", {"a": "".join(SEQUENCES)})
     rows = load("dna", path, processor=processor, window_size=50)["train"]
     assert rows.features["input_ids"].feature.dtype == dtype
+    assert ("soft_masked" in rows.features) == (name in ("kmer", "bpe"))  # the others go through the lookup table
     for row in rows:
         assert row["input_ids"].tolist() == processor.tokenizer(row["seq"].upper())["input_ids"]
         assert row["length"] == len(row["input_ids"])

@@ -33,13 +33,14 @@ def test_it_trains_on_a_real_genome_and_scores_as_a_plain_loop(load, real_data, 
     stock.save_pretrained(tmp_path / "model")
     flags = ["--model", tmp_path / "model", "--objective", objective, "--max-steps", 2, "--learning-rate", 0.01]
     flags += ["--validation-chroms", "X8", "--max-validation-rows", 4, "--variants", vcf, "--genome", genome]
-    result = run(tmp_path, genome, *flags, *streaming)
+    result = run(tmp_path, genome, *flags, "--window-size", 128, *streaming)
     assert len(result.losses) == 2 and np.isfinite(result.losses).all()
 
     trained = type(stock).from_pretrained(result.output_dir)
     assert not trained.get_input_embeddings().weight.equal(stock.get_input_embeddings().weight)
     assert DNAProcessor.from_pretrained(result.output_dir).vocab_size == 7
-    expected = [plain_score(trained, row, objective) for row in load("variants", vcf, genome=genome)["train"]]
+    variants = load("variants", vcf, genome=genome, window_size=128)["train"]
+    expected = [plain_score(trained, row, objective) for row in variants]
     with (result.output_dir / "scores_snvs.tsv").open() as table:
         scores = [float(row["score"]) for row in csv.DictReader(table, delimiter="\t")]
     assert len(scores) == 186

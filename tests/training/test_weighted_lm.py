@@ -114,7 +114,7 @@ def test_evaluation_reports_three_losses(training_arguments, objective):
 
 def test_two_ranks_equal_one_large_batch(tmp_path):
     model = tiny_causal_lm(initializer_range=0.5)
-    (loss, expected), metrics = after_a_plain_step(model, "clm"), plain_metrics(model, "clm", ROWS[:7])
+    loss, expected = after_a_plain_step(model, "clm")
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
 
@@ -127,11 +127,11 @@ def test_two_ranks_equal_one_large_batch(tmp_path):
         quiet["logging_steps"] = 1  # only a logged loss is averaged over the ranks
         arguments = TrainingArguments(tmp_path, ddp_backend="gloo", ddp_timeout=60, **sizes, **quiet, **ONE_SGD_STEP)
         trainer = trainer_for(WeightedLM(model, 0.1), arguments, "clm")
-        found = trainer.evaluate(ROWS[:7])
         assert arguments.world_size == 2
-        assert {name: found[name] for name in metrics} == pytest.approx(metrics, rel=1e-5)
         assert trainer.train().training_loss == pytest.approx(loss, rel=1e-5)
         torch.testing.assert_close(model.state_dict(), expected, atol=1e-4, rtol=1e-4)
+        found, metrics = trainer.evaluate(ROWS[:7]), plain_metrics(model, "clm", ROWS[:7])
+        assert {name: found[name] for name in metrics} == pytest.approx(metrics, rel=1e-5)
 
     torch.multiprocessing.start_processes(rank, nprocs=2, start_method="fork")
 
