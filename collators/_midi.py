@@ -1,7 +1,10 @@
 """Batches of MIDI tokens for any causal language model."""
 
+from bisect import bisect_left
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
+from itertools import pairwise
+from operator import sub
 from typing import Any
 
 import numpy as np
@@ -70,19 +73,21 @@ class DataCollatorForMidi(SequenceCollator):
         size = len(ids) if self.max_length is None else self.max_length + self.shifted
         if len(ids) <= size:
             return slice(0, None)
-        bars = self._codec.bar_starts(ids) if bar_starts is None else np.asarray(bar_starts)
-        starts = bars[(bars > 1) & (bars < len(ids) - 1)]  # the first bar is reached from 0, with its BOS
-        if not len(starts):
+        bars = np.asarray(self._codec.bar_starts(ids) if bar_starts is None else bar_starts).tolist()
+        bars = bars[bisect_left(bars, 2) : bisect_left(bars, len(ids) - 1)]  # the first bar starts at 0, with its BOS
+        if bars:
+            starts = _crop_starts([0, *bars, len(ids)], size)
+            # The last choice is the first from which the end is in reach: without it, EOS would never be trained.
+            start = starts[random.integers(min(bisect_left(starts, len(ids) - size) + 1, len(starts)))]
+        else:
             start = int(random.integers(len(ids) - size + 1))
-            return slice(start, start + size)
-        starts = _within_long_bars(np.concatenate([[0], starts, [len(ids)]]), size)
-        # The last choice is the first bar from which the end is in reach: without it, EOS would never be trained.
-        start = int(starts[random.integers(min(starts.searchsorted(len(ids) - size) + 1, len(starts)))])
         return slice(start, start + size)
 
 
-def _within_long_bars(edges: np.ndarray, size: int) -> np.ndarray:
+def _crop_starts(edges: list[int], size: int) -> list[int]:
     """Where bars start, and more starts inside any that is so long that crops from bar lines would miss much of it."""
-    long = np.flatnonzero(edges[1:] - edges[:-1] > max(size, _LONG_BAR))
-    more = [np.minimum(np.arange(edges[bar] + size, edges[bar + 1], size), edges[-1] - size) for bar in long]
-    return np.unique(np.concatenate([edges[:-1], *more])) if more else edges[:-1]
+    longest = max(size, _LONG_BAR)
+    if max(map(sub, edges[1:], edges)) <= longest:
+        return edges[:-1]
+    inner = (range(start + size, end, size) for start, end in pairwise(edges) if end - start > longest)
+    return sorted({*edges[:-1], *(min(start, edges[-1] - size) for starts in inner for start in starts)})

@@ -30,7 +30,8 @@ class HomemadeCodec:
         self.pad_id = int(tokenizer.pad_id)
         self.bos_id, self.eos_id = getattr(tokenizer, "bos_id", None), getattr(tokenizer, "eos_id", None)
         sized = [len(each) for each in (tokenizer, getattr(tokenizer, "vocab", None)) if isinstance(each, Sized)]
-        self.vocab_size = getattr(tokenizer, "vocab_size", sized[0] if sized else None)
+        size: Any = getattr(tokenizer, "vocab_size", sized[0] if sized else None)
+        self.vocab_size = size() if callable(size) else size
 
     def serves(self, tokenizer: Any) -> bool:
         return tokenizer is self.tokenizer

@@ -1,11 +1,11 @@
 """A MidiTok tokenizer, as `MidiProcessor` uses it."""
 
 import copy
-from itertools import count
+from itertools import count, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-from miditok import TokSequence
+from miditok import MIDILike, TokSequence
 
 from polycorpus._digest import digest
 from polycorpus._errors import BadRecord, CorpusError, OptionError
@@ -14,6 +14,8 @@ from polycorpus.processors._midi_objects import as_piece, score_to_pretty_midi
 from polycorpus.processors._midi_subwords import Subwords
 from polycorpus.processors._remi import FastRemi
 from polycorpus.processors._remi_support import library_versions, settings_of
+
+_NOTE_STARTS = ("NoteOn", "DrumOn", "PitchInterval")
 
 
 class Encoded(NamedTuple):
@@ -95,6 +97,10 @@ class MidiTokCodec:
         tokens = [self.names[number] for number in base.tolist()]
         # A user's own tokens carry no music, and MidiTok can read only those of the form Type_value.
         tokens = [token for token in tokens if token.count("_") == 1]
+        if isinstance(self.tokenizer, MIDILike) and self.tokenizer.config.use_velocities:
+            # It would take the number in any token that follows a note's start for its velocity.
+            pairs = pairwise([*tokens, ""])
+            tokens = [now for now, then in pairs if then.startswith("Velocity") or not now.startswith(_NOTE_STARTS)]
         try:
             score = self.tokenizer.decode(TokSequence(tokens=tokens))
         except (LookupError, ValueError, TypeError) as error:

@@ -63,7 +63,7 @@ def _context(run: Run, config: Any) -> int:
     if wanted is None:
         wanted = getattr(run.flags, "builder.window", None)
     if wanted is None:
-        return min(_USUAL_LENGTH, limit or _USUAL_LENGTH)
+        return min(length for length in (_USUAL_LENGTH, limit, run.flags.pack) if length)
     if limit and wanted > limit:
         raise OptionError(
             f"{run.flags.model} takes at most {limit} tokens, not {wanted}: lower --max-length or --window."

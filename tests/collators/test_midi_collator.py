@@ -1,5 +1,7 @@
 """Models here are tiny, with random weights."""
 
+import pickle
+
 import numpy as np
 import pytest
 import torch
@@ -7,7 +9,7 @@ from symusic import KeySignature, Note, Score
 from torch.utils.data import DataLoader
 from transformers import LlamaConfig, LlamaForCausalLM
 
-from polycorpus import CorpusError, DataCollatorForMidi, MidiProcessor
+from polycorpus import CorpusError, DataCollatorForMidi, MidiProcessor, as_eval, pack
 from support.midi import PitchTokenizer, base_tokens, song, tokenizer, trained, write
 
 
@@ -164,6 +166,16 @@ def test_in_a_data_loader_with_workers(load, tmp_path, processor):
     assert [(batch["input_ids"].shape, batch["labels"].dtype) for batch in batches] == [((2, 64), torch.int64)] * 2
     with pytest.raises(CorpusError, match="another vocabulary"):
         DataCollatorForMidi(MidiProcessor(tokenizer("TSD")))([rows[0]])
+
+
+def test_packs_collate_as_their_rows_after_pickling(load, tmp_path):
+    processor = MidiProcessor(trained(tmp_path))
+    rows = load("midi", tmp_path, split="train", processor=processor, window=100)
+    collator = pickle.loads(pickle.dumps(DataCollatorForMidi(processor, padding_free=True, transpose=1)))
+    packed, by_id = as_eval(pack(rows, 400))[0], {row["id"]: row for row in rows}
+    assert len(packed["id"]) > 1
+    expected = np.concatenate([by_id[name]["input_ids"] for name in packed["id"]])
+    assert collator([packed])["input_ids"].tolist() == [expected.tolist()]
 
 
 def test_impossible_options(processor):

@@ -91,6 +91,13 @@ def test_any_ids_decode_to_a_file_that_opens(kind, settings):
     assert played(processor.decode([*whole, *whole])) == played(processor.decode(whole))
 
 
+def test_a_note_with_no_velocity_is_passed_over():
+    inner = tokenizer("MIDILike", use_pitch_bends=True)
+    tokens = "NoteOn_60 PitchBend_-8192 NoteOn_62 Program_5 NoteOn_64 Velocity_79 TimeShift_1.0.8"
+    ids = [inner[token] for token in f"Program_5 {tokens} NoteOff_60 NoteOff_62 NoteOff_64".split()]
+    assert [note[-2:] for note in played(MidiProcessor(inner).decode(ids))] == [(64, 79)]
+
+
 def test_a_long_silence_decodes_to_a_file_that_opens():
     processor = MidiProcessor()
     ids = processor(song(bars=1))["input_ids"]
