@@ -213,10 +213,18 @@ class _QuickDataset(CorpusDataset):
         selected.__class__ = _QuickDataset
         return selected
 
+    def to_iterable_dataset(self, *args: Any, **kwargs: Any) -> Any:
+        """The stock one refuses a format of some columns only."""
+        return datasets.Dataset.to_iterable_dataset(
+            self.with_format(None) if self._has_our_format() else self, *args, **kwargs
+        )
+
+    def _has_our_format(self) -> bool:
+        return self._format_type == "numpy" and self._format_kwargs == {"dtype": None} and self._output_all_columns
+
     def _quick_rows(self, keys: Any) -> list[Row] | None:
         columns, indices = self._format_columns, np.asarray(keys)
-        is_ours = self._format_type == "numpy" and self._format_kwargs == {"dtype": None} and self._output_all_columns
-        if not (is_ours and columns) or any(self._info.features._column_requires_decoding.values()):
+        if not (self._has_our_format() and columns) or any(self._info.features._column_requires_decoding.values()):
             return None
         if indices.dtype.kind not in "iu" or not indices.size or not 0 <= indices.min() <= indices.max() < len(self):
             return None

@@ -64,7 +64,7 @@ def test_training_rows_follow_torchs_seed_and_evaluation_rows_do_not(rows):
     for marked in (
         polycorpus.as_eval(rows),
         polycorpus.as_eval(list(rows)),
-        polycorpus.as_eval(rows.with_format(None).to_iterable_dataset()),
+        polycorpus.as_eval(rows.to_iterable_dataset()),
     ):
         batch = seeded(collator, marked, 1)
         assert same(batch, seeded(collator, marked, 2))
