@@ -31,6 +31,14 @@ def repository_root(repo_id: str, revision: str | None, token: str | bool | None
     return f"hf://datasets/{details.id}@{details.sha}"
 
 
+def check_reachable(url: str, storage: Mapping[str, Any]) -> None:
+    """Raise the Hub's refusal, which `isdir` and `glob` would take for an empty folder."""
+    try:
+        filesystem(url, storage).resolve_path(url)
+    except (ValueError, NotImplementedError) as error:
+        raise OptionError(f"{url} names no dataset: write hf://datasets/OWNER/NAME/PATH.") from error
+
+
 def read_card(root: str, storage: Mapping[str, Any]) -> str:
     """The README under `root`, or ""."""
     path = join(root, CARD_NAME)

@@ -20,7 +20,7 @@ from polycorpus._hub import hub_errors, retried
 from polycorpus.builders._archives import archive_stem
 from polycorpus.builders._file import File, filesystem, is_url
 from polycorpus.builders._files import Files, absolute, join
-from polycorpus.builders._hub_inputs import declared_splits, read_card, repository_root, splits_by_name
+from polycorpus.builders._hub_inputs import check_reachable, declared_splits, read_card, repository_root, splits_by_name
 
 
 class Location(NamedTuple):
@@ -67,7 +67,7 @@ def _list_inputs(location: Location, suffixes: tuple[str, ...], cache_root: Path
     for url in filter(is_url, [root, *every_pattern]):
         filesystem(url, storage).invalidate_cache()  # fsspec remembers listings for the life of the process
     for url in filter(lambda url: url.startswith("hf://"), every_pattern or [root]):
-        filesystem(url, storage).resolve_path(url)  # `isdir` and `glob` would take a refusal for an empty folder
+        check_reachable(url, storage)
     files = Files(root, suffixes, storage, cache_root)
     if patterns:
         return Inputs(files, {split: _expand(group, files) for split, group in patterns.items()}, ())
