@@ -81,7 +81,7 @@ class DataCollatorForVisionChat(SequenceCollator):
         if self.stacked and count > 1:
             raise CorpusError(f"Row {row.get('id')!r} has {count} images, and stacked=True holds one for each row.")
         cached = row.get("pixels") is not None
-        cells = row["pixels"] if cached else row.get("images")
+        cells: Any = row["pixels"] if cached else row.get("images")
         if count != (0 if cells is None else len(cells)):
             raise CorpusError(
                 f"Row {row.get('id')!r} has tokens for {count} images, but not as many in `images` or `pixels`. "

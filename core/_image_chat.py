@@ -122,6 +122,8 @@ def _turn(message: Any) -> tuple[str, list[dict[str, Any]], bool]:
     if not isinstance(message, Mapping):
         raise BadRecord("malformed message", f"expected an object, found {str(message)[:80]}")
     name = _first(message, "role", "from")
+    if name is None:
+        raise BadRecord("malformed message", "it has no `role` or `from`")
     role = _ROLES.get(str(name).strip().lower())
     if role is None:
         raise BadRecord("unknown role", f"{str(name)[:40]!r} is none of {', '.join(_ROLES)}")

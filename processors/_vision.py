@@ -43,6 +43,7 @@ class VisionChatProcessor(CorpusProcessor):
     """
 
     _kinds = ("vision",)
+    chat_template: Any
 
     def __init__(self, image_processor: Any, tokenizer: Any, image_token: str = "<image>") -> None:
         if not (hasattr(image_processor, "preprocess") and hasattr(tokenizer, "get_added_vocab")):

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Iterable
+from itertools import starmap
 from typing import Any, NamedTuple
 
 from jinja2 import TemplateError
@@ -72,7 +73,7 @@ class Template:
             start, end = len(words) - len(words.lstrip()), len(words.rstrip())
             return f"{words[:start]}{_OPEN}{number}{_BEGIN}{words[start:end]}{_CLOSE}{words[end:]}"
 
-        marked = self._render(_with_texts(messages, mark), prompt)
+        marked = self._render(_with_texts(messages, starmap(mark, enumerate(texts_of(messages)))), prompt)
         if _MARKED.sub(r"\2", marked) != text:
             return None
         spans, removed = {}, 0
@@ -85,10 +86,9 @@ class Template:
     def _by_difference(self, messages: list[Message], prompt: bool, text: str) -> dict[int, Span]:
         """For templates that take texts apart: change one text at a time, and see what changes."""
         spans = {}
-        for changed in range(len(texts_of(messages))):
-            swapped = _with_texts(
-                messages, lambda number, words, changed=changed: _OPEN if number == changed else words
-            )  # type: ignore[misc]
+        texts = texts_of(messages)
+        for changed in range(len(texts)):
+            swapped = _with_texts(messages, [*texts[:changed], _OPEN, *texts[changed + 1 :]])
             if (other := self._render(swapped, prompt)) != text:
                 start = len(os.path.commonprefix([text, other]))
                 spans[changed] = (start, len(text) - len(os.path.commonprefix([text[start:][::-1], other[::-1]])))
@@ -130,8 +130,8 @@ def _message(role: str, text: str, images: int = 0) -> Message:
     return {"role": role, "content": [*[{"type": "image"}] * images, {"type": "text", "text": text}]}
 
 
-def _with_texts(messages: list[Message], change: Callable[[int, str], str]) -> list[Message]:
-    texts = (change(number, text) for number, text in enumerate(texts_of(messages)))
+def _with_texts(messages: list[Message], new_texts: Iterable[str]) -> list[Message]:
+    texts = iter(new_texts)
     return [
         {
             **message,

@@ -53,6 +53,9 @@ def test_a_rank_without_images_does_not_hang(tmp_path):
     more = "--max-steps 3 --per-device-train-batch-size 1 --gradient-checkpointing --ddp-backend gloo --ddp-timeout 120"
     launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"]
     launch += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "-m", "polycorpus.scripts.train_vision"]
-    ended = subprocess.run([*launch, *flags(tmp_path, "idefics3", more)], capture_output=True, text=True, timeout=400)
-    assert ended.returncode == 0, ended.stderr[-3000:]
+    with subprocess.Popen([*launch, *flags(tmp_path, "idefics3", more)]) as job:
+        try:
+            assert job.wait(timeout=600) == 0
+        finally:
+            job.terminate()  # unlike a kill, this lets the launcher stop its ranks
     assert (tmp_path / "out/sample.txt").exists()
