@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from datasets import Audio, Image, List
+from datasets import List, Value
 from huggingface_hub import DatasetCard
 
 import polycorpus
@@ -48,13 +48,15 @@ def _describe(summary: Report, info: Any, origin: Origin, stamp: str | None) -> 
     counts = {str(name): split.num_examples for name, split in info.splits.items()}
     examples = {skip.reason: skip.source for skip in reversed(summary.skipped)}
     skips = [(reason, count, examples.get(reason, "")) for reason, count in summary.reasons.items()]
+    hint = "" if origin.on_hub else "From the folder that holds this one:\n\n"
+    snippet = training_snippet(summary.kind, info.features, list(counts), origin)
     sections = {
         "Splits": _table(("split", "rows"), counts.items()),
         "Columns": _table(("column", "type"), ((name, _type(feature)) for name, feature in info.features.items())),
         "Skipped in the build": _table(("reason", "count", "such as"), skips) if skips else "Nothing was skipped.",
         "Options": _table(("option", "value"), _settings(summary.options)),
         **({"Found in the build": _table(("fact", "value"), _settings(summary.metadata))} if summary.metadata else {}),
-        "Load and train": f"```python\n{training_snippet(summary.kind, info.features, list(counts), origin)}\n```",
+        "Load and train": f"{hint}```python\n{snippet}\n```",
     }
     return "\n\n".join([f"# {_text(title)}", about, *(f"## {name}\n\n{body}" for name, body in sections.items())])
 
@@ -70,7 +72,7 @@ def _type(feature: Any) -> str:
         return f"list of {_type(feature.feature)}"
     if isinstance(feature, Mapping):
         return "{" + ", ".join(f"{name}: {_type(each)}" for name, each in feature.items()) + "}"
-    return type(feature).__name__.lower() if isinstance(feature, Audio | Image) else str(feature.dtype)
+    return str(feature.dtype) if isinstance(feature, Value) else type(feature).__name__.lower()
 
 
 def _table(header: tuple[str, ...], rows: Iterable[Iterable[Any]]) -> str:

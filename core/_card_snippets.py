@@ -28,7 +28,7 @@ class _Training(NamedTuple):
 
 _SMALL = "vocab_size=processor.vocab_size, hidden_size=256, intermediate_size=768,\n    "
 _SMALL += "num_hidden_layers=4, num_attention_heads=4"
-_MASKED_LM = _Training(
+_DNA = _Training(
     "from transformers import ModernBertConfig, ModernBertForMaskedLM",
     f"config = ModernBertConfig(\n    {_SMALL}, pad_token_id=processor.pad_token_id,\n    "
     "bos_token_id=None, eos_token_id=None, cls_token_id=None, sep_token_id=None,\n)\n"
@@ -45,7 +45,7 @@ _BY_RECIPE = {
         "from transformers import LlamaConfig, LlamaForCausalLM",
         f"config = LlamaConfig(\n    {_SMALL},\n)\nmodel = LlamaForCausalLM(config)",
     ),
-    "dna": _MASKED_LM,
+    "dna": _DNA,
     "music": _Training(
         "from diffusers import AceStepPipeline",
         "model = polycorpus.AceStepForTraining(AceStepPipeline.from_pretrained(MODEL).transformer)",

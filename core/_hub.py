@@ -74,7 +74,10 @@ def _cause(error: BaseException) -> str:
     if not isinstance(error, HfHubHTTPError):
         return f"No answer came from {datasets.config.HF_ENDPOINT}: {error}."
     status = error.response.status_code
-    said = " ".join(f"{status} {error.server_message or error.response.reason_phrase}".split()).rstrip(".")
+    message = error.server_message or ""
+    if not message or message.lstrip().startswith("<"):  # a proxy's whole page
+        message = error.response.reason_phrase
+    said = " ".join(f"{status} {message}".split()).rstrip(".")
     log_in = "Log in with `hf auth login`, or set HF_TOKEN"
     if isinstance(error, RevisionNotFoundError):
         return "It has no such revision."

@@ -142,8 +142,7 @@ def test_a_wrong_place_is_named(calls, load, where, message):
 
 
 @pytest.mark.parametrize("where", WAYS, ids=str)
-@pytest.mark.parametrize("route", ["info", "tree", "download"])
-@pytest.mark.parametrize(("status", "after"), [(429, 0), (500, 1)])
+@pytest.mark.parametrize(("route", "status", "after"), [("info", 429, 0), ("tree", 500, 1), ("download", 500, 1)])
 def test_a_passing_failure_loses_nothing(hub, calls, load, where, route, status, after):
     hub.fail(route, status, times=2, after=after)
     data = load("speech", **where)

@@ -94,6 +94,15 @@ def test_json_counts_tokens_for_each_split(genome):
     assert (summary["rows"], summary["tokens"], summary["length"]["p50"]) == (40, 4000, 100)
 
 
+def test_the_card_names_no_folder_of_an_option(tmp_path):
+    bases = dna.random_bases(2048)
+    dna.write_fasta(tmp_path / "genome.fa", {"chr1": bases})
+    (tmp_path / "snvs.csv").write_text(f"chrom,pos,ref,alt\nchr1,1000,{bases[999]},{'AC'[bases[999] == 'A']}\n")
+    for genome in (tmp_path / "genome.fa", f"file://{tmp_path}/genome.fa"):
+        run("build", "variants", "snvs.csv", "--genome", genome, "--out", tmp_path / "out")
+        assert '| genome | "genome.fa" |' in (tmp_path / "out/README.md").read_text()
+
+
 def test_a_real_process_prints_json_alone_and_an_error_as_one_line(calls):
     command = [sys.executable, "-m", "polycorpus.scripts", "build", "speech", "calls", "--json"]
     done = subprocess.run(command, capture_output=True, text=True, timeout=120)

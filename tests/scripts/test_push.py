@@ -96,7 +96,9 @@ def test_a_lasting_failure_leaves_the_earlier_rows_and_the_next_push_goes_on(hub
     run("push", "dna", genome, "me/windows", "--window-size=64")
     before, stored = hub.files("me/windows"), len(hub.blobs)
     hub.fail(route, status, times=1000, after=after)
-    assert str(status) in refusal("push", "dna", genome, "me/windows", "--max-shard-size=1000")
+    message = refusal("push", "dna", genome, "me/windows", "--max-shard-size=1000")
+    assert str(status) in message
+    assert "<html>" not in message
     assert hub.files("me/windows") == before
 
     hub.fail(route, status, times=0)
