@@ -26,7 +26,6 @@ class ExactResume(TrainerCallback):
     def __init__(self, collator: Any) -> None:
         if not isinstance(collator, Collator):
             raise OptionError(f"ExactResume takes the run's polycorpus collator, not a {type(collator).__name__}.")
-        self._kind = collator._kind
         self._clock = collator._clock = collator._clock or RunClock()
         wrap_trainer("_init_training_state", _find_place)
 

@@ -15,6 +15,7 @@ from accelerate.data_loader import BatchSamplerShard, DataLoaderAdapter, Seedabl
 from torch.utils.data import IterableDataset
 
 from polycorpus._errors import CorpusError, CorpusWarning
+from polycorpus._protocol import STAMP_COLUMN
 from polycorpus.collators._base import Collator
 from polycorpus.training._checkpoints import load_if_renamed
 from polycorpus.training._exact_resume import ExactResume
@@ -27,19 +28,25 @@ def install(_module: Any = None) -> None:
     try:
         wrap_trainer("__init__", _join_cpu_ranks)
         wrap_trainer("_get_dataloader", _get_dataloader)
+        wrap_trainer("_prepare_for_training", _prepare_for_training)
         wrap_trainer("_load_from_checkpoint", _load_from_checkpoint)
         wrap_trainer("_load_best_model", _load_best_model)
     except CorpusError as error:  # raising here would fail the import of `Trainer`
         warnings.warn(f"Streams, several ranks and resuming may not work. {error}", CorpusWarning, stacklevel=2)
 
 
-def _kind(dataset: Any, collator: Any, callbacks: Iterable[Any]) -> str | None:
-    """None for a run that is not ours. Rows are ours by their builder's name, should the collator be wrapped."""
-    for each in (collator, *callbacks):
-        if isinstance(each, Collator | ExactResume):
-            return each._kind
-    name = dataset.info.dataset_name if isinstance(dataset, datasets.Dataset | datasets.IterableDataset) else None
-    return name.removeprefix("polycorpus_") if name and name.startswith("polycorpus_") else None
+def _any_ours(dataset: Any, collator: Any, callbacks: Iterable[Any]) -> bool:
+    """Users wrap collators, so rows count too: by their builder's name or, where that is lost, by their columns."""
+    if any(isinstance(each, Collator | ExactResume) for each in (collator, *callbacks)):
+        return True
+    if not isinstance(dataset, datasets.Dataset | datasets.IterableDataset):
+        return False
+    is_processed = {"id", "source", "split", STAMP_COLUMN} <= set(dataset.column_names or ())
+    return is_processed or (dataset.info.dataset_name or "").startswith("polycorpus_")
+
+
+def _is_ours(trainer: Any, dataset: Any) -> bool:
+    return _any_ours(dataset, trainer.data_collator, trainer.callback_handler.callbacks)
 
 
 def _join_cpu_ranks(init: Callable[..., None], trainer: Any, *positional: Any, **named: Any) -> None:
@@ -47,7 +54,7 @@ def _join_cpu_ranks(init: Callable[..., None], trainer: Any, *positional: Any, *
     if int(os.environ.get("WORLD_SIZE", 1)) > 1:
         given = inspect.signature(init).bind(trainer, *positional, **named).arguments
         args, dataset = given.get("args"), given.get("train_dataset", given.get("eval_dataset"))
-        is_ours = _kind(dataset, given.get("data_collator"), given.get("callbacks") or ())
+        is_ours = _any_ours(dataset, given.get("data_collator"), given.get("callbacks") or ())
         if is_ours and args is not None and args.world_size == 1 and args.device.type == "cpu":
             args.use_cpu, args.dataloader_pin_memory = True, False
             del args._setup_devices  # a cached property
@@ -55,32 +62,34 @@ def _join_cpu_ranks(init: Callable[..., None], trainer: Any, *positional: Any, *
     init(trainer, *positional, **named)
 
 
+def _prepare_for_training(prepare: Callable[..., Any], trainer: Any, *positional: Any, **named: Any) -> Any:
+    """After an `evaluate()`, accelerate takes the model for prepared and leaves out DDP, so each rank trains alone."""
+    is_plain = trainer.model_wrapped is trainer.model and not (trainer.is_fsdp_enabled or trainer.is_deepspeed_enabled)
+    if trainer.args.world_size > 1 and is_plain and _is_ours(trainer, trainer.train_dataset):
+        trainer.model._is_accelerate_prepared = False
+    return prepare(trainer, *positional, **named)
+
+
 def _load_from_checkpoint(
     load: Callable[..., None], trainer: Any, resume_from_checkpoint: str, *more: Any, **named: Any
 ) -> None:
-    if not _loaded_here(trainer, resume_from_checkpoint):
+    if not (_is_ours(trainer, trainer.train_dataset) and load_if_renamed(trainer, resume_from_checkpoint)):
         load(trainer, resume_from_checkpoint, *more, **named)
 
 
 def _load_best_model(load: Callable[..., None], trainer: Any) -> None:
-    if not _loaded_here(trainer, trainer.state.best_model_checkpoint):
+    if not (_is_ours(trainer, trainer.train_dataset) and load_if_renamed(trainer, trainer.state.best_model_checkpoint)):
         load(trainer)
-
-
-def _loaded_here(trainer: Any, checkpoint: str) -> bool:
-    kind = _kind(trainer.train_dataset, trainer.data_collator, trainer.callback_handler.callbacks)
-    return kind is not None and load_if_renamed(trainer, checkpoint)
 
 
 def _get_dataloader(make: Callable[..., Any], trainer: Any, *positional: Any, **named: Any) -> Any:
     stock = make(trainer, *positional, **named)
     given = inspect.signature(make).bind(trainer, *positional, **named).arguments
     dataset, training, accelerator = given["dataset"], given.get("is_training", False), trainer.accelerator
-    kind = _kind(dataset, trainer.data_collator, trainer.callback_handler.callbacks)
     splits_a_batch = getattr(accelerator.parallelism_config, "non_data_parallel_size", 1) > 1  # as with tensor parallel
-    if kind is None or splits_a_batch or not isinstance(stock, DataLoaderAdapter):
+    if not _is_ours(trainer, dataset) or splits_a_batch or not isinstance(stock, DataLoaderAdapter):
         return stock
-    if training and kind == "vision":
+    if training:
         _allow_unused_weights(trainer)
     size = given["batch_size"] // (accelerator.num_processes if accelerator.split_batches else 1)
     if not isinstance(dataset, IterableDataset):
