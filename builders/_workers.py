@@ -9,11 +9,13 @@ from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextvars import ContextVar
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from polycorpus._errors import CorpusError, OptionError
 from polycorpus._store import Store
 from polycorpus.builders._convert import Converted, convert_chunk
+from polycorpus.builders._handover import Slot
 from polycorpus.builders._splits import Placed
 
 if TYPE_CHECKING:
@@ -27,6 +29,7 @@ _NO_FORKED_GPU = (
     "processor's models to the CPU; or, for several GPUs, use `polycorpus build --ray`."
 )
 _job: "Job"
+_slots: list[Slot]
 
 
 class Job:
@@ -58,16 +61,23 @@ def convert_in_order(builder: "CorpusBuilder", chunks: Iterable[list[Placed]], n
 
 
 def _in_workers(job: Job, chunks: Iterable[list[Placed]], num_proc: int) -> Conversions:
-    context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
-    pool = ProcessPoolExecutor(num_proc, context, initializer=_start, initargs=(job,))
-    pending: deque[Future[Converted]] = deque()
+    forks, ahead = sys.platform == "linux", _CHUNKS_AHEAD * num_proc
+    slots = [Slot() for _ in range(ahead)] if forks else []
+    context = multiprocessing.get_context("fork" if forks else "spawn")
+    pool = ProcessPoolExecutor(num_proc, context, initializer=_start, initargs=(job, slots))
+    pending: deque[Future[tuple[Converted, int, int]]] = deque()
+
+    def oldest() -> Converted:
+        converted, slot, size = pending.popleft().result()
+        return replace(converted, table=slots[slot].take(size)) if size else converted
+
     try:
-        for chunk in chunks:
-            pending.append(pool.submit(_convert, chunk))
-            if len(pending) >= _CHUNKS_AHEAD * num_proc:
-                yield pending.popleft().result()
+        for number, chunk in enumerate(chunks):
+            pending.append(pool.submit(_convert, chunk, number % ahead))
+            if len(pending) >= ahead:
+                yield oldest()
         while pending:
-            yield pending.popleft().result()
+            yield oldest()
     except BrokenProcessPool as error:
         raise CorpusError("A build worker died, most likely for lack of memory: lower num_proc.") from error
     except RuntimeError as error:
@@ -79,9 +89,9 @@ def _in_workers(job: Job, chunks: Iterable[list[Placed]], num_proc: int) -> Conv
         pool.shutdown(cancel_futures=True)
 
 
-def _start(job: Job) -> None:
-    global _job
-    _job = job
+def _start(job: Job, slots: list[Slot]) -> None:
+    global _job, _slots
+    _job, _slots = job, slots
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(1)  # a thread pool that the parent has used deadlocks after a fork
     threading.Thread(target=_exit_with_parent, daemon=True).start()
@@ -94,5 +104,7 @@ def _exit_with_parent() -> None:
         os._exit(1)
 
 
-def _convert(chunk: list[Placed]) -> Converted:
-    return _job(chunk)
+def _convert(chunk: list[Placed], slot: int) -> tuple[Converted, int, int]:
+    converted = _job(chunk)
+    size = _slots[slot].put(converted.table) if _slots else 0
+    return replace(converted, table=None) if size else converted, slot, size
