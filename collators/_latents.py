@@ -1,9 +1,9 @@
 """Batches for ACE-Step's transformer."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from numbers import Integral
 from typing import Any, Literal
 
@@ -14,6 +14,7 @@ from polycorpus._errors import BadRecord, OptionError
 from polycorpus._latents import AXES, TENSORS, check_widths, load_metadata
 from polycorpus._latents_tensors import Stored, read_tensors
 from polycorpus.collators._base import Collator
+from polycorpus.collators._buffers import Buffers
 from polycorpus.collators._draws import Draws
 
 
@@ -34,6 +35,7 @@ class DataCollatorForLatents(Collator):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self._buffers = Buffers()
         is_length = isinstance(self.crop, Integral) and not isinstance(self.crop, bool) and int(self.crop) >= 1
         if not is_length and self.crop not in (None, "shortest"):
             raise OptionError(f'crop must be None, "shortest" or a whole number of frames, not {self.crop!r}.')
@@ -46,7 +48,10 @@ class DataCollatorForLatents(Collator):
             "T": self._windows([sample["attention_mask"] for sample in samples], draws),
             "L": [range(sample["encoder_attention_mask"].shape[0]) for sample in samples],
         }
-        batch = {name: _stack([sample[name] for sample in samples], windows[axes[0]]) for name, axes in AXES.items()}
+        batch = {
+            name: _stack([sample[name] for sample in samples], windows[axes[0]], partial(self._buffers.empty, name))
+            for name, axes in AXES.items()
+        }
         return {**batch, "metadata": metadata, **({} if draws.training.all() else {"noise_seeds": torch.tensor(seeds)})}
 
     def _windows(self, masks: list[Stored], draws: Draws) -> list[range]:
@@ -77,12 +82,12 @@ def _read(rows: list[Mapping[str, Any]]) -> tuple[list[dict[str, Stored]], list[
     return samples, metadata
 
 
-def _stack(tensors: Sequence[Stored], windows: Sequence[range]) -> torch.Tensor:
+def _stack(tensors: Sequence[Stored], windows: Sequence[range], empty: Callable[..., np.ndarray]) -> torch.Tensor:
     """[B, longest window, ...], each byte copied once. Mixed dtypes meet in one that holds them all."""
     dtype = reduce(torch.promote_types, (stored.dtype for stored in tensors))
     length, rest = max(map(len, windows)), tensors[0].shape[1:]
     step = math.prod(rest) * dtype.itemsize
-    stacked = np.empty((len(tensors), length * step), np.uint8)
+    stacked = empty((len(tensors), length * step), np.uint8)
     for out, stored, window in zip(stacked, tensors, windows, strict=True):
         data = stored.data if stored.dtype == dtype else Stored.of(stored.tensor().to(dtype), "").data
         out[: len(window) * step] = data[window.start * step : window.stop * step]

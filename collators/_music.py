@@ -10,6 +10,7 @@ from polycorpus._errors import BadRecord, CorpusError, OptionError
 from polycorpus._song import PATH_COLUMNS, Song, parse_song
 from polycorpus._song_pcm import PCM, PCM_COLUMNS
 from polycorpus.collators._base import _KEEP_COLUMNS, ProcessorCollator
+from polycorpus.collators._buffers import Buffers
 from polycorpus.collators._draws import Draws
 from polycorpus.processors._music_batch import audio_name, lay_out, song_metadata
 
@@ -32,6 +33,7 @@ class DataCollatorForMusic(ProcessorCollator):
         super().__post_init__()
         if self.processor._acestep:
             raise OptionError("A processor made by from_acestep gives latents: use DataCollatorForLatents().")
+        self._buffers = Buffers()
         seconds, self._crop = self.crop_seconds, self.processor._max_samples
         if seconds is not None:
             if not (isinstance(seconds, Real) and 1 <= seconds * self.processor.sample_rate < math.inf):
@@ -50,7 +52,7 @@ class DataCollatorForMusic(ProcessorCollator):
             windows.append(range(start, start + len(clip.samples) - spare))
         durations = [len(clip.samples) / clip.rate for clip in clips]
         return {
-            **lay_out(clips, windows, min(self.processor._min_samples, self._crop)),
+            **lay_out(clips, windows, min(self.processor._min_samples, self._crop), self._buffers.empty),
             "captions": [song.caption for song in songs],
             "lyrics": [song.lyrics for song in songs],
             "metadata": list(map(song_metadata, songs, durations)),

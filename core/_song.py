@@ -1,8 +1,8 @@
 """What is said of a song: the names that files use for it, and the defaults."""
 
 import math
-import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from polycorpus._errors import BadRecord
@@ -11,7 +11,7 @@ INSTRUMENTAL = "[Instrumental]"
 PATH_COLUMNS = ("audio_path", "file", "file_name", "filename", "path")
 SPELLINGS = {"key": "keyscale", "key_scale": "keyscale", "time_signature": "timesignature"}
 
-_UNKNOWN = ("", "n/a", "na", "none", "null", "nan", "unknown", "-", "?")
+_UNKNOWN = ("", "n/a", "#n/a", "na", "none", "null", "nan", "unknown", "-", "?")
 _FLAGS = dict.fromkeys(("true", "yes", "y", "1", "1.0"), True) | dict.fromkeys(("false", "no", "n", "0", "0.0"), False)
 
 
@@ -70,10 +70,10 @@ def _parse_bpm(value: Any) -> float | None:
     text = str(value).strip().lower().removesuffix("bpm").strip()
     if text in _UNKNOWN:
         return None
-    # No tempo has thousands, so a comma marks decimals.
-    if not re.fullmatch(r"[0-9]{1,3}([.,][0-9]*)?", text):
-        raise BadRecord("not a tempo", f"bpm={str(value)[:40]!r}; give a number below 1000, or leave it empty")
-    return _whole(float(text.replace(",", "."))) or None
+    with suppress(ValueError):
+        if 0 <= (bpm := float(text.replace(",", "."))) < 1000:  # no tempo has thousands, so a comma marks decimals
+            return _whole(bpm) or None
+    raise BadRecord("not a tempo", f"bpm={str(value)[:40]!r}; give a number below 1000, or leave it empty")
 
 
 def _whole(value: Any) -> Any:

@@ -46,6 +46,13 @@ class AceStepEncoder:
             raise OptionError(f"from_acestep takes a diffusers AceStepPipeline, but {found}.")
         return cls(**parts)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Spawned workers refuse the weights that `weight_norm` derives, which it derives again at every call."""
+        for module in self.vae.modules():
+            if hasattr(module, "weight_g"):
+                module.weight = module.weight.detach()
+        return vars(self)
+
     @property
     def sample_rate(self) -> int:
         return int(self.vae.config.sampling_rate)

@@ -1,7 +1,7 @@
 """Laying songs out as a batch."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,14 +11,22 @@ from polycorpus._song import PATH_COLUMNS, Song
 from polycorpus._song_pcm import PCM
 
 
-def lay_out(clips: Sequence[PCM], windows: Sequence[range], min_length: int) -> dict[str, torch.Tensor]:
-    """float32 `audio [B, 2, T]` and `attention_mask [B, T]` for a window of each clip, right-padded with zeros."""
+def lay_out(
+    clips: Sequence[PCM], windows: Sequence[range], min_length: int, empty: Callable[..., np.ndarray] | None = None
+) -> dict[str, torch.Tensor]:
+    """float32 `audio [B, 2, T]` and `attention_mask [B, T]` for a window of each clip, right-padded with zeros.
+
+    `empty(name, shape, dtype)` may supply the memory.
+    """
     width = max(min_length, *map(len, windows))
-    # NumPy asks for huge pages and gets its zeros unwritten, so padding costs nothing.
-    audio, mask = np.zeros((len(clips), 2, width), np.float32), np.zeros((len(clips), width), np.float32)
+    shapes = {"audio": (len(clips), 2, width), "attention_mask": (len(clips), width)}
+    audio, mask = (
+        empty(name, shape, np.float32) if empty else np.empty(shape, np.float32) for name, shape in shapes.items()
+    )
     for row, (clip, window) in enumerate(zip(clips, windows, strict=True)):
-        clip.write_floats(audio[row, :, : len(window)], window.start)
-        mask[row, : len(window)] = 1
+        real = len(window)
+        clip.write_floats(audio[row, :, :real], window.start)
+        audio[row, :, real:], mask[row, :real], mask[row, real:] = 0, 1, 0
     return {"audio": torch.from_numpy(audio), "attention_mask": torch.from_numpy(mask)}
 
 

@@ -151,6 +151,7 @@ def test_sidecars_in_rising_precedence(load, tmp_path):
     [
         'File,BPM,Key,Caption\na.wav,92.5,C,"slow, sad"\n',
         "\ufeffMy songs\r\n\r\nFILE;Bpm;Key;Camelot;Caption\r\n;;;;\r\nA.wav;92,5;C;8B;slow, sad\r\n",
+        '"File","BPM","Key","Caption"\n"a.wav","9.25E+01","C","slow, sad"\n',
         "file\tbpm\tkey\tcaption\na\t92.5 BPM\tC\tslow, sad\n",
     ],
 )

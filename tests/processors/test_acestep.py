@@ -1,5 +1,8 @@
 """Against diffusers' own pipeline, with tiny random weights."""
 
+import pickle
+from multiprocessing.reduction import ForkingPickler
+
 import numpy as np
 import pytest
 import torch
@@ -133,6 +136,12 @@ def test_unusable_results_are_reported(load, tmp_path, pipeline):
     pipeline.condition_encoder.text_projector.weight.data.fill_(np.inf)
     with pytest.raises(CorpusError, match="NaN or infinity: in encoder_hidden_states"):
         load("music", tmp_path, processor=MusicProcessor.from_acestep(pipeline, 1, 1))
+
+
+def test_it_travels_to_spawned_workers(load, tmp_path, pipeline):
+    processor = MusicProcessor.from_acestep(pipeline, 1, 0)
+    copy = pickle.loads(ForkingPickler.dumps(processor))
+    assert_same_batch(encoded(load, tmp_path / "a", copy), encoded(load, tmp_path / "b", processor))
 
 
 def test_a_stock_checkpoint_loads(tmp_path, pipeline):
