@@ -105,7 +105,9 @@ class MusicProcessor(CorpusProcessor):
         if waveform.samples.ndim != 2 or len(waveform.samples) > _MAX_CHANNELS:
             raise BadRecord("malformed audio", f"expected [channels, time], found {list(waveform.samples.shape)}")
         needed = waveform.samples[:2, : math.ceil(self._seconds_needed * waveform.rate)]
-        samples = resample(torch.from_numpy(np.require(needed, requirements=["C", "W"])), waveform.rate, self.sample_rate)
+        samples = resample(
+            torch.from_numpy(np.require(needed, requirements=["C", "W"])), waveform.rate, self.sample_rate
+        )
         return as_stereo(samples.numpy()[:, : self._max_samples])
 
     def _columns(self) -> dict[str, Any]:
