@@ -35,7 +35,7 @@ def draw_batch(split: str, rows: list[Row], lens: Lens) -> Batch:
     except CorpusError as error:
         raise CorpusError(f"The rows of {split!r} collate one by one, but not together. {error}") from error
     sequences = lens.sequences(batch)
-    each = len(sequences) // len(rows)  # a variant gives up to four
+    each = max(1, len(sequences) // len(rows))  # a variant gives up to four
     cards = [
         _card(rows[place // each], seen, place % each, lens) for place, seen in enumerate(sequences[:SHOWN_SEQUENCES])
     ]

@@ -23,6 +23,7 @@ ROLE_COLOURS = np.array([(226, 229, 234), (112, 146, 204), (16, 150, 112)], np.u
 PLAYER_SECONDS = 15
 _HEAT = np.array([(8, 8, 28), (66, 16, 110), (160, 44, 116), (240, 104, 74), (252, 236, 170)])
 _STRIP_WIDTH = 1024
+_LOSSLESS_COLUMNS = 256  # a narrower picture is stretched so far that JPEG's blur would show
 
 
 class Piece(NamedTuple):
@@ -114,12 +115,12 @@ def heat_uri(values: np.ndarray, padded: np.ndarray) -> str:
     stops = np.linspace(0, 1, len(_HEAT))
     pixels = np.stack([np.interp(np.nan_to_num(values), stops, channel) for channel in _HEAT.T], -1).astype(np.uint8)
     pixels[:, padded] = ROLE_COLOURS[PADDING]
-    return image_uri(pixels, lossy=True)
+    return image_uri(pixels, lossy=len(padded) > _LOSSLESS_COLUMNS)
 
 
 def player(waveform: Waveform, caption: str, whole_seconds: float = 0.0) -> Player:
     """The start of the audio as MP3, which every browser plays. `whole_seconds` is for audio that was cut already."""
-    samples = waveform.samples[:2, : PLAYER_SECONDS * waveform.rate]
+    samples = np.nan_to_num(waveform.samples[:2, : PLAYER_SECONDS * waveform.rate])
     samples = np.ascontiguousarray(samples / max(1.0, float(np.abs(samples).max())), np.float32)
     layout, buffer = ("mono", "stereo")[len(samples) - 1], io.BytesIO()
     frame = av.AudioFrame.from_ndarray(samples, format="fltp", layout=layout)

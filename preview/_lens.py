@@ -54,7 +54,7 @@ class Lens:
 
     def __init__(self, collator: Any) -> None:
         self.collator = collator
-        self.processor = getattr(collator, "processor", None)
+        self.processor: Any = getattr(collator, "processor", None)
 
     # Lengths.
 
@@ -78,7 +78,7 @@ class Lens:
 
     def kept(self, lengths: np.ndarray) -> np.ndarray:
         """What is left of rows of these lengths in one batch."""
-        return lengths.clip(max=self.limit)
+        return lengths if self.limit is None else lengths.clip(max=self.limit)
 
     def width(self, longest: int) -> int:
         """Of a padded batch."""
@@ -111,7 +111,7 @@ class Lens:
 
     def fingerprints(self, row: Row) -> Iterable[str]:
         """Equal for the same content. The row is as stored, plain or processed."""
-        return (fingerprint(row[name]) for name in self.content_columns if row.get(name) is not None)
+        return map(fingerprint, [row[name] for name in self.content_columns if row.get(name) is not None][:1])
 
     def figures(self, row: Row, seen: Seen, number: int) -> Iterator[Figure]:
         """For the row's sequence of this `number`: a row may give several."""
@@ -121,7 +121,7 @@ class Lens:
 
 def text_pieces(tokenizer: Any, ids: np.ndarray, roles: np.ndarray) -> list[Piece]:
     """Text in stretches of one role. Added tokens stand apart, and a run of one (an image's) is counted."""
-    added = np.isin(ids, list(tokenizer.added_tokens_decoder))
+    added = np.isin(ids, list(getattr(tokenizer, "added_tokens_decoder", ())))
     repeats = np.append(False, added[1:] & (ids[1:] == ids[:-1]) & (roles[1:] == roles[:-1]))
     counts = np.diff(np.flatnonzero(np.append(~repeats, True))).tolist()
     numbers, roles, added = ids[~repeats].tolist(), roles[~repeats], added[~repeats]
@@ -170,6 +170,6 @@ def fingerprint(cell: Any) -> str:
     return digest_bytes(values.tobytes() if is_numbers else str(cell).encode(errors="surrogatepass"))
 
 
-def _by_position(marks: torch.Tensor) -> np.ndarray:
+def _by_position(marks: Any) -> np.ndarray:
     """`[B, S]`, also for frames of several columns."""
     return marks.numpy().reshape(*marks.shape[:2], -1).any(axis=2)

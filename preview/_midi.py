@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 import pretty_midi
 
+from polycorpus._errors import OptionError
 from polycorpus._midi import MIDI_COLUMNS
 from polycorpus.preview._figures import PADDING, ROLE_NAMES, Figure, PianoRoll, Piece, Text, Tokens, shortened
-from polycorpus.preview._lens import Lens, Seen, fingerprint
+from polycorpus.preview._lens import Lens, Seen
 from polycorpus.preview._splits import Row
 
 _SHOWN_TOKENS = 64
@@ -21,7 +22,7 @@ class MidiLens(Lens):
     crops = True
 
     def kept(self, lengths: np.ndarray) -> np.ndarray:
-        return lengths.clip(max=self.limit and self.limit + self.collator.shifted)
+        return super().kept(lengths - self.collator.shifted) + self.collator.shifted
 
     def width(self, longest: int) -> int:
         return super().width(longest - self.collator.shifted) + self.collator.shifted
@@ -37,17 +38,12 @@ class MidiLens(Lens):
         starts = bars[(bars > 1) & (bars < len(ids) - 1)]
         return not len(starts) or bool(len(ids) - starts[-1] <= self.kept(np.array([len(ids)]))[0])
 
-    def fingerprints(self, row: Row) -> list[str]:
-        return [fingerprint(row[name]) for name in self.content_columns if row.get(name) is not None][:1]
-
     def figures(self, row: Row, seen: Seen, number: int) -> Iterator[Figure]:
         ids, roles = seen.real("input_ids"), seen.roles[seen.roles != PADDING]
-        if hasattr(self.processor.tokenizer, "midi_to_tokens") and not hasattr(
-            self.processor.tokenizer, "tokens_to_midi"
-        ):
-            yield Text("Piano roll", "To draw one, the tokenizer needs a tokens_to_midi(ids) method.")
-        else:
+        try:
             yield _piano_roll(self.processor.decode(ids))
+        except OptionError as error:  # a home-made tokenizer that cannot decode
+            yield Text("Piano roll", str(error))
 
         def pieces_of(part: slice) -> Iterator[Piece]:
             return map(Piece, map(self._name, ids[part].tolist()), (ROLE_NAMES[role] for role in roles[part]))

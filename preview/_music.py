@@ -11,13 +11,13 @@ from polycorpus._levels import measure_levels
 from polycorpus._song import PATH_COLUMNS
 from polycorpus._song_pcm import PCM
 from polycorpus.preview._figures import PADDING, TRAINED, Figure, Pictures, Text, evenly, heat_uri, player
-from polycorpus.preview._lens import Fault, Lens, Seen, fingerprint, level_faults
+from polycorpus.preview._lens import Fault, Lens, Seen, level_faults
 from polycorpus.preview._splits import Row
 
 _COLUMNS, _BANDS, _FFT_SIZE = 900, 160, 2048
 _LOWEST_HERTZ = 40
 _RANGE_DB = 90
-_FACTS = {"bpm": "{} bpm", "keyscale": "{}", "timesignature": "metre {}", "language": "{}"}
+_FACTS = {"bpm": "{} bpm", "keyscale": "{}", "timesignature": "metre {}", "language": "language: {}"}
 
 
 class _SongLens(Lens):
@@ -35,9 +35,6 @@ class _SongLens(Lens):
     def sequences(self, batch: Mapping[str, Any]) -> list[Seen]:
         roles = (batch["attention_mask"] != 0).numpy().view(np.int8) * np.int8(TRAINED)
         return [Seen(batch, index, slice(None), row) for index, row in enumerate(roles)]
-
-    def fingerprints(self, row: Row) -> list[str]:
-        return [fingerprint(row[name]) for name in self.content_columns if row.get(name) is not None][:1]
 
 
 class MusicLens(_SongLens):
@@ -85,7 +82,7 @@ class LatentsLens(_SongLens):
         return Stored.of(row["attention_mask"], "attention_mask").shape[0]
 
     def kept(self, lengths: np.ndarray) -> np.ndarray:
-        return lengths.clip(max=lengths.min() if self.collator.crop == "shortest" else self.limit)
+        return lengths.clip(max=lengths.min()) if self.collator.crop == "shortest" else super().kept(lengths)
 
     def figures(self, row: Row, seen: Seen, number: int) -> Iterator[Figure]:
         latents, columns = seen.batch["target_latents"][seen.index], evenly(len(seen.roles), _COLUMNS)

@@ -66,7 +66,7 @@ def _percent(share: float) -> str:
     >>> _percent(0), _percent(0.0001), _percent(0.256)
     ('0%', '<0.1%', '25.6%')
     """
-    return "0%" if share <= 0 else "<0.1%" if share < 0.001 else f"{share:.1%}"
+    return "0%" if share <= 0 else "<0.1%" if share < 0.001 else f"{share:.1%}" if share < 1 else "100%"
 
 
 def _counted(count: int, noun: str) -> str:

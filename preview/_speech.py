@@ -128,8 +128,8 @@ def _grid(seen: Seen, is_text: np.ndarray) -> Pictures:
     # The text column and codebook 0 are drawn four cells high.
     lanes = [CODEBOOKS] * 4 + [0] * 4 + list(range(1, CODEBOOKS))
     caption = (
-        f"Frames by codebook: {seen.count(TRAINED):,} frames train codebook 0, "
-        f"and {np.count_nonzero(labelled[:, 1]):,} amortized frames (the full columns) train codebooks 1–31"
+        f"Frames by codebook. Codebook 0 is trained on {seen.count(TRAINED):,} frames, "
+        f"and codebooks 1–31 on the amortized ones: {np.count_nonzero(labelled[:, 1]):,}, the full columns"
     )
     if len(ids) > _GRID_FRAMES:
         first = min(int(np.argmax(seen.roles != PADDING)), len(ids) - _GRID_FRAMES)

@@ -14,6 +14,7 @@ from polycorpus.preview._survey import Survey
 
 _BARS = 40
 _SIMULATED_ROWS = 4000  # a small split is shuffled for several epochs, which steadies the figures
+_MAX_EPOCHS = 200
 
 
 class Bar(NamedTuple):
@@ -35,14 +36,16 @@ def split_statistics(survey: Survey, lengths: np.ndarray, lens: Lens, batch_size
     counts = {"rows": survey.split.size, "checked": survey.checked, "measured": len(lengths)}
     if not lengths.any():
         return counts
-    generator, epochs = torch.Generator().manual_seed(seed), range(math.ceil(_SIMULATED_ROWS / len(lengths)))
+    generator = torch.Generator().manual_seed(seed)
+    epochs = range(math.ceil(_SIMULATED_ROWS / max(len(lengths), _SIMULATED_ROWS / _MAX_EPOCHS)))
     listed = lengths.tolist()
     plain = [torch.randperm(len(lengths), generator=generator).numpy() for _ in epochs]
     grouped = [get_length_grouped_indices(listed, batch_size, generator=generator) for _ in epochs]
     kept, padded = _totals(lengths, plain, batch_size, lens)
     grouped_kept, grouped_padded = _totals(lengths, grouped, batch_size, lens)
     cut = lens.kept(lengths)
-    budget = max(lens.limit or 0, int(cut.max()))
+    # With no limit, a pack gets the room of the widest padded batch.
+    budget = max(lens.limit or batch_size * int(cut.max()), int(cut.max()))
     return counts | {
         "length": {"min": min(listed), "median": float(np.median(lengths)), "max": max(listed)},
         "trained": survey.labels / (survey.positions or 1),

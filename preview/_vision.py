@@ -1,6 +1,5 @@
 """A vision-language model's batches: the pixels as the model gets them, and the conversation."""
 
-import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -31,15 +30,16 @@ class VisionLens(Lens):
         # The template's end of turn closes each answer, so one must have come through whole.
         types = np.asarray(row["token_types"])
         closing = np.flatnonzero((types == ANSWER) & (np.append(types[1:], -1) != ANSWER))
-        return bool(np.isin(closing, kept_tokens(types, self.limit or len(types))).any())
+        kept = kept_tokens(types, self.limit or len(types))
+        return kept is not None and bool(np.isin(closing, kept).any())
 
     def fingerprints(self, row: Row) -> Iterator[str]:
         """The same picture is a duplicate whatever is asked of it. Text counts in a row with no picture."""
-        cells = next((row[name] for name in IMAGE_COLUMNS if row.get(name) is not None), [])
+        cells: Any = next((row[name] for name in IMAGE_COLUMNS if row.get(name) is not None), [])
         cells = cells if isinstance(cells, list | tuple) else [cells]
         yield from map(fingerprint, cells)
         if not cells and any(texts := [row.get(name) for name in TEXT_COLUMNS]):
-            yield digest(json.dumps(texts, default=str))
+            yield digest(texts)
 
     def figures(self, row: Row, seen: Seen, number: int) -> Iterator[Figure]:
         if len(tiles := self._own_tiles(row, seen)):

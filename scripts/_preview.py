@@ -12,15 +12,17 @@ from polycorpus.scripts._flags import add_flag, load_corpus, load_processor, par
 _PREFIX = "collator."
 _NEED_A_MODEL = ("speech", "vision")
 _SWITCH: dict[str, Any] = {"action": argparse.BooleanOptionalAction}
-_SEQUENCES = {
+_SEQUENCES: dict[str, Any] = {
     "max_length": ({"type": int}, "the collator cuts longer rows"),
     "padding": ({"choices": ("longest", "max_length")}, "how far to pad a batch"),
     "pad_to_multiple_of": ({"type": int}, "round a batch's width up"),
     "padding_free": (_SWITCH, "pack each batch into one row"),
 }
-_NUCLEOTIDES = _SEQUENCES | {"objective": ({"choices": ("mlm", "dlm", "clm")}, "masked, diffusion or causal")}
+_NUCLEOTIDES: dict[str, Any] = _SEQUENCES | {
+    "objective": ({"choices": ("mlm", "dlm", "clm")}, "masked, diffusion or causal")
+}
 # The collators import torch, which --help must not. A test holds this table equal to their fields.
-COLLATOR_FLAGS: dict[str, dict[str, tuple[dict[str, Any], str]]] = {
+COLLATOR_FLAGS: dict[str, dict[str, Any]] = {
     "speech": _SEQUENCES | {"amortization_ratio": ({"type": int}, "train the depth decoder on 1 frame in N")},
     "vision": _SEQUENCES
     | {
