@@ -29,24 +29,24 @@ logger = logging.getLogger("polycorpus")
 # Ray Data takes its input whole, so a large corpus goes in waves. Each starts the actors anew.
 _WAVE_BYTES = 2**30
 _WAVE_CHUNKS = 50_000
-_ATTEMPTS = 3  # on one chunk: a record that kills every worker must not stall the build for ever
+_ATTEMPTS = 4  # on one chunk: a record that kills every worker must not stall the build for ever
 _CONNECT_SECONDS = 10
+_ONLY_THIS_CLUSTER = {
+    "RAY_DATA_USAGE_DISABLED": "1",  # or Ray Data gathers usage statistics, and asks localhost:9090 for metrics
+    "RAY_ENABLE_AUTO_CONNECT": "0",  # or a call that comes after the shutdown starts a cluster
+}
 _FILES_CHECKED = 100
 _SAME_EVERYWHERE = "Every node needs the same packages, the corpus and the cache at the same paths, and room to write."
 
 
 @contextmanager
 def on_cluster(address: str) -> Iterator[None]:
-    """Builds inside the block convert their records on the running cluster at `address`, HOST:PORT."""
-    _check_address(address)
-    try:
-        import ray
-        import ray.data
-    except ImportError as error:
-        raise CorpusError("--ray needs Ray Data: install polycorpus with the extra [ray].") from error
-    logging.getLogger("ray.data").setLevel(logging.ERROR)
-    # Ray Data would otherwise collect usage statistics, and ask localhost:9090 for metrics.
-    with mock.patch.dict(os.environ, RAY_DATA_USAGE_DISABLED="1"), _connected(ray, address):
+    """Builds inside the block convert their records on the running cluster at `address`: HOST:PORT, or "auto"."""
+    if address == "auto":
+        address = os.environ.get("RAY_ADDRESS") or address
+    if address != "auto":  # which joins the cluster that this machine is in
+        _check_address(address)
+    with mock.patch.dict(os.environ, _ONLY_THIS_CLUSTER), _connected(address):
         token = ELSEWHERE.set(_convert_on_cluster)
         try:
             yield
@@ -73,7 +73,13 @@ def _check_address(address: str) -> None:
 
 
 @contextmanager
-def _connected(ray: Any, address: str) -> Iterator[None]:
+def _connected(address: str) -> Iterator[None]:
+    try:
+        import ray
+        import ray.data
+    except ImportError as error:
+        raise CorpusError("--ray needs Ray Data: install polycorpus with the extra [ray].") from error
+    logging.getLogger("ray.data").setLevel(logging.CRITICAL)  # or a lost worker prints pages of traceback
     try:
         # With this on, Ray swaps a loopback address for the one that it finds by connecting to a public DNS server.
         with mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False):
@@ -139,6 +145,7 @@ def _run(packed_job: Any, chunks: list[bytes], has_models: bool) -> Any:
     dataset = ray.data.from_blocks([_block(chunk) for chunk in chunks])
     dataset.context.execution_options.preserve_order = True
     dataset.context.enable_progress_bars = False
+    dataset.context.max_consecutive_actor_init_deaths = size  # some may be sent to a node not yet known to be dead
     warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")  # the one way to give max_restarts
     dataset = dataset.map_batches(
         _Actor,
