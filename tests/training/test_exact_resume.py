@@ -1,7 +1,9 @@
 import pickle
+from importlib import import_module
 
 import pytest
 import torch
+from safetensors.torch import load_file
 from torch.utils.data import DataLoader
 from transformers import Trainer, TrainerControl, TrainerState
 
@@ -20,9 +22,22 @@ def corpora(tmp_path_factory):
     return runs.write_corpora(tmp_path_factory.mktemp("corpora"))
 
 
-@pytest.mark.parametrize("kind", ["speech", "vision", "midi", "dna", "music", "latents"])
-def test_each_corpus_resumes_to_the_same_weights(corpora, tmp_path, kind):
-    assert runs.resumed_difference(runs.setup(kind, corpora), tmp_path, [5], **STEPS) == [0]
+@pytest.mark.parametrize(
+    ("recipe", "more"),
+    [("speech", []), ("vision", []), ("vision", ["--lora-rank", "2"]), ("midi", []), ("dna", []), ("music", [])],
+)
+def test_each_recipe_resumes_to_the_same_weights(tmp_path, recipe, more):
+    flags = [*import_module(f"polycorpus.scripts._demos.{recipe}").prepare(tmp_path), *more, "--max-steps", "4"]
+    flags += ["--cache-dir", f"{tmp_path}/cache", "--save-steps", "2", "--report-to", "none", "--disable-tqdm=true"]
+    main = import_module(f"polycorpus.scripts.train_{recipe}").main
+    main([*flags, "--output-dir", f"{tmp_path}/a"])
+    main([*flags, "--output-dir", f"{tmp_path}/b", "--resume-from-checkpoint", f"{tmp_path}/a/checkpoint-2"])
+    halfway, unbroken, resumed = (
+        load_file(next((tmp_path / name).glob("*model.safetensors")))
+        for name in ("a/checkpoint-2", "a/checkpoint-4", "b/checkpoint-4")
+    )
+    torch.testing.assert_close(resumed, unbroken, rtol=0, atol=0)
+    assert any(not torch.equal(halfway[name], unbroken[name]) for name in unbroken)
 
 
 @pytest.mark.parametrize("streaming", [False, True], ids=["cached", "stream"])
