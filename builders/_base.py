@@ -150,6 +150,7 @@ class CorpusBuilder(BridgedBuilder):
     def shown_option(self, value: Any) -> Any:
         """An option's value for the report, which travels and so holds no local folder and no URL's secrets."""
         if isinstance(value, str):
+            value = value.removeprefix("file://")
             return shown_url(value) if is_url(value) else os.path.basename(value) if os.path.isabs(value) else value
         if isinstance(value, dict):
             return {str(key): self.shown_option(item) for key, item in value.items()}

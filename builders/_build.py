@@ -54,7 +54,7 @@ def build(builder: "CorpusBuilder", folder: Path, path_of: Callable[[str], Path]
     builder.survey()
     sieve = Sieve(builder.options.on_error, builder.DUPLICATES_WITHIN_SOURCE)
     probed: dict[str, str | None] = {}
-    try_again = False
+    try_again = any(skip._passing for skip in builder.files.skips)
     draws: list[tuple[float, int]] = []  # of train and validation, with their counts of rows, while one is empty
     with ExitStack() as stack:
         log = _SkipLog(stack.enter_context((folder / "skips.part").open("w", encoding="utf-8")))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pyarrow as pa
 
-from polycorpus._errors import BadRecord, PassingFailure
+from polycorpus._errors import BadRecord
 from polycorpus._protocol import STAMP_COLUMN, Row
 from polycorpus._report import Skip
 from polycorpus.builders._file import has_surrogates
@@ -67,8 +67,8 @@ def convert_chunk(builder: "CorpusBuilder", chunk: list[Placed]) -> Converted:
                 results = list(builder.convert(entry))
             except BadRecord as error:
                 results = [as_skip(error, entry.source, entry.place)]
-                try_again |= isinstance(error, PassingFailure)
         skips = [result for result in results if isinstance(result, Skip)]
+        try_again |= any(skip._passing for skip in skips)
         kept = [result for result in results if not isinstance(result, Skip)]
         if isinstance(entry, Record):
             shared = {"id": entry.id, "source": entry.source, "split": split}

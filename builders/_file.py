@@ -14,6 +14,7 @@ from typing import IO, Any
 
 import fsspec
 import pyarrow as pa
+from huggingface_hub.utils import httpx
 
 from polycorpus._errors import BadRecord, PassingFailure
 from polycorpus._store import is_disk_full
@@ -81,7 +82,7 @@ class File:
             raise BadRecord("not UTF-8 text", "save the file as UTF-8", self.name) from error
         except FileNotFoundError as error:
             raise BadRecord("missing file", source=self.name) from error
-        except (OSError, EOFError, zipfile.BadZipFile, zlib.error, pa.ArrowInvalid) as error:
+        except (OSError, EOFError, zipfile.BadZipFile, zlib.error, pa.ArrowInvalid, httpx.HTTPError) as error:
             if is_disk_full(error):  # a write inside the block, which is no fault of this file
                 raise
             # A permission or a connection can be mended without the file's stamp changing.

@@ -14,6 +14,7 @@ from polycorpus._errors import BadRecord, OptionError
 from polycorpus._report import Skip
 from polycorpus.builders._archives import archive_stem, list_members
 from polycorpus.builders._file import File, filesystem, format_suffix, is_url
+from polycorpus.builders._records import as_skip
 
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
 _CONTENT_KEYS = ("blob_id", "ETag", "etag", "md5Hash", "mtime", "LastModified", "updated", "created")
@@ -154,7 +155,7 @@ class Files:
         except BadRecord as error:
             if required:
                 raise BadRecord(error.reason, error.detail, posixpath.basename(archive.path)) from error
-            self.skips.append(Skip(archive.name, error.reason, error.detail))
+            self.skips.append(as_skip(error, archive.name))
             return []
         files = []
         for member in sorted(members, key=lambda file: file.path):

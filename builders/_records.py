@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from polycorpus._errors import BadRecord
+from polycorpus._errors import BadRecord, PassingFailure
 from polycorpus._report import Skip
 
 Content = TypeVar("Content")
@@ -41,4 +41,4 @@ def as_skip(error: BadRecord, source: str, place: str = "") -> Skip:
     """Name the file at fault, and the record that led to it."""
     culprit, place = error.source or source, place or source
     detail = error.detail if place == culprit else f"{error.detail} (in {place})".lstrip()
-    return Skip(culprit, error.reason, detail)
+    return Skip(culprit, error.reason, detail, _passing=isinstance(error, PassingFailure))

@@ -32,6 +32,7 @@ class Skip:
     reason: str
     detail: str = ""
     fault: bool = True
+    _passing: bool = field(default=False, compare=False, repr=False)  # the next load tries the record anew
 
     def __str__(self) -> str:
         return ": ".join(part for part in (self.source, self.reason, self.detail) if part)

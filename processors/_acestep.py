@@ -1,18 +1,20 @@
 """ACE-Step's frozen models: a song and its description to the tensors that the transformer trains on."""
 
 import math
-import posixpath
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import safetensors.torch
 import torch
 from transformers import AutoModel, AutoTokenizer
 
 from polycorpus._digest import digest
 from polycorpus._errors import BadRecord, CorpusError, OptionError
 from polycorpus._song import Song
+from polycorpus._store import remembered
 from polycorpus.processors._acestep_prompts import caption_prompt, lyrics_prompt, tokenize
 from polycorpus.processors._base import Checkpoint, device_of
 from polycorpus.processors._fingerprints import tensor_digests, tokenizer_digest, vocabulary_digest, weights_digest
@@ -72,8 +74,11 @@ class AceStepEncoder:
         for model in self.models().values():
             model.eval()
         real, dtype = stereo.shape[1], self.condition_encoder.dtype
-        target = self._latents(torch.from_numpy(np.pad(stereo, ((0, 0), (0, length - real))))).to(dtype)
-        states, mask = self._conditions(song, real / self.sample_rate, name)
+        padded = np.pad(stereo, ((0, 0), (0, length - real)))
+        (target,) = _remembered(lambda: [self._latents(torch.from_numpy(padded)).to(dtype)], "latents", padded)
+        prompts = caption_prompt(song, real / self.sample_rate), lyrics_prompt(song)
+        caption, lyrics = (np.array(tokenize(self.tokenizer, prompt, name), dtype=np.int64) for prompt in prompts)
+        states, mask = _remembered(lambda: self._conditions(caption, lyrics), "conditions", caption, lyrics)
         silence = self.condition_encoder.silence_latent[0].to("cpu", dtype)
         frames = torch.arange(len(target))
         return {
@@ -95,10 +100,9 @@ class AceStepEncoder:
             tiles.append(latents[0, :, margin : margin + step].T.cpu())
         return torch.cat(tiles)
 
-    def _conditions(self, song: Song, duration: float, name: str) -> tuple[torch.Tensor, torch.Tensor]:
+    def _conditions(self, caption_ids: np.ndarray, lyric_ids: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
         caption, lyrics = (
-            torch.tensor([tokenize(self.tokenizer, prompt, name)], device=_running_device(self.text_encoder))
-            for prompt in (caption_prompt(song, duration), lyrics_prompt(song))
+            torch.tensor(ids[None], device=_running_device(self.text_encoder)) for ids in (caption_ids, lyric_ids)
         )
         text_states = self.text_encoder(input_ids=caption).last_hidden_state
         lyric_states = self.text_encoder.get_input_embeddings()(lyrics)
@@ -137,14 +141,20 @@ class AceStepEncoder:
         def load(loader: Any, name: str, **arguments: Any) -> Any:
             return checkpoint.load(loader, name, dtype=getattr(torch, dtypes.get(name, "float32")), **arguments)
 
-        # Unless told the subfolder twice, `AutoModel` takes a LoRA saved at the top for the text encoder's.
-        not_at_the_top = {"subfolder": posixpath.join(checkpoint.subfolder, "text_encoder")}
         return cls(
             vae=load(diffusers.AutoencoderOobleck, "vae"),
-            text_encoder=load(AutoModel, "text_encoder", adapter_kwargs=not_at_the_top),
+            text_encoder=load(AutoModel, "text_encoder"),
             condition_encoder=load(diffusers.AceStepConditionEncoder, "condition_encoder"),
             tokenizer=checkpoint.load(AutoTokenizer, "tokenizer"),
         )
+
+
+def _remembered(make: Callable[[], Sequence[torch.Tensor]], *inputs: np.ndarray | str) -> list[torch.Tensor]:
+    def pack() -> bytes:
+        return safetensors.torch.save({str(number): tensor.contiguous() for number, tensor in enumerate(make())})
+
+    tensors = safetensors.torch.load(remembered(pack, *inputs))
+    return [tensors[str(number)] for number in range(len(tensors))]
 
 
 def _running_device(model: Any) -> Any:

@@ -4,6 +4,7 @@ import argparse
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,7 +16,8 @@ from transformers.utils import is_torch_xla_available
 from polycorpus._errors import CorpusError, OptionError
 from polycorpus._pack import pack
 from polycorpus._report import Report, report
-from polycorpus.scripts._flags import add_corpus_flags, add_flag, load_corpus
+from polycorpus.scripts._flags import HelpFormatter, load_corpus
+from polycorpus.scripts._recipe_flags import recipe_parser
 from polycorpus.training._exact_resume import ExactResume
 
 
@@ -25,27 +27,6 @@ class Result(NamedTuple):
     report: Report | None  # None for a stream
     losses: list[float]  # as logged
     output_dir: Path
-
-
-def recipe_parser(kind: str, description: str, *, model: str | None, without: tuple[str, ...] = ()) -> Any:
-    """The flags of `TrainingArguments`, of the builder (but for those in `without`), and of every recipe."""
-    parser = HfArgumentParser(
-        TrainingArguments,
-        prog=f"polycorpus train {kind}",
-        usage="%(prog)s PATH --model MODEL [flags]",
-        description=description,
-        allow_abbrev=False,
-    )
-    add_corpus_flags(parser, kind, without=("seed", *without))  # --seed is the run's, and decides the split too
-    group = parser.add_argument_group("the recipe")
-    add_flag(group, "model", default=model, required=model is None, help="a checkpoint: a folder or a Hub name")
-    add_flag(group, "lora_rank", type=int, default=0, help="train LoRA adapters of this rank (0: all the weights)")
-    add_flag(group, "streaming", action="store_true", help="read the corpus as it trains; needs --max-steps")
-    if kind != "music":
-        add_flag(group, "pack", type=int, metavar="TOKENS", help="join rows up to so many tokens; sets --padding-free")
-    # With no accelerator, transformers needs use_cpu to allow bf16 and to join the processes of a torchrun launch.
-    parser.set_defaults(remove_unused_columns=False, pack=None, use_cpu=not _has_accelerator())
-    return parser
 
 
 def _has_accelerator() -> bool:
@@ -59,7 +40,10 @@ class Run:
     flags: argparse.Namespace
 
     @classmethod
-    def start(cls, kind: str, parser: Any, argv: Sequence[str] | None) -> "Run":
+    def start(cls, kind: str, argv: Sequence[str] | None) -> "Run":
+        parser = recipe_parser(kind, partial(HfArgumentParser, TrainingArguments, formatter_class=HelpFormatter))
+        # With no accelerator, transformers needs use_cpu to allow bf16 and to join the processes of a torchrun launch.
+        parser.set_defaults(remove_unused_columns=False, pack=None, use_cpu=not _has_accelerator())
         try:
             arguments, flags, unknown = parser.parse_args_into_dataclasses(
                 argv, return_remaining_strings=True, look_for_args_file=False

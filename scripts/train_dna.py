@@ -12,9 +12,8 @@ from polycorpus.collators._dna import DataCollatorForDNA
 from polycorpus.collators._variants import DataCollatorForVariants
 from polycorpus.processors._dna import DNAProcessor
 from polycorpus.scripts._cli import exit_on_error
-from polycorpus.scripts._flags import add_flag
-from polycorpus.scripts._recipe import Result, Run, recipe_parser
-from polycorpus.scripts._variant_sets import add_variant_flags, load_variant_sets, write_scores
+from polycorpus.scripts._recipe import Result, Run
+from polycorpus.scripts._variant_sets import load_variant_sets, write_scores
 from polycorpus.training._accumulation import accumulation_steps
 from polycorpus.training._variant_scores import VariantScoreCallback, score_variants
 from polycorpus.training._weighted_lm import WeightedLM
@@ -23,7 +22,7 @@ _PROMPT_TOKENS = 16
 
 
 def main(argv: Sequence[str] | None = None) -> Result:
-    run = Run.start("dna", _parser(), argv)
+    run = Run.start("dna", argv)
     flags, arguments = run.flags, run.arguments
     for name in ("max_validation_rows", "shuffle_buffer", "sample_tokens"):
         if (value := getattr(flags, name)) is not None and value < 1:
@@ -55,27 +54,6 @@ def main(argv: Sequence[str] | None = None) -> Result:
     if flags.objective == "clm" and arguments.should_save and model.can_generate():
         _write_sample(run, model, processor, next(iter(data["train"])))
     return run.result(trainer, data)
-
-
-def _parser() -> Any:
-    parser = recipe_parser("dna", __doc__, model=None, without=("window_size",))
-    add_flag(
-        parser, "window_size", type=int, help="bases a row and a variant (default: 512; a table's rows stay whole)"
-    )
-    add_flag(parser, "objective", choices=("mlm", "dlm", "clm"), default="mlm", help="masked, diffusion or causal")
-    add_flag(parser, "from_scratch", action="store_true", help="take only --model's config, with new weights")
-    add_flag(parser, "trust_remote_code", action="store_true", help="run the code that --model comes with")
-    add_flag(parser, "mlm_probability", type=float, default=0.15, help="share of the bases that mlm labels")
-    add_flag(parser, "soft_masked_weight", type=float, default=0.01, help="a lowercase base's weight in the loss")
-    add_flag(parser, "no_reverse_complement", dest="reverse_complement", action="store_false", help="flip no rows")
-    add_flag(parser, "max_length", type=int, help="tokens a row; longer ones are cut")
-    add_flag(parser, "padding_free", action="store_true", help="pack each batch into one row (clm)")
-    add_flag(parser, "total_batch_size", type=int, help="rows an update, on all devices; sets the accumulation steps")
-    add_flag(parser, "max_validation_rows", type=int, help="evaluate on so many rows at most")
-    add_flag(parser, "shuffle_buffer", type=int, default=10_000, help="rows among which a stream is shuffled")
-    add_flag(parser, "sample_tokens", type=int, default=100, help="the most that a causal model adds in sample.fa")
-    add_variant_flags(parser)
-    return parser
 
 
 def _model(run: Run, processor: DNAProcessor) -> Any:

@@ -12,22 +12,14 @@ from polycorpus.collators._midi import DataCollatorForMidi
 from polycorpus.processors._base import CONFIG_NAME, Checkpoint
 from polycorpus.processors._midi import MidiProcessor
 from polycorpus.scripts._cli import exit_on_error
-from polycorpus.scripts._flags import add_flag
-from polycorpus.scripts._recipe import Result, Run, recipe_parser
+from polycorpus.scripts._recipe import Result, Run
 
 _USUAL_LENGTH = 1024
 _NEW_MODEL = {"hidden_size": 256, "intermediate_size": 768, "num_hidden_layers": 4, "num_attention_heads": 4}
 
 
 def main(argv: Sequence[str] | None = None) -> Result:
-    parser = recipe_parser("midi", f"{__doc__} Without --model, a small Llama starts from random weights.", model="")
-    add_flag(parser, "tokenizer", help="a saved MidiProcessor or MidiTok tokenizer (default: the model's, or REMI)")
-    add_flag(parser, "max_length", type=int, help="tokens a crop (default: the window or 1024, if the model can)")
-    add_flag(parser, "transpose", type=int, default=0, help="move each crop by up to so many semitones")
-    add_flag(parser, "velocity_shift", type=int, default=0, help="move its velocities by up to so much, out of 127")
-    add_flag(parser, "padding_free", action="store_true", help="pack each batch into one row")
-    add_flag(parser, "sample_tokens", type=int, default=512, help="the length of sample.mid (0: no sample)")
-    run = Run.start("midi", parser, argv)
+    run = Run.start("midi", argv)
     flags = run.flags
 
     config = run.pretrained(AutoConfig) if flags.model else None

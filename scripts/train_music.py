@@ -14,22 +14,14 @@ from polycorpus.collators._latents import DataCollatorForLatents
 from polycorpus.processors._acestep import import_diffusers
 from polycorpus.processors._music import MusicProcessor
 from polycorpus.scripts._cli import exit_on_error
-from polycorpus.scripts._flags import add_flag
-from polycorpus.scripts._recipe import Result, Run, recipe_parser
+from polycorpus.scripts._recipe import Result, Run
 from polycorpus.training._acestep import AceStepForTraining
 
 _LORA_TARGETS = ["to_q", "to_k", "to_v", "to_out.0"]  # of self-attention and cross-attention, as in ACE-Step
 
 
 def main(argv: Sequence[str] | None = None) -> Result:
-    parser = recipe_parser("music", __doc__, model="ACE-Step/acestep-v15-xl-turbo-diffusers")
-    add_flag(parser, "latents", action="store_true", help="PATH holds ACE-Step's tensor files, not songs")
-    add_flag(parser, "max_duration", type=float, default=240, help="cut songs at so many seconds")
-    add_flag(parser, "min_duration", type=float, default=5, help="pad songs to so many seconds")
-    add_flag(parser, "crop", type=_crop, help='train on windows of so many frames (25 a second), or "shortest"')
-    add_flag(parser, "sample_prompt", help="the caption for sample.wav (default: the first song's, with its lyrics)")
-    add_flag(parser, "sample_seconds", type=float, default=10, help="its length")
-    run = Run.start("music", parser, argv)
+    run = Run.start("music", argv)
     flags, arguments = run.flags, run.arguments
     if not flags.sample_seconds > 0:
         raise OptionError(f"--sample-seconds must be above 0, not {flags.sample_seconds}.")
@@ -53,10 +45,6 @@ def main(argv: Sequence[str] | None = None) -> Result:
             pipeline.save_pretrained(run.output_dir)
         _write_sample(run, pipeline, next(iter(data["train"])))
     return run.result(trainer, data)
-
-
-def _crop(text: str) -> int | str:
-    return int(text) if text.isdecimal() else text
 
 
 def _encode_songs(run: Run, processor: MusicProcessor) -> Any:

@@ -10,8 +10,7 @@ from polycorpus._audio import Waveform, encode_wav
 from polycorpus.collators._csm import DataCollatorForCSM
 from polycorpus.processors._csm import CSMProcessor
 from polycorpus.scripts._cli import exit_on_error
-from polycorpus.scripts._flags import add_flag
-from polycorpus.scripts._recipe import Result, Run, recipe_parser
+from polycorpus.scripts._recipe import Result, Run
 from polycorpus.training._csm import CSMForTraining
 
 # The attention and MLP projections of the backbone and the depth decoder, not those of the codec.
@@ -19,13 +18,7 @@ _LORA_TARGETS = r"(backbone_model|depth_decoder)\..*\.(q|k|v|o|gate|up|down)_pro
 
 
 def main(argv: Sequence[str] | None = None) -> Result:
-    parser = recipe_parser("speech", __doc__, model="sesame/csm-1b", without=("max_length",))
-    add_flag(parser, "max_length", type=int, default=2048, help="frames a row; longer ones are cut between turns")
-    add_flag(parser, "amortization_ratio", type=int, default=16, help="train the depth decoder on 1 frame in N")
-    add_flag(parser, "padding_free", action="store_true", help="pack each batch into one row")
-    add_flag(parser, "sample_text", default="Hello, this is my new voice.", help="what sample.wav says")
-    add_flag(parser, "sample_frames", type=int, default=125, help="its greatest length, at 12.5 frames a second")
-    run = Run.start("speech", parser, argv)
+    run = Run.start("speech", argv)
     flags = run.flags
 
     processor = run.pretrained(CSMProcessor)

@@ -11,22 +11,12 @@ from polycorpus._image_chat import texts_of
 from polycorpus.collators._vision import DataCollatorForVisionChat
 from polycorpus.processors._vision import VisionChatProcessor
 from polycorpus.scripts._cli import exit_on_error
-from polycorpus.scripts._flags import add_flag
-from polycorpus.scripts._recipe import Result, Run, recipe_parser
+from polycorpus.scripts._recipe import Result, Run
 
 
 def main(argv: Sequence[str] | None = None) -> Result:
-    parser = recipe_parser("vision", __doc__, model="HuggingFaceTB/SmolVLM-256M-Instruct")
-    add_flag(parser, "max_length", type=int, help="tokens a row; longer ones are cut")
-    add_flag(parser, "train_on", choices=("assistant", "all"), default="assistant", help="which text has labels")
-    add_flag(parser, "padding_free", action="store_true", help="pack each batch into one row")
-    add_flag(parser, "no_image_splitting", action="store_true", help="SmolVLM: one tile an image, not up to 17")
-    add_flag(parser, "sample_tokens", type=int, default=64, help="the greatest length of sample.txt's answer")
-    run = Run.start("vision", parser, argv)
+    run = Run.start("vision", argv)
     flags = run.flags
-    if run.arguments.ddp_find_unused_parameters is None:
-        # A batch without images leaves the vision tower unused, and the other ranks would wait for its gradients.
-        run.arguments.ddp_find_unused_parameters = True
 
     processor = run.pretrained(VisionChatProcessor, append_eos=True)
     if flags.no_image_splitting:
