@@ -105,9 +105,8 @@ def test_build_preview_push_load_collate(kind, named, extra, corpus_of, hub, tmp
     assert summary["skips"] == polycorpus.report(built).reasons
     assert_same_batches(datasets.load_dataset("exported"), collator, built, collator)
 
-    if name or kind == "latents":
-        run("preview", *words, "--out", "page.html")
-        assert (tmp_path / "page.html").read_text().lower().startswith("<!doctype html")
+    run("preview", *words, "--out", "page.html")
+    assert (tmp_path / "page.html").read_text().lower().startswith("<!doctype html")
 
     assert run_json("push", *words, "me/corpus")["private"] is hub.repos["me/corpus"].private is True
     built.push_to_hub("me/method")
