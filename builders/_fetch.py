@@ -27,17 +27,22 @@ class RowFetcher:
         places = [(self._open(number), index) for number, index in zip(numbers.tolist(), local.tolist(), strict=True)]
         columns = [[readers[n](index) for (_, readers), index in places] for n in range(len(self._bulky))]
         if self._others and places:
-            order = numbers.argsort(kind="stable")
-            runs = np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1) if len(places) > 1 else ()
-            if 0 < len(runs) * _ROWS_A_TAKE <= len(places):
-                gathered = pa.concat_batches([places[run[0]][0][0].take(local[run]) for run in runs])
-                gathered = gathered.take(order.argsort()) if len(runs) > 1 else gathered
-            else:
+            gathered = self._take(numbers, local) if len(places) >= 3 * _ROWS_A_TAKE else None
+            if gathered is None:
                 slices = [batch.slice(index, 1) for (batch, _), index in places]
                 gathered = pa.concat_batches(slices) if len(slices) > 1 else slices[0]
             columns = [*(column.to_pylist() for column in gathered.columns), *columns]
         names = [*self._others, *self._bulky]
         return [dict(zip(names, cells, strict=False)) for cells in zip(*columns, strict=True)]
+
+    def _take(self, numbers: np.ndarray, local: np.ndarray) -> pa.RecordBatch | None:
+        """The rows' small columns, if they lie in few enough record batches for this to pay."""
+        order = numbers.argsort(kind="stable")
+        runs = np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1)
+        if len(runs) * _ROWS_A_TAKE > len(numbers):
+            return None
+        taken = [self._opened[numbers[run[0]]][0].take(local[run]) for run in runs]
+        return pa.concat_batches(taken).take(order.argsort()) if len(taken) > 1 else taken[0]
 
     def _open(self, number: int) -> tuple[pa.RecordBatch, list[Callable[[int], Any]]]:
         if (opened := self._opened.get(number)) is None:

@@ -49,7 +49,7 @@ def decoder_frames(frames: Frames, ratio: int, generator: np.random.Generator) -
     if ratio == 1 or not len(labelled):
         return labelled
     count = max(1, len(labelled) // ratio)
-    return labelled[generator.random(len(labelled)).argpartition(count - 1)[:count]]
+    return labelled[generator.choice(len(labelled), count, replace=False, shuffle=False)]
 
 
 def lay_out(
