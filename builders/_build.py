@@ -1,6 +1,7 @@
 """A cached build: every split in one pass over the sources."""
 
 import dataclasses
+import gc
 import json
 import warnings
 from collections import Counter, defaultdict
@@ -16,7 +17,7 @@ from datasets.utils import tqdm
 from polycorpus._digest import digest, digest_bytes
 from polycorpus._errors import CorpusError, CorpusWarning, OptionError
 from polycorpus._report import INLINE_SKIPS, Report, Skip
-from polycorpus.builders._convert import Sieve, chunked
+from polycorpus.builders._convert import Outcome, Sieve, chunked
 from polycorpus.builders._freshness import record_reads
 from polycorpus.builders._workers import convert_in_order
 from polycorpus.builders._writer import SplitWriter
@@ -57,6 +58,8 @@ def build(builder: "CorpusBuilder", folder: Path, path_of: Callable[[str], Path]
     try_again = any(skip._passing for skip in builder.files.skips)
     draws: list[tuple[float, int]] = []  # of train and validation, with their counts of rows, while one is empty
     with ExitStack() as stack:
+        gc.freeze()  # records set off full collections, which would walk all of torch, and copy it into each worker
+        stack.callback(gc.unfreeze)
         log = _SkipLog(stack.enter_context((folder / "skips.part").open("w", encoding="utf-8")))
         writers = {split: SplitWriter(path_of(split), builder.schema) for split in builder.plan.names}
         for writer in writers.values():
@@ -70,18 +73,14 @@ def build(builder: "CorpusBuilder", folder: Path, path_of: Callable[[str], Path]
             probed |= converted.probed
             try_again |= converted.try_again
             undecided = builder.options.validation_fraction and not all(writers[side].rows for side in _SIDES)
-            rows_of: dict[str, list[int]] = defaultdict(list)
-            for outcome, start in sieve.judge(converted):
+            judged = list(sieve.judge(converted))
+            for outcome, _ in judged:
                 for skip in outcome.skips:
                     log.add(skip)
-                if outcome.rows:
-                    rows_of[outcome.split] += range(start, start + outcome.rows)
-                    if undecided and outcome.split in _SIDES:
-                        draws.append((np.nan if outcome.draw is None else outcome.draw, outcome.rows))
-            for split, rows in rows_of.items():
-                writers[split].write(
-                    converted.table if len(rows) == len(converted.table) else converted.table.take(rows)
-                )
+                if undecided and outcome.rows and outcome.split in _SIDES:
+                    draws.append((np.nan if outcome.draw is None else outcome.draw, outcome.rows))
+            for split, rows in _by_split(converted.table, judged).items():
+                writers[split].write(rows)
             progress.update(len(converted.outcomes))
         for writer in writers.values():
             writer.finish()
@@ -113,6 +112,19 @@ def build(builder: "CorpusBuilder", folder: Path, path_of: Callable[[str], Path]
         skips_file=skips_file,
         skipped=log.first,
     )
+
+
+def _by_split(table: pa.Table, judged: list[tuple[Outcome, int]]) -> dict[str, pa.Table]:
+    """The rows that are kept. Neighbours share a slice: making one costs as much as a simple record does."""
+    runs: dict[str, list[list[int]]] = defaultdict(list)  # [start, end]
+    for outcome, start in judged:
+        if not outcome.rows:
+            continue
+        if (own := runs[outcome.split]) and own[-1][1] == start:
+            own[-1][1] += outcome.rows
+        else:
+            own.append([start, start + outcome.rows])
+    return {split: pa.concat_tables(table[start:end] for start, end in own) for split, own in runs.items()}
 
 
 def _nothing_kept(builder: "CorpusBuilder", log: _SkipLog, where: str) -> CorpusError:

@@ -21,6 +21,7 @@ import pyarrow as pa
 
 from polycorpus._errors import CorpusError, OptionError
 from polycorpus.builders._file import is_url
+from polycorpus.builders._handover import pack
 from polycorpus.builders._splits import Placed
 from polycorpus.builders._workers import ELSEWHERE, Conversions, Job
 
@@ -125,7 +126,7 @@ def _waves(chunks: Iterable[list[Placed]]) -> Iterator[deque[bytes]]:
     wave: deque[bytes] = deque()
     size = 0
     for chunk in chunks:
-        wave.append(pickle.dumps(chunk))
+        wave.append(pack(chunk))
         size += len(wave[-1])
         if size >= _WAVE_BYTES or len(wave) >= _WAVE_CHUNKS:
             yield wave

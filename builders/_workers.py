@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import pickle
 import sys
 import threading
 from collections import deque
@@ -15,7 +16,7 @@ from typing import TYPE_CHECKING
 from polycorpus._errors import CorpusError, OptionError
 from polycorpus._store import Store
 from polycorpus.builders._convert import Converted, convert_chunk
-from polycorpus.builders._handover import Slot
+from polycorpus.builders._handover import Slot, pack
 from polycorpus.builders._splits import Placed
 
 if TYPE_CHECKING:
@@ -48,6 +49,7 @@ ELSEWHERE: ContextVar[Callable[[Job, Iterable[list[Placed]]], Conversions] | Non
 
 
 def convert_in_order(builder: "CorpusBuilder", chunks: Iterable[list[Placed]], num_proc: int | None) -> Conversions:
+    """A table's memory may be overwritten once the next is asked for."""
     if num_proc is not None and num_proc < 0:
         raise OptionError(f"num_proc cannot be {num_proc}.")
     if elsewhere := ELSEWHERE.get():
@@ -65,15 +67,15 @@ def _in_workers(job: Job, chunks: Iterable[list[Placed]], num_proc: int) -> Conv
     slots = [Slot() for _ in range(ahead)] if forks else []
     context = multiprocessing.get_context("fork" if forks else "spawn")
     pool = ProcessPoolExecutor(num_proc, context, initializer=_start, initargs=(job, slots))
-    pending: deque[Future[tuple[Converted, int, int]]] = deque()
+    pending: deque[Future[tuple[Converted, int, bool]]] = deque()
 
     def oldest() -> Converted:
-        converted, slot, size = pending.popleft().result()
-        return replace(converted, table=slots[slot].take(size)) if size else converted
+        converted, slot, filled = pending.popleft().result()
+        return replace(converted, table=slots[slot].view()) if filled else converted
 
     try:
         for number, chunk in enumerate(chunks):
-            pending.append(pool.submit(_convert, chunk, number % ahead))
+            pending.append(pool.submit(_convert, pack(chunk), number % ahead))
             if len(pending) >= ahead:
                 yield oldest()
         while pending:
@@ -104,7 +106,7 @@ def _exit_with_parent() -> None:
         os._exit(1)
 
 
-def _convert(chunk: list[Placed], slot: int) -> tuple[Converted, int, int]:
-    converted = _job(chunk)
-    size = _slots[slot].put(converted.table) if _slots else 0
-    return replace(converted, table=None) if size else converted, slot, size
+def _convert(packed_chunk: bytes, slot: int) -> tuple[Converted, int, bool]:
+    converted = _job(pickle.loads(packed_chunk))
+    filled = bool(_slots) and _slots[slot].put(converted.table)
+    return replace(converted, table=None) if filled else converted, slot, filled

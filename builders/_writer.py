@@ -7,6 +7,7 @@ import pyarrow as pa
 
 _BATCH_BYTES = 2**23
 _BATCH_PIECES = 250
+_ALONE_BYTES = 2**19  # from this size, joining batches costs more than it saves a reader
 
 
 class SplitWriter:
@@ -17,13 +18,19 @@ class SplitWriter:
         self.rows = 0
         self._sink = pa.OSFile(str(path), "wb")
         self._stream = pa.ipc.new_stream(self._sink, schema)
-        self._pending: list[pa.Table] = []
+        self._pending: list[pa.RecordBatch] = []
         self._pending_bytes = 0
 
     def write(self, table: pa.Table) -> None:
+        """Keeps no hold on the table's memory."""
         self.rows += table.num_rows
-        self._pending.append(table)
-        self._pending_bytes += table.get_total_buffer_size()
+        batches, size = table.to_batches(), table.nbytes
+        if size >= _ALONE_BYTES * len(batches):
+            self._flush()
+            self._stream.write_table(table)
+            return
+        self._pending.append(pa.concat_batches(batches))  # a copy
+        self._pending_bytes += size
         if self._pending_bytes >= _BATCH_BYTES or len(self._pending) >= _BATCH_PIECES:
             self._flush()
 
@@ -41,5 +48,5 @@ class SplitWriter:
 
     def _flush(self) -> None:
         if self._pending:
-            self._stream.write_table(pa.concat_tables(self._pending).combine_chunks())
+            self._stream.write_batch(pa.concat_batches(self._pending) if self._pending[1:] else self._pending[0])
             self._pending, self._pending_bytes = [], 0
