@@ -61,9 +61,9 @@ class DataCollatorForDNA(NucleotideCollator):
     def _collate(self, rows: list[Mapping[str, Any]], draws: Draws) -> dict[str, Any]:
         flips = draws.training & (draws.shared.random(len(rows)) < 0.5 * bool(self.reverse_complement))
         tokens = self._encoder.framed(self._truncated(self._tokens(rows, flips.tolist())))
-        ids = tokens.ids.astype(np.int64)
+        ids = self._longs("ids", len(tokens.ids), tokens.ids)
         if self.objective == "clm":
-            labels = ids.copy()
+            labels = self._longs("labels", len(ids), ids)
             labels[tokens.unknown] = IGNORE
         else:
             labels = self._mask(ids, tokens, draws)
@@ -115,7 +115,7 @@ class DataCollatorForDNA(NucleotideCollator):
         for offset in range(len(self._encoder.suffix)):
             chosen[ends - 1 - offset] = False
         places = np.flatnonzero(chosen)
-        labels = np.full(len(ids), IGNORE, np.int64)
+        labels = self._longs("labels", len(ids), IGNORE)
         labels[places] = ids[places]
         if self.objective == "mlm":
             drawn, bases = numbers[places], self._encoder.base_ids

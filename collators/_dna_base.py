@@ -9,6 +9,7 @@ import torch
 
 from polycorpus._dna import checked_letters
 from polycorpus._errors import OptionError
+from polycorpus.collators._buffers import Buffers
 from polycorpus.collators._sequences import IGNORE, SequenceCollator, seal_packed
 
 
@@ -25,6 +26,7 @@ class NucleotideCollator(SequenceCollator):
             raise OptionError(f'objective="{self.objective}" needs a tokenizer with a mask token.')
         if self.objective != "clm" and self.padding_free:
             raise OptionError('padding_free is for causal models: it needs objective="clm".')
+        self._buffers = Buffers()
         self._encoder = self.processor._encoder
         self._framing = len(self._encoder.prefix) + len(self._encoder.suffix)
         if self.max_length is not None and self.max_length <= self._framing:
@@ -33,6 +35,12 @@ class NucleotideCollator(SequenceCollator):
     def _check_processed(self, row: Mapping[str, Any]) -> None:
         super()._check_processed(row)
         checked_letters(row["seq"])  # it is tokenized again, and another program may have made the row
+
+    def _longs(self, name: str, count: int, values: Any) -> np.ndarray:
+        """int64, in memory that an earlier batch has used: new pages would cost a third of the time."""
+        longs = self._buffers.empty(name, (count,), np.int64)
+        longs[:] = values
+        return longs
 
     def _batch(
         self, lengths: np.ndarray, ids: np.ndarray, labels: np.ndarray, more: Mapping[str, np.ndarray]
@@ -55,4 +63,4 @@ class NucleotideCollator(SequenceCollator):
         batch |= {name: place(values, 0) for name, values in more.items()}
         if self.padding_free:
             return seal_packed(batch, layout)
-        return {**batch, "attention_mask": place(np.ones(len(ids), np.int64), 0)}
+        return {**batch, "attention_mask": place(self._longs("mask", len(ids), 1), 0)}
