@@ -123,7 +123,7 @@ class CorpusBuilder(BridgedBuilder):
             {split: [file.path for file in files] for split, files in self._by_split.items()},
             self._split_folders,
             [(file.path, file.stamp) for file in self.files.listed.values()],
-            [skip.fields() for skip in self.files.skips],
+            [skip._fields() for skip in self.files.skips],
         )
 
     def row_features(self) -> Features:

@@ -39,7 +39,7 @@ class _SkipLog:
         self.digest = ""
 
     def add(self, skip: Skip) -> None:
-        line = json.dumps(skip.fields()) + "\n"
+        line = json.dumps(skip._fields()) + "\n"
         self.file.write(line)
         self.digest = digest_bytes((self.digest + line).encode())
         self.reasons[skip.reason] += 1
@@ -109,7 +109,7 @@ def build(builder: "CorpusBuilder", folder: Path, path_of: Callable[[str], Path]
         reasons=dict(log.reasons.most_common()),
         options={name: builder.shown_option(value) for name, value in dataclasses.asdict(builder.options).items()},
         metadata=builder.metadata(),
-        skips_file=skips_file,
+        _skips_file=skips_file,
         skipped=log.first,
     )
 

@@ -37,7 +37,7 @@ class Skip:
     def __str__(self) -> str:
         return ": ".join(part for part in (self.source, self.reason, self.detail) if part)
 
-    def fields(self) -> list[Any]:
+    def _fields(self) -> list[Any]:
         return [self.source, self.reason, self.detail, self.fault]
 
 
@@ -51,7 +51,7 @@ class Report:
     reasons: dict[str, int]
     options: dict[str, Any]
     metadata: dict[str, Any]
-    skips_file: str = field(repr=False)
+    _skips_file: str = field(repr=False)
     skipped: list[Skip] = field(repr=False)
 
     @property
@@ -68,8 +68,9 @@ class Report:
 
 def describe(summary: Report) -> str:
     """The line for `info.description`."""
-    skipped = [skip.fields() for skip in summary.skipped[:INLINE_SKIPS]]
-    return _PREFIX + json.dumps({"version": REPORT_VERSION, **vars(summary), "skipped": skipped})
+    skipped = [skip._fields() for skip in summary.skipped[:INLINE_SKIPS]]
+    stored = {name.lstrip("_"): value for name, value in vars(summary).items()}
+    return _PREFIX + json.dumps({"version": REPORT_VERSION, **stored, "skipped": skipped})
 
 
 def parse_description(description: str) -> list[Report]:
@@ -80,6 +81,7 @@ def parse_description(description: str) -> list[Report]:
             stored = json.loads(line.removeprefix(_PREFIX))
             if stored.pop("version") > REPORT_VERSION:
                 raise CorpusError("This dataset was built by a newer polycorpus: upgrade to read its report.")
+            stored["_skips_file"] = stored.pop("skips_file")
             reports.append(Report(**{**stored, "skipped": [Skip(*fields) for fields in stored["skipped"]]}))
     return reports
 
@@ -103,7 +105,7 @@ def report(dataset: Any) -> Report:
     total = sum(summary.reasons.values())
     if total > len(summary.skipped):
         folders = {Path(file["filename"]).parent for part in parts for file in part.cache_files} | LOADED_FOLDERS
-        found = next((path for folder in folders if (path := folder / summary.skips_file).exists()), None)
+        found = next((path for folder in folders if (path := folder / summary._skips_file).exists()), None)
         if found:
             with found.open(encoding="utf-8") as lines:
                 summary.skipped[:] = [Skip(*json.loads(line)) for line in lines]
