@@ -14,7 +14,7 @@ from polycorpus._randomness import fresh_generator
 from polycorpus.collators._draws import Draws, RunClock
 from polycorpus.collators._parking import Parked
 
-_KEEP_COLUMNS = "With Trainer, set remove_unused_columns=False in TrainingArguments."
+KEEP_COLUMNS = "With Trainer, set remove_unused_columns=False in TrainingArguments."
 
 
 @dataclass(eq=False)
@@ -51,20 +51,20 @@ class Collator:
         if all(row.get(name) is not None for name in self._processed_columns):
             if "id" not in row:
                 if (ids := row.get("input_ids")) is not None and len(ids) and np.ndim(ids[0]):
-                    raise CorpusError(f"These rows are packs without their `{LENGTHS_COLUMN}`. {_KEEP_COLUMNS}")
-                self._warn_once(f"These rows have no `id`, so evaluation rows cannot be told apart. {_KEEP_COLUMNS}")
+                    raise CorpusError(f"These rows are packs without their `{LENGTHS_COLUMN}`. {KEEP_COLUMNS}")
+                self._warn_once(f"These rows have no `id`, so evaluation rows cannot be told apart. {KEEP_COLUMNS}")
             self._check_processed(row)
             return row
         if not any(row.get(name) is not None for name in self._plain_columns):
             plain = f", or a plain row with {' or '.join(self._plain_columns[:2])}" if self._plain_columns else ""
             raise CorpusError(
                 f"{type(self).__name__} needs the columns {', '.join(self._processed_columns)}{plain}, "
-                f"but got only {list(row)}. {_KEEP_COLUMNS}"
+                f"but got only {list(row)}. {KEEP_COLUMNS}"
             )
         try:
             return {**row, **self._process(row)}
         except BadRecord as error:
-            raise BadRecord(error.reason, error.detail, error.source or str(row.get("id", ""))) from error
+            raise error.at(error.source or str(row.get("id", ""))) from error
 
     def _warn_once(self, message: str) -> None:
         if message not in self._warned:

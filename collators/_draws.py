@@ -27,6 +27,10 @@ class Draws:
     def row(self, index: int) -> np.random.Generator:
         return self._own.get(index, self.shared)
 
+    def window_start(self, index: int, spare: int) -> int:
+        """Where a window begins in a row that is `spare` longer: anywhere for training, and else at the start."""
+        return int(self.shared.integers(spare + 1)) if self.training[index] else 0
+
 
 class RunClock:
     """A run's seed and epoch, in shared memory: persistent workers keep their first copy of the collator."""

@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from polycorpus._errors import OptionError
+from polycorpus._checks import check_whole
 from polycorpus._midi import MIDI_COLUMNS
 from polycorpus.collators._draws import Draws
 from polycorpus.collators._midi_augment import Augmenter
-from polycorpus.collators._sequences import IGNORE, SequenceCollator
+from polycorpus.collators._sequences import SequenceCollator
+from polycorpus.processors._tokens import IGNORE
 
 _LONG_BAR = 1024  # tokens
 
@@ -38,10 +39,8 @@ class DataCollatorForMidi(SequenceCollator):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in ("transpose", "velocity_shift"):
-            value = getattr(self, name)
-            if isinstance(value, bool) or not (isinstance(value, int | np.integer) and 0 <= value <= 127):
-                raise OptionError(f"{name} is the greatest shift either way, a whole number to 127, not {value!r}.")
+        check_whole("transpose", self.transpose, 0, 127)
+        check_whole("velocity_shift", self.velocity_shift, 0, 127)
         self._codec = self.processor._codec
         augments = self.transpose or self.velocity_shift
         self._augment = Augmenter(self._codec, self.transpose, self.velocity_shift) if augments else None

@@ -9,7 +9,7 @@ from typing import Any
 from polycorpus._errors import BadRecord, CorpusError, OptionError
 from polycorpus._song import PATH_COLUMNS, Song, parse_song
 from polycorpus._song_pcm import PCM, PCM_COLUMNS
-from polycorpus.collators._base import _KEEP_COLUMNS, ProcessorCollator
+from polycorpus.collators._base import KEEP_COLUMNS, ProcessorCollator
 from polycorpus.collators._buffers import Buffers
 from polycorpus.collators._draws import Draws
 from polycorpus.processors._music_batch import audio_name, lay_out, song_metadata
@@ -48,7 +48,7 @@ class DataCollatorForMusic(ProcessorCollator):
         windows = []
         for row, clip in enumerate(clips):
             spare = max(len(clip.samples) - self._crop, 0)
-            start = int(draws.row(row).integers(spare + 1)) if draws.training[row] else 0
+            start = draws.window_start(row, spare)
             windows.append(range(start, start + len(clip.samples) - spare))
         durations = [len(clip.samples) / clip.rate for clip in clips]
         return {
@@ -71,7 +71,7 @@ def _song(row: Mapping[str, Any]) -> Song:
     try:
         song = parse_song(row)
     except BadRecord as error:
-        raise BadRecord(error.reason, error.detail, name) from error
+        raise error.at(name) from error
     if not song.caption:
-        raise BadRecord("no caption", f"the row has only {list(row)}. {_KEEP_COLUMNS}", name)
+        raise BadRecord("no caption", f"the row has only {list(row)}. {KEEP_COLUMNS}", name)
     return song

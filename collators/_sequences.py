@@ -8,10 +8,10 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import torch
 
+from polycorpus._checks import check_choice, check_whole
 from polycorpus._errors import OptionError
 from polycorpus.collators._base import ProcessorCollator
-
-IGNORE = -100
+from polycorpus.processors._tokens import IGNORE
 
 
 class Layout(NamedTuple):
@@ -42,12 +42,9 @@ class SequenceCollator(ProcessorCollator):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in ("max_length", "pad_to_multiple_of"):
-            value = getattr(self, name)
-            if value is not None and not (isinstance(value, int | np.integer) and value >= 1):
-                raise OptionError(f"{name} must be a whole number from 1 up, or None, not {value!r}.")
-        if self.padding not in ("longest", "max_length"):
-            raise OptionError(f'padding must be "longest" or "max_length", not {self.padding!r}.')
+        check_whole("max_length", self.max_length, optional=True)
+        check_whole("pad_to_multiple_of", self.pad_to_multiple_of, optional=True)
+        check_choice("padding", self.padding, "longest", "max_length")
         if self.padding == "max_length" and (self.max_length is None or self.padding_free):
             raise OptionError('padding="max_length" needs a max_length, and cannot go with padding_free.')
 

@@ -8,12 +8,15 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import torch
 
+from polycorpus._checks import check_choice
 from polycorpus._errors import CorpusError, CorpusWarning, OptionError
 from polycorpus._image import read_image_cell
 from polycorpus._image_chat import TEXT_COLUMNS
+from polycorpus.collators._base import KEEP_COLUMNS
 from polycorpus.collators._draws import Draws
-from polycorpus.collators._sequences import IGNORE, SequenceCollator
+from polycorpus.collators._sequences import SequenceCollator
 from polycorpus.collators._vision_truncation import kept_tokens
+from polycorpus.processors._tokens import IGNORE
 from polycorpus.processors._vision_pixels import Pixels
 from polycorpus.processors._vision_tokens import ANSWER, IMAGE_START
 
@@ -41,8 +44,7 @@ class DataCollatorForVisionChat(SequenceCollator):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.train_on not in ("assistant", "all"):
-            raise OptionError(f'train_on must be "assistant" or "all", not {self.train_on!r}.')
+        check_choice("train_on", self.train_on, "assistant", "all")
         parts = self.processor._parts()
         if self.stacked and (self.padding_free or parts.pixels.tiled):
             raise OptionError("stacked gives each row one image, so it goes with neither padding_free nor tiles.")
@@ -85,7 +87,7 @@ class DataCollatorForVisionChat(SequenceCollator):
         if count != (0 if cells is None else len(cells)):
             raise CorpusError(
                 f"Row {row.get('id')!r} has tokens for {count} images, but not as many in `images` or `pixels`. "
-                "Keep those columns; with Trainer, set remove_unused_columns=False."
+                f"Keep those columns. {KEEP_COLUMNS}"
             )
         if self.max_length is not None and len(ids) > self.max_length:
             self._warn_once(

@@ -156,7 +156,7 @@ def read_audio_cell(cell: Any, *, end: float | None = None) -> Waveform:
     except OSError as error:
         raise BadRecord("missing file", str(error.strerror), name) from error
     except BadRecord as error:
-        raise BadRecord(error.reason, error.detail, name) from error
+        raise error.at(name) from error
 
 
 def encode_wav(waveform: Waveform) -> bytes:

@@ -1,5 +1,7 @@
 """The errors. None derives from `OSError`, which `datasets` rewords, and all survive pickling."""
 
+from typing import Self
+
 
 class CorpusError(Exception):
     """Base of every error that polycorpus raises about data or options."""
@@ -22,6 +24,10 @@ class BadRecord(CorpusError):
 
     def __str__(self) -> str:
         return ": ".join(part for part in (self.source, self.reason, self.detail) if part)
+
+    def at(self, source: str) -> Self:
+        """The same fault, laid to this file or row."""
+        return type(self)(self.reason, self.detail, source)
 
 
 class PassingFailure(BadRecord):

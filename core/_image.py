@@ -107,7 +107,7 @@ def read_image_cell(cell: Any) -> Picture:
     except OSError as error:
         raise BadRecord("missing file", str(error.strerror), path) from error
     except BadRecord as error:
-        raise BadRecord(error.reason, error.detail, path) from error
+        raise error.at(path) from error
 
 
 def _check_size(width: int, height: int) -> None:

@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import chain
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ import pyarrow as pa
 from datasets import Dataset, DatasetDict, Features, IterableDataset, IterableDatasetDict, List, Value
 
 from polycorpus._best_fit import best_fit
+from polycorpus._checks import check_whole
 from polycorpus._errors import CorpusWarning, OptionError
 
 LENGTHS_COLUMN = "packed_lengths"
@@ -26,8 +26,7 @@ def pack(dataset: Any, max_length: int) -> Any:
     `packed_lengths` has each row's, and every other column lists the rows' values.
     Takes a `Dataset`, a stream (packed 1000 rows at a time), a dict of either, or a list of rows.
     """
-    if isinstance(max_length, bool) or not isinstance(max_length, Integral) or max_length < 1:
-        raise OptionError(f"max_length must be a whole number from 1 up, not {max_length!r}.")
+    check_whole("max_length", max_length)
     max_length = int(max_length)
     if isinstance(dataset, DatasetDict | IterableDatasetDict):
         return type(dataset)({name: pack(split, max_length) for name, split in dataset.items()})

@@ -8,11 +8,12 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 
+from polycorpus._cells import first_cell
 from polycorpus._digest import digest_bytes
 from polycorpus._levels import Levels
-from polycorpus.collators._sequences import IGNORE
 from polycorpus.preview._figures import CONTEXT, PADDING, ROLE_NAMES, TRAINED, Figure, Piece, Tokens, runs, shortened
 from polycorpus.preview._splits import Row
+from polycorpus.processors._tokens import IGNORE
 
 Fault = tuple[str, str]  # a code of `_warnings.WARNINGS`, and what was found in this row
 
@@ -111,7 +112,8 @@ class Lens:
 
     def fingerprints(self, row: Row) -> Iterable[str]:
         """Equal for the same content. The row is as stored, plain or processed."""
-        return map(fingerprint, [row[name] for name in self.content_columns if row.get(name) is not None][:1])
+        cell = first_cell(row, self.content_columns)
+        return [] if cell is None else [fingerprint(cell)]
 
     def figures(self, row: Row, seen: Seen, number: int) -> Iterator[Figure]:
         """For the row's sequence of this `number`: a row may give several."""

@@ -3,11 +3,12 @@
 import dataclasses
 import warnings
 from collections.abc import Sequence
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import torch
 
+from polycorpus._checks import check_whole
 from polycorpus._errors import CorpusWarning, OptionError
 from polycorpus.collators._base import Collator
 from polycorpus.preview._batches import SHOWN_SEQUENCES, draw_batch
@@ -95,8 +96,9 @@ def make_preview(
 
 def check_limits(batch_size: Any, max_rows: Any, max_seconds: Any, seed: Any) -> None:
     for name, value, least in (("batch_size", batch_size, 1), ("max_rows", max_rows, 1), ("seed", seed, 0)):
-        if not (isinstance(value, Integral) and least <= int(value) < 2**63):
-            raise OptionError(f"{name} must be a whole number from {least} up, not {value!r}.")
+        check_whole(name, value, least)
+        if value >= 2**63:
+            raise OptionError(f"{name} must be below 2**63, not {value!r}.")
     if not (isinstance(max_seconds, Real) and float(max_seconds) > 0):
         raise OptionError(f"max_seconds must be above 0, not {max_seconds!r}.")
 

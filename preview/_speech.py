@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from polycorpus._audio import Waveform, read_audio_cell
+from polycorpus._cells import first_cell
 from polycorpus._conversation import AUDIO_COLUMNS, parse_message
 from polycorpus._digest import digest
 from polycorpus._errors import BadRecord
 from polycorpus._levels import Levels, measure_levels
-from polycorpus.collators._sequences import IGNORE
 from polycorpus.preview._figures import (
     CONTEXT,
     PADDING,
@@ -31,6 +31,7 @@ from polycorpus.preview._splits import Row
 from polycorpus.processors._codec import CODEBOOKS, decode_clip
 from polycorpus.processors._csm_frames import TEXT
 from polycorpus.processors._csm_rows import row_turns
+from polycorpus.processors._tokens import IGNORE
 
 MAX_CHARACTERS_A_SECOND = 40  # read English has about 15, and the fastest talk 25
 _MIN_CHARACTERS = 20  # one short word may be said quicker than that
@@ -67,8 +68,8 @@ class SpeechLens(Lens):
             yield digest(fingerprint(codes[codes.any(axis=1)]), levels)
         elif row.get("audios") is not None:
             yield from (fingerprint(cell) for cell in row["audios"] if cell is not None)
-        else:
-            yield from [fingerprint(row[name]) for name in AUDIO_COLUMNS if row.get(name) is not None][:1]
+        elif (cell := first_cell(row, AUDIO_COLUMNS)) is not None:
+            yield fingerprint(cell)
 
     def figures(self, row: Row, seen: Seen, number: int) -> Iterator[Figure]:
         ids, real = seen["input_ids"], seen.roles != PADDING

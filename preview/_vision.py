@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from polycorpus._cells import first_cell
 from polycorpus._digest import digest
 from polycorpus._image_chat import IMAGE_COLUMNS, TEXT_COLUMNS
-from polycorpus.collators._sequences import IGNORE
 from polycorpus.collators._vision_truncation import kept_tokens
 from polycorpus.preview._figures import Figure, Pictures, image_uri
 from polycorpus.preview._lens import Lens, Seen, fingerprint
 from polycorpus.preview._splits import Row
+from polycorpus.processors._tokens import IGNORE
 from polycorpus.processors._vision_tokens import ANSWER
 
 _SHOWN_TILES = 18
@@ -35,8 +36,8 @@ class VisionLens(Lens):
 
     def fingerprints(self, row: Row) -> Iterator[str]:
         """The same picture is a duplicate whatever is asked of it. Text counts in a row with no picture."""
-        cells: Any = next((row[name] for name in IMAGE_COLUMNS if row.get(name) is not None), [])
-        cells = cells if isinstance(cells, list | tuple) else [cells]
+        cells = first_cell(row, IMAGE_COLUMNS)
+        cells = [] if cells is None else cells if isinstance(cells, list | tuple) else [cells]
         yield from map(fingerprint, cells)
         if not cells and any(texts := [row.get(name) for name in TEXT_COLUMNS]):
             yield digest(texts)

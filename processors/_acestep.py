@@ -17,12 +17,17 @@ from polycorpus._song import Song
 from polycorpus._store import remembered
 from polycorpus.processors._acestep_prompts import caption_prompt, lyrics_prompt, tokenize
 from polycorpus.processors._base import Checkpoint, device_of
-from polycorpus.processors._fingerprints import tensor_digests, tokenizer_digest, vocabulary_digest, weights_digest
+from polycorpus.processors._fingerprints import (
+    model_settings,
+    tensor_digests,
+    tokenizer_digest,
+    vocabulary_digest,
+    weights_digest,
+)
 
 _TILE_SECONDS = 26  # with its margins, 30 s of ACE-Step's audio
 _MARGIN_FRAMES = 50  # on each side; an Oobleck encoder sees under 45 frames either way, so tiles join exactly
 _TIMBRE_SECONDS = 30  # of silence, where there is no reference recording
-_IDLE_SETTINGS = ("transformers_version", "architectures", "dtype")
 
 
 def import_diffusers() -> Any:
@@ -123,7 +128,7 @@ class AceStepEncoder:
         return {"vocabulary": vocabulary_digest(self.tokenizer), "codec": weights_digest(self.vae), "encoder": encoders}
 
     def cache_state(self) -> Any:
-        models = {name: (tensor_digests(model), _settings_of(model.config)) for name, model in self.models().items()}
+        models = {name: (tensor_digests(model), model_settings(model)) for name, model in self.models().items()}
         return tokenizer_digest(self.tokenizer), models
 
     def dtypes(self) -> dict[str, str]:
@@ -160,8 +165,3 @@ def _remembered(make: Callable[[], Sequence[torch.Tensor]], *inputs: np.ndarray 
 def _running_device(model: Any) -> Any:
     """An offloaded model waits on the CPU, and its hook says where it runs."""
     return getattr(getattr(model, "_hf_hook", None), "execution_device", None) or device_of(model)
-
-
-def _settings_of(config: Any) -> dict[str, Any]:
-    settings = config.to_dict() if hasattr(config, "to_dict") else config
-    return {name: value for name, value in settings.items() if name[0] != "_" and name not in _IDLE_SETTINGS}

@@ -25,10 +25,14 @@ from polycorpus.processors._csm_rows import (
     row_turns,
     text_as_messages,
 )
-from polycorpus.processors._fingerprints import tensor_digests, tokenizer_digest, vocabulary_digest, weights_digest
+from polycorpus.processors._fingerprints import (
+    model_settings,
+    tensor_digests,
+    tokenizer_digest,
+    vocabulary_digest,
+    weights_digest,
+)
 from polycorpus.processors._resample import resample
-
-_IDLE_SETTINGS = ("_name_or_path", "transformers_version", "architectures", "dtype")
 
 
 class CSMProcessor(CorpusProcessor):
@@ -146,10 +150,8 @@ class CSMProcessor(CorpusProcessor):
         return {"vocabulary": vocabulary_digest(self.tokenizer), "codec": weights_digest(self.audio_tokenizer)}
 
     def _cache_state(self) -> Any:
-        config = getattr(self.audio_tokenizer, "config", None)
-        settings = config.to_dict() if config is not None and hasattr(config, "to_dict") else {}
-        settings = {name: value for name, value in settings.items() if name not in _IDLE_SETTINGS}
-        return tokenizer_digest(self.tokenizer), tensor_digests(self.audio_tokenizer), settings
+        codec = self.audio_tokenizer
+        return tokenizer_digest(self.tokenizer), tensor_digests(codec), model_settings(codec)
 
     def _settings(self) -> dict[str, Any]:
         return {"codec": _codec.describe_codec(self.audio_tokenizer)}

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+from polycorpus._cells import first_cell
 from polycorpus._conversation import (
     AUDIO_COLUMNS,
     SPEAKER_COLUMNS,
@@ -38,24 +39,20 @@ def conversation_turns(messages: Any, audios: Any, training_mask: Any) -> Iterat
 def row_turns(row: Mapping[str, Any]) -> Iterator[Turn]:
     """A conversation row, or a table row with one clip and its text."""
     if row.get("messages") is None:
-        audio, text = _first(row, AUDIO_COLUMNS), _first(row, TEXT_COLUMNS)
+        audio, text = first_cell(row, AUDIO_COLUMNS), first_cell(row, TEXT_COLUMNS)
         if audio is None or text is None:
             raise BadRecord("not a speech row", "it needs `messages` and `audios`, or `audio` and `text`")
         # In a row from a builder, `source` is a file; in Sesame's data it is the speaker's number.
-        speaker = _first(row, tuple(name for name in SPEAKER_COLUMNS if name != "source"))
+        speaker = first_cell(row, tuple(name for name in SPEAKER_COLUMNS if name != "source"))
         number = (speaker_number(row.get("source")) or 0) if speaker is None else _number(speaker)
         return iter([Turn(number, text, audio, True)])
     audios = row.get("audios")
     if audios is None:
         parts = [part for message in row["messages"] if (part := parse_message(message).audio_part) is not None]
-        audios = [_first(part, ("url", *AUDIO_COLUMNS)) for part in parts]
+        audios = [first_cell(part, ("url", *AUDIO_COLUMNS)) for part in parts]
         if any(audio is None for audio in audios):
             raise BadRecord("audio part without audio", "give the row `audios`, or the part a `path`")
     return conversation_turns(row["messages"], audios, row.get("training_mask"))
-
-
-def _first(row: Mapping[str, Any], names: tuple[str, ...]) -> Any:
-    return next((row[name] for name in names if row.get(name) is not None), None)
 
 
 def _number(speaker: Any) -> int:

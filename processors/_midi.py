@@ -9,14 +9,15 @@ from typing import Any, Self
 import miditok
 import numpy as np
 from datasets import List, Value
-from transformers import BatchFeature
 
+from polycorpus._cells import first_cell
 from polycorpus._errors import BadRecord, CorpusError, CorpusWarning, OptionError
 from polycorpus._midi import MIDI_COLUMNS
 from polycorpus._protocol import Row
 from polycorpus.processors._base import Checkpoint, CorpusProcessor
 from polycorpus.processors._midi_homemade import HomemadeCodec
 from polycorpus.processors._midi_miditok import MidiTokCodec
+from polycorpus.processors._tokens import as_tokenizer_output
 
 _TOKENIZER_FILE = "miditok.json"  # MidiTok's own tokenizer.json would pass for a text tokenizer in a model's folder
 
@@ -64,15 +65,8 @@ class MidiProcessor(CorpusProcessor):
             encoded = self._codec.encode(each)
             if encoded.tracks_left_out:
                 warnings.warn(f"Tracks were left out: {encoded.tracks_left_out}.", CorpusWarning, stacklevel=2)
-            rows.append(encoded.input_ids.tolist())
-        width = max(map(len, rows), default=0) if return_tensors else 0
-        batch = {
-            "input_ids": [row + [self.pad_token_id] * (width - len(row)) for row in rows],
-            "attention_mask": [[1] * len(row) + [0] * (width - len(row)) for row in rows],
-        }
-        if not several and not return_tensors:
-            return BatchFeature({name: values[0] for name, values in batch.items()})
-        return BatchFeature(batch, tensor_type=return_tensors)
+            rows.append(encoded.input_ids)
+        return as_tokenizer_output(rows, {}, self.pad_token_id, single=not several, return_tensors=return_tensors)
 
     def decode(self, ids: Any) -> Any:
         """A `PrettyMIDI` of one sequence, up to its EOS. Unknown ids and unfinished notes are passed over."""
@@ -103,7 +97,7 @@ class MidiProcessor(CorpusProcessor):
 
     def _encode_row(self, row: Mapping[str, Any]) -> Row:
         """Beside the columns, `tracks_left_out` is there for the builder to report."""
-        midi = next((row[name] for name in MIDI_COLUMNS if row.get(name) is not None), None)
+        midi = first_cell(row, MIDI_COLUMNS)
         if midi is None:
             raise BadRecord("not MIDI", f"the row has none of the columns {', '.join(MIDI_COLUMNS)}")
         encoded = self._codec.encode(midi)

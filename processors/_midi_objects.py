@@ -49,7 +49,7 @@ def _read(path: Path) -> Piece:
         reason = "missing file" if isinstance(error, FileNotFoundError) else "unreadable file"
         raise BadRecord(reason, error.strerror or "", str(path)) from error
     except BadRecord as error:
-        raise BadRecord(error.reason, error.detail, str(path)) from error
+        raise error.at(str(path)) from error
 
 
 def _written(midi: Any) -> bytes:

@@ -13,6 +13,8 @@ from datasets import Audio, Value
 from transformers import BatchFeature
 
 from polycorpus._audio import Waveform, read_audio_cell
+from polycorpus._cells import first_cell
+from polycorpus._checks import check_whole
 from polycorpus._errors import BadRecord, OptionError
 from polycorpus._latents import dump_metadata, latent_columns
 from polycorpus._latents_tensors import finite_cells, read_tensors
@@ -42,8 +44,7 @@ class MusicProcessor(CorpusProcessor):
         self, sample_rate: int = 48000, max_duration: float = 240, min_duration: float = _MIN_DURATION
     ) -> None:
         super().__init__()
-        if not (isinstance(sample_rate, int | np.integer) and 1_000 <= sample_rate <= 768_000):
-            raise OptionError(f"sample_rate must be a whole number from 1,000 to 768,000, not {sample_rate!r}.")
+        check_whole("sample_rate", sample_rate, 1_000, 768_000)
         if not all(isinstance(seconds, Real) for seconds in (min_duration, max_duration)):
             raise OptionError(f"min_duration and max_duration are seconds, not {min_duration!r} and {max_duration!r}.")
         if not 1 <= max_duration * sample_rate <= _MAX_SAMPLES:
@@ -116,7 +117,7 @@ class MusicProcessor(CorpusProcessor):
         return {"audio": Audio(decode=False), "num_samples": Value("int32"), "gain": Value("float32")}
 
     def _encode_row(self, row: Mapping[str, Any]) -> Row:
-        audio = next((row[name] for name in ("audio", *PATH_COLUMNS) if row.get(name) is not None), None)
+        audio = first_cell(row, ("audio", *PATH_COLUMNS))
         if audio is None:
             raise BadRecord("no audio", "a row needs `audio` or `audio_path`")
         stereo = self._stereo(audio, row.get("sampling_rate"))

@@ -4,36 +4,26 @@ import copy
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
-import numpy as np
-import torch
 from datasets import List, Value
-from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoImageProcessor, AutoProcessor, AutoTokenizer, BatchFeature
 
 from polycorpus._digest import digest
 from polycorpus._errors import BadRecord, OptionError
-from polycorpus._image import Picture, read_image_cell
-from polycorpus._image_chat import parse_chat, parse_messages, read_chats
+from polycorpus._image import read_image_cell
+from polycorpus._image_chat import parse_messages, read_chats
 from polycorpus._protocol import Row
 from polycorpus.processors._base import Checkpoint, CorpusProcessor
 from polycorpus.processors._fingerprints import tokenizer_digest, vocabulary_digest
-from polycorpus.processors._vision_pixels import Pixels
-from polycorpus.processors._vision_template import HOME_MADE_TEMPLATE, Rendered, Template
-from polycorpus.processors._vision_tokens import ANSWER, Tokens
+from polycorpus.processors._vision_call import model_inputs
+from polycorpus.processors._vision_parts import Parts
+from polycorpus.processors._vision_stock import chat_template_of, check_served
+from polycorpus.processors._vision_template import HOME_MADE_TEMPLATE
+from polycorpus.processors._vision_tokens import ANSWER
 
 _GEOMETRY = ("do_resize", "size", "resample", "do_center_crop", "crop_size", "do_image_splitting", "max_image_size")
 _TOKEN_COUNTS = ("patch_size", "num_additional_image_tokens", "vision_feature_select_strategy", "image_seq_len")
-_SERVED_INPUTS = {"input_ids", "attention_mask", "pixel_values", "pixel_attention_mask", "rows", "cols"}
-
-
-class _Parts(NamedTuple):
-    state: tuple[Any, ...]
-    pixels: Pixels
-    template: Template
-    tokens: Tokens
-    image_ids: dict[tuple[int, int], np.ndarray]  # by rows and columns of tiles
 
 
 class VisionChatProcessor(CorpusProcessor):
@@ -60,25 +50,10 @@ class VisionChatProcessor(CorpusProcessor):
 
         `append_eos` puts EOS after each answer if the template has no end-of-turn token, as LLaVA-1.5's has none.
         """
-        needed = ("image_processor", "tokenizer", "image_token", "replace_image_token")
-        name = type(hf_processor).__name__
-        if not all(hasattr(hf_processor, each) for each in needed):
-            raise OptionError(f"wrap takes the processor of a model such as LLaVA or SmolVLM, not a {name}.")
-        if (
-            extra := set(hf_processor.model_input_names)
-            - _SERVED_INPUTS
-            - set(hf_processor.tokenizer.model_input_names)
-        ):
-            raise OptionError(f"{name} is not served: its model also needs {', '.join(sorted(extra))}.")
-        if getattr(hf_processor, "patch_size", 1) is None:
-            raise OptionError(f"This {name} has no patch_size: set it to that of the model's vision tower.")
-        template = hf_processor.chat_template or hf_processor.tokenizer.chat_template
-        template = template.get("default") if isinstance(template, dict) else template
-        if not template:
-            raise OptionError(f"This {name} has no chat template: set its `chat_template`.")
+        check_served(hf_processor)
         self = cls.__new__(cls)
         parts = hf_processor.image_processor, hf_processor.tokenizer, str(hf_processor.image_token)
-        self._set_up(*parts, template, hf_processor, append_eos)
+        self._set_up(*parts, chat_template_of(hf_processor), hf_processor, append_eos)
         return self
 
     def __call__(
@@ -98,35 +73,9 @@ class VisionChatProcessor(CorpusProcessor):
         """
         if return_tensors != "pt" or padding not in (True, "longest") or (messages is None) == (text is None):
             raise OptionError('Give either `messages` or `text`; return_tensors must be "pt", and padding True.')
-        given: Any = messages if text is None else text
-        if not len(given):
-            raise OptionError("There is no conversation to process.")
-        if isinstance(given, str) or isinstance(given[0], Mapping):
-            nested = isinstance(images, list) and len(images) == 1 and isinstance(images[0], list)
-            given, images = [given], images if nested else [images]
-        elif images is None:
-            images = [None] * len(given)
-        if len(images) != len(given):
-            raise OptionError(f"{len(given)} conversations need as many lists of images, not {len(images)}.")
-        parts, rows = self._parts(), []
-        for conversation, cells in zip(given, images, strict=True):
-            chat = parse_chat(conversation if text is None else [], cells)
-            rendered = (
-                Rendered(conversation, [], []) if text else parts.template.render(chat.messages, add_generation_prompt)
-            )
-            pictures = [read_image_cell(cell) for cell in chat.images]
-            rows.append((*self._encode(rendered, pictures), [parts.pixels.tiles(each.rgb) for each in pictures]))
-        ids, types, tiles = zip(*rows, strict=True)
-        labelled = not add_generation_prompt and all((each == ANSWER).any() for each in types)
-
-        def pad(sequences: Any, value: int) -> torch.Tensor:
-            tensors = [torch.from_numpy(each).long() for each in sequences]
-            return pad_sequence(tensors, True, value, padding_side="right" if labelled else "left")
-
-        batch = {"input_ids": pad(ids, self._pad_id()), "attention_mask": pad(map(np.ones_like, ids), 0)}
-        if labelled:
-            batch["labels"] = batch["input_ids"].masked_fill(pad(types, 0) != ANSWER, -100)
-        return BatchFeature(batch | parts.pixels.model_inputs(tiles))
+        given = messages if text is None else text
+        options = {"is_rendered": text is not None, "add_generation_prompt": add_generation_prompt}
+        return BatchFeature(model_inputs(self._parts(), given, images, self._pad_id(), **options))
 
     def apply_chat_template(
         self,
@@ -154,37 +103,17 @@ class VisionChatProcessor(CorpusProcessor):
         self.image_processor, self.tokenizer, self.chat_template = image_processor, tokenizer, template
         self.image_token, self.image_token_id = image_token, tokenizer.convert_tokens_to_ids(image_token)
         self._wrapped, self._append_eos = wrapped, append_eos
-        self._made: _Parts | None = None
+        self._made_from: tuple[Any, ...] | None = None
         self._parts()
 
-    def _parts(self) -> _Parts:
+    def _parts(self) -> Parts:
         """Made anew when a setting has changed, as users turn off image splitting on a loaded processor."""
         state = repr(vars(self.image_processor)), self.chat_template, self._token_counts()
-        if self._made is None or self._made.state != state:
-            self._made = _Parts(
-                state,
-                Pixels(self.image_processor),
-                Template(self.tokenizer, self.chat_template, self.image_token, self._append_eos),
-                Tokens(self.tokenizer, self.image_token, self.chat_template, closing_tokens=self._wrapped is not None),
-                {},
-            )
-            if self._made.pixels.tiled and self._wrapped is None:
-                raise OptionError("One token cannot stand for the tiles of this image processor: use `wrap`.")
+        if self._made_from != state:
+            held = self.image_processor, self.tokenizer, self.image_token, self.chat_template
+            self._made = Parts(*held, self._wrapped, self._append_eos)
+            self._made_from = state
         return self._made
-
-    def _encode(self, rendered: Rendered, pictures: list[Picture]) -> tuple[np.ndarray, np.ndarray]:
-        parts = self._parts()
-        return parts.tokens.encode(rendered, [self._image_ids(parts, *picture.size) for picture in pictures])
-
-    def _image_ids(self, parts: _Parts, width: int, height: int) -> np.ndarray:
-        grid = parts.pixels.grid(width, height)
-        if grid not in parts.image_ids:
-            text = self.image_token
-            if self._wrapped is not None:
-                described = {"pixel_values": np.empty((1, *parts.pixels.shape)), "rows": [grid[:1]], "cols": [grid[1:]]}
-                text = self._wrapped.replace_image_token(described, image_idx=0)
-            parts.image_ids[grid] = np.array(self.tokenizer.encode(text, add_special_tokens=False, verbose=False))
-        return parts.image_ids[grid]
 
     def _pad_id(self) -> int:
         choices = self.tokenizer.pad_token_id, self.tokenizer.eos_token_id, 0, 1
@@ -209,7 +138,7 @@ class VisionChatProcessor(CorpusProcessor):
         if others:
             raise BadRecord("several captions", "load it with ./builders/vision, which makes a row of each")
         parts, pictures = self._parts(), [read_image_cell(cell) for cell in chat.images]
-        ids, types = self._encode(parts.template.render(chat.messages), pictures)
+        ids, types = parts.encode(parts.template.render(chat.messages), pictures)
         if not (types[1:] == ANSWER).any():
             raise BadRecord("no assistant turn", "the chat template leaves out its answers")
         encoded = {"input_ids": ids, "token_types": types, "length": len(ids)}

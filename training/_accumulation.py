@@ -1,7 +1,6 @@
 """From a total batch size to gradient accumulation."""
 
-from numbers import Integral
-
+from polycorpus._checks import check_whole
 from polycorpus._errors import OptionError
 
 
@@ -11,9 +10,9 @@ def accumulation_steps(total_batch_size: int, per_device_batch_size: int, world_
     >>> accumulation_steps(2048, 128, world_size=4)
     4
     """
-    sizes = (total_batch_size, per_device_batch_size, world_size)
-    if not all(isinstance(size, Integral) and size >= 1 for size in sizes):
-        raise OptionError(f"Batch sizes and world_size must be whole numbers from 1 up, not {sizes}.")
+    check_whole("total_batch_size", total_batch_size)
+    check_whole("per_device_batch_size", per_device_batch_size)
+    check_whole("world_size", world_size)
     steps, rest = divmod(total_batch_size, at_once := per_device_batch_size * world_size)
     if rest:
         nearest = " or ".join(str(count * at_once) for count in (steps, steps + 1) if count)

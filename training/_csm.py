@@ -6,7 +6,7 @@ import torch
 from transformers import CsmForConditionalGeneration
 
 from polycorpus._errors import OptionError
-from polycorpus.collators._sequences import IGNORE
+from polycorpus.processors._tokens import IGNORE
 
 
 class CSMForTraining(CsmForConditionalGeneration):

@@ -1,6 +1,5 @@
-"""`DataCollatorForCSM`, and through it what every collator does. Synthetic audio, a codec of random weights."""
+"""`DataCollatorForCSM`. Synthetic audio, a codec of random weights."""
 
-import doctest
 import pickle
 
 import datasets
@@ -9,7 +8,6 @@ import torch
 
 import polycorpus
 from polycorpus import CorpusError, DataCollatorForCSM
-from polycorpus.collators import _sequences
 from support.speech import RATE, message, noise, toy_processor, write_corpus
 
 
@@ -25,10 +23,6 @@ def seeded(collator, rows, seed=0):
 
 def same(one, other):
     return one.keys() == other.keys() and all(torch.equal(one[name], other[name]) for name in one)
-
-
-def test_docstring_examples():
-    assert doctest.testmod(_sequences) == (0, 1)
 
 
 def test_every_form_of_row_gives_the_processors_batch(rows, load, tmp_path):

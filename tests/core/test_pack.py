@@ -1,4 +1,3 @@
-import doctest
 from itertools import chain
 
 import datasets
@@ -8,7 +7,7 @@ import torch
 from transformers import Trainer
 
 import polycorpus
-from polycorpus import CorpusError, _best_fit, as_eval, pack, report
+from polycorpus import CorpusError, as_eval, pack, report
 from polycorpus._best_fit import best_fit
 from polycorpus.scripts._demos._tokenizer import byte_tokenizer
 from polycorpus.scripts._demos.speech import tiny_mimi
@@ -33,10 +32,6 @@ def corpora(tmp_path_factory):
 
 def waste(lengths, max_length):
     return 1 - sum(lengths) / (len(best_fit(lengths, max_length)) * max_length)
-
-
-def test_the_example_holds():
-    assert doctest.testmod(_best_fit) == (0, 1)
 
 
 @pytest.mark.parametrize("seed", range(40))

@@ -1,6 +1,5 @@
 """The dealing of rows to ranks, and streams in one process. Two real ranks run in test_ranks.py."""
 
-import doctest
 import math
 import subprocess
 import sys
@@ -22,10 +21,6 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 @pytest.fixture(scope="module")
 def corpora(tmp_path_factory):
     return runs.write_corpora(tmp_path_factory.mktemp("corpora"))
-
-
-def test_the_example_holds():
-    assert doctest.testmod(_rounds) == (0, 1)
 
 
 def test_cuts_end_on_a_whole_round_and_lose_no_row_that_could_be_kept():

@@ -1,0 +1,40 @@
+"""What the processors of token sequences share: the label that no loss counts, and padding a call's result."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from transformers import BatchFeature
+
+IGNORE = -100
+
+
+def pad(rows: Sequence[np.ndarray], padding: int, *, left: bool = False) -> np.ndarray:
+    """`[rows, longest]`, int64 unless the rows are of flags.
+
+    >>> pad([np.array([7, 8]), np.array([9])], 0, left=True).tolist()
+    [[7, 8], [0, 9]]
+    """
+    width = max(map(len, rows), default=0)
+    padded = np.full((len(rows), width), padding, bool if len(rows) and rows[0].dtype == bool else np.int64)
+    for out, row in zip(padded, rows, strict=True):
+        first = width - len(row) if left else 0
+        out[first : first + len(row)] = row
+    return padded
+
+
+def as_tokenizer_output(
+    ids: Sequence[np.ndarray],
+    flags: Mapping[str, Sequence[np.ndarray]],
+    pad_id: int,
+    *,
+    single: bool,
+    return_tensors: str | None,
+) -> Any:
+    """As a text tokenizer answers: lists, which are flat for a `single` input, or tensors padded on the right."""
+    columns = {"input_ids": ids, "attention_mask": [np.ones(len(row), np.int64) for row in ids], **flags}
+    if return_tensors:
+        padded = {name: pad(rows, pad_id if name == "input_ids" else 0) for name, rows in columns.items()}
+        return BatchFeature(padded, tensor_type=return_tensors)
+    lists = {name: [row.tolist() for row in rows] for name, rows in columns.items()}
+    return BatchFeature({name: rows[0] if single else rows for name, rows in lists.items()})
