@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from polycorpus._checks import check_whole
 from polycorpus._conversation import AUDIO_COLUMNS
-from polycorpus._errors import OptionError
 from polycorpus.collators._draws import Draws
 from polycorpus.collators._sequences import SequenceCollator, seal_packed
 from polycorpus.processors._csm_frames import Frames, decoder_frames, lay_out
@@ -31,8 +31,7 @@ class DataCollatorForCSM(SequenceCollator):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not (isinstance(self.amortization_ratio, int) and self.amortization_ratio >= 1):
-            raise OptionError(f"amortization_ratio must be a whole number from 1 up, not {self.amortization_ratio!r}.")
+        check_whole("amortization_ratio", self.amortization_ratio)
 
     def _collate(self, rows: list[Mapping[str, Any]], draws: Draws) -> dict[str, Any]:
         whole = [Frames(*(np.asarray(row[name]) for name in Frames._fields)) for row in rows]

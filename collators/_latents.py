@@ -60,10 +60,7 @@ class DataCollatorForLatents(Collator):
         # A file may hold padding of its own, on which no window should fall.
         ends = [mask.shape[0] - int((mask.tensor() != 0).numpy()[::-1].argmax()) for mask in masks]
         size = min(ends) if self.crop == "shortest" else int(self.crop)
-        starts = [
-            int(draws.row(row).integers(max(end - size, 0) + 1)) if draws.training[row] else 0
-            for row, end in enumerate(ends)
-        ]
+        starts = [draws.window_start(row, max(end - size, 0)) for row, end in enumerate(ends)]
         return [range(start, min(start + size, mask.shape[0])) for start, mask in zip(starts, masks, strict=True)]
 
 
@@ -78,7 +75,7 @@ def _read(rows: list[Mapping[str, Any]]) -> tuple[list[dict[str, Stored]], list[
             samples.append(tensors)
             metadata.append(load_metadata(row.get("metadata")))
         except BadRecord as error:
-            raise BadRecord(error.reason, error.detail, str(row.get("id", f"row {number}"))) from error
+            raise error.at(str(row.get("id", f"row {number}"))) from error
     return samples, metadata
 
 

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 from polycorpus.processors._codec import CODEBOOKS
+from polycorpus.processors._tokens import IGNORE
 
-IGNORE = -100
 TEXT, CONTEXT_AUDIO, TRAINED_AUDIO = range(3)  # stored in `frame_types`
 _PADDING = 3
 _MASK_BY_TYPE = np.array([[0] * CODEBOOKS + [1], *[[1] * CODEBOOKS + [0]] * 2, [0] * CODEBOOKS + [0]], np.int64)
