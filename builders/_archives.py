@@ -6,6 +6,7 @@ import posixpath
 import shutil
 import tarfile
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 
 from filelock import FileLock
@@ -13,11 +14,12 @@ from filelock import FileLock
 from polycorpus._digest import digest
 from polycorpus._errors import BadRecord
 from polycorpus.builders._file import File
+from polycorpus.builders._streams import MAX_EXPANSION
 
 ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
-MAX_EXPANSION = 200  # times the archive's size, and never less than:
 ALWAYS_ALLOWED_BYTES = 2**30
 MAX_MEMBERS = 10_000_000
+_UTF8_FLAG = 0x800
 
 
 def archive_stem(path: str) -> str | None:
@@ -52,7 +54,15 @@ def _zip_members(archive: File) -> list[tuple[str, int, str, str | None]]:
     readable = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
     if any(entry.flag_bits & 1 or entry.compress_type not in readable for entry in entries):
         raise BadRecord("unreadable archive", "it is encrypted or uses Deflate64; unpack it first", archive.name)
-    return [(entry.filename, entry.file_size, archive.stored, entry.filename) for entry in entries]
+    return [(_zip_name(entry), entry.file_size, archive.stored, entry.filename) for entry in entries]
+
+
+def _zip_name(entry: zipfile.ZipInfo) -> str:
+    """macOS writes names in UTF-8 without the flag that says so."""
+    if not entry.flag_bits & _UTF8_FLAG:
+        with suppress(UnicodeError):
+            return entry.filename.encode("cp437").decode()
+    return entry.filename
 
 
 def _tar_members(archive: File, scratch: Path) -> list[tuple[str, int, str, str | None]]:

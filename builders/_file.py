@@ -4,6 +4,7 @@ import io
 import os
 import posixpath
 import re
+import unicodedata
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
@@ -18,8 +19,10 @@ from huggingface_hub.utils import httpx
 
 from polycorpus._errors import BadRecord, PassingFailure
 from polycorpus._store import is_disk_full
+from polycorpus.builders._streams import Expanded, Reopened
 
 MAX_FILE_BYTES = 2**31 - 2**20  # for files read whole: an Arrow cell holds just under 2 GiB
+MAX_LINE_CHARACTERS = 2**28
 COMPRESSIONS = {".gz": "gzip", ".bgz": "gzip", ".zst": "zstd", ".bz2": "bz2"}
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
@@ -34,10 +37,19 @@ def has_surrogates(text: str) -> bool:
     return not text.isascii() and bool(_SURROGATE.search(text))
 
 
+def stem(name: str) -> str:
+    return posixpath.splitext(name)[0]
+
+
+def fold(path: str) -> str:
+    """As Windows and macOS compare names: letter case and the form of accents do not count."""
+    return unicodedata.normalize("NFC", path).casefold()
+
+
 def format_suffix(name: str) -> str:
     """The suffix that tells the format, in lower case: ".jsonl" for "A.JSONL.gz"."""
-    stem, suffix = posixpath.splitext(name.lower())
-    return posixpath.splitext(stem)[1] if suffix in COMPRESSIONS else suffix
+    rest, suffix = posixpath.splitext(name.lower())
+    return posixpath.splitext(rest)[1] if suffix in COMPRESSIONS else suffix
 
 
 def filesystem(url: str, storage: Mapping[str, Any]) -> Any:
@@ -72,9 +84,8 @@ class File:
                 with open_stored(self.stored, self.storage) as stream:
                     yield stream
             else:
-                with _zip(_Archive(self.stored, self.stamp.split("/")[0], os.getpid(), self.storage)).open(
-                    self.member
-                ) as stream:
+                archive = _Archive(self.stored, self.stamp.split("/")[0], os.getpid(), self.storage)
+                with (_remote_zip if is_url(self.stored) else _local_zip)(archive).open(self.member) as stream:
                     yield stream
         except BadRecord as error:
             raise type(error)(error.reason, error.detail, error.source or self.name) from error
@@ -95,7 +106,8 @@ class File:
         with ExitStack() as stack:
             stream = stack.enter_context(self.open())
             if compression := COMPRESSIONS.get(posixpath.splitext(self.path.lower())[1]):
-                stream = stack.enter_context(io.BufferedReader(pa.CompressedInputStream(stream, compression), 2**20))
+                expanded = Expanded(stack.enter_context(pa.CompressedInputStream(stream, compression)), self.size)
+                stream = io.BufferedReader(expanded, 2**20)
             yield stream
 
     @contextmanager
@@ -104,9 +116,19 @@ class File:
         with self.open_decompressed() as stream, io.TextIOWrapper(stream, encoding="utf-8-sig") as text:
             yield text
 
-    def read_bytes(self, limit: int = MAX_FILE_BYTES) -> bytes:
+    def lines(self) -> Iterator[str]:
+        with self.open_text() as text:
+            while line := text.readline(MAX_LINE_CHARACTERS + 1):
+                if len(line) > MAX_LINE_CHARACTERS:
+                    raise BadRecord("line too long", f"over the limit of {MAX_LINE_CHARACTERS:,} characters")
+                yield line.removeprefix("\ufeff")  # `cat` leaves the BOM of each file that it joins
+
+    def check_size(self, limit: int) -> None:
         if self.size > limit:
             raise BadRecord("file too large", f"{self.size:,} bytes, over the limit of {limit:,}", self.name)
+
+    def read_bytes(self, limit: int = MAX_FILE_BYTES) -> bytes:
+        self.check_size(limit)
         with self.open() as stream:
             return stream.read()
 
@@ -132,7 +154,12 @@ class _Archive:
     storage: Mapping[str, Any] = field(compare=False)
 
 
-@lru_cache(maxsize=16)
-def _zip(archive: _Archive) -> zipfile.ZipFile:
-    location = archive.location
-    return zipfile.ZipFile(open_stored(location, archive.storage) if is_url(location) else location)
+# A manifest may name the members of many archives in any order, and reading an index takes as long as it is.
+@lru_cache(maxsize=1024)
+def _local_zip(archive: _Archive) -> zipfile.ZipFile:
+    return zipfile.ZipFile(Reopened(archive.location))
+
+
+@lru_cache(maxsize=16)  # each holds a block of its file
+def _remote_zip(archive: _Archive) -> zipfile.ZipFile:
+    return zipfile.ZipFile(open_stored(archive.location, archive.storage))

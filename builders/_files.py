@@ -4,7 +4,6 @@ import os
 import posixpath
 import re
 import stat
-import unicodedata
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
@@ -13,7 +12,7 @@ from typing import Any
 from polycorpus._errors import BadRecord, OptionError
 from polycorpus._report import Skip
 from polycorpus.builders._archives import archive_stem, list_members
-from polycorpus.builders._file import File, filesystem, format_suffix, is_url
+from polycorpus.builders._file import File, filesystem, fold, format_suffix, is_url
 from polycorpus.builders._records import as_skip
 
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
@@ -34,12 +33,14 @@ def is_within(path: str, folder: str) -> bool:
     return path == folder or path.startswith(folder.rstrip("/") + "/")
 
 
+def parents(path: str) -> Iterator[str]:
+    """Every folder above `path`, the nearest first."""
+    while (folder := posixpath.dirname(path)) != path:
+        yield (path := folder)
+
+
 def _is_hidden(name: str) -> bool:
     return name.startswith(".") or name == "__MACOSX"
-
-
-def _fold(path: str) -> str:
-    return unicodedata.normalize("NFC", path).casefold()
 
 
 class Files:
@@ -59,6 +60,8 @@ class Files:
 
     def add(self, location: str, *, any_suffix: bool = False) -> list[File]:
         """List a file, a folder or an archive. Returns its files of the builder's formats, sorted by path."""
+        if posixpath.basename(location).startswith("._"):  # `Path.glob` and remote globs match them
+            return []
         file = self._stat(location)
         found = [file] if file else sorted(self._walk(location), key=lambda file: file.path)
         folders = {path for each in found for path in self._folders(each.path)} if file is None else set()
@@ -93,6 +96,10 @@ class Files:
         self.probed[path] = file.stamp if file else None
         return file
 
+    def listed_like(self, path: str) -> File | None:
+        """The one listed file that Windows or macOS would open for `path`."""
+        return self._by_folded_path.get(fold(path))
+
     def resolve(self, reference: str, manifest: File, *, folders: tuple[str, ...] = ()) -> File:
         """The file that `manifest` names: in `folders`, the manifest's folder, then its parents up to the root."""
         candidates = self.candidates(reference, manifest, folders=folders)
@@ -100,8 +107,7 @@ class Files:
             if file := self.find(path):
                 return file
         for path in candidates:
-            # Typed on Windows or macOS, where letter case and the form of accents do not count.
-            if file := self._by_folded_path.get(_fold(path)):
+            if file := self.listed_like(path):
                 return file
         raise BadRecord("missing file", "correct the path, or restore the file", self.shown(reference))
 
@@ -140,7 +146,7 @@ class Files:
     def _by_folded_path(self) -> dict[str, File | None]:
         index: dict[str, File | None] = {}
         for path, file in self.listed.items():
-            key = _fold(path)
+            key = fold(path)
             index[key] = None if key in index else file
         return index
 

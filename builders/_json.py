@@ -7,12 +7,12 @@ from typing import IO, Any
 
 from polycorpus._errors import BadRecord
 from polycorpus._report import Skip
-from polycorpus.builders._file import File, has_surrogates
+from polycorpus.builders._file import MAX_LINE_CHARACTERS, File, has_surrogates
 
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
-MAX_VALUE_CHARACTERS = 2**28
+MAX_VALUE_CHARACTERS = MAX_LINE_CHARACTERS
 _BLOCK = 2**20
-_SPACE = re.compile(r"\s*")
+_SPACE = re.compile(r"[\s\ufeff]*")
 _ESCAPED_SURROGATE = re.compile(r"\\u[dD]")
 _DECODER = json.JSONDecoder(strict=False)
 
@@ -29,28 +29,30 @@ def read_json(file: File) -> Iterator[tuple[str, Any] | Skip]:
             for number, (value, spelling) in enumerate(values.array() if in_array else values.sequence(), 1):
                 yield _entry(f"{file.name}#{number}", value, spelling)
             return
-    with file.open_text() as text:
-        for number, line in enumerate(read_lines(text), 1):
-            if line.strip():
-                try:
-                    yield _entry(f"{file.name}:{number}", _DECODER.decode(line), line)
-                except RecursionError:
-                    yield Skip(f"{file.name}:{number}", "JSON nested too deeply")
-                except ValueError as error:
-                    yield Skip(f"{file.name}:{number}", "broken JSON", str(getattr(error, "msg", error)))
+    for number, line in enumerate(file.lines(), 1):
+        if line.strip():
+            try:
+                yield _entry(f"{file.name}:{number}", _DECODER.decode(line), line)
+            except RecursionError:
+                yield Skip(f"{file.name}:{number}", "JSON nested too deeply")
+            except ValueError as error:
+                yield Skip(f"{file.name}:{number}", "broken JSON", str(getattr(error, "msg", error)))
+
+
+def read_document(file: File) -> list[Any]:
+    """The values of a small JSON file, an array's one by one. Raises `BadRecord` if any is unusable."""
+    values = []
+    for entry in read_json(file):
+        if isinstance(entry, Skip):
+            raise BadRecord(entry.reason, entry.detail, entry.source)
+        values.append(entry[1])
+    return values
 
 
 def _entry(place: str, value: Any, spelling: str) -> tuple[str, Any] | Skip:
     if _ESCAPED_SURROGATE.search(spelling) and has_surrogates(json.dumps(value, ensure_ascii=False)):
         return Skip(place, "text that is not valid Unicode", "it holds half of an escaped character")
     return place, value
-
-
-def read_lines(text: IO[str]) -> Iterator[str]:
-    while line := text.readline(MAX_VALUE_CHARACTERS + 1):
-        if len(line) > MAX_VALUE_CHARACTERS:
-            raise BadRecord("line too long", f"over the limit of {MAX_VALUE_CHARACTERS:,} characters")
-        yield line
 
 
 class _Values:
@@ -108,7 +110,7 @@ class _Values:
         pending = len(self.buffer) - self.position
         if pending > MAX_VALUE_CHARACTERS:
             raise BadRecord("JSON value too large", f"over the limit of {MAX_VALUE_CHARACTERS:,} characters")
-        more = self.text.read(max(_BLOCK, pending))
+        more = self.text.read(min(max(_BLOCK, pending), MAX_VALUE_CHARACTERS + 1 - pending))
         if more:
             self.lines_before += self.buffer.count("\n", 0, self.position)
             self.buffer, self.position = self.buffer[self.position :] + more, 0

@@ -6,25 +6,13 @@ ACE-Step saves paths as its process saw them: absolute, or relative to its worki
 import posixpath
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 from polycorpus._errors import BadRecord
 from polycorpus._report import Skip
 from polycorpus.builders._file import File
-from polycorpus.builders._files import Files, is_within
-from polycorpus.builders._json import read_json
+from polycorpus.builders._files import Files, is_within, parents
 
 _LONGEST_TAIL = 4  # parts of a path
-
-
-def read_document(file: File) -> list[Any]:
-    """The values of a small JSON file, an array's one by one. Raises `BadRecord` if any is unusable."""
-    values = []
-    for entry in read_json(file):
-        if isinstance(entry, Skip):
-            raise BadRecord(entry.reason, entry.detail, entry.source)
-        values.append(entry[1])
-    return values
 
 
 def relocate(
@@ -63,7 +51,7 @@ def split_by_manifest(media: list[File], named: dict[File, set[str]]) -> tuple[l
     folders = {posixpath.dirname(manifest.path): manifest for manifest in named}
     loose, left_out = [], []
     for file in (file for file in media if file.path not in listed):
-        if above := next((manifest for folder, manifest in folders.items() if is_within(file.path, folder)), None):
+        if above := next((folders[folder] for folder in parents(file.path) if folder in folders), None):
             left_out.append(Skip(file.name, "not in the manifest", f"to use it, add it to {above.name}", fault=False))
         else:
             loose.append(file)

@@ -2,11 +2,11 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain, islice
-from typing import Any
+from typing import Any, TypeVar
 
 import pyarrow.parquet as pq
 
@@ -14,12 +14,15 @@ from polycorpus._errors import BadRecord
 from polycorpus._report import Skip
 from polycorpus.builders._delimited import HEADER_SEARCH_LINES, column_name, find_header, read_cells
 from polycorpus.builders._file import File
-from polycorpus.builders._json import JSON_SUFFIXES, read_json, read_lines
+from polycorpus.builders._json import JSON_SUFFIXES, read_json
+from polycorpus.builders._records import as_skip
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", *JSON_SUFFIXES)
 _PARQUET_BATCH_BYTES = 2**24
 _THOUSANDS_OR_DECIMALS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 _column_name = lru_cache(maxsize=1024)(column_name)
+
+Made = TypeVar("Made")
 
 
 class NotThisTable(BadRecord):
@@ -73,24 +76,42 @@ def read_table(
     return _json_rows(file, is_header) if file.suffix in JSON_SUFFIXES else _delimited_rows(file, is_header)
 
 
+def map_rows(rows: Iterable[TableRow | Skip], make: Callable[[TableRow], Made]) -> Iterator[Made | Skip]:
+    """What `make` gives for each row, or a `Skip` where it raises `BadRecord`."""
+    for row in rows:
+        if isinstance(row, Skip):
+            yield row
+            continue
+        try:
+            yield make(row)
+        except BadRecord as error:
+            yield as_skip(error, row.place)
+
+
+def by_column_name(value: Mapping[str, Any]) -> dict[str, Any]:
+    return {_column_name(name): cell for name, cell in value.items()}
+
+
 def _unknown(file: File, found: Any) -> NotThisTable:
     return NotThisTable("table without the needed columns", f"it has {str(found)[:200]}", file.name)
 
 
 def _delimited_rows(file: File, is_header: Callable[[Set[str]], bool]) -> Iterator[TableRow | Skip]:
-    with file.open_text() as text:
-        lines = read_lines(text)
-        top = list(islice(lines, HEADER_SEARCH_LINES))
+    lines = file.lines()
+    top = list(islice(lines, HEADER_SEARCH_LINES))
+    try:
         header = find_header(top, is_header)
-        if header is None:
-            raise _unknown(file, repr(next((line.strip() for line in top if line.strip()), "")))
-        for number, cells in read_cells(chain(top, lines), header):
-            place = f"{file.name}:{number}"
-            if len(cells) > len(header.columns):
-                detail = f"{len(cells)} cells for {len(header.columns)} columns; put quotes around text with a"
-                yield Skip(place, "row with too many cells", f"{detail} {header.separator!r}")
-            elif column_name(cells[0]) != header.columns[0] or list(map(column_name, cells)) != header.columns:
-                yield TableRow(place, dict(zip(header.columns, cells, strict=False)), header.separator == ";")
+    except BadRecord as error:
+        raise BadRecord(error.reason, error.detail, file.name) from error
+    if header is None:
+        raise _unknown(file, repr(next((line.strip() for line in top if line.strip()), "")))
+    for number, cells in read_cells(chain(top, lines), header):
+        place = f"{file.name}:{number}"
+        if len(cells) > len(header.columns):
+            detail = f"{len(cells)} cells for {len(header.columns)} columns; put quotes around text with a"
+            yield Skip(place, "row with too many cells", f"{detail} {header.separator!r}")
+        elif column_name(cells[0]) != header.columns[0] or list(map(column_name, cells)) != header.columns:
+            yield TableRow(place, dict(zip(header.columns, cells, strict=False)), header.separator == ";")
 
 
 def _json_rows(file: File, is_header: Callable[[Set[str]], bool]) -> Iterator[TableRow | Skip]:
@@ -110,7 +131,7 @@ def _json_row(entry: tuple[str, Any] | Skip) -> TableRow | Skip:
     place, value = entry
     if not isinstance(value, Mapping):
         return Skip(place, "malformed record", f"expected an object, found {type(value).__name__}")
-    return TableRow(place, {_column_name(name): cell for name, cell in value.items()})
+    return TableRow(place, by_column_name(value))
 
 
 def _parquet_rows(

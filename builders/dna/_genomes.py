@@ -1,5 +1,6 @@
 """FASTA, 2bit and GenBank files, one chromosome at a time."""
 
+import io
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -94,15 +95,32 @@ def _read_2bit(file: File) -> Iterator[Chromosome]:
             raise BadRecord("broken 2bit file", str(error)) from error
 
 
+class _GenBankText(io.TextIOBase):
+    """Biopython passes over a record whose first line it does not know, so the records' ends are counted."""
+
+    def __init__(self, file: File) -> None:
+        self.lines, self.ends = file.lines(), 0
+
+    def read(self, size: int | None = -1) -> str:
+        return "" if size == 0 else "".join(self.lines)
+
+    def readline(self, size: int = -1) -> str:  # type: ignore[override]
+        line = next(self.lines, "")
+        self.ends += line.startswith("//")
+        return line
+
+
 def _read_genbank(file: File) -> Iterator[Chromosome | Skip]:
-    with file.open_text() as text:
-        try:
-            for record in SeqIO.parse(text, "genbank"):
-                if record.seq.defined:
-                    yield Chromosome(record.id, str(record.seq))
-                else:
-                    yield Skip(f"{file.name}:{record.id}", "no bases in the record", 'download it as "GenBank (full)"')
-        except UnicodeDecodeError:
-            raise
-        except (ValueError, AssertionError) as error:
-            raise BadRecord("broken GenBank file", str(error)[:200]) from error
+    text, count = _GenBankText(file), 0
+    try:
+        for record in SeqIO.parse(text, "genbank"):
+            count += 1
+            if record.seq.defined:
+                yield Chromosome(record.id, str(record.seq))
+            else:
+                yield Skip(f"{file.name}:{record.id}", "no bases in the record", 'download it as "GenBank (full)"')
+    except (ValueError, AssertionError) as error:
+        raise BadRecord("broken GenBank file", str(error)[:200], file.name) from error
+    if text.ends > count:
+        detail = f"{text.ends - count} of {text.ends} records do not start with LOCUS and seven spaces"
+        yield Skip(file.name, "broken GenBank file", detail)

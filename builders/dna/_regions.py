@@ -6,7 +6,7 @@ from collections import defaultdict
 from polycorpus._dna import chromosome_key
 from polycorpus._errors import BadRecord
 from polycorpus.builders._file import File
-from polycorpus.builders._json import read_lines
+from polycorpus.builders.dna._table import parse_position
 
 Span = tuple[int, int]  # 0-based, half-open
 _SEPARATORS = re.compile(r'[\s,;|"]+')
@@ -16,19 +16,19 @@ _LOOKS_LIKE_A_REGION = re.compile(r'[\s"]*[^\s,;|:"]+[\s,;|:"]+-?\d')
 def read_regions(file: File) -> dict[str, list[Span]]:
     """By `chromosome_key`, sorted, with overlapping regions merged. A bad line raises: it would change every split."""
     regions: dict[str, list[Span]] = defaultdict(list)
-    with file.open_text() as text:
-        for number, line in enumerate(read_lines(text), 1):
-            # With tabs or semicolons between the cells, a comma is part of a number.
-            separator = next((each for each in "\t;" if line.count(each) >= 2), None)
-            cells = [cell.strip(' "\n') for cell in line.split(separator)] if separator else _SEPARATORS.split(line)
-            cells = [cell for cell in cells if cell][:3]
-            if not cells or cells[0].startswith("#") or cells[0].split()[0] in ("track", "browser"):
-                continue
-            if len(cells) == 3 and cells[1].isdecimal() and cells[2].isdecimal() and int(cells[1]) <= int(cells[2]):
-                regions[chromosome_key(cells[0])].append((int(cells[1]), int(cells[2])))
-            elif regions or _LOOKS_LIKE_A_REGION.match(line):  # else a title or the columns' names
-                detail = f"expected a chromosome, a start and an end in plain digits, found {line.strip()[:80]!r}"
-                raise BadRecord("malformed BED line", detail, f"{file.name}:{number}")
+    for number, line in enumerate(file.lines(), 1):
+        # With tabs or semicolons between the cells, a comma is part of a number.
+        separator = next((each for each in "\t;" if line.count(each) >= 2), None)
+        cells = [cell.strip(' "\n') for cell in line.split(separator)] if separator else _SEPARATORS.split(line)
+        cells = [cell for cell in cells if cell.strip()][:3]
+        if not cells or cells[0].startswith("#") or cells[0].split()[0] in ("track", "browser"):
+            continue
+        start, end = map(parse_position, [*cells, "", ""][1:3])
+        if start is not None and end is not None and start <= end:
+            regions[chromosome_key(cells[0])].append((start, end))
+        elif regions or _LOOKS_LIKE_A_REGION.match(line) or (separator and end):  # else a title or the columns' names
+            detail = f"expected a chromosome, a start and an end in plain digits, found {line.strip()[:80]!r}"
+            raise BadRecord("malformed BED line", detail, f"{file.name}:{number}")
     if not regions:
         raise BadRecord("no regions", "expected lines of a chromosome, a start and an end", file.name)
     return {key: _merged(spans) for key, spans in regions.items()}

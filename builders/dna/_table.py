@@ -1,18 +1,20 @@
 """Tables with a `seq` column."""
 
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from polycorpus._errors import BadRecord
 from polycorpus._report import Skip
 from polycorpus.builders._file import File
-from polycorpus.builders._records import as_skip
-from polycorpus.builders._tables import TableRow, read_table
+from polycorpus.builders._tables import TableRow, map_rows, read_table
 from polycorpus.builders.dna._genomes import MAX_BASES
 
 CHROMOSOME_COLUMNS = ("chrom", "chromosome", "chr")
 _SEQUENCE_COLUMNS = ("seq", "sequence")
 _COLUMNS = {*_SEQUENCE_COLUMNS, *CHROMOSOME_COLUMNS, "id", "start", "end"}
+# As pandas ("12.0") and R ("1e+05") write them. A spreadsheet's "1.2E+08" has lost digits; "1.000" is ambiguous.
+_POSITION = re.compile(r"\d{1,18}(?:[.,]0)?|\d(?:\.\d+)?e\+\d\d")
 
 
 class Listed(NamedTuple):
@@ -28,19 +30,29 @@ class Listed(NamedTuple):
 
 
 def read_sequences(file: File) -> Iterator[Listed | Skip]:
-    for row in read_table(file, lambda names: not names.isdisjoint(_SEQUENCE_COLUMNS), columns=_COLUMNS):
-        try:
-            yield row if isinstance(row, Skip) else _listed(row)
-        except BadRecord as error:
-            yield as_skip(error, error.source)
+    rows = read_table(file, lambda names: not names.isdisjoint(_SEQUENCE_COLUMNS), columns=_COLUMNS)
+    return map_rows(rows, _listed)
+
+
+def parse_position(text: str) -> int | None:
+    """
+    >>> [parse_position(text) for text in ("12", "12.0", "1e+05", "1.2E+08", "1.000", "-1")]
+    [12, 12, 100000, None, None, None]
+    """
+    if _POSITION.fullmatch(text) and (value := float(text.replace(",", "."))).is_integer():
+        return int(value)
+    return None
 
 
 def coordinate(row: TableRow, *names: str) -> int | None:
-    value = row.number(*names)
-    if value is not None and not (value.is_integer() and 0 <= value <= MAX_BASES):
+    if row.get(*names) is None:
+        return None
+    value = parse_position(row.text(*names))
+    if value is None or value > MAX_BASES:
+        row.number(*names)  # has the better message for what is no number at all
         detail = f"{names[0]}={row.get(*names)!r} must be a whole number from 0 to {MAX_BASES}, in plain digits"
         raise BadRecord("not a position", detail, row.place)
-    return None if value is None else int(value)
+    return value
 
 
 def _listed(row: TableRow) -> Listed:

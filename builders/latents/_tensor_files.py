@@ -19,8 +19,7 @@ _MAX_HEADER_BYTES = 2**24
 
 def read_sample(file: File, *, values: bool = True) -> Mapping[str, Any]:
     """The tensors by name, and `metadata`. Without `values` the tensors have only their shapes, which is quick."""
-    if file.size > MAX_SAMPLE_BYTES:
-        raise BadRecord("file too large", f"{file.size:,} bytes, over the limit of {MAX_SAMPLE_BYTES:,}", file.name)
+    file.check_size(MAX_SAMPLE_BYTES)
     with file.open() as stream:
         if stream.read(23) == b"version https://git-lfs":
             raise BadRecord("Git LFS pointer: run `git lfs pull`")

@@ -16,10 +16,11 @@ from polycorpus._protocol import Row
 from polycorpus._report import Skip
 from polycorpus.builders._base import CorpusBuilder
 from polycorpus.builders._convert import CHUNK_BYTES
-from polycorpus.builders._file import File
+from polycorpus.builders._file import File, stem
+from polycorpus.builders._json import read_document
 from polycorpus.builders._records import Record, Source, as_skip
-from polycorpus.builders._relocate import read_document, relocate, split_by_manifest
-from polycorpus.builders._tables import NotThisTable, read_table
+from polycorpus.builders._relocate import relocate, split_by_manifest
+from polycorpus.builders._tables import NotThisTable, TableRow, by_column_name, map_rows, read_table
 
 _TENSOR_SUFFIXES = (".pt", ".safetensors")
 _SURVEYED = 200  # samples whose commonest widths count as the corpus's
@@ -71,7 +72,8 @@ class Latents(CorpusBuilder):
 
     def _listing(self, manifest: File) -> Iterator[File | Skip]:
         values = read_document(manifest)
-        entries = values[0].get("samples") if len(values) == 1 and isinstance(values[0], Mapping) else values
+        is_object = len(values) == 1 and isinstance(values[0], Mapping)
+        entries = by_column_name(values[0]).get("samples") if is_object else values
         if not isinstance(entries, list) or (entries and not any(isinstance(entry, str) for entry in entries)):
             detail = 'it must be {"samples": [paths of tensor files]}; songs are read by ./builders/music'
             raise BadRecord("not a manifest of tensor files", detail, manifest.name)
@@ -98,14 +100,13 @@ class Latents(CorpusBuilder):
 
     def _table_records(self, table: File) -> Iterator[Record | Skip]:
         try:
-            for row in read_table(table, frozenset(TENSORS).issubset):
-                if isinstance(row, Skip):
-                    yield row
-                else:
-                    name = row.text("id") or row.place
-                    yield Record(name, row.place, self._group(row.cells, name), row.cells, weight=CHUNK_BYTES)
+            yield from map_rows(read_table(table, frozenset(TENSORS).issubset), self._row_record)
         except NotThisTable as error:
             yield as_skip(error, table.name)
+
+    def _row_record(self, row: TableRow) -> Record:
+        name = row.text("id") or row.place
+        return Record(name, row.place, self._group(row.cells, name), row.cells, weight=CHUNK_BYTES)
 
     def _group(self, sample: Sample, name: str) -> str:
         """The recording: ACE-Step names its files by a random id, and may hold one song under several."""
@@ -114,7 +115,7 @@ class Latents(CorpusBuilder):
                 metadata = load_metadata(_read(sample, values=False).get("metadata"))
                 if isinstance(metadata, Mapping) and metadata.get("audio_path"):
                     name = str(metadata["audio_path"])
-        return posixpath.splitext(name)[0]
+        return stem(name)
 
 
 def _is_temporary(name: str) -> bool:

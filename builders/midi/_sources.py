@@ -11,7 +11,7 @@ from polycorpus._midi import MIDI_COLUMNS, Piece
 from polycorpus._report import Skip
 from polycorpus.builders._file import File
 from polycorpus.builders._records import Record, Source, as_skip
-from polycorpus.builders._tables import NotThisTable, read_table
+from polycorpus.builders._tables import NotThisTable, TableRow, map_rows, read_table
 
 MIDI_SUFFIXES = (".mid", ".midi", ".kar")
 _ONSETS_PER_BEAT = 12
@@ -44,19 +44,18 @@ class Reader:
 
     def _table(self, file: File) -> Iterator[Record | Skip]:
         try:
-            for row in read_table(file, lambda names: bool(names & set(MIDI_COLUMNS)), columns={"id", *MIDI_COLUMNS}):
-                assert not isinstance(row, Skip)  # only text tables have rows that cannot be read
-                cells = (cell.get("bytes") if isinstance(cell, dict) else cell for cell in row.cells.values())
-                content = next((cell for cell in cells if isinstance(cell, bytes)), None)
-                try:
-                    if content is None:
-                        raise BadRecord("not MIDI", "the row holds no file's bytes")
-                    self._check_size(len(content))
-                    yield self._record(row.text("id") or row.place, row.place, content)
-                except BadRecord as error:
-                    yield as_skip(error, row.place)
+            rows = read_table(file, lambda names: bool(names & set(MIDI_COLUMNS)), columns={"id", *MIDI_COLUMNS})
+            yield from map_rows(rows, self._row_record)
         except BadRecord as error:
             yield Skip(file.name, error.reason, error.detail, fault=not isinstance(error, NotThisTable))
+
+    def _row_record(self, row: TableRow) -> Record[bytes]:
+        cells = (cell.get("bytes") if isinstance(cell, dict) else cell for cell in row.cells.values())
+        content = next((cell for cell in cells if isinstance(cell, bytes)), None)
+        if content is None:
+            raise BadRecord("not MIDI", "the row holds no file's bytes")
+        self._check_size(len(content))
+        return self._record(row.text("id") or row.place, row.place, content)
 
     def _check_size(self, size: int) -> None:
         if size > self.max_file_size:

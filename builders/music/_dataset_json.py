@@ -8,12 +8,12 @@ from typing import Any
 from polycorpus._errors import BadRecord
 from polycorpus._report import Skip
 from polycorpus._song import PATH_COLUMNS
-from polycorpus.builders._delimited import column_name
 from polycorpus.builders._downloads import is_web_url, shown_url
 from polycorpus.builders._file import File
 from polycorpus.builders._files import Files
 from polycorpus.builders._records import Record, as_skip
 from polycorpus.builders._relocate import relocate
+from polycorpus.builders._tables import by_column_name
 from polycorpus.builders.music._entries import Entry, Prompting, as_record, cells_of
 
 
@@ -74,6 +74,6 @@ def _bare_name(path: str) -> str:
 
 
 def _reference(sample: Any) -> str:
-    cells = {column_name(name): cell for name, cell in sample.items()} if isinstance(sample, Mapping) else {}
+    cells = by_column_name(sample) if isinstance(sample, Mapping) else {}
     paths = (cells.get(name) for name in (*PATH_COLUMNS, "audio"))
     return next((path.strip() for path in paths if isinstance(path, str) and path.strip()), "")

@@ -1,6 +1,5 @@
 """One song as its files describe it, whatever the layout, and the prompt that it is trained with."""
 
-import posixpath
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -9,10 +8,9 @@ from polycorpus._digest import hash_text
 from polycorpus._errors import BadRecord
 from polycorpus._song import Song, parse_flag, parse_song, parse_text, stated
 from polycorpus.builders._convert import CHUNK_BYTES
-from polycorpus.builders._delimited import column_name
-from polycorpus.builders._file import File
+from polycorpus.builders._file import File, stem
 from polycorpus.builders._records import Record
-from polycorpus.builders._tables import TableRow
+from polycorpus.builders._tables import TableRow, by_column_name
 
 _TAG_POSITIONS = ("prepend", "append", "replace")
 
@@ -64,14 +62,14 @@ def cells_of(value: Any) -> dict[str, Any]:
     """What a JSON object states, whatever the letter case of its keys."""
     if not isinstance(value, Mapping):
         raise BadRecord("malformed record", f"expected an object, found {type(value).__name__}")
-    return stated({column_name(name): cell for name, cell in value.items()})
+    return stated(by_column_name(value))
 
 
 def as_record(entry: Entry, name: str, place: str = "", *, id: str = "", group: str = "") -> Record[Entry]:
     return Record(
         id=id or name,
         source=name,
-        group=group or posixpath.splitext(name)[0],  # a song kept as both WAV and MP3 is one recording
+        group=group or stem(name),  # a song kept as both WAV and MP3 is one recording
         content=entry,
         place=place,
         identity=entry.audio.path if isinstance(entry.audio, File) else None,

@@ -1,33 +1,32 @@
 """A plain folder: songs with sidecar files, and CSV tables that speak of several songs."""
 
 import posixpath
-import unicodedata
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Set
+from operator import attrgetter
 from typing import Any
 
 from polycorpus._errors import BadRecord
 from polycorpus._report import Skip
 from polycorpus._song import PATH_COLUMNS, SPELLINGS, Song, stated
-from polycorpus.builders._file import File
-from polycorpus.builders._files import Files, is_within
+from polycorpus.builders._file import File, fold, stem
+from polycorpus.builders._files import Files
+from polycorpus.builders._json import read_document
 from polycorpus.builders._records import Record, as_skip
-from polycorpus.builders._relocate import read_document, relocate
+from polycorpus.builders._relocate import relocate
 from polycorpus.builders._tables import NotThisTable, TableRow, read_table
 from polycorpus.builders.music._entries import Entry, Prompting, as_record, cells_of
 
 CSV_SUFFIXES = (".csv", ".tsv")
+_PATH = attrgetter("path")
 _LYRICS = (".lyrics.txt", "_lyrics.txt", ".txt")
 _CAPTIONS = (".caption.txt", "_prompt.txt")
 _DESCRIPTIONS = frozenset({*Song._fields, *SPELLINGS, "genre"})
 
 
-def _fold(path: str) -> str:
-    return unicodedata.normalize("NFC", path).casefold()
-
-
 def stem_key(path: str) -> str:
     """What a song and its sidecars share, on file systems that ignore letter case too."""
-    return _fold(posixpath.splitext(path)[0])
+    return fold(stem(path))
 
 
 class Folder:
@@ -36,10 +35,11 @@ class Folder:
     def __init__(self, songs: list[File], all_audio: list[File], given: list[File], files: Files) -> None:
         self.files = files
         self.songs = {file.path: file for file in songs}
-        self.texts = {_fold(path): file for path, file in files.listed.items() if file.suffix in (".txt", ".json")}
+        self.texts = {fold(path): file for path, file in files.listed.items() if file.suffix in (".txt", ".json")}
         self.rows: dict[str, list[TableRow]] = {}
         self.skips: list[Skip] = []
-        self._audio = all_audio
+        self._unread: BadRecord | None = None  # a table that may well hold the missing captions
+        self._audio = sorted(all_audio, key=_PATH)
         mine = set(given)
         for table in (file for file in files.listed.values() if file.suffix in CSV_SUFFIXES):
             skips = list(self._read_table(table, may_add_songs=table in mine))
@@ -51,6 +51,8 @@ class Folder:
             try:
                 yield as_record(Entry(Prompting().song(self._cells(file), file.name), file), file.name)
             except BadRecord as error:
+                if self._unread and error.reason == "no caption":
+                    error = BadRecord(error.reason, f"perhaps because of {self._unread}")
                 yield as_skip(error, file.name)
         yield from self.skips
 
@@ -71,10 +73,10 @@ class Folder:
         return cells | from_tables | stated({"lyrics": self._text(audio, _LYRICS)})
 
     def _sidecars(self, audio: File, endings: Iterable[str]) -> Iterator[File]:
-        for path in (posixpath.splitext(audio.path)[0] + ending for ending in endings):
+        for path in (stem(audio.path) + ending for ending in endings):
             # `find` also looks beside a song that lies outside the listed folders.
             look = self.files.listed.get if audio.path in self.files.listed else self.files.find
-            if file := look(path) or self.texts.get(_fold(path)):
+            if file := look(path) or self.texts.get(fold(path)):
                 yield file
 
     def _text(self, audio: File, endings: Iterable[str]) -> str:
@@ -93,12 +95,13 @@ class Folder:
         except BadRecord as error:
             needs = "; it needs File, and Caption, BPM or Key" if isinstance(error, NotThisTable) else ""
             yield Skip(error.source or table.name, error.reason, error.detail + needs, fault=not needs)
+            self._unread = self._unread if needs else error
             return
         found = relocate((reference for reference, _ in rows), table, self.files)
         by_name = self._by_bare_name(table)
         for reference, row in rows:
             file = found[reference]
-            matches = [file] if isinstance(file, File) else by_name.get(_fold(reference), [])
+            matches = [file] if isinstance(file, File) else by_name.get(fold(reference), [])
             if isinstance(file, BadRecord) and not matches:
                 yield as_skip(file, row.place)
             elif len({stem_key(match.path) for match in matches}) > 1:
@@ -112,21 +115,22 @@ class Folder:
     def _by_bare_name(self, table: File) -> dict[str, list[File]]:
         """Tools that list a library's keys and tempos leave out the folders, and some the suffix."""
         index: dict[str, list[File]] = {}
-        for file in self._audio:
-            if is_within(file.path, posixpath.dirname(table.path)):
-                name = posixpath.basename(file.path)
-                for key in {_fold(name), stem_key(name)}:
-                    index.setdefault(key, []).append(file)
+        folder = posixpath.dirname(table.path).rstrip("/")
+        first, last = (bisect_left(self._audio, folder + end, key=_PATH) for end in "/0")  # "0" follows "/"
+        for file in self._audio[first:last]:
+            name = posixpath.basename(file.path)
+            for key in {fold(name), stem_key(name)}:
+                index.setdefault(key, []).append(file)
         return index
 
     def _orphans(self, given: list[File]) -> Iterator[Skip]:
         """A bare .txt may be any note, but these endings say that a song should be there."""
         stems = {stem_key(file.path) for file in (*self._audio, *self.songs.values())}
         for file in given:
-            path = _fold(file.path)
+            path = fold(file.path)
             ending = next((ending for ending in (*_CAPTIONS, *_LYRICS[:-1]) if path.endswith(ending)), None)
-            if ending and stems.isdisjoint((stem := path.removesuffix(ending), stem_key(path))):
-                stems.add(stem)
+            if ending and stems.isdisjoint((song := path.removesuffix(ending), stem_key(path))):
+                stems.add(song)
                 yield Skip(file.name, "no audio", "no song has this sidecar's name")
 
 

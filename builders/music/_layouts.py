@@ -11,9 +11,9 @@ from polycorpus._errors import BadRecord
 from polycorpus._report import Skip
 from polycorpus.builders._file import File, filesystem, format_suffix, is_url
 from polycorpus.builders._files import Files, is_within
-from polycorpus.builders._json import JSON_SUFFIXES, read_json
+from polycorpus.builders._json import JSON_SUFFIXES, read_document, read_json
 from polycorpus.builders._records import Source, as_skip
-from polycorpus.builders._relocate import read_document, split_by_manifest
+from polycorpus.builders._relocate import split_by_manifest
 from polycorpus.builders.music._dataset_json import DatasetJSON
 from polycorpus.builders.music._entries import cells_of
 from polycorpus.builders.music._folder import CSV_SUFFIXES, Folder, stem_key
@@ -78,5 +78,5 @@ def _read_manifest(file: File, files: Files) -> DatasetJSON | Skip | None:
 
 def _mentions_samples(file: File) -> bool:
     with suppress(BadRecord), file.open_decompressed() as stream:
-        return b'"samples"' in stream.read(2**16).replace(b"\0", b"")  # in UTF-16 too
+        return b'"samples"' in stream.read(2**16).lower().replace(b"\0", b"")  # in UTF-16 too
     return False

@@ -11,15 +11,14 @@ from polycorpus._report import Skip
 from polycorpus._song import stated
 from polycorpus._song_pcm import PCM, PCM_COLUMNS
 from polycorpus.builders._file import File
-from polycorpus.builders._records import Record, as_skip
-from polycorpus.builders._tables import NotThisTable, TableRow, read_table
+from polycorpus.builders._records import Record
+from polycorpus.builders._tables import NotThisTable, TableRow, map_rows, read_table
 from polycorpus.builders.music._entries import Entry, Prompting, as_record
 
 
 def read_parquet(table: File) -> Iterator[Record | Skip]:
     try:
-        for row in read_table(table, frozenset({"audio", "caption"}).issubset):
-            yield row if isinstance(row, Skip) else _record(row)
+        yield from map_rows(read_table(table, frozenset({"audio", "caption"}).issubset), _record)
     except NotThisTable as error:
         yield Skip(table.name, error.reason, f"{error.detail}; it needs audio and caption")
 
@@ -31,17 +30,14 @@ def embedded_file(row: Mapping[str, Any]) -> bytes:
     return row["audio"].get("bytes") or encode_wav(read_audio_cell(row["audio"]))
 
 
-def _record(row: TableRow) -> Record | Skip:
+def _record(row: TableRow) -> Record:
     cells = stated(row.cells)
     audio = cells["audio"] if isinstance(cells.get("audio"), Mapping) else {"bytes": cells.get("audio")}
     content = audio.get("bytes")
-    try:
-        if not (content and isinstance(content, bytes)) and audio.get("array") is None:
-            raise BadRecord("no audio", "`audio` must hold the file's bytes, as push_to_hub embeds them")
-        name = PureWindowsPath(str(audio.get("path") or "")).name or row.place
-        entry = Entry(Prompting().song(cells, name), {**cells, "audio": audio})
-        # Embedded files have lost their folders, and may all have one name.
-        group = digest_bytes(content) if content else row.place
-        return as_record(entry, name, row.place, id=row.text("id") or row.place, group=group)
-    except BadRecord as error:
-        return as_skip(error, row.place)
+    if not (content and isinstance(content, bytes)) and audio.get("array") is None:
+        raise BadRecord("no audio", "`audio` must hold the file's bytes, as push_to_hub embeds them")
+    name = PureWindowsPath(str(audio.get("path") or "")).name or row.place
+    entry = Entry(Prompting().song(cells, name), {**cells, "audio": audio})
+    # Embedded files have lost their folders, and may all have one name.
+    group = digest_bytes(content) if content else row.place
+    return as_record(entry, name, row.place, id=row.text("id") or row.place, group=group)

@@ -1,21 +1,21 @@
 """Telling the layout of a speech corpus from its files."""
 
-import posixpath
 from collections.abc import Iterator, Set
 from functools import partial
 
 from polycorpus._audio import AUDIO_SUFFIXES
 from polycorpus._errors import BadRecord
 from polycorpus._report import Skip
-from polycorpus.builders._file import File
+from polycorpus.builders._file import File, stem
 from polycorpus.builders._files import Files
-from polycorpus.builders._records import Record, Source, as_skip
+from polycorpus.builders._manifests import Pair, find_manifests, find_sidecars, is_note, lone_texts
+from polycorpus.builders._records import Record, Source
 from polycorpus.builders._tables import NotThisTable, read_table
 from polycorpus.builders.speech import _lhotse
 from polycorpus.builders.speech._lists import is_ljspeech, read_librispeech, read_ljspeech
-from polycorpus.builders.speech._sidecars import Pair, is_dailytalk, read_pairs
+from polycorpus.builders.speech._sidecars import is_dailytalk, read_pairs
 from polycorpus.builders.speech._table import is_speech_table, read_speech_table
-from polycorpus.builders.speech._turns import clips_of, stem
+from polycorpus.builders.speech._turns import clips_of
 
 _HEADERS = {
     "cuts": _lhotse.is_cuts,
@@ -24,31 +24,15 @@ _HEADERS = {
     "supervisions": _lhotse.is_supervisions,
 }
 _READERS = {"cuts": _lhotse.read_cuts, "table": read_speech_table, "lj": read_ljspeech, "libri": read_librispeech}
-_NEEDS = "a speech table needs `messages`, or `text` and one of file_name, path, audio, audio_file"
-_NOTES = ("readme", "license", "licence", "copying", "notes", "changelog", "requirements")
+_NEEDS = "a speech table needs a header with `messages`, or `text` and one of file_name, path, audio, audio_file"
 
 
 def find_sources(listed: list[File], files: Files) -> list[Source]:
     audio = [file for file in listed if file.suffix in AUDIO_SUFFIXES]
-    stems = {stem(file.path) for file in audio}
-    sidecars = {stem(file.path): file for file in listed if file.suffix == ".txt" and stem(file.path) in stems}
-    layouts: dict[File, str] = {}
-    unread: list[Skip] = []
-    loose_text: list[File] = []
-    for file in listed:
-        if file.suffix in AUDIO_SUFFIXES or (stem(file.path) in stems and file.suffix == ".txt"):
-            continue
-        try:
-            layouts[file] = _layout(file)
-        except NotThisTable as error:
-            if file.suffix == ".txt":
-                loose_text.append(file)
-            else:
-                # A .json of another shape is more likely some program's settings than a manifest with a fault.
-                unread.append(Skip(error.source, error.reason, f"{error.detail}; {_NEEDS}", file.suffix != ".json"))
-        except BadRecord as error:
-            if not _is_note(file):
-                unread.append(as_skip(error, file.name))
+    sidecars = find_sidecars(audio, listed)
+    paired = {*audio, *sidecars.values()}
+    others = [file for file in listed if file not in paired]
+    layouts, faults = find_manifests(others, _layout, _NEEDS, required=not sidecars)
 
     recordings = [file for file, layout in layouts.items() if layout == "recordings"]
     manifests = [
@@ -58,9 +42,6 @@ def find_sources(listed: list[File], files: Files) -> list[Source]:
         for file, layout in layouts.items()
         if layout != "recordings"
     ]
-    if unread and not manifests and not sidecars:
-        first = max(unread, key=lambda skip: skip.fault)
-        raise BadRecord(first.reason, first.detail, first.source)
     if recordings and not manifests:
         raise BadRecord("no transcript", "Lhotse recordings need a supervisions manifest", recordings[0].name)
 
@@ -68,9 +49,9 @@ def find_sources(listed: list[File], files: Files) -> list[Source]:
     pairs: list[Pair] = [
         (file, sidecars.get(stem(file.path))) for file in audio if not manifests or stem(file.path) in sidecars
     ]
-    paired_folders = {posixpath.dirname(path) for path in sidecars}
-    pairs += [(None, file) for file in loose_text if _lacks_its_audio(file, paired_folders)]
-    faults = [skip for skip in unread if skip.fault]
+    texts = [file for file in others if file.suffix == ".txt" and file not in layouts]
+    lone = set(lone_texts(texts, sidecars))
+    pairs += [(None, file) for file in texts if file in lone or is_dailytalk(file)]
     return [
         *manifests,
         *([Source("", partial(_unlisted_pairs, pairs, manifests))] if pairs else []),
@@ -90,18 +71,10 @@ def _layout(file: File) -> str:
     try:
         next(read_table(file, is_header, columns=set()), None)
     except NotThisTable:
-        if file.suffix in (".csv", ".txt") and not _is_note(file) and is_ljspeech(file):
+        if file.suffix in (".csv", ".txt") and not is_note(file) and is_ljspeech(file):
             return "lj"
         raise
     return found[0]
-
-
-def _is_note(file: File) -> bool:
-    return posixpath.basename(file.name).lower().startswith(_NOTES)
-
-
-def _lacks_its_audio(text: File, paired_folders: set[str]) -> bool:
-    return is_dailytalk(text) or (posixpath.dirname(text.path) in paired_folders and not _is_note(text))
 
 
 def _unlisted_pairs(pairs: list[Pair], manifests: list[Source]) -> Iterator[Record | Skip]:

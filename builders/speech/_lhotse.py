@@ -1,5 +1,6 @@
 """Lhotse manifests: cuts, or recordings with supervisions. The supervisions of one cut or recording are its turns."""
 
+import posixpath
 from collections.abc import Callable, Iterator, Mapping, Set
 from typing import Any
 
@@ -38,7 +39,11 @@ def read_supervised(recordings: list[File], supervisions: File, files: Files) ->
             yield row
         else:
             by_recording.setdefault(str(row.get("recording_id")), []).append(row)
-    for manifest in recordings:
+    # Its own recordings first: other folders may use the same ids, and need not be read at all.
+    twin, home = supervisions.path.replace("supervisions", "recordings"), posixpath.dirname(supervisions.path) + "/"
+    for manifest in sorted(recordings, key=lambda file: (file.path != twin, not file.path.startswith(home))):
+        if not by_recording:
+            break
         for row in read_table(manifest, is_recordings):
             if isinstance(row, TableRow) and (rows := by_recording.pop(id := str(row.get("id")), None)):
                 spans = [each.cells for each in rows]

@@ -6,51 +6,50 @@ from itertools import islice
 
 from polycorpus._audio import AUDIO_SUFFIXES
 from polycorpus._report import Skip
-from polycorpus.builders._file import File
+from polycorpus.builders._delimited import HEADER_SEARCH_LINES, column_name, parse_cells
+from polycorpus.builders._file import File, stem
 from polycorpus.builders._files import Files
-from polycorpus.builders._json import read_lines
 from polycorpus.builders._records import Record
-from polycorpus.builders.speech._turns import Clip, Turn, as_record, locate, stem
+from polycorpus.builders.speech._turns import Clip, Turn, as_record, locate
 
 _AUDIO_FOLDERS = ("wavs/", "", "wav/", "audio/", "clips/")
 _USUAL_SUFFIXES = (".wav", ".flac", ".mp3")
 
 
 def is_ljspeech(manifest: File) -> bool:
-    with manifest.open_text() as text:
-        lines = [line for line in islice(read_lines(text), 50) if line.strip()]
+    lines = [line for line in islice(manifest.lines(), HEADER_SEARCH_LINES) if line.strip()]
     return 2 * sum("|" in line for line in lines) >= len(lines) > 0
 
 
 def read_ljspeech(manifest: File, files: Files) -> Iterator[Record | Skip]:
-    """Quotes are text here, never quoting. The third column, the words as spoken, is used where it has any."""
+    """Quotes are text, unless the id is quoted too. The third column, the words as spoken, is used where it has any."""
     started = False
-    with manifest.open_text() as text:
-        for number, line in enumerate(read_lines(text), 1):
-            place, cells = f"{manifest.name}:{number}", [cell.strip() for cell in line.split("|")]
-            while cells and not cells[-1]:
-                cells.pop()
-            is_title = not started and ("|" not in line or line.lower().startswith("id|"))
-            if not cells or is_title:
-                continue
-            started = True
-            # StyleTTS lists look alike, with a speaker's number in the third column.
-            if len(cells) > 3 or (len(cells) == 3 and cells[2].isdigit() and cells[2] != cells[1]):
-                yield Skip(place, "not an LJSpeech row", "expected id|text|normalized; or add a header")
-                continue
-            clip = _find_clip(cells[0], manifest, files)
+    for number, line in enumerate(manifest.lines(), 1):
+        quoted = parse_cells(line, "|") if line.startswith('"') else None
+        place, cells = f"{manifest.name}:{number}", [cell.strip() for cell in quoted or line.split("|")]
+        while cells and not cells[-1]:
+            cells.pop()
+        if not cells or (len(cells) > 1 and column_name(cells[0]) == "id"):
+            continue
+        clip = _find_clip(cells[0], manifest, files)
+        if not started and len(cells) == 1 and clip.file is None:  # a title
+            continue
+        started = True
+        # StyleTTS lists look alike, with a speaker's number in the third column.
+        if len(cells) > 3 or (len(cells) == 3 and cells[2].isdigit() and cells[2] != cells[1]):
+            yield Skip(place, "not an LJSpeech row", "expected id|text|normalized; or add a header")
+        else:
             yield _utterance(clip, "", cells[-1] if len(cells) > 1 else "", manifest, place, _without_suffix(cells[0]))
 
 
 def read_librispeech(manifest: File, files: Files) -> Iterator[Record | Skip]:
     """Ids are speaker-chapter-number; a chapter is one recording."""
-    with manifest.open_text() as text:
-        for number, line in enumerate(read_lines(text), 1):
-            if line.strip():
-                id, *words = line.strip().split(maxsplit=1)
-                clip, speaker = _find_clip(id, manifest, files), id.partition("-")[0]
-                place, chapter = f"{manifest.name}:{number}", id.rpartition("-")[0]
-                yield _utterance(clip, speaker, "".join(words), manifest, place, id, chapter)
+    for number, line in enumerate(manifest.lines(), 1):
+        if line.strip():
+            id, *words = line.strip().split(maxsplit=1)
+            clip, speaker = _find_clip(id, manifest, files), id.partition("-")[0]
+            place, chapter = f"{manifest.name}:{number}", id.rpartition("-")[0]
+            yield _utterance(clip, speaker, "".join(words), manifest, place, id, chapter)
 
 
 def _without_suffix(name: str) -> str:

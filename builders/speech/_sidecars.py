@@ -6,13 +6,12 @@ from collections.abc import Iterator
 
 from polycorpus._errors import BadRecord
 from polycorpus._report import Skip
-from polycorpus.builders._file import File
+from polycorpus.builders._file import File, stem
+from polycorpus.builders._manifests import Pair
 from polycorpus.builders._records import Record, as_skip
-from polycorpus.builders.speech._turns import Clip, Turn, as_record, stem
+from polycorpus.builders.speech._turns import Clip, Turn, as_record
 
 _DAILYTALK = re.compile(r"(\d+)_([^_]+)_d(\d+)", re.IGNORECASE)
-
-Pair = tuple[File | None, File | None]  # audio, transcript
 
 
 def is_dailytalk(file: File) -> bool:

@@ -1,13 +1,12 @@
 """The one shape into which every speech layout is read."""
 
-import posixpath
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from polycorpus._digest import digest
 from polycorpus._errors import BadRecord
 from polycorpus.builders._downloads import is_web_url, shown_url
-from polycorpus.builders._file import File
+from polycorpus.builders._file import File, stem
 from polycorpus.builders._files import Files
 from polycorpus.builders._records import Record
 
@@ -53,10 +52,6 @@ def locate(reference: str, manifest: File, files: Files) -> Clip:
     except BadRecord:
         return Clip(files.shown(reference), reference=reference)
     return Clip(file.name, file)
-
-
-def stem(name: str) -> str:
-    return posixpath.splitext(name)[0]
 
 
 def as_record(turns: list[Turn], manifest: File | None, place: str, id: str = "", group: str = "") -> Record:

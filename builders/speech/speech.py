@@ -18,14 +18,14 @@ from polycorpus._protocol import Row
 from polycorpus._report import Skip
 from polycorpus.builders._base import CorpusBuilder
 from polycorpus.builders._downloads import download_all, is_web_url
-from polycorpus.builders._file import File
+from polycorpus.builders._file import File, stem
 from polycorpus.builders._options import WebOptions, option
 from polycorpus.builders._records import Record, Source, as_skip
 from polycorpus.builders._tables import TABLE_SUFFIXES
 from polycorpus.builders.speech._layouts import find_sources
 from polycorpus.builders.speech._speakers import Speakers
 from polycorpus.builders.speech._table import read_speech_table, table_speakers
-from polycorpus.builders.speech._turns import Clip, Conversation, Turn, clips_of, stem
+from polycorpus.builders.speech._turns import Clip, Conversation, Turn, clips_of
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,11 +8,10 @@ from polycorpus._errors import BadRecord
 from polycorpus._report import Skip
 from polycorpus.builders._delimited import column_name
 from polycorpus.builders._file import File
-from polycorpus.builders._json import read_lines
 from polycorpus.builders._tables import TableRow
 
 _COLUMNS = ("chrom", "pos", "id", "ref", "alt", "qual", "filter")
-_DECLARATION = re.compile(r"##INFO=<ID=([^,]+),\s*Number=([^,]+),")
+_DECLARATION = re.compile(r'"?##INFO=<ID=([^,]+),\s*Number=([^,]+),')
 
 
 class PerAllele(tuple[str, ...]):
@@ -22,22 +21,22 @@ class PerAllele(tuple[str, ...]):
 def read_vcf(file: File, wanted: Set[str]) -> Iterator[TableRow | Skip]:
     """`wanted` names the INFO keys to read, by `column_name`."""
     numbers: dict[str, str] = {}
-    with file.open_text() as text:
-        for number, line in enumerate(read_lines(text), 1):
-            line = line.strip()
-            if line.startswith(("#", '"#')) or not line:
-                if (declared := _DECLARATION.match(line)) and (key := column_name(declared[1])) in wanted:
-                    numbers[key] = declared[2]
-                continue
-            if line.startswith("BCF\2"):
-                raise BadRecord("BCF file", "convert it with `bcftools view`")
-            fields = [field.strip() for field in line.split("\t" if "\t" in line else None, 8)[:8]]
-            if len(fields) < 5:
-                detail = f"expected CHROM, POS, ID, REF and ALT between tabs, found {line[:60]!r}"
-                yield Skip(f"{file.name}:{number}", "malformed VCF line", detail)
-            elif fields[1].lower() != "pos":
-                info = _info(fields[7] if len(fields) > 7 else "", wanted, numbers)
-                yield TableRow(f"{file.name}:{number}", info | dict(zip(_COLUMNS, fields, strict=False)))
+    for number, line in enumerate(file.lines(), 1):
+        line = line.strip()
+        if line.startswith(("#", '"#')) or not line:
+            if (declared := _DECLARATION.match(line)) and (key := column_name(declared[1])) in wanted:
+                numbers[key] = declared[2]
+            continue
+        if line.startswith("BCF\2"):
+            raise BadRecord("BCF file", "convert it with `bcftools view`", file.name)
+        # A spreadsheet puts quotes around a cell with a comma.
+        fields = [field.strip().strip('"') for field in line.split("\t" if "\t" in line else None, 8)[:8]]
+        if len(fields) < 5:
+            detail = f"expected CHROM, POS, ID, REF and ALT between tabs, found {line[:60]!r}"
+            yield Skip(f"{file.name}:{number}", "malformed VCF line", detail)
+        elif fields[1].lower() != "pos":
+            info = _info(fields[7] if len(fields) > 7 else "", wanted, numbers)
+            yield TableRow(f"{file.name}:{number}", info | dict(zip(_COLUMNS, fields, strict=False)))
 
 
 def _info(text: str, wanted: Set[str], numbers: dict[str, str]) -> dict[str, object]:

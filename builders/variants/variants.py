@@ -20,7 +20,7 @@ from polycorpus.builders._file import File
 from polycorpus.builders._options import Options, WebOptions, option
 from polycorpus.builders._records import Record, Source, as_skip
 from polycorpus.builders._stream import Lane
-from polycorpus.builders._tables import TABLE_SUFFIXES
+from polycorpus.builders._tables import TABLE_SUFFIXES, TableRow, map_rows
 from polycorpus.builders.dna._blocks import block_at, block_group
 from polycorpus.builders.dna._options import MAX_WINDOW_SIZE, WINDOW_SIZE
 from polycorpus.builders.variants._reference import OUTSIDE, Reference
@@ -123,21 +123,16 @@ class Variants(CorpusBuilder):
         required = dict.fromkeys(self.where.keys() - {"chrom"}, "where")
         required |= {self.label_column: "label_column"} if self.options.label_column else {}
         try:
-            for row in read_rows(file, {self.label_column, *self.where}, required):
-                if isinstance(row, Skip):
-                    yield row
-                    continue
-                try:
-                    variants = alleles(row)
-                except BadRecord as error:
-                    yield as_skip(error, row.place)
-                else:
-                    group = block_group(variants[0].chrom, block_at(variants[0].pos))
-                    yield Record(row.place, row.place, group, variants, weight=self.options.window_size)
+            yield from map_rows(read_rows(file, {self.label_column, *self.where}, required), self._record)
         except PassingFailure:
             raise
         except BadRecord as error:
             yield as_skip(error, file.name)
+
+    def _record(self, row: TableRow) -> Record[list[Variant]]:
+        variants = alleles(row)
+        group = block_group(variants[0].chrom, block_at(variants[0].pos))
+        return Record(row.place, row.place, group, variants, weight=self.options.window_size)
 
     def _row(self, variant: Variant) -> Row:
         check_substitution(variant)

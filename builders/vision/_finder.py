@@ -1,7 +1,6 @@
 """Finding the image that a record names: beside the manifest, in `image_dir`, in an archive or on the web."""
 
 import posixpath
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -14,6 +13,7 @@ from polycorpus.builders._archives import archive_stem
 from polycorpus.builders._downloads import is_web_url, shown_url
 from polycorpus.builders._file import File, is_url
 from polycorpus.builders._files import Files, absolute, is_within, join
+from polycorpus.builders.vision._packed import Packed
 
 
 class Found(NamedTuple):
@@ -79,34 +79,14 @@ class Finder:
         for path in self.files.candidates(reference, manifest, folders=self.folders):
             if path in listed:
                 return listed[path]
-            members = sorted({member for member in self._as_members(path) if member in listed})
+            members = self._packed.members_at(path)
             if len(members) > 1:
-                names = " and ".join(listed[member].name for member in members[:2])
+                names = " and ".join(member.name for member in members[:2])
                 raise BadRecord("ambiguous image", f"both {names} match; give image_dir", self.files.shown(reference))
             if members:
-                return listed[members[0]]
+                return members[0]
         return self.files.resolve(reference, manifest, folders=self.folders)
 
-    def _as_members(self, path: str) -> Iterator[str]:
-        """Where `path` would be in each archive, had it been unpacked in one of the usual ways."""
-        for archive, top in self._archives.items():
-            for folder in (archive, archive_stem(archive) or archive, posixpath.dirname(archive)):
-                if is_within(path, folder):
-                    inner = path[len(folder) :].lstrip("/")
-                    yield f"{archive}/{inner}"
-                    if top:
-                        yield f"{archive}/{top}/{inner}"
-            if top and archive in self.folders and is_within(path, archive) and f"/{top}/" in path[len(archive) :]:
-                yield f"{archive}/{top}/{path.rpartition(f'/{top}/')[2]}"  # coco/train2017/1.jpg in train2017.zip
-
     @cached_property
-    def _archives(self) -> dict[str, str]:
-        """Each archive, with the one folder that holds all its files, or else ""."""
-        tops: dict[str, str] = {}
-        for file in self.files.listed.values():
-            if file.stored != file.path:
-                parts = file.path.split("/")
-                for depth in (depth for depth, part in enumerate(parts[:-1], 1) if archive_stem(part) is not None):
-                    archive, top = "/".join(parts[:depth]), parts[depth] if depth + 1 < len(parts) else ""
-                    tops[archive] = top if tops.get(archive, top) == top else ""
-        return tops
+    def _packed(self) -> Packed:
+        return Packed(self.files, self.folders)

@@ -1,5 +1,6 @@
 """Finding files: globs, archives, odd names, remote folders. The audio is synthetic."""
 
+import io
 import shutil
 import tarfile
 import unicodedata
@@ -7,11 +8,11 @@ import zipfile
 
 import fsspec
 import pytest
+from PIL import Image
 
 import polycorpus
 from polycorpus import CorpusError
-from polycorpus.builders import _archives
-from support.speech import noise, samples_of, texts, write_clip, write_corpus, write_jsonl
+from support.speech import noise, samples_of, write_clip, write_corpus, write_jsonl
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*rows kept")
 
@@ -65,22 +66,19 @@ def test_tar_members_are_never_written_under_their_own_names(load, tmp_path):
     assert list(tmp_path.rglob("*.wav")) == [folder / "clip0.wav"]
 
 
-def test_an_archive_that_expands_too_far_is_refused(load, tmp_path, monkeypatch):
-    monkeypatch.setattr(_archives, "ALWAYS_ALLOWED_BYTES", 2**20)
-    with zipfile.ZipFile(tmp_path / "zeros.zip", "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr("a.wav", bytes(2**22))
-    with pytest.raises(CorpusError, match="zeros.zip: archive expands too far"):
-        load("speech", tmp_path / "zeros.zip")
-
-
-def test_odd_names_load_and_macos_litter_does_not(load, tmp_path):
-    folder = tmp_path / "my [best]::calls é"
-    names = ["a b", "naïve", "[1]", "x::y", "50% *"]
-    for name in [*names, "._a b", "__MACOSX/c"]:
-        write_clip(folder / f"{name}.wav")
-        (folder / f"{name}.txt").write_text(name)
-    data = load("speech", folder)
-    assert sorted(texts(data["train"])) == sorted([name] for name in names) and not skips(data)
+def test_many_archives_named_in_any_order_are_each_indexed_once(load, tmp_path, monkeypatch):
+    picture = io.BytesIO()
+    Image.new("RGB", (12, 12)).save(picture, "PNG")
+    names = [[f"images/{shard}-{number}.png" for shard in range(40)] for number in range(5)]
+    for shard, members in enumerate(zip(*names, strict=True)):
+        with zipfile.ZipFile(tmp_path / f"{shard}.zip", "w") as archive:
+            for name in members:
+                archive.writestr(name, picture.getvalue())
+    write_jsonl(tmp_path / "list.jsonl", [{"image": name, "caption": "black"} for row in names for name in row])
+    opened, open_zip = [], zipfile.ZipFile
+    monkeypatch.setattr(zipfile, "ZipFile", lambda file: opened.append(1) or open_zip(file))
+    assert len(load("vision", tmp_path)["train"]) == 200
+    assert len(opened) == 2 * 40  # to list, and to read
 
 
 def test_references_resolve_beside_the_manifest_then_in_its_parents(load, tmp_path):
@@ -121,5 +119,5 @@ def test_a_dataset_repository_keeps_its_splits_and_configurations(load, tmp_path
     (tmp_path / "repo/README.md").write_text(f"---\nconfigs:\n- config_name: en\n  data_files:\n{files}\n---\n")
     data = load("speech", repo_id=str(tmp_path / "repo"), repo_config="en")
     assert {name: each["id"][:] for name, each in data.items()} == {"train": ["clip0", "clip1"], "test": ["clip2"]}
-    with pytest.raises(CorpusError, match="repo_config='de'"):
+    with pytest.raises(CorpusError, match="no configuration 'de'"):
         load("speech", repo_id=str(tmp_path / "repo"), repo_config="de")

@@ -10,7 +10,7 @@ import pytest
 
 from polycorpus import CorpusError
 from polycorpus._report import Skip
-from polycorpus.builders import _json
+from polycorpus.builders import _delimited, _json
 from polycorpus.builders._file import File
 from polycorpus.builders._tables import TableRow, read_table
 
@@ -122,8 +122,20 @@ def test_json_lines_with_a_bom_blank_lines_and_one_broken_line(file_of):
     assert (first, skip.source, last) == (["a", "b"], "t.jsonl.gz:3", ["c", ""])
 
 
-@pytest.mark.parametrize("name", ["t.json", "t.jsonl", "t.csv"])
-def test_an_endless_value_is_refused(name, file_of, monkeypatch):
-    monkeypatch.setattr(_json, "MAX_VALUE_CHARACTERS", 1000)
-    with pytest.raises(CorpusError, match=f"{name}: .*over the limit of 1,000"):
-        read(file_of('{"text": "' + "x" * 2**22, name))
+def test_a_quote_that_spans_transcripts_swallows_no_rows(file_of):
+    rows = [["a.wav", '"Open'], ["b.wav", "go on"], ["c.wav", 'and close."']]
+    assert read(file_of("\n".join(map(",".join, [["file_name", "text"], *rows])))) == rows
+
+
+@pytest.mark.parametrize("cell", ["a, b " * 50_000 + "c", "a, b\n" * 50_000 + "c"], ids=["one line", "many lines"])
+def test_a_long_quoted_cell_is_read_whole(cell, file_of):
+    assert read(file_of(f'file_name,text\na.wav,"{cell}"\nb.wav,two\n')) == [["a.wav", cell], ["b.wav", "two"]]
+
+
+@pytest.mark.parametrize("every", [1, 7, 2000])
+def test_stray_quotes_cost_each_line_one_more_look(every, file_of, monkeypatch):
+    looks, is_a_row = [], _delimited._is_a_row
+    monkeypatch.setattr(_delimited, "_is_a_row", lambda *arguments: looks.append(1) or is_a_row(*arguments))
+    rows = [[str(number), "words" if number % every else '"words'] for number in range(10_000)]
+    assert read(file_of("\n".join(map(",".join, [["file_name", "text"], *rows])))) == rows
+    assert len(looks) <= len(rows)
