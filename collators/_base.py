@@ -64,6 +64,11 @@ class Collator:
         try:
             return {**row, **self._process(row)}
         except BadRecord as error:
+            if row.get(STAMP_COLUMN) is not None:
+                lost = ", ".join(name for name in self._processed_columns if row.get(name) is None)
+                raise CorpusError(
+                    f"Row {row.get('id')!r} has lost {lost}, and cannot be processed again ({error}). {KEEP_COLUMNS}"
+                ) from error
             raise error.at(error.source or str(row.get("id", ""))) from error
 
     def _warn_once(self, message: str) -> None:

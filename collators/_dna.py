@@ -2,20 +2,19 @@
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
-from numbers import Real
 from typing import Any
 
 import numpy as np
 import torch
 
+from polycorpus._checks import check_number
 from polycorpus._digest import digest_bytes
 from polycorpus._dna import checked_letters, reverse_complement
-from polycorpus._errors import OptionError
 from polycorpus._protocol import STAMP_COLUMN
 from polycorpus.collators._dna_base import NucleotideCollator
 from polycorpus.collators._draws import Draws
-from polycorpus.collators._sequences import IGNORE
 from polycorpus.processors._dna_tokens import Tokens
+from polycorpus.processors._tokens import IGNORE
 
 _DRAW_RANGE = 2**32
 
@@ -40,11 +39,8 @@ class DataCollatorForDNA(NucleotideCollator):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not (isinstance(self.mlm_probability, Real) and 0 <= self.mlm_probability <= 1):
-            raise OptionError(f"mlm_probability must be from 0 to 1, not {self.mlm_probability!r}.")
-        weight = self.soft_masked_weight
-        if weight is not None and not (isinstance(weight, Real) and 0 <= weight < np.inf):
-            raise OptionError(f"soft_masked_weight must be a number from 0 up, or None, not {weight!r}.")
+        check_number("mlm_probability", self.mlm_probability, 0, 1)
+        check_number("soft_masked_weight", self.soft_masked_weight, optional=True)
 
     def _ready(self, row: Mapping[str, Any]) -> Mapping[str, Any]:
         # With hundreds of rows a batch, the full check would take a fifth of the time.

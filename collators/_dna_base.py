@@ -7,10 +7,12 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
+from polycorpus._checks import check_choice
 from polycorpus._dna import checked_letters
 from polycorpus._errors import OptionError
 from polycorpus.collators._buffers import Buffers
-from polycorpus.collators._sequences import IGNORE, SequenceCollator, seal_packed
+from polycorpus.collators._sequences import SequenceCollator, seal_packed
+from polycorpus.processors._tokens import IGNORE
 
 
 @dataclass(eq=False)
@@ -20,8 +22,7 @@ class NucleotideCollator(SequenceCollator):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.objective not in ("mlm", "dlm", "clm"):
-            raise OptionError(f'objective must be "mlm", "dlm" or "clm", not {self.objective!r}.')
+        check_choice("objective", self.objective, "mlm", "dlm", "clm")
         if self.objective != "clm" and self.processor.mask_token_id is None:
             raise OptionError(f'objective="{self.objective}" needs a tokenizer with a mask token.')
         if self.objective != "clm" and self.padding_free:

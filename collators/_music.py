@@ -7,6 +7,7 @@ from numbers import Real
 from typing import Any
 
 from polycorpus._errors import BadRecord, CorpusError, OptionError
+from polycorpus._protocol import STAMP_COLUMN
 from polycorpus._song import PATH_COLUMNS, Song, parse_song
 from polycorpus._song_pcm import PCM, PCM_COLUMNS
 from polycorpus.collators._base import KEEP_COLUMNS, ProcessorCollator
@@ -41,6 +42,8 @@ class DataCollatorForMusic(ProcessorCollator):
             self._crop = round(seconds * self.processor.sample_rate)
 
     def _process(self, row: Mapping[str, Any]) -> Mapping[str, Any]:
+        if row.get(STAMP_COLUMN) is not None:
+            raise BadRecord("its audio is already padded and scaled")
         return {**super()._process(row), "audio_path": audio_name(row)}
 
     def _collate(self, rows: list[Mapping[str, Any]], draws: Draws) -> dict[str, Any]:

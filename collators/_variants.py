@@ -9,9 +9,10 @@ import torch
 
 from polycorpus._dna import BASES, checked_letters, reverse_complement
 from polycorpus._errors import BadRecord, CorpusError
+from polycorpus.collators._base import KEEP_COLUMNS
 from polycorpus.collators._dna_base import NucleotideCollator
 from polycorpus.collators._draws import Draws
-from polycorpus.collators._sequences import IGNORE
+from polycorpus.processors._tokens import IGNORE
 
 
 class Site(NamedTuple):
@@ -47,8 +48,7 @@ class DataCollatorForVariants(NucleotideCollator):
     def _process(self, row: Mapping[str, Any]) -> Mapping[str, Any]:
         if row.get("ref") is None or row.get("alt") is None:
             raise CorpusError(
-                f"DataCollatorForVariants needs the columns seq, ref and alt, but got only {list(row)}. "
-                "With Trainer, set remove_unused_columns=False in TrainingArguments."
+                f"DataCollatorForVariants needs the columns seq, ref and alt, but got only {list(row)}. {KEEP_COLUMNS}"
             )
         checked_letters(row["seq"])
         return {}

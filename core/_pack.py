@@ -48,7 +48,7 @@ def unpack(row: Mapping[str, Any]) -> list[Mapping[str, Any]]:
     lengths = row.get(LENGTHS_COLUMN)
     if lengths is None:
         return [row]
-    lists = {name: cell for name, cell in row.items() if isinstance(cell, list) or getattr(cell, "ndim", 0)}
+    lists = {name: cell for name, cell in row.items() if isinstance(cell, list) or getattr(cell, "ndim", 0) > 0}
     lists["length"] = lists.pop(LENGTHS_COLUMN)
     single = {name: cell for name, cell in row.items() if name not in lists and name != LENGTHS_COLUMN}
     return [{**single, **{name: cell[place] for name, cell in lists.items()}} for place in range(len(lengths))]

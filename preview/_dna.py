@@ -6,11 +6,11 @@ import numpy as np
 
 from polycorpus._digest import digest, digest_bytes
 from polycorpus._dna import reverse_complement
-from polycorpus.collators._sequences import IGNORE
 from polycorpus.preview._figures import PADDING, ROLE_NAMES, Figure, Piece, Text, Tokens, runs, shortened
 from polycorpus.preview._lens import Lens, Seen
 from polycorpus.preview._splits import Row
 from polycorpus.processors._dna_tokens import bare_token
+from polycorpus.processors._tokens import IGNORE
 
 _SHOWN_TOKENS = 2048
 _MASKED = Piece("hidden by the mask token; the letter is the target", "trained masked")

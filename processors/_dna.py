@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 from datasets import List, Value
-from transformers import AutoTokenizer, BatchFeature, PreTrainedTokenizerBase
+from transformers import AutoTokenizer, PreTrainedTokenizerBase
 
 from polycorpus._digest import digest
 from polycorpus._dna import checked_letters
@@ -16,6 +16,7 @@ from polycorpus._protocol import Row
 from polycorpus.processors._base import Checkpoint, CorpusProcessor
 from polycorpus.processors._dna_tokens import Encoder, Tokens, bare_token, gpn_tokenizer
 from polycorpus.processors._fingerprints import tokenizer_digest, vocabulary_digest
+from polycorpus.processors._tokens import as_tokenizer_output
 
 _TOKENIZER_FILES = ("tokenizer_config.json", "tokenizer.json", "vocab.txt", "vocab.json")
 
@@ -54,20 +55,8 @@ class DNAProcessor(CorpusProcessor):
         """`input_ids`, `attention_mask` and `soft_masked`. Tensors are padded on the right; lists are not."""
         single = isinstance(sequences, str)
         tokens = self._tokens([sequences] if isinstance(sequences, str) else sequences)
-        flat = {
-            "input_ids": tokens.ids.astype(np.int64),
-            "attention_mask": np.ones(len(tokens.ids), np.int64),
-            "soft_masked": tokens.soft_masked,
-        }
-        if return_tensors is None:
-            lists = {name: [row.tolist() for row in tokens.split(values)] for name, values in flat.items()}
-            return BatchFeature({name: rows[0] if single else rows for name, rows in lists.items()})
-        filled = np.arange(tokens.lengths.max()) < tokens.lengths[:, None]
-        padded = {name: np.zeros(filled.shape, values.dtype) for name, values in flat.items()}
-        padded["input_ids"][:] = self.pad_token_id
-        for name, values in flat.items():
-            padded[name][filled] = values
-        return BatchFeature(padded, tensor_type=return_tensors)
+        ids, flags = tokens.split(tokens.ids), {"soft_masked": tokens.split(tokens.soft_masked)}
+        return as_tokenizer_output(ids, flags, self.pad_token_id, single=single, return_tensors=return_tensors)
 
     def decode(self, token_ids: Any) -> str:
         """The bases, in uppercase. An unknown or masked token is N, and other special tokens are left out."""

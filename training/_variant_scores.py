@@ -11,9 +11,10 @@ from scipy.stats import pearsonr, spearmanr
 from sklearn.metrics import average_precision_score
 from transformers import TrainerCallback
 
+from polycorpus._checks import check_whole
 from polycorpus._errors import OptionError
-from polycorpus.collators._sequences import IGNORE
 from polycorpus.collators._variants import DataCollatorForVariants
+from polycorpus.processors._tokens import IGNORE
 from polycorpus.training._trainer_hooks import wrap_trainer
 
 
@@ -84,8 +85,7 @@ class VariantScoreCallback(TrainerCallback):
         self._signs = dict(sign) if isinstance(sign, Mapping) else dict.fromkeys(variant_sets, sign)
         if self._signs.keys() != variant_sets.keys() or not all(each in (1, -1) for each in self._signs.values()):
             raise OptionError(f"sign must be 1 or -1, or one of those for each of {list(variant_sets)}, not {sign!r}.")
-        if every_steps is not None and not (isinstance(every_steps, int) and every_steps >= 1):
-            raise OptionError(f"every_steps must be a whole number from 1 up, or None, not {every_steps!r}.")
+        check_whole("every_steps", every_steps, optional=True)
         self._sets = {name: _one_split(variants) for name, variants in variant_sets.items()}
         self._labels = {name: _labels(name, variants) for name, variants in self._sets.items()}
         self._collator, self._batch_size, self._every_steps = collator, batch_size, every_steps
@@ -150,5 +150,4 @@ def _one_split(variants: Any) -> Any:
 def _check(collator: Any, batch_size: int) -> None:
     if not isinstance(collator, DataCollatorForVariants):
         raise OptionError(f"Scoring variants takes a DataCollatorForVariants, not a {type(collator).__name__}.")
-    if not (isinstance(batch_size, int) and batch_size >= 1):
-        raise OptionError(f"batch_size must be a whole number from 1 up, not {batch_size!r}.")
+    check_whole("batch_size", batch_size)

@@ -1,11 +1,9 @@
 """A loss that counts repeats for less, for any masked or causal language model."""
 
 import functools
-import math
 import warnings
 from collections.abc import Callable, Mapping
 from itertools import islice
-from numbers import Real
 from operator import itemgetter
 from typing import Any
 
@@ -13,8 +11,9 @@ import torch
 import torch.nn.functional as F
 from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
 
+from polycorpus._checks import check_number
 from polycorpus._errors import CorpusWarning, OptionError
-from polycorpus.collators._sequences import IGNORE
+from polycorpus.processors._tokens import IGNORE
 from polycorpus.training._trainer_hooks import wrap_trainer
 
 
@@ -37,8 +36,7 @@ class WeightedLM(torch.nn.Module):
         return _blank(cls, getattr(type(model), "_stock_class", type(model)))
 
     def __init__(self, model: Any, soft_masked_weight: float = 0.01, *, causal: bool | None = None) -> None:
-        if not (isinstance(soft_masked_weight, Real) and 0 <= soft_masked_weight < math.inf):
-            raise OptionError(f"soft_masked_weight must be a number from 0 up, not {soft_masked_weight!r}.")
+        check_number("soft_masked_weight", soft_masked_weight)
         # accelerate marks a model that it has run, and binds to it a `forward` that would hide ours.
         marks = ("forward", "_is_accelerate_prepared")
         vars(self).update({name: value for name, value in vars(model).items() if not name.endswith(marks)})
@@ -165,6 +163,7 @@ def _evaluate(loop: Callable[..., Any], trainer: Any, *args: Any, **kwargs: Any)
     if sums:
         losses, counts = torch.stack(sums).sum(0).tolist()
         prefix = kwargs.get("metric_key_prefix", "eval")
-        for name, total in {"loss": model._weighted, "unweighted_loss": sum, "non_repeat_loss": itemgetter(0)}.items():
+        totals: dict[str, Any] = {"loss": model._weighted, "unweighted_loss": sum, "non_repeat_loss": itemgetter(0)}
+        for name, total in totals.items():
             output.metrics[f"{prefix}_{name}"] = total(losses) / total(counts) if total(counts) else 0.0
     return output

@@ -1,0 +1,129 @@
+"""The public surface: it is what surface.txt lists, and the manual describes all of it.
+
+A line of surface.txt is a promise to users. Add lines, with their docs; never remove or change one.
+"""
+
+import functools
+import inspect
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+import torch
+from transformers import PreTrainedModel, ProcessorMixin
+
+import polycorpus
+from polycorpus._registry import KINDS
+from polycorpus._report import Skip
+from support import dna, preview, runs
+
+ROOT = Path(__file__).parents[1]
+PAGES = [path.read_text(encoding="utf-8") for path in (ROOT / "docs").glob("*.md")]
+SHARED_PAGE = (ROOT / "docs/builders.md").read_text(encoding="utf-8")
+# Not for users: `Trainer` looks for these.
+FOR_TRAINER = {"accepts_loss_kwargs", "num_items_in_batch", "return_loss"}
+
+
+@pytest.fixture(scope="module")
+def examples(tmp_path_factory):
+    """An object of each public class, and of each class that a public function returns, by the name in the manual."""
+    corpora = runs.write_corpora(tmp_path_factory.mktemp("corpora"))
+    setups = {kind: runs.setup(kind, corpora) for kind in KINDS}
+    collators = {kind: chosen.collator() for kind, chosen in setups.items()}
+    rows = setups["dna"].load()
+    made = [
+        *collators.values(),
+        *filter(None, map(preview.processor_for, KINDS)),
+        polycorpus.ExactResume(collators["dna"]),
+        polycorpus.VariantScoreCallback({"some": dna.variant_rows()}, collators["variants"]),
+        polycorpus.CorpusError(),
+        setups["speech"].model(),
+        setups["latents"].model(),
+    ]
+    return {type(each).__name__: each for each in made} | {
+        "WeightedLM": setups["dna"].model(),
+        "report()": polycorpus.report(rows),
+        "report().skipped[]": Skip("a.wav", "missing file"),
+        "show()": polycorpus.show(rows, collators["dna"]),
+    }
+
+
+class Entry(NamedTuple):
+    line: str
+    words: set[str]  # its name and its arguments, but for those that it has from a library's class
+
+
+def is_ours(cls):
+    return cls.__module__.startswith("polycorpus") or "_stock_class" in vars(cls)
+
+
+def signature(function):
+    """As users see it: no annotations and no `self`."""
+    parameters = [each for each in inspect.signature(function).parameters.values() if each.name not in ("self", "cls")]
+    return inspect.Signature([each.replace(annotation=each.empty) for each in parameters])
+
+
+def arguments(function):
+    named = signature(function).parameters.values() if inspect.isroutine(function) else ()
+    return {each.name for each in named if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)}
+
+
+def library_base(cls):
+    return next(each for each in cls.__mro__ if not is_ours(each))
+
+
+def members(name, example):
+    """What it adds to the library's class that it derives from, and the methods that it defines anew."""
+    base = library_base(type(example))
+    stock = base(example.config) if issubclass(base, PreTrainedModel) else base() if base is torch.nn.Module else base
+    inherited = {*dir(stock), *["chat_template"] * (base is ProcessorMixin and name != "VisionChatProcessor")}
+    defined = {each for cls in type(example).__mro__ if is_ours(cls) for each in vars(cls)}
+    for member in sorted({*dir(example)} - (inherited - defined)):
+        if member.startswith(("_", "on_")) and member != "__call__":  # a callback's events are `Trainer`'s
+            continue
+        value, words = getattr(example, member), {member} - inherited - {"__call__"}
+        if inspect.isroutine(value):
+            theirs = [arguments(getattr(cls, member, None)) for cls in base.__mro__ if member != "__call__"]
+            words |= arguments(value).difference(*theirs)
+            yield Entry(f"{name}.{member}{signature(value)}", words)
+        elif words:
+            yield Entry(f"{name}.{member}", words)
+
+
+@pytest.fixture(scope="module")
+def surface(examples):
+    entries = [entry for name, example in examples.items() for entry in members(name, example)]
+    for name in polycorpus.__all__:
+        public, inherited = getattr(polycorpus, name), set()
+        if inspect.isclass(public):
+            assert name in examples, f"add a {name} to `examples`"
+            public, inherited = public.__init__, arguments(library_base(public).__init__)
+        entries.append(Entry(f"{name}{signature(public)}", {name, *arguments(public)} - inherited))
+    return sorted(entries)
+
+
+def test_it_is_what_was_promised(surface):
+    assert [entry.line for entry in surface] == (ROOT / "tests/surface.txt").read_text().splitlines()
+
+
+@functools.cache
+def described(name):
+    """The words that stand as code on the pages that speak of `name`, or on the page of all that is shared."""
+    text = "\n".join([SHARED_PAGE, *(page for page in PAGES if re.search(rf"\b{name}\b", page))])
+    return set(re.findall(r"\w+", " ".join(re.findall(r"```.*?```|`[^`]+`", text, re.DOTALL))))
+
+
+def test_the_manual_describes_all_of_it(surface):
+    missing = [(line, words - described(re.match(r"\w+", line)[0]) - FOR_TRAINER) for line, words in surface]
+    assert [f"{line}: {sorted(words)}" for line, words in missing if words] == []
+
+
+def test_the_package_shows_nothing_else():
+    assert [name for name in dir(polycorpus) if not name.startswith("_")] == polycorpus.__all__
+    modules = [
+        path
+        for folder in ("core", "processors", "collators", "training", "preview")
+        for path in (ROOT / folder).glob("*.py")
+    ]
+    assert modules and [path.name for path in modules if not path.name.startswith("_")] == []
