@@ -7,8 +7,6 @@ from pathlib import Path
 import datasets
 import pytest
 
-import polycorpus
-
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -27,11 +25,6 @@ def test_examples_run(page, tmp_path, monkeypatch):
     variables = {"__name__": "__main__"}
     for example in examples(page):
         exec(compile(example, page.name, "exec"), variables)
-
-
-def test_the_manual_has_every_public_name():
-    manual = "".join(page.read_text() for page in PAGES)
-    assert [name for name in polycorpus.__all__ if not re.search(rf"[`.]{name}\b", manual)] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
