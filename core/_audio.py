@@ -19,7 +19,7 @@ _DEMUXERS = "wav,w64,flac,mp3,ogg,mov,aac,aiff,au,caf,nistsphere,matroska,asf,am
 _SEEK_MARGIN = 0.5  # seconds decoded ahead of a segment, for lossy decoders to settle
 _END_TOLERANCE = 0.1  # seconds by which a stated end may overshoot: manifests round, and encoders pad
 _EMPTY = ("empty audio", "it holds no samples")
-_RATES = range(1_000, 768_001)
+MIN_RATE, MAX_RATE = 1_000, 768_000
 
 
 class Waveform(NamedTuple):
@@ -74,7 +74,7 @@ def _pieces(
                 raise BadRecord("unreadable audio", "the file has no audio track")
             stream = container.streams.audio[0]
             rate = stream.codec_context.sample_rate
-            if rate not in _RATES:
+            if not MIN_RATE <= rate <= MAX_RATE:
                 raise BadRecord("unreadable audio", f"the file claims {rate} samples a second")
             stated = float(stream.duration * stream.time_base) if exact_length and stream.duration else 0.0
             first, last = round(start * rate), None if end is None else round(end * rate)

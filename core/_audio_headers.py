@@ -4,6 +4,7 @@ import io
 from typing import IO
 
 from polycorpus._errors import BadRecord
+from polycorpus._lfs import refuse_lfs_pointer
 
 _UNKNOWN_WAV_LENGTH = 0x7FFF0000  # programs that write to a pipe state this much or more
 _LARGEST_OGG_PAGE = 27 + 255 + 255 * 255
@@ -15,8 +16,7 @@ def check_not_cut_off(file: IO[bytes]) -> None:
     head = file.read(64)
     if not head:
         raise BadRecord("empty audio", "the file has 0 bytes")
-    if head.startswith(b"version https://git-lfs"):
-        raise BadRecord("Git LFS pointer: run `git lfs pull`")
+    refuse_lfs_pointer(head)
     missing = 0
     if head[:4] in (b"RIFF", b"FORM"):
         missing = _missing_from_sample_chunk(file, little_endian=head[:4] == b"RIFF")

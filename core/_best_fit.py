@@ -40,6 +40,7 @@ def _longest_first(sizes: np.ndarray, max_length: int) -> list[list[int]]:
     packs: list[list[int]] = []
     rooms: list[int] = []  # sorted, each once
     with_room: dict[int, list[list[int]]] = {}
+    members: list[int]
     order = np.argsort(-sizes, kind="stable")
     for index, size in zip(order.tolist(), sizes[order].tolist(), strict=True):
         place = bisect_left(rooms, size)
@@ -87,7 +88,8 @@ def _exact_sums(sizes: np.ndarray, max_length: int, firsts: np.ndarray, others: 
             if not taken[index := waiting.popleft()]:
                 taken[index], room = True, room - size[index]
                 members.append(index)
-        tried, sums, possible = [], [1], (2 << room) - 1  # bit n of sums[k]: some of tried[:k] add up to n
+        tried: list[int] = []
+        sums, possible = [1], (2 << room) - 1  # bit n of sums[k]: some of tried[:k] add up to n
         while waiting and len(tried) < _CANDIDATES and not sums[-1] >> room:
             if not taken[index := waiting.popleft()]:
                 tried.append(index)

@@ -6,6 +6,7 @@ from typing import Any
 import symusic
 
 from polycorpus._errors import BadRecord
+from polycorpus._lfs import refuse_lfs_pointer
 
 BROKEN = "broken MIDI file"
 _END_OF_TRACK = b"\xff\x2f\x00"
@@ -29,8 +30,7 @@ def parse_midi(content: bytes) -> tuple[Any, bytes]:
 
 def _chunks(content: bytes) -> tuple[tuple[int, int], list[bytes]]:
     """(format, ticks a beat) and the tracks. symusic trusts a chunk's length, and would read past the file's end."""
-    if content.startswith(b"version https://git-lfs"):
-        raise BadRecord("Git LFS pointer: run `git lfs pull`")
+    refuse_lfs_pointer(content)
     start = content.find(b"MThd", 0, _MAX_WRAPPER_BYTES + 4)
     if start < 0 or len(content) < start + 14:
         raise BadRecord(BROKEN, "it has no MIDI header" if content else "it is empty")

@@ -11,15 +11,15 @@ import torch
 from polycorpus._cells import first_cell
 from polycorpus._digest import digest_bytes
 from polycorpus._levels import Levels
-from polycorpus.preview._figures import CONTEXT, PADDING, ROLE_NAMES, TRAINED, Figure, Piece, Tokens, runs, shortened
+from polycorpus.preview._figures import CONTEXT, PADDING, TRAINED, Figure, Piece, Tokens
 from polycorpus.preview._splits import Row
+from polycorpus.preview._text import text_pieces
 from polycorpus.processors._tokens import IGNORE
 
 Fault = tuple[str, str]  # a code of `_warnings.WARNINGS`, and what was found in this row
 
 SILENT_PEAK = 10 ** (-60 / 20)
 CLIPPED_SHARE = 0.005
-_TEXT_TOKENS = 1200
 
 
 @dataclass
@@ -119,32 +119,6 @@ class Lens:
         """For the row's sequence of this `number`: a row may give several."""
         roles = seen.roles[seen.roles != PADDING]
         yield Tokens(seen.padded(text_pieces(self.processor.tokenizer, seen.real("input_ids"), roles)))
-
-
-def text_pieces(tokenizer: Any, ids: np.ndarray, roles: np.ndarray) -> list[Piece]:
-    """Text in stretches of one role. Added tokens stand apart, and a run of one (an image's) is counted."""
-    added = np.isin(ids, list(getattr(tokenizer, "added_tokens_decoder", ())))
-    repeats = np.append(False, added[1:] & (ids[1:] == ids[:-1]) & (roles[1:] == roles[:-1]))
-    counts = np.diff(np.flatnonzero(np.append(~repeats, True))).tolist()
-    numbers, roles, added = ids[~repeats].tolist(), roles[~repeats], added[~repeats]
-
-    def decode(start: int, stop: int) -> str:
-        return tokenizer.decode(numbers[start:stop], clean_up_tokenization_spaces=False)
-
-    def pieces_of(part: slice) -> Iterator[Piece]:
-        for run in runs([(roles[n], n if added[n] else None) for n in range(part.start, part.stop)]):
-            start, stop = part.start + run.start, part.start + run.stop
-            style = ROLE_NAMES[roles[start]]
-            if added[start]:
-                times = f" × {counts[start]:,}" if counts[start] > 1 else ""
-                yield Piece(decode(start, stop) + times, f"{style} special")
-            else:
-                # After the token before it, since SentencePiece drops the space that starts a text.
-                before = max(start - 1, 0)
-                lead, text = decode(before, start), decode(before, stop)
-                yield Piece(text[len(lead) :] if text.startswith(lead) else decode(start, stop), style)
-
-    return shortened(len(numbers), _TEXT_TOKENS, pieces_of)
 
 
 def level_faults(levels: Levels) -> Iterator[Fault]:

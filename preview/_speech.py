@@ -26,8 +26,9 @@ from polycorpus.preview._figures import (
     player,
     runs,
 )
-from polycorpus.preview._lens import Fault, Lens, Seen, fingerprint, level_faults, text_pieces
+from polycorpus.preview._lens import Fault, Lens, Seen, fingerprint, level_faults
 from polycorpus.preview._splits import Row
+from polycorpus.preview._text import text_pieces
 from polycorpus.processors._codec import CODEBOOKS, decode_clip
 from polycorpus.processors._csm_frames import TEXT
 from polycorpus.processors._csm_rows import row_turns

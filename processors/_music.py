@@ -12,7 +12,7 @@ import torch
 from datasets import Audio, Value
 from transformers import BatchFeature
 
-from polycorpus._audio import Waveform, read_audio_cell
+from polycorpus._audio import MAX_RATE, MIN_RATE, Waveform, read_audio_cell
 from polycorpus._cells import first_cell
 from polycorpus._checks import check_whole
 from polycorpus._errors import BadRecord, OptionError
@@ -44,7 +44,7 @@ class MusicProcessor(CorpusProcessor):
         self, sample_rate: int = 48000, max_duration: float = 240, min_duration: float = _MIN_DURATION
     ) -> None:
         super().__init__()
-        check_whole("sample_rate", sample_rate, 1_000, 768_000)
+        check_whole("sample_rate", sample_rate, MIN_RATE, MAX_RATE)
         if not all(isinstance(seconds, Real) for seconds in (min_duration, max_duration)):
             raise OptionError(f"min_duration and max_duration are seconds, not {min_duration!r} and {max_duration!r}.")
         if not 1 <= max_duration * sample_rate <= _MAX_SAMPLES:
