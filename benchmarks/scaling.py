@@ -1,7 +1,7 @@
 """How each builder grows: `python benchmarks/scaling.py [speech ...]`. Linux only.
 
 Each builder makes a synthetic corpus (scaling_corpora.py) with its processor, one thread and an empty cache: at its
-usual size (the best of three), at ten times that, and at ten times with `num_proc=2`. Models are tiny, with random
+usual size (the median of three), at ten times that, and at ten times with `num_proc=2`. Models are tiny, with random
 weights, which leaves more of the time to the builder. Every build runs in a new fork of a process that has done
 its imports and built a few records, so no time is spent on either. Memory is that fork's peak resident size, the
 libraries included; "before" is its size at the start.
@@ -12,6 +12,7 @@ half of the total. The exit status is 1 if time grows over 12-fold, memory over 
 """
 
 import multiprocessing
+import os
 import resource
 import shutil
 import sys
@@ -52,6 +53,7 @@ def in_a_fork(function: Callable[..., Any], *arguments: Any) -> Any:
 
 def build(kind: str, folder: Path, options: dict[str, Any]) -> Cost:
     cache = folder.with_name("cache")
+    os.sync()  # or this build waits for the disk to catch up with the last one
     before, cpu, wall = resource.getrusage(resource.RUSAGE_SELF), time.process_time(), time.perf_counter()
     where = {"data_dir": str(folder), "cache_dir": str(cache)}
     data = datasets.load_dataset(f"./builders/{kind}", processor=_processor, **where, **options)
@@ -75,7 +77,7 @@ def measure(kind: str) -> bool:
 
         build(*written(1))
         usual, (_, folder, options) = written(corpus.size), written(10 * corpus.size)
-        small = min(in_a_fork(build, *usual) for _ in range(3))
+        small = sorted(in_a_fork(build, *usual) for _ in range(3))[1]
         large = in_a_fork(build, kind, folder, options)
         two = in_a_fork(build, kind, folder, {**options, "num_proc": 2})
     assert two.rows == large.rows >= 9.9 * small.rows >= 9.9 * corpus.size

@@ -6,8 +6,8 @@ from pathlib import Path
 import pyarrow as pa
 
 _BATCH_BYTES = 2**23
-_BATCH_PIECES = 250
-_ALONE_BYTES = 2**19  # from this size, joining batches costs more than it saves a reader
+_BATCH_PIECES = 1000
+_ALONE_BYTES = 2**22  # smaller batches are joined: opening a dataset maps 64 KiB of each into memory
 
 
 class SplitWriter:

@@ -21,7 +21,7 @@ def test_packed_records_come_back_whole():
     assert back == chunk and back[0].content[0].storage == file.storage
 
 
-@pytest.mark.parametrize("size", [100, 2**20])
+@pytest.mark.parametrize("size", [100, 2**22])
 def test_the_writer_keeps_no_hold_on_a_table(size, tmp_path):
     memory = np.ones(size, np.int8)
     table = pa.table({"values": pa.ListArray.from_arrays([0, size], pa.array(memory))})
@@ -31,7 +31,10 @@ def test_the_writer_keeps_no_hold_on_a_table(size, tmp_path):
     writer.write(table)
     memory[:] = 3
     writer.finish()
-    assert [set(row) for row in pa.concat_tables(writer.read_back())["values"].to_pylist()] == [{1}, {2}]
+    assert [set(row.values.unique().to_pylist()) for row in pa.concat_tables(writer.read_back())["values"]] == [
+        {1},
+        {2},
+    ]
 
 
 def test_rows_of_every_size_pass_through_workers(load, monkeypatch, tmp_path):

@@ -40,10 +40,8 @@ def environment(home):
 @contextmanager
 def two_nodes():
     """The cluster and its second node, with one CPU each. It ends the processes that it started, and no others."""
-    assert (
-        os.environ["RAY_USAGE_STATS_REPORT_URL"] == "nowhere"
-        and Path.home().joinpath("ray_bootstrap_config.yaml").exists()
-    )
+    assert os.environ["RAY_USAGE_STATS_REPORT_URL"] == "nowhere", "run this in `environment`"
+    assert (Path.home() / "ray_bootstrap_config.yaml").exists()
     from ray.cluster_utils import Cluster
 
     node = {"node_ip_address": "127.0.0.1", "num_cpus": 1, "num_gpus": 0, "resources": {"TPU": 0}}
