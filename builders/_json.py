@@ -11,6 +11,8 @@ from polycorpus.builders._file import MAX_LINE_CHARACTERS, File, has_surrogates
 
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 MAX_VALUE_CHARACTERS = MAX_LINE_CHARACTERS
+MAX_NESTING = 100  # well short of where pickling a record for a worker would fail
+_TOO_DEEP = ("JSON nested too deeply", f"over the limit of {MAX_NESTING} levels")
 _BLOCK = 2**20
 _SPACE = re.compile(r"[\s\ufeff]*")
 _ESCAPED_SURROGATE = re.compile(r"\\u[dD]")
@@ -34,7 +36,7 @@ def read_json(file: File) -> Iterator[tuple[str, Any] | Skip]:
             try:
                 yield _entry(f"{file.name}:{number}", _DECODER.decode(line), line)
             except RecursionError:
-                yield Skip(f"{file.name}:{number}", "JSON nested too deeply")
+                yield Skip(f"{file.name}:{number}", *_TOO_DEEP)
             except ValueError as error:
                 yield Skip(f"{file.name}:{number}", "broken JSON", str(getattr(error, "msg", error)))
 
@@ -50,9 +52,20 @@ def read_document(file: File) -> list[Any]:
 
 
 def _entry(place: str, value: Any, spelling: str) -> tuple[str, Any] | Skip:
+    if spelling.count("[") + spelling.count("{") > MAX_NESTING and _is_too_deep(value):
+        return Skip(place, *_TOO_DEEP)
     if _ESCAPED_SURROGATE.search(spelling) and has_surrogates(json.dumps(value, ensure_ascii=False)):
         return Skip(place, "text that is not valid Unicode", "it holds half of an escaped character")
     return place, value
+
+
+def _is_too_deep(value: Any) -> bool:
+    level = [value] if isinstance(value, dict | list) else []
+    for _ in range(MAX_NESTING):
+        children = (each.values() if isinstance(each, dict) else each for each in level)
+        if not (level := [child for some in children for child in some if isinstance(child, (dict, list))]):
+            return False
+    return True
 
 
 class _Values:
@@ -91,7 +104,7 @@ class _Values:
             try:
                 value, end = _DECODER.raw_decode(self.buffer, self.position)
             except RecursionError:
-                raise BadRecord("JSON nested too deeply") from None
+                raise BadRecord(*_TOO_DEEP) from None
             except json.JSONDecodeError as error:
                 may_go_on = error.msg.startswith("Unterminated") or len(self.buffer) - error.pos < 16
                 broken = self._broken(error.msg, error.pos)

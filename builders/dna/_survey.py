@@ -23,7 +23,7 @@ def read_entries(file: File) -> Iterator[Chromosome | Listed | Skip]:
 
 def _readable(file: File) -> Iterator[Chromosome | Listed]:
     with suppress(BadRecord):  # the build reports it
-        yield from filter(lambda entry: not isinstance(entry, Skip), read_entries(file))  # type: ignore[misc]
+        yield from filter(lambda entry: not isinstance(entry, Skip), read_entries(file))
 
 
 def missing_chromosomes(files: Iterable[File], keys: Iterable[str]) -> tuple[set[str], list[str]]:

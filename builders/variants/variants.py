@@ -73,7 +73,7 @@ class Variants(CorpusBuilder):
 
     def survey(self) -> None:
         self.plan  # noqa: B018  (a wrong data_dir should fail before a genome is downloaded)
-        self.subset = None
+        self.subset: set[tuple[str, int, str, str]] | None = None
         if self.options.subset:
             self.subset = set()
             for row in read_rows(self._named_file("subset"), set(), {}):

@@ -100,6 +100,12 @@ def test_unreadable_files_are_named(content, name, message, file_of):
         read(file_of(content, name))
 
 
+def test_json_may_nest_a_hundred_levels(file_of):
+    lines = ("[" * depth + "[], 0" + "]" * depth for depth in (98, 99))
+    kept, skip = read(file_of("\n".join(f'{{"file_name": "a", "text": "b", "x": {x}}}' for x in lines), "t.jsonl"))
+    assert (kept, skip.reason) == (["a", "b"], "JSON nested too deeply")
+
+
 def test_decimal_commas():
     assert [TableRow("t:1", {"x": text}).number("x") for text in ("1,5", "0,125", "1.5", "")] == [1.5, 0.125, 1.5, None]
     assert TableRow("t:1", {"x": "1,250"}, decimal_comma=True).number("x") == 1.25

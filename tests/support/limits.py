@@ -82,13 +82,13 @@ CASES = {
         "builders",
         "268 million characters",
     ),
-    "nesting": ("speech", {"a.json": text(NESTED)}, "a.json: JSON nested too deeply", "builders", "JSON nesting"),
+    "nesting": ("speech", {"a.json": text(NESTED)}, "a.json: JSON nested too deeply", "builders", "100 levels"),
     "nesting in a line": (
         "vision",
-        {"a.jsonl": text(f'{{"messages": {NESTED}}}')},
+        {"a.jsonl": text('{"messages": ' + "[" * 100 + "]" * 100 + "}")},
         "a.jsonl:1: JSON nested too deeply",
         "builders",
-        "JSON nesting",
+        "100 levels",
     ),
     "sidecar": (
         "speech",
@@ -137,6 +137,7 @@ def main(scratch):
     resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
     resource.setrlimit(resource.RLIMIT_CPU, (CPU_SECONDS, CPU_SECONDS))
     warnings.simplefilter("ignore")
+    datasets.disable_progress_bars()
     for name, (kind, files, *_) in CASES.items():
         (folder := scratch / name).mkdir()
         for file, write in files.items():
