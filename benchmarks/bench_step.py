@@ -34,7 +34,7 @@ from polycorpus._latents import TENSORS
 from polycorpus.scripts._demos.vision import TEMPLATE
 
 GPU = torch.cuda.is_available()
-WIDTH, DEPTH, BATCH, WARM_UP, STEPS = (1024, 16, 8, 10, 50) if GPU else (128, 2, 2, 1, 4)
+WIDTH, DEPTH, BATCH, WARM_UP, STEPS = (1024, 16, 8, 10, 50) if GPU else (128, 2, 2, 2, 10)
 HEADS = WIDTH // 64
 SIZES = {"hidden_size": WIDTH, "intermediate_size": 4 * WIDTH, "num_hidden_layers": DEPTH, "num_attention_heads": HEADS}
 

@@ -1,7 +1,7 @@
 """How each builder grows: `python benchmarks/scaling.py [speech ...]`. Linux only.
 
 Each builder makes a synthetic corpus (scaling_corpora.py) with its processor, one thread and an empty cache: at its
-usual size (the median of three), at ten times that, and at ten times with `num_proc=2`. Models are tiny, with random
+usual size, at ten times that, and at ten times with `num_proc=2`, the median of three each. Models are tiny, with random
 weights, which leaves more of the time to the builder. Every build runs in a new fork of a process that has done
 its imports and built a few records, so no time is spent on either. Memory is that fork's peak resident size, the
 libraries included; "before" is its size at the start.
@@ -78,8 +78,8 @@ def measure(kind: str) -> bool:
         build(*written(1))
         usual, (_, folder, options) = written(corpus.size), written(10 * corpus.size)
         small = sorted(in_a_fork(build, *usual) for _ in range(3))[1]
-        large = in_a_fork(build, kind, folder, options)
-        two = in_a_fork(build, kind, folder, {**options, "num_proc": 2})
+        turns = [[in_a_fork(build, kind, folder, {**options, "num_proc": count}) for count in (1, 2)] for _ in range(3)]
+        large, two = (sorted(costs, key=lambda cost: cost.wall)[1] for costs in zip(*turns, strict=True))
     assert two.rows == large.rows >= 9.9 * small.rows >= 9.9 * corpus.size
     slower, larger, gain = large.cpu / small.cpu, large.peak_mb / small.peak_mb, large.wall / two.wall
     most = large.cpu / max(two.cpu, (two.cpu + two.workers_cpu) / 2)

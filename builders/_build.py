@@ -141,7 +141,7 @@ def _fill_empty_side(writers: dict[str, SplitWriter], draws: list[tuple[float, i
         return
     full, empty = ("train", "validation") if writers["train"].rows else ("validation", "train")
     old = writers[full]
-    by_row = np.repeat(*zip(*draws, strict=True))  # NaN where no draw placed it
+    by_row = np.repeat([draw for draw, _ in draws], [rows for _, rows in draws])  # NaN where no draw placed it
     moves = by_row == (np.nanmin(by_row) if empty == "validation" else np.nanmax(by_row))
     if moves.all():
         raise OptionError(

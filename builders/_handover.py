@@ -26,8 +26,9 @@ class _Pickler(pickle.Pickler):
     """Saves a plain dataclass as a call of its constructor, which is several times quicker than its state."""
 
     def reducer_override(self, value: Any) -> Any:
-        arguments = _arguments_of(type(value))
-        return NotImplemented if arguments is None else (type(value), arguments(value))
+        kind: Any = type(value)
+        arguments = _arguments_of(kind)
+        return NotImplemented if arguments is None else (kind, arguments(value))
 
 
 @cache
@@ -40,10 +41,21 @@ def _arguments_of(kind: Any) -> Callable[[Any], tuple[Any, ...]] | None:
 
 
 class Slot:
-    """Shared memory for one table, made before the fork. Only the pages that are used take room."""
+    """Shared memory for one chunk and then its table, made before the fork. Only the pages that are used take room."""
 
     def __init__(self) -> None:
         self._memory = pa.py_buffer(mmap.mmap(-1, _LARGEST))
+
+    def send(self, chunk: list[Any]) -> bytes | None:
+        """None, or the bytes for the pipe if the chunk does not fit. `receive` takes either."""
+        try:
+            _Pickler(pa.FixedSizeBufferWriter(self._memory), pickle.HIGHEST_PROTOCOL).dump(chunk)
+        except OSError:
+            return pack(chunk)
+        return None
+
+    def receive(self, packed: bytes | None) -> list[Any]:
+        return pickle.loads(self._memory if packed is None else packed)
 
     def put(self, table: pa.Table) -> bool:
         """False for a table that must go through the pipe."""

@@ -41,7 +41,7 @@ def _push(stock: Callable[..., Any], dataset: Any, args: tuple[Any, ...], kwargs
         hub_api(given.get("token")),
         Origin(pushed.repo_url.repo_id, True, given.get("config_name", "default")),
     )
-    where = {"repo_type": "dataset", "revision": pushed.pr_revision or given.get("revision")}
+    where: dict[str, Any] = {"repo_type": "dataset", "revision": pushed.pr_revision or given.get("revision")}
 
     def describe() -> Any:
         head = api.repo_info(origin.name, **where).sha

@@ -11,7 +11,7 @@ from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextvars import ContextVar
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from polycorpus._errors import CorpusError, OptionError
 from polycorpus._store import Store
@@ -75,7 +75,8 @@ def _in_workers(job: Job, chunks: Iterable[list[Placed]], num_proc: int) -> Conv
 
     try:
         for number, chunk in enumerate(chunks):
-            pending.append(pool.submit(_convert, pack(chunk), number % ahead))
+            slot = number % ahead
+            pending.append(pool.submit(_convert, slots[slot].send(chunk) if slots else pack(chunk), slot))
             if len(pending) >= ahead:
                 yield oldest()
         while pending:
@@ -106,7 +107,7 @@ def _exit_with_parent() -> None:
         os._exit(1)
 
 
-def _convert(packed_chunk: bytes, slot: int) -> tuple[Converted, int, bool]:
-    converted = _job(pickle.loads(packed_chunk))
+def _convert(packed_chunk: Any, slot: int) -> tuple[Converted, int, bool]:
+    converted = _job(_slots[slot].receive(packed_chunk) if _slots else pickle.loads(packed_chunk))
     filled = bool(_slots) and _slots[slot].put(converted.table)
     return replace(converted, table=None) if filled else converted, slot, filled

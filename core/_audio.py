@@ -85,7 +85,7 @@ def _pieces(
                     stop = None if last is None else max(last - position, 0)
                     yield Waveform(piece[:, max(first - position, 0) : stop], rate)
                 if max_duration is not None and (min(reached, last or reached) - first) / rate > max_duration:
-                    raise BadRecord("audio too long", f"over {max_duration:g} s; cut it, or raise max_duration")
+                    raise BadRecord("audio too long", f"over the limit of {max_duration:g} s; cut it into parts")
                 if last is not None and reached >= last:
                     break
             else:

@@ -36,7 +36,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             with exported(data, processor, flags) as export:
                 destination.write(export)
             summary["out"] = destination.shown
-    print_summary(summary, destination and f"Wrote {destination.shown}", as_json=flags.json)
+    print_summary(summary, f"Wrote {destination.shown}" if destination else None, as_json=flags.json)
 
 
 def _add_flags(parser: Any, kind: str) -> None:
@@ -66,7 +66,8 @@ class Destination:
             found = fsspec.url_to_fs(location) if is_url(location) else (fsspec.filesystem("file"), location)
         except (ImportError, ValueError) as error:
             raise OptionError(f"{self.failure}: {error}") from error
-        self.files, self.root = found
+        self.files: Any = found[0]
+        self.root: str = found[1]
         if not out or location == absolute(corpus):
             raise OptionError("--out needs a folder of its own, apart from the corpus.")
         if is_within(location, absolute(corpus)):

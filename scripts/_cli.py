@@ -59,7 +59,7 @@ def exit_on_error(function: Callable[..., Any], *arguments: Any, as_json: bool =
         ours = issubclass(category, CorpusWarning)
         return f"polycorpus: warning: {message}\n" if ours else stock(message, category, *place, **line)
 
-    warnings.formatwarning = format_warning  # type: ignore[assignment]
+    warnings.formatwarning = format_warning
     try:
         function(*arguments)
     except BrokenPipeError:  # as in `polycorpus ... | head`; Python would flush stdout once more as it exits

@@ -22,7 +22,8 @@ def summarise(data: Any) -> dict[str, Any]:
     lengths, splits = [], {}
     for name, split in data.items():
         lengths.append(np.concatenate([measure(batch) for batch in split.data.to_batches() if len(batch)]))
-        splits[str(name)] = sizes = {"rows": len(split)}
+        sizes: dict[str, float] = {"rows": len(split)}
+        splits[str(name)] = sizes
         if "duration" in split.column_names:
             sizes["hours"] = (pc.sum(split.data.column("duration")).as_py() or 0) / 3600
         elif "target_latents" in split.column_names:

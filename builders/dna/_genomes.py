@@ -70,13 +70,21 @@ def _long_lines(header: str, text: IO[str]) -> Iterator[str]:
     """The lines, with runs of sequence joined: a string for every 60 bases is slow, and doubles their memory."""
     block = header
     while block:
-        if ">" in block or ";" in block:
-            # `cat` leaves a byte order mark before each file's first header.
-            lines = (line.lstrip(" \t\ufeff") for line in block.split("\n"))
-            yield from (line for line in lines if line and line[0] != ";")
-        else:
-            yield block.replace("\n", "").replace("\t", "") or " "
+        # Only the lines from the first header or comment to the last need to be looked at one by one.
+        marks = [place for mark in ">;" for place in (block.find(mark), block.rfind(mark)) if place >= 0]
+        first = block.rfind("\n", 0, min(marks)) + 1 if marks else len(block)
+        last = (block.find("\n", max(marks)) + 1 or len(block)) if marks else len(block)
+        yield from _joined(block[:first])
+        # `cat` leaves a byte order mark before each file's first header.
+        lines = (line.lstrip(" \t\ufeff") for line in block[first:last].split("\n"))
+        yield from (line for line in lines if line and line[0] != ";")
+        yield from _joined(block[last:])
         block = text.read(_TEXT_BLOCK) + text.readline(MAX_BASES + 1)
+
+
+def _joined(lines: str) -> list[str]:
+    bases = lines.replace("\n", "").replace("\t", "").replace("\ufeff", "")
+    return [bases] if bases else []
 
 
 def _read_2bit(file: File) -> Iterator[Chromosome]:

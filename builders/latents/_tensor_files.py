@@ -12,6 +12,7 @@ import torch
 from polycorpus._errors import BadRecord
 from polycorpus._latents import TENSORS, load_metadata
 from polycorpus._latents_tensors import MAX_SAMPLE_BYTES
+from polycorpus._lfs import refuse_lfs_pointer
 from polycorpus.builders._file import File
 
 _MAX_HEADER_BYTES = 2**24
@@ -21,8 +22,7 @@ def read_sample(file: File, *, values: bool = True) -> Mapping[str, Any]:
     """The tensors by name, and `metadata`. Without `values` the tensors have only their shapes, which is quick."""
     file.check_size(MAX_SAMPLE_BYTES)
     with file.open() as stream:
-        if stream.read(23) == b"version https://git-lfs":
-            raise BadRecord("Git LFS pointer: run `git lfs pull`")
+        refuse_lfs_pointer(stream.read(64))
         stream.seek(0)
         try:
             sample = _read_safetensors(stream, values) if file.suffix == ".safetensors" else _read_pt(stream, values)
