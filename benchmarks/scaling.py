@@ -1,10 +1,10 @@
 """How each builder grows: `python benchmarks/scaling.py [speech ...]`. Linux only.
 
 Each builder makes a synthetic corpus (scaling_corpora.py) with its processor, one thread and an empty cache: at its
-usual size, at ten times that, and at ten times with `num_proc=2`, the median of three each. Models are tiny, with random
-weights, which leaves more of the time to the builder. Every build runs in a new fork of a process that has done
-its imports and built a few records, so no time is spent on either. Memory is that fork's peak resident size, the
-libraries included; "before" is its size at the start.
+usual size, at ten times that, and at ten times with `num_proc=2`, the median of three each. Models are tiny, with
+random weights, which leaves more of the time to the builder. Every build runs in a new fork of a process that has
+done its imports and built a few records, so no time is spent on either. Memory is that fork's peak resident size,
+the libraries included; "before" is its size at the start.
 
 Growth is in CPU time, which holds on a busy machine. The gain of `num_proc=2` is in wall-clock time, which needs two
 idle cores. Beside it stands the most that the CPU times allow: one process's, over the greater of the parent's and
