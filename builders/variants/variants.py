@@ -87,8 +87,13 @@ class Variants(CorpusBuilder):
         variant = {name: Value(dtype) for name, dtype in {**types, "seq": "string"}.items()}
         return variant | (self.processor._columns() if self.processor else {})
 
-    def convert(self, record: Record[list[Variant]]) -> Iterator[Row | Skip]:
-        for variant in record.content:
+    def convert(self, record: Record[TableRow]) -> Iterator[Row | Skip]:
+        try:
+            variants = alleles(record.content)
+        except BadRecord as error:
+            yield as_skip(error, record.source)
+            return
+        for variant in variants:
             if not all(has_value(variant.row, column, values) for column, values in self.where.items()):
                 yield Skip(record.source, "left out by where", fault=False)
             elif self.subset is not None and variant.key not in self.subset:
@@ -129,10 +134,13 @@ class Variants(CorpusBuilder):
         except BadRecord as error:
             yield as_skip(error, file.name)
 
-    def _record(self, row: TableRow) -> Record[list[Variant]]:
-        variants = alleles(row)
-        group = block_group(variants[0].chrom, block_at(variants[0].pos))
-        return Record(row.place, row.place, group, variants, weight=self.options.window_size)
+    def _record(self, row: TableRow) -> Record[TableRow]:
+        """The row is parsed in a worker; here only if a split needs its place."""
+        group = ""
+        if self.options.validation_fraction:
+            first = alleles(row)[0]
+            group = block_group(first.chrom, block_at(first.pos))
+        return Record(row.place, row.place, group, row, weight=self.options.window_size)
 
     def _row(self, variant: Variant) -> Row:
         check_substitution(variant)
