@@ -5,8 +5,10 @@ import io
 import tempfile
 import warnings
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 import transformers
 
@@ -21,18 +23,26 @@ def run_demos(recipes: list[str]) -> None:
     transformers.logging.disable_progress_bar()
     for recipe in recipes:
         print(f"{recipe}: synthetic data, a tiny model with random weights", flush=True)
+        if plain := recipe == "music" and not (find_spec("diffusers") and find_spec("peft")):
+            print("  on raw audio; with the extra [acestep], this trains an ACE-Step LoRA", flush=True)
         with (
             tempfile.TemporaryDirectory() as name,
             warnings.catch_warnings(),
             contextlib.redirect_stdout(io.StringIO()),
         ):
             warnings.simplefilter("ignore", CorpusWarning)  # the report is printed below
-            flags = import_module(f"polycorpus.scripts._demos.{recipe}").prepare(Path(name))
-            places = ["--output-dir", f"{name}/out", "--cache-dir", f"{name}/cache"]
-            result = import_module(f"polycorpus.scripts.train_{recipe}").main([*flags, *places, *_TRAINING])
+            result = (
+                import_module("polycorpus.scripts._demos.raw_audio").train(Path(name)) if plain else _run(recipe, name)
+            )
         quarter = max(1, len(result.losses) // 4)
         curve = [fmean(result.losses[start : start + quarter]) for start in range(0, 4 * quarter, quarter)]
         print("  " + str(result.report).replace("\n", "\n  "))
         print(f"  loss over {len(result.losses)} steps: {' -> '.join(f'{loss:.3f}' for loss in curve)}\n", flush=True)
         if not curve[-1] < curve[0]:
             raise CorpusError(f"The {recipe} demo's loss did not fall.")
+
+
+def _run(recipe: str, folder: str) -> Any:
+    flags = import_module(f"polycorpus.scripts._demos.{recipe}").prepare(Path(folder))
+    places = ["--output-dir", f"{folder}/out", "--cache-dir", f"{folder}/cache"]
+    return import_module(f"polycorpus.scripts.train_{recipe}").main([*flags, *places, *_TRAINING])

@@ -19,6 +19,14 @@ _ATTENTION = {"intermediate_size": 64, "num_attention_heads": 2, "num_key_value_
 def prepare(folder: Path) -> list[str]:
     import_diffusers().utils.logging.disable_progress_bar()
     warnings.filterwarnings("ignore", ".*weight_norm", FutureWarning)  # torch's word to diffusers
+    corpus = write_songs(folder)
+    tiny_acestep().save_pretrained(folder / "model")
+    training = ["--max-steps", "40", "--learning-rate", "0.02", "--per-device-train-batch-size", "6"]
+    sizes = ["--min-duration", "2", "--sample-seconds", "1", "--lora-rank", "8"]
+    return [str(corpus), "--model", str(folder / "model"), *sizes, *training]
+
+
+def write_songs(folder: Path) -> Path:
     corpus = folder / "songs"
     corpus.mkdir()
     lines = ["File;BPM;Key;Caption"]
@@ -30,10 +38,7 @@ def prepare(folder: Path) -> list[str]:
     (corpus / "A.lyrics.txt").write_text("[Verse]\nla la la")
     (corpus / "untitled.wav").write_bytes((corpus / "C.wav").read_bytes())
     (corpus / "songs.csv").write_text("\n".join([*lines, "lost.wav;90;B minor;a song that was deleted"]))
-    tiny_acestep().save_pretrained(folder / "model")
-    training = ["--max-steps", "40", "--learning-rate", "0.02", "--per-device-train-batch-size", "6"]
-    sizes = ["--min-duration", "2", "--sample-seconds", "1", "--lora-rank", "8"]
-    return [str(corpus), "--model", str(folder / "model"), *sizes, *training]
+    return corpus
 
 
 def tiny_acestep(seed: int = 0, width: int = 4) -> Any:
