@@ -1,13 +1,14 @@
 """Mimi's encoder: the stock model's codes, sooner, and in memory that does not grow with the clip.
 
 The stock encoder spends its time in ELU, which torch computes one number at a time, and in `Conv1d` on long, narrow
-tensors. Here a signal is [clips, time, channels], so a convolution is one matrix product, and it flows through the
-layers in pieces that fit the CPU's cache. Mimi is causal, so the padding after a short clip of a stack reaches only
-that clip's last, partial stride in each layer, where `_as_if_alone` replaces it.
+tensors. Here a signal is [clips, time, channels], as oneDNN's fastest kernels take it, and it flows through the
+layers in pieces that fit the CPU's cache. Mimi is causal, so the padding after a clip reaches only that clip's last,
+partial stride in each layer, where `_padded` replaces it.
 """
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -17,9 +18,9 @@ from torch.overrides import TorchFunctionMode
 from transformers import DynamicCache, MimiModel
 from transformers.models.mimi import modeling_mimi
 
-from polycorpus.processors.speech.mimi_products import Product, usual_size
+from polycorpus.processors.speech.mimi_products import Convolution, Product, usual_size
 
-_PIECE_NUMBERS = 2**18  # what a convolution takes at once: 1 MB
+_PIECE_NUMBERS = 2**19  # what a convolution takes at once: 2 MB
 _GPU_PIECE_NUMBERS = 2**25  # on a GPU, of all the clips together: 128 MB
 _PIECE_STEPS = 256  # but it gives at least so many steps, or fetching its weights would take longer than using them
 
@@ -31,9 +32,10 @@ class MimiEncoder:
     def __init__(self, model: MimiModel) -> None:
         self.model, self.state = model, state_of(model)
         self._products: dict[Tensor, Product] = {}  # by the model's own weight
+        self._convolutions: dict[nn.Module, Convolution] = {}
         for part in (*model.encoder.modules(), *model.quantizer.modules()):
-            if isinstance(part, nn.Conv1d):  # [out, in, kernel] -> [out, kernel * in]
-                self._products[part.weight] = Product(part.weight.transpose(1, 2).flatten(1), part.bias)
+            if isinstance(part, nn.Conv1d):
+                self._convolutions[part] = Convolution(part)
             elif isinstance(part, nn.Linear):
                 self._products[part.weight] = Product(part.weight, part.bias)
             elif isinstance(part, modeling_mimi.MimiEuclideanCodebook):
@@ -52,42 +54,44 @@ class MimiEncoder:
             if layer is layers[-1] or (hasattr(layer, "conv") and layer.conv.stride[0] > 1):
                 pieces, stage, ends = self._through(stage, pieces, ends), [], _after(layer, ends)
         pieces = self._through([encoder.downsample], self._attended(pieces), ends)
-        codes = torch.cat([self._codes(piece) for piece in pieces], 2).cpu()
+        codes = torch.cat([self._codes(piece) for piece, _ in _recut(pieces, _PIECE_STEPS)], 2).cpu()
         return [own[:, :end] for own, end in zip(codes, _after(encoder.downsample, ends), strict=True)]
 
     def _through(self, layers: list[Any], pieces: Iterable[Tensor], ends: list[int]) -> Iterator[Tensor]:
         """Through layers of which only the last, a convolution, may have a stride. `ends` are the clips' lengths."""
-        *others, last = layers
+        last = layers[-1]
         [stride], on_cpu = last.conv.stride, last.conv.weight.is_cpu
         numbers = _PIECE_NUMBERS if on_cpu else _GPU_PIECE_NUMBERS // len(ends)
-        steps = stride * usual_size(max(_PIECE_STEPS, numbers // (stride * last.conv.in_channels)))
+        steps = usual_size(max(_PIECE_STEPS, numbers // (stride * last.conv.in_channels)))
         pasts: dict[nn.Module, Tensor] = {}
-        for number, piece in enumerate(_recut(pieces, steps)):
-            signal = _as_if_alone(self._apply(others, piece, pasts), [end - number * steps for end in ends], last)
-            yield self._apply([last], signal, pasts)
+        for number, (piece, kept) in enumerate(_recut(pieces, steps, stride)):
+            yield self._apply(layers, piece, pasts, [end - number * steps * stride for end in ends])[:, :kept]
 
-    def _apply(self, layers: Iterable[Any], signal: Tensor, pasts: dict[nn.Module, Tensor]) -> Tensor:
+    def _apply(self, layers: Iterable[Any], signal: Tensor, pasts: dict[nn.Module, Tensor], ends: list[int]) -> Tensor:
+        """An ELU always comes before a convolution, and is put off until that has made room for its result."""
+        elu = False
         for layer in layers:
-            if isinstance(layer, nn.ELU):
-                signal = _elu(signal)
-            elif isinstance(layer, modeling_mimi.MimiResnetBlock):
-                signal = self._apply(layer.block, signal, pasts).add_(self._apply([layer.shortcut], signal, pasts))
-            elif not isinstance(layer, nn.Identity):
-                signal = self._products[layer.conv.weight](_windows(layer, signal, pasts))
+            if isinstance(layer, modeling_mimi.MimiResnetBlock):
+                block, shortcut = (self._apply(each, signal, pasts, ends) for each in (layer.block, [layer.shortcut]))
+                signal = block.add_(shortcut)
+            elif isinstance(layer, modeling_mimi.MimiConv1d):
+                convolution = self._convolutions[layer.conv]
+                signal = convolution(_padded(signal, layer, convolution.span, pasts, ends, elu=elu))
+            elu = isinstance(layer, nn.ELU)
         return signal
 
     def _attended(self, pieces: Iterable[Tensor]) -> Iterator[Tensor]:
         transformer = self.model.encoder.encoder_transformer
         cache = DynamicCache(config=transformer.config)  # it keeps only the sliding window
-        for piece in _recut(pieces, _PIECE_STEPS):
+        for piece, kept in _recut(pieces, _PIECE_STEPS):
             with _LinearBy(self._products):
                 attended = transformer(piece, cache=cache, use_cache=True).last_hidden_state
-            yield attended
+            yield attended[:, :kept]
 
     def _codes(self, latents: Tensor) -> Tensor:
         codes, both = [], self.model.quantizer
         for quantizer in (both.semantic_residual_vector_quantizer, both.acoustic_residual_vector_quantizer):
-            rest = latents if quantizer.input_proj is None else self._products[quantizer.input_proj.weight](latents)
+            rest = latents if quantizer.input_proj is None else self._convolutions[quantizer.input_proj](latents)
             for entries in (layer.codebook.embed for layer in quantizer.layers):
                 scores = self._products[entries](rest)
                 # NumPy's is ten times as fast as torch's.
@@ -116,6 +120,7 @@ def state_of(model: Any) -> list[object] | None:
     config, parts = model.encoder.config, [*model.encoder.modules(), *model.quantizer.modules()]
     is_usual = config.use_causal_conv and config.pad_mode in ("constant", "replicate") and config.audio_channels == 1
     is_usual &= config.rope_parameters["rope_type"] == "default" and not config.use_streaming
+    is_usual &= _is_in_stock_order(model.encoder.encoder_seanet.layers)
     if not is_usual or model.encoder.downsample is None or not all(map(_is_stock, [model, *parts])):
         return None
     weights = [each for part in parts for each in part._parameters.values() if each is not None]
@@ -136,51 +141,62 @@ def _is_stock(module: nn.Module) -> bool:
     return type(module).__module__.startswith(homes) and not is_changed and vars(module).get("alpha", 1) == 1
 
 
-def _recut(pieces: Iterable[Tensor], steps: int) -> Iterator[Tensor]:
-    """The same signal in pieces of `steps`, and a last, shorter one."""
+def _is_in_stock_order(layers: Iterable[Any]) -> bool:
+    """Convolutions, each of which may follow an ELU, and residual blocks of the same."""
+    for layer, following in pairwise([*layers, None]):
+        if isinstance(layer, modeling_mimi.MimiResnetBlock):
+            is_known = _is_in_stock_order(layer.block) and _is_in_stock_order([layer.shortcut])
+        else:
+            conv = following if isinstance(layer, nn.ELU) else layer
+            is_known = isinstance(conv, modeling_mimi.MimiConv1d) or isinstance(layer, nn.Identity)
+        if not is_known:
+            return False
+    return True
+
+
+def _recut(pieces: Iterable[Tensor], steps: int, stride: int = 1) -> Iterator[tuple[Tensor, int]]:
+    """The same signal in pieces of `steps` strides and a last one, padded to a usual size; each with its count."""
     held: list[Tensor] = []
+    size = steps * stride
     for piece in pieces:
         held.append(piece)
-        if (count := sum(each.shape[1] for each in held)) >= steps:
-            joined, whole = torch.cat(held, 1) if len(held) > 1 else piece, count - count % steps
-            yield from (joined[:, first : first + steps] for first in range(0, whole, steps))
+        if (count := sum(each.shape[1] for each in held)) >= size:
+            joined, whole = torch.cat(held, 1) if len(held) > 1 else piece, count - count % size
+            yield from ((joined[:, first : first + size], steps) for first in range(0, whole, size))
             held = [joined[:, whole:]] if whole < count else []
     if held:
-        yield torch.cat(held, 1)
+        clips, _, channels = held[0].shape
+        kept = -(-(count := sum(each.shape[1] for each in held)) // stride)
+        yield torch.cat([*held, held[0].new_zeros(clips, usual_size(kept) * stride - count, channels)], 1), kept
 
 
 def _after(layer: Any, lengths: list[int]) -> list[int]:
     return [-(-length // layer.conv.stride[0]) for length in lengths]
 
 
-def _as_if_alone(signal: Tensor, ends: list[int], layer: Any) -> Tensor:
-    """With what `layer` would pad each clip with, after its end."""
-    if min(ends) >= signal.shape[1]:
-        return signal
-    steps = torch.arange(signal.shape[1], device=signal.device)[:, None]
-    lasts = torch.tensor(ends, device=signal.device)[:, None, None] - 1
-    if layer.pad_mode == "replicate":
-        return signal.take_along_dim(steps.minimum(lasts.clamp(min=0)), 1)
-    return signal.masked_fill(steps > lasts, 0)
+def _padded(
+    signal: Tensor, layer: Any, span: int, pasts: dict[nn.Module, Tensor], ends: list[int], *, elu: bool
+) -> Tensor:
+    """What a causal convolution sees: the last piece's end, from `pasts`, and then the signal or its ELU.
+
+    Where a clip ends within a stride, the rest of that stride is what `layer` would pad the clip alone with.
+    """
+    [stride], (clips, steps, channels), repeats = layer.conv.stride, signal.shape, layer.pad_mode == "replicate"
+    padded = signal.new_empty(clips, span - stride + steps, channels)
+    past, own = padded.split([span - stride, steps], 1)
+    if elu:
+        _elu(signal, own)
+    else:
+        own.copy_(signal)
+    past[:] = pasts[layer] if layer in pasts else own[:, :1] if repeats else 0
+    for clip, end in zip(own, ends, strict=True):
+        if 0 < end < steps and end % stride:
+            clip[end : end + -end % stride] = clip[end - 1] if repeats else 0
+    pasts[layer] = padded[:, steps:].clone()
+    return padded
 
 
-def _windows(layer: Any, signal: Tensor, pasts: dict[nn.Module, Tensor]) -> Tensor:
-    """[clips, steps, kernel * channels]: what a causal convolution's steps see. `pasts` has the last piece's end."""
-    [kernel], [stride], [dilation] = layer.conv.kernel_size, layer.conv.stride, layer.conv.dilation
-    if (span := (kernel - 1) * dilation + 1) == 1:
-        return signal
-
-    def padding(edge: Tensor, steps: int) -> Tensor:
-        return (edge if layer.pad_mode == "replicate" else torch.zeros_like(edge)).expand(-1, steps, -1)
-
-    past = pasts[layer] if layer in pasts else padding(signal[:, :1], span - stride)
-    # Only a clip's last piece can end within a stride, and each layer pads that for itself.
-    padded = torch.cat([past, signal, padding(signal[:, -1:], -signal.shape[1] % stride)], 1)
-    pasts[layer] = padded[:, padded.shape[1] - past.shape[1] :].clone()
-    return padded.unfold(1, span, stride)[..., ::dilation].transpose(2, 3).flatten(2)
-
-
-def _elu(signal: Tensor) -> Tensor:
+def _elu(signal: Tensor, out: Tensor) -> None:
     """max(x, e^min(x, 0) - 1), by the one exponential that torch vectorises on every CPU."""
-    below = signal.clamp(max=0).mul_(math.log2(math.e)).exp2_().sub_(1)
-    return torch.maximum(below, signal, out=below)
+    torch.clamp(signal, max=0, out=out).mul_(math.log2(math.e)).exp2_().sub_(1)
+    torch.maximum(out, signal, out=out)

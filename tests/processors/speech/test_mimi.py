@@ -95,6 +95,12 @@ def normed():
     return model
 
 
+def rearranged(change):
+    model = small_mimi()
+    change(model.encoder.encoder_seanet.layers)
+    return model
+
+
 def patched():
     model = small_mimi()
     model.encode = lambda samples: MimiModel.encode(model, -samples)
@@ -107,6 +113,8 @@ def patched():
         hooked,
         normed,
         patched,
+        lambda: rearranged(lambda layers: layers.__setitem__(2, torch.nn.ReLU())),
+        lambda: rearranged(lambda layers: layers[1].block.append(torch.nn.ELU())),
         lambda: small_mimi(Louder),
         lambda: small_mimi().double(),
         lambda: small_mimi(use_causal_conv=False),
@@ -145,7 +153,7 @@ def test_no_tensor_grows_with_the_clip(monkeypatch):
     monkeypatch.setattr(mimi, "_PIECE_NUMBERS", 2**10)
     monkeypatch.setattr(mimi, "_PIECE_STEPS", 8)
     encoder, sizes = mimi.MimiEncoder(small_mimi()), []
-    for length in (4_000, 40_000):
+    for length in (8_000, 80_000):
         samples = torch.tensor(noise(length).samples[0])
         with Largest() as largest:
             encoder.encode([samples])
