@@ -36,7 +36,7 @@ from polycorpus.builders.reading.inputs import Location, list_inputs
 from polycorpus.builders.reading.records import Record, Source
 from polycorpus.builders.reading.splits import OfficialSplits, free_name
 from polycorpus.builders.reading.tables.columns import Columns, Roles
-from polycorpus.digest import digest
+from polycorpus.digest import digest, digest_texts
 from polycorpus.errors import CorpusError, CorpusWarning, OptionError
 from polycorpus.hub.pushable import CorpusDataset, CorpusDatasetDict
 from polycorpus.options import parse_options
@@ -172,8 +172,8 @@ class CorpusBuilder(datasets.GeneratorBasedBuilder):
         return digest(
             [polycorpus.__version__, self._recipe()],
             [self.files.root, self._named_by, self.files.links],
-            {split: [file.path for file in files] for split, files in self._by_split.items()},
-            [(file.path, file.stamp) for file in self.files.listed.values()],
+            {split: digest_texts([file.path for file in files]) for split, files in self._by_split.items()},
+            [digest_texts(self.files.listed), digest_texts([file.stamp for file in self.files.listed.values()])],
             [stored_fields(skip) for skip in self.files.skips],
         )
 

@@ -1,7 +1,7 @@
 """Short, stable digests for cache keys, splits and seeds."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import xxhash
@@ -21,6 +21,11 @@ def mapping_digest(mapping: Mapping[str, int]) -> str:
     return xxhash.xxh3_64_hexdigest(
         json.dumps([{name: mapping[name] for name in sorted(mapping)}], default=str).encode()
     )
+
+
+def digest_texts(texts: Iterable[str]) -> str:
+    """For very many that hold no NUL, such as paths: several times sooner than `digest`."""
+    return digest_bytes("\0".join(texts).encode(errors="surrogatepass"))
 
 
 def digest_bytes(content: Any) -> str:

@@ -31,7 +31,7 @@ _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
 
 
 def is_url(path: str) -> bool:
-    return bool(_URL.match(path))
+    return "://" in path and bool(_URL.match(path))
 
 
 def has_surrogates(text: str) -> bool:
@@ -40,7 +40,13 @@ def has_surrogates(text: str) -> bool:
 
 
 def stem(name: str) -> str:
-    return posixpath.splitext(name)[0]
+    """As `splitext` gives it, which is several times slower.
+
+    >>> [stem(name) for name in ("a.b/c.d.wav", "a.b/c", "a/.wav", "a..wav")]
+    ['a.b/c.d', 'a.b/c', 'a/.wav', 'a.']
+    """
+    rest, _, last = name.rpartition(".")
+    return rest if rest[-1:] not in "./" and "/" not in last else posixpath.splitext(name)[0]
 
 
 def fold(path: str) -> str:
@@ -62,7 +68,7 @@ def filesystem(url: str, storage: Mapping[str, Any]) -> Any:
     return fsspec.filesystem(protocol, **storage.get(protocol, {}))
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # never changed; but `frozen` would take a quarter of a listing's time
 class File:
     name: str  # relative to the corpus, with forward slashes: what rows and reports show
     path: str  # absolute, or a URL; an archive counts as a folder
@@ -75,7 +81,7 @@ class File:
     suffix: str = field(init=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "suffix", format_suffix(self.path))
+        self.suffix = format_suffix(self.path)
 
     def __hash__(self) -> int:
         return hash(self.path)
@@ -150,9 +156,19 @@ class File:
             raise BadRecord("file too large", f"over the limit of {limit:,} characters", self.name)
         return text
 
+    def quick_bytes(self) -> bytes | None:
+        """All of a short, plain, local file, for a pass over very many. None for any other, and on any failure."""
+        if self.size >= _SHORT_TEXT or self._compression or not (path := self.local_path):
+            return None
+        try:
+            with open(path, "rb", buffering=0) as stream:
+                return content if len(content := stream.read(_SHORT_TEXT)) == self.size else None
+        except OSError:
+            return None
+
     @property
     def _compression(self) -> str | None:
-        return COMPRESSIONS.get(posixpath.splitext(self.path.lower())[1])
+        return COMPRESSIONS.get(self.path[len(stem(self.path)) :].lower())
 
     @property
     def _can_read_twice(self) -> bool:

@@ -7,6 +7,7 @@ import stat
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,9 @@ from polycorpus.evaluation import split_role
 from polycorpus.media.suffixes import MEDIA_SUFFIXES
 from polycorpus.reports import Skip
 
+_PATH = attrgetter("path")
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
+_MEDIA = frozenset(MEDIA_SUFFIXES)
 _LOCAL: Mapping[str, Any] = {}  # the storage options that every local file shares
 _CONTENT_KEYS = ("blob_id", "ETag", "etag", "md5Hash", "mtime", "LastModified", "updated", "created")
 
@@ -64,7 +67,7 @@ class Files:
         cache_root: Path,
         columns: Columns | None = None,
     ) -> None:
-        self.root, self.suffixes, self.storage = root, suffixes, storage
+        self.root, self.suffixes, self.storage = root, frozenset(suffixes), storage
         self.cache_root = cache_root
         self.scratch = cache_root / "polycorpus"
         self.listed: dict[str, File] = {}
@@ -85,14 +88,17 @@ class Files:
         if posixpath.basename(location).startswith("._"):  # `Path.glob` and remote globs match them
             return []
         file = self._stat(location)
-        found = [file] if file else sorted(self._walk(location), key=lambda file: file.path)
+        found = [file] if file else sorted(self._walk(location), key=_PATH)
         stems = [archive_stem(each.path) for each in found]
         may_repeat = file is None and any(stems)
         folders = {path for each in found for path in self._folders(each.path)} if may_repeat else set()
         files = []
         for each, stem in zip(found, stems, strict=True):
             if stem is None:
-                files += [each] if each.suffix in self.suffixes or (file and any_suffix) else []
+                if each.suffix in self.suffixes or (file and any_suffix):
+                    files.append(each)
+                elif not file:
+                    self.others.append(each.name)
             elif stem in folders:
                 self.skips.append(Skip(each.name, "archive beside a folder of its name", "read the folder only", False))
             elif not unpack and self._is_shard(each):
@@ -100,14 +106,9 @@ class Files:
             else:
                 self.listed.pop(each.path, None)
                 files += self._members(each, required=file is not None)
-        self.others += [
-            each.name for each in found if each.suffix not in self.suffixes and not (file or archive_stem(each.path))
-        ]
         columns = self.columns
-        files = [
-            f if f.columns is columns or f.suffix in MEDIA_SUFFIXES else replace(f, columns=columns) for f in files
-        ]
-        self.listed.update((each.path, each) for each in files)
+        files = [f if f.suffix in _MEDIA or f.columns is columns else replace(f, columns=columns) for f in files]
+        self.listed.update(zip(map(_PATH, files), files, strict=True))
         for index in ("_by_folded_path", "_bare_names"):
             self.__dict__.pop(index, None)
         return files
@@ -223,7 +224,7 @@ class Files:
             if not any(map(_is_hidden, skip.source[len(archive.name) :].split("/"))):
                 self.skips.append(replace(skip, fault=skip.fault and format_suffix(skip.source) in self.suffixes))
         files = []
-        for member in sorted((each for each in members if isinstance(each, File)), key=lambda file: file.path):
+        for member in sorted((each for each in members if isinstance(each, File)), key=_PATH):
             if any(map(_is_hidden, member.path[len(archive.path) :].split("/"))):
                 continue
             if archive_stem(member.path) is not None:
@@ -279,7 +280,7 @@ class Files:
                 if not ((suffix := format_suffix(name)) in self.suffixes or archive_stem(name)):
                     self.others.append(shown)
                 else:
-                    file = _local_file(shown, path, None if suffix in MEDIA_SUFFIXES else self.columns)
+                    file = _local_file(shown, path, None if suffix in _MEDIA else self.columns)
                     # A broken link is listed, so that whoever reads it reports it.
                     yield file or File(shown, path, 0, "broken", path + "/missing")
 

@@ -36,24 +36,28 @@ class Pair(NamedTuple):
     audio: File | None
     sidecars: list[Sidecar]
 
+    @property
+    def name(self) -> str:
+        return (self.audio or self.sidecars[0].file).name
+
 
 def dailytalk_turn(name: str) -> re.Match[str] | None:
-    return _DAILYTALK.fullmatch(stem(posixpath.basename(name)))
+    return _DAILYTALK.fullmatch(stem(name.rpartition("/")[2]))
 
 
 def find_sidecars(audio: list[File], others: list[File]) -> dict[File, list[Sidecar]]:
     """`a.txt`, `a.wav.txt` or `a.en.srt`, beside `a.wav`; or else in `txt/`, where the audio is in `wav/`."""
     texts = [file for file in others if file.suffix in SIDECAR_SUFFIXES]
     found = _matches(audio, texts, str)
-    paired = {each.file for sidecars in found.values() for each in sidecars}
-    if rest := [file for file in texts if file not in paired]:
+    paired = {each.file.path for sidecars in found.values() for each in sidecars}
+    if rest := [file for file in texts if file.path not in paired]:
         for recording, sidecars in _matches(audio, rest, lambda path: fold(without_format_folders(path))).items():
             taken = {each.file.suffix for each in found.get(recording, ())}
             homes = {(each.file.suffix, posixpath.dirname(each.file.path)) for each in sidecars}
             is_clear = len(homes) == len({suffix for suffix, _ in homes})
             if own := [each for each in sidecars if is_clear and each.file.suffix not in taken]:
                 found.setdefault(recording, []).extend(own)
-    for sidecars in found.values():
+    for sidecars in (several for several in found.values() if len(several) > 1):
         sidecars.sort(key=lambda each: (SIDECAR_SUFFIXES.index(each.file.suffix), ".original." in each.file.name))
     return found
 
@@ -67,10 +71,9 @@ def _matches(audio: list[File], texts: list[File], key_of: Callable[[str], str])
     found: dict[File, list[Sidecar]] = {}
     sidecars_seen: Counter[str] = Counter()
     for file in texts:
-        named = [
-            (by_key[key], language) for path, language in _recording_paths(file) if (key := key_of(path)) in by_key
-        ]
-        recordings, language = named[0] if named else ([], "")
+        for path, language in _recording_paths(file):  # noqa: B007  (the first that fits is used)
+            if recordings := by_key.get(key_of(path), []):
+                break
         if len(recordings) != 1 and len({posixpath.dirname(each.path) for each in recordings}) != 1:
             continue
         if file.suffix == ".json" and sidecars_seen[folder := posixpath.dirname(file.path)] < _JSON_TRIED:

@@ -1,14 +1,13 @@
 """Telling the layout of a speech corpus from its files."""
 
-import posixpath
-from collections.abc import Iterator, Set
+from collections.abc import Set
 from functools import partial
 
 from polycorpus.builders.reading.archives.shards import SHARD_SUFFIX
 from polycorpus.builders.reading.file import File, stem
 from polycorpus.builders.reading.listing import Files
 from polycorpus.builders.reading.manifests import find_manifests, is_note
-from polycorpus.builders.reading.records import Record, Source
+from polycorpus.builders.reading.records import Source
 from polycorpus.builders.reading.tables.table import NotThisTable, read_table
 from polycorpus.builders.speech.clips import RECORDING_SUFFIXES, ClipFinder
 from polycorpus.builders.speech.layouts import commonvoice, lhotse
@@ -17,16 +16,15 @@ from polycorpus.builders.speech.layouts.librispeech import is_librispeech, read_
 from polycorpus.builders.speech.layouts.libritts import is_libritts, is_libritts_book, read_libritts
 from polycorpus.builders.speech.layouts.mls import is_mls, read_mls
 from polycorpus.builders.speech.layouts.pipe_lists import is_pipe_list, pipe_list
-from polycorpus.builders.speech.layouts.sidecars import SIDECAR_COLUMNS, read_pairs
+from polycorpus.builders.speech.layouts.sidecars import SIDECAR_COLUMNS, Pairs
 from polycorpus.builders.speech.layouts.table import Table, is_speech_table
 from polycorpus.builders.speech.layouts.vctk import one_microphone
 from polycorpus.builders.speech.layouts.webdataset import shard_sources
 from polycorpus.builders.speech.options import SpeechOptions
 from polycorpus.builders.speech.pairs import Pair, Sidecar, dailytalk_turn, find_sidecars
-from polycorpus.builders.speech.turns import clips_of
 from polycorpus.errors import BadRecord
-from polycorpus.reports import Skip
 
+_RECORDINGS = frozenset(RECORDING_SUFFIXES)
 _BY_NAME = {"kaldi": is_kaldi, "librispeech": is_librispeech, "libritts": is_libritts, "mls": is_mls}
 _BY_HEADER = {
     "cuts": lhotse.is_cuts,
@@ -44,15 +42,16 @@ _NEEDS = (
 
 
 def find_sources(listed: list[File], files: Files, options: SpeechOptions) -> list[Source]:
-    audio = one_microphone([file for file in listed if file.suffix in RECORDING_SUFFIXES])
+    audio = one_microphone([file for file in listed if file.suffix in _RECORDINGS])
     shards = [file for file in listed if file.suffix == SHARD_SUFFIX]
-    others = [file for file in listed if file.suffix not in (*RECORDING_SUFFIXES, SHARD_SUFFIX)]
+    others = [file for file in listed if file.suffix not in _RECORDINGS and file.suffix != SHARD_SUFFIX]
     sidecars = find_sidecars(audio, others)
-    paired = {each.file for some in sidecars.values() for each in some}
+    paired = {each.file.path: each.file for some in sidecars.values() for each in some}
+    others = [file for file in others if file.path not in paired]
     # A table that the user gives alone is read, whatever its name.
     passed_over = commonvoice.passed_over(others if len(listed) > 1 else [], official_splits=options.official_splits)
-    others = [file for file in others if file not in paired and file not in passed_over]
-    subtitled = {stem(file.path) for file in paired if file.suffix in (".srt", ".vtt", ".json")}
+    others = [file for file in others if file not in passed_over]
+    subtitled = {stem(file.path) for file in paired.values() if file.suffix in (".srt", ".vtt", ".json")}
     candidates = [
         file for file in others if (len(listed) == 1 and not file.suffix) or _may_be_a_manifest(file, subtitled)
     ]
@@ -69,16 +68,17 @@ def find_sources(listed: list[File], files: Files, options: SpeechOptions) -> li
         raise BadRecord("no transcript", "Lhotse recordings need a supervisions manifest", recordings[0].name)
 
     # Where there is a manifest, it says which clips belong: only those with a transcript of their own join them.
-    pairs = [Pair(file, sidecars.get(file, [])) for file in audio if not manifests or file in sidecars]
-    among = {(posixpath.dirname(file.path), file.suffix) for file in paired if file.suffix != ".json"}
+    unnamed = audio if sidecars or not manifests else []
+    pairs = [Pair(file, own) for file in unnamed if (own := sidecars.get(file, [])) or not manifests]
+    among = {(path.rpartition("/")[0], file.suffix) for path, file in paired.items() if file.suffix != ".json"}
     for file in others:
-        is_lone = (posixpath.dirname(file.path), file.suffix) in among and not is_note(file)
+        is_lone = (file.path.rpartition("/")[0], file.suffix) in among and not is_note(file)
         is_lone = (
             is_lone or file.suffix in (".srt", ".vtt") or (file.suffix == ".txt" and bool(dailytalk_turn(file.name)))
         )
         pairs += [Pair(None, [Sidecar(file)])] if is_lone and file not in layouts else []
-    read = partial(_unlisted_pairs, pairs, manifests, options.language or "")
-    has_json = any(file.suffix == ".json" for file in paired)
+    read = Pairs(pairs, options.language or "", manifests).read
+    has_json = any(file.suffix == ".json" for file in paired.values())
     return [
         *manifests,
         *shard_sources(shards, options.language or ""),
@@ -87,8 +87,9 @@ def find_sources(listed: list[File], files: Files, options: SpeechOptions) -> li
     ]
 
 
-def table_of(source: Source) -> Table | None:
-    return table if isinstance(table := getattr(source.read, "__self__", None), Table) else None
+def layout_of(source: Source) -> Table | Pairs | None:
+    """If it is of one that can give a survey a sample."""
+    return layout if isinstance(layout := getattr(source.read, "__self__", None), Table | Pairs) else None
 
 
 def _may_be_a_manifest(file: File, subtitled: Set[str]) -> bool:
@@ -130,9 +131,3 @@ def _source(layout: str, file: File, finder: ClipFinder, recordings: list[File])
                 file.name, partial(lhotse.read_supervised, recordings, file, finder), lhotse.COLUMNS, recordings
             )
     return Source(file.name, partial(_LISTS[layout], file, finder), _LIST_COLUMNS)
-
-
-def _unlisted_pairs(pairs: list[Pair], manifests: list[Source], language: str) -> Iterator[Record | Skip]:
-    records = (entry for manifest in manifests for entry in manifest.read() if isinstance(entry, Record))
-    named = {clip.file.path for record in records for clip in clips_of(record) if clip.file}
-    return read_pairs([pair for pair in pairs if pair.audio is None or pair.audio.path not in named], language)

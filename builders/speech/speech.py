@@ -18,11 +18,11 @@ from polycorpus.builders.reading.records import Record, Source
 from polycorpus.builders.reading.tables.table import TABLE_SUFFIXES
 from polycorpus.builders.speech.arranging import Arranger
 from polycorpus.builders.speech.clips import RECORDING_SUFFIXES
-from polycorpus.builders.speech.layouts.table import COLUMNS
+from polycorpus.builders.speech.layouts.table import COLUMNS, Table
 from polycorpus.builders.speech.options import SpeechOptions
 from polycorpus.builders.speech.pairs import SIDECAR_SUFFIXES
 from polycorpus.builders.speech.sounds import Heard, Sounds
-from polycorpus.builders.speech.sources import find_sources, table_of
+from polycorpus.builders.speech.sources import find_sources, layout_of
 from polycorpus.builders.speech.speakers import Speakers, qualify_speakers
 from polycorpus.builders.speech.survey import Survey, text_doubts
 from polycorpus.builders.speech.turns import Conversation, Turn, clips_of
@@ -63,10 +63,11 @@ class Speech(CorpusBuilder):
         """Of all the sources, so that a speaker's number does not depend on `where` or `limit`."""
         given, per = self.options.speakers, self.options.speakers_per
         for number, source in enumerate(self._inputs):
-            read, table = source.read, table_of(source)
-            if table and per in (None, "corpus"):
-                table = replace(table, is_skimmed=table.manifest.suffix == ".parquet")
-                read = partial(table.sample, self._survey.names) if given is None else table.read
+            read, layout = source.read, layout_of(source)
+            if layout and per in (None, "corpus"):
+                if isinstance(layout, Table):
+                    layout = replace(layout, is_skimmed=layout.manifest.suffix == ".parquet")
+                read = partial(layout.sample, self._survey.names) if given is None else layout.read
             elif given is not None and number and source.name.endswith(SHARD_SUFFIX):
                 continue
             for entry in islice(_settled(read, self.options, doubting=False), None if given is None else _SURVEYED):

@@ -1,6 +1,5 @@
 """The one shape into which every speech layout is read."""
 
-import posixpath
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -107,4 +106,4 @@ def clips_of(record: Record[Conversation]) -> Iterator[Clip]:
 
 
 def base_name(file: File) -> str:
-    return posixpath.basename(file.name)
+    return file.name.rpartition("/")[2]

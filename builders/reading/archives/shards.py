@@ -29,7 +29,7 @@ _SAMPLES_TRIED = 3
 _Entry = tuple[str, tarfile.TarInfo, IO[bytes] | None]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class HeldFile(File):
     """A member of a shard, in memory."""
 

@@ -136,12 +136,13 @@ def _delimited_rows(file: File, naming: Columns, is_header: Callable[[Set[str]],
     own = (parse_cells(line, header.separator) or line.split(header.separator))[: len(header.columns)]
     spelling = naming.spelling(tuple(own if [*map(column_name, own)] == header.columns else header.columns))
     names, comma = [*map(column_name, header.columns)], header.separator == ";"
+    first_word = names[0].partition("_")[0]
     for number, cells in read_cells(chain(top, lines), header):
         place = f"{file.name}:{number}"
         if len(cells) > len(names):
             detail = f"{len(cells)} cells for {len(names)} columns; put quotes around text with a"
             yield Skip(place, "row with too many cells", f"{detail} {header.separator!r}")
-        elif column_name(cells[0]) != names[0] or list(map(column_name, cells)) != names:
+        elif first_word not in cells[0].lower() or list(map(column_name, cells)) != names:  # else the header again
             yield TableRow(place, dict(zip(spelling, cells, strict=False)), comma, spelling, is_text=True)
 
 

@@ -5,23 +5,25 @@ DailyTalk names its clips `{turn}_{speaker}_d{dialogue}`.
 
 import posixpath
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain, starmap
 from typing import Any
 
 from polycorpus.builders.reading.file import File, stem
-from polycorpus.builders.reading.records import Record, as_skip
+from polycorpus.builders.reading.records import Record, Source, as_skip
 from polycorpus.builders.reading.tables.json_values import read_document
 from polycorpus.builders.reading.tables.table import TableRow, object_row
 from polycorpus.builders.speech.cues import Cue, cue_turns
-from polycorpus.builders.speech.layouts.subtitles import has_times, read_cues
+from polycorpus.builders.speech.layouts.subtitles import has_times, may_have_times, read_cues
 from polycorpus.builders.speech.layouts.table import COLUMNS, speaker_of
-from polycorpus.builders.speech.layouts.timit import timit_cells
+from polycorpus.builders.speech.layouts.timit import is_timit, timit_cells
 from polycorpus.builders.speech.layouts.vctk import vctk_speaker
 from polycorpus.builders.speech.layouts.whisper import segment_cues, segments_of
 from polycorpus.builders.speech.pairs import Pair, Sidecar, dailytalk_turn
 from polycorpus.builders.speech.recordings import recording_parts
 from polycorpus.builders.speech.spans import stated_seconds
-from polycorpus.builders.speech.turns import Clip, Conversation, Turn, as_record, with_cells
+from polycorpus.builders.speech.turns import Clip, Conversation, Turn, as_record, clips_of, with_cells
 from polycorpus.errors import BadRecord, PassingFailure
 from polycorpus.reports import Doubt, Skip
 
@@ -30,21 +32,65 @@ _MAX_JSON_BYTES = 2**27  # a day of speech with the time of each word
 _HTK_LABEL = re.compile(r"\s*\d[\d.]* +\d[\d.]* +\S+ *\n\s*\d[\d.]* +\d")
 
 
-def read_pairs(pairs: list[Pair], language: str) -> Iterator[Record | Skip]:
-    """`language` chooses among the subtitles of one recording."""
-    dialogues: dict[str, list[tuple[int, str, Pair]]] = {}
-    for pair in pairs:
-        name = (pair.audio or pair.sidecars[0].file).name
-        if turn := dailytalk_turn(name):
-            key = posixpath.join(posixpath.dirname(name), f"d{turn[3]}")
-            dialogues.setdefault(key, []).append((int(turn[1]), turn[2], pair))
-        else:
-            dialogues.setdefault(name, []).append((0, "", pair))
-    for key, entries in dialogues.items():
+@dataclass
+class Pairs:
+    pairs: list[Pair]
+    language: str  # chooses among the subtitles of one recording
+    manifests: Sequence[Source] = ()  # the clips that these name are left to them
+
+    def read(self) -> Iterator[Record | Skip]:
+        return chain.from_iterable(starmap(self._entries, self._conversations()))
+
+    def sample(self, names: object) -> Iterator[Record | Skip]:
+        """For a survey: every conversation, but one plain sentence of each speaker and folder."""
+        seen: set[tuple[str, str] | None] = set()
+        for key, turns in self._conversations():
+            if (likeness := _likeness(*turns[0])) is None or likeness not in seen:
+                for entry in self._entries(key, turns):
+                    seen.update([likeness] if isinstance(entry, Record) else ())
+                    yield entry
+
+    def _entries(self, key: str, turns: list[tuple[str, Pair]]) -> Iterator[Record | Skip]:
         try:
-            yield from _read(key, [entry[1:] for entry in sorted(entries, key=lambda entry: entry[0])], language)
+            yield from _read(key, turns, self.language)
         except BadRecord as error:
             yield as_skip(error, key)
+
+    def _conversations(self) -> Iterator[tuple[str, list[tuple[str, Pair]]]]:
+        """Each with its key, and the speakers that its files' names tell. A dialogue comes at its first file."""
+        records = (entry for manifest in self.manifests for entry in manifest.read() if isinstance(entry, Record))
+        named = {clip.file.path for record in records for clip in clips_of(record) if clip.file}
+        pairs = [pair for pair in self.pairs if not (pair.audio and pair.audio.path in named)] if named else self.pairs
+        dialogues = None
+        for pair in pairs:
+            if (place := _place_in_dialogue(pair)) is None:
+                yield pair.name, [("", pair)]
+            elif turns := (dialogues := _dialogues(pairs) if dialogues is None else dialogues).pop(place[0], None):
+                yield place[0], turns
+
+
+def _place_in_dialogue(pair: Pair) -> tuple[str, int, str] | None:
+    """The dialogue's key, the turn's number and its speaker."""
+    turn = dailytalk_turn(pair.name)
+    return turn and (posixpath.join(posixpath.dirname(pair.name), f"d{turn[3]}"), int(turn[1]), turn[2])
+
+
+def _dialogues(pairs: list[Pair]) -> dict[str, list[tuple[str, Pair]]]:
+    placed = [(place, pair) for pair in pairs if (place := _place_in_dialogue(pair))]
+    dialogues: dict[str, list[tuple[str, Pair]]] = {}
+    for (key, _, speaker), pair in sorted(placed, key=lambda each: each[0][1]):
+        dialogues.setdefault(key, []).append((speaker, pair))
+    return dialogues
+
+
+def _likeness(speaker: str, pair: Pair) -> tuple[str, str] | None:
+    """All that a survey learns from a clip with a plain sentence. None where it may be anything else."""
+    audio, sidecars = pair
+    if speaker or not (audio and sidecars) or sidecars[0].file.suffix not in (".txt", ".lab") or is_timit(audio):
+        return None
+    if (content := sidecars[0].file.quick_bytes()) is None or may_have_times(content):
+        return None
+    return audio.name.rpartition("/")[0], vctk_speaker(audio)
 
 
 def _read(key: str, entries: list[tuple[str, Pair]], language: str) -> Iterator[Record | Skip]:

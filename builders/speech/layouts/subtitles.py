@@ -21,6 +21,11 @@ def has_times(text: str) -> bool:
     return any(map(_TIMING.fullmatch, first)) or any(_CONSOLE.match(line) or _LABEL.match(line) for line in first[:1])
 
 
+def may_have_times(content: bytes) -> bool:
+    """False only where `has_times` is, and far sooner."""
+    return b"-->" in content or b"\t" in content
+
+
 def read_cues(text: str, name: str) -> list[Cue]:
     """Each with its lines as they are written."""
     raw = text.split("\n")

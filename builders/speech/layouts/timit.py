@@ -4,11 +4,15 @@ import re
 
 from polycorpus.builders.reading.file import File
 
-_CLIP = re.compile(r".*/([fm][a-z]{3}\d)/s[axi]\d+\.\w+", re.IGNORECASE)
+_CLIP = re.compile(r"/([fm][a-z]{3}\d)/s[axi]\d+\.\w+\Z", re.IGNORECASE)
 _TEXT = re.compile(r"\d+ \d+ (.+)")
+
+
+def is_timit(audio: File) -> bool:
+    return bool(_CLIP.search(audio.path))
 
 
 def timit_cells(audio: File, text: str) -> dict[str, str]:
     """Empty for a clip of another corpus."""
-    clip, sentence = _CLIP.fullmatch(audio.path), _TEXT.fullmatch(text)
+    clip, sentence = _CLIP.search(audio.path), _TEXT.fullmatch(text)
     return {"speaker": clip[1], "text": sentence[1]} if clip and sentence else {}

@@ -9,7 +9,7 @@ from polycorpus.builders.reading.file import File
 from polycorpus.builders.reading.records import Record, Source
 from polycorpus.builders.reading.tables.columns import SPLIT_COLUMNS
 from polycorpus.builders.speech.clips import RECORDING_SUFFIXES
-from polycorpus.builders.speech.layouts.sidecars import SIDECAR_COLUMNS, read_pairs
+from polycorpus.builders.speech.layouts.sidecars import SIDECAR_COLUMNS, Pairs
 from polycorpus.builders.speech.pairs import SIDECAR_SUFFIXES, Pair, Sidecar
 from polycorpus.reports import Doubt, Skip
 
@@ -32,6 +32,6 @@ def _read(shard: File, language: str) -> Iterator[Record | Skip]:
         if len(audio) > 1:
             yield Doubt(audio[1].name, "sample with several clips", f"only {audio[0].name} is read")
         if audio or sidecars:
-            yield from read_pairs([Pair(next(iter(audio), None), sidecars)], language)
+            yield from Pairs([Pair(next(iter(audio), None), sidecars)], language).read()
         else:
             yield Skip(sample[0].name, "no audio", "this sample has neither audio nor a transcript")

@@ -276,3 +276,43 @@ def test_a_table_s_sample_tells_what_all_its_rows_do(seed, load, tmp_path, monke
     sampled = loaded()
     monkeypatch.setattr("polycorpus.builders.speech.layouts.table._likeness", lambda row, speaker: row.place)
     assert sampled == loaded()
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_sample_of_sidecars_tells_what_all_of_them_do(seed, load, tmp_path, monkeypatch):
+    """Speakers, columns and doubts, where only a few late files differ."""
+    draw = random.Random(seed)
+    cues = "[00:00.000 --> 00:00.100] [Ann]: One.\n[00:00.100 --> 00:00.200] [Bo]: Two.\n"
+    oddities = [{"a/z": cues}, {"a/y": "0.0\t0.1\tOne.\n0.1\t0.2\tTwo.\n"}, {"b/0": "Elsewhere."}, {"a/0": ""}]
+    oddities += [{"c/0": "", "c/1": "After an empty one."}, {"a/p225/p225_001": "Hi.", "a/p225/note": "Hi."}]
+    oddities += [{"fcjf0/sa1": "Bare.", "fcjf0/sa2": "0 3200 Timed."}, {"a/9_1_d3": "Hi.", "a/10_0_d3": "Hello."}]
+    texts = {f"a/{number}": f"Line {number}." for number in range(6)}
+    for oddity in (oddities[seed % len(oddities)], draw.choice(oddities)):
+        texts |= oddity
+    write_files(
+        tmp_path, {f"{name}.txt": text for name, text in texts.items()} | {f"{name}.wav": 0.2 for name in texts}
+    )
+
+    def loaded():
+        data = load("speech", tmp_path, download_mode="force_redownload")
+        return data["train"].to_list(), report(data).metadata, report(data).doubts
+
+    sampled = loaded()
+    monkeypatch.setattr("polycorpus.builders.speech.layouts.sidecars._likeness", lambda speaker, pair: None)
+    assert sampled == loaded()
+
+
+def test_a_stream_of_sidecars_makes_few_records_before_its_first_row(load, tmp_path, monkeypatch):
+    write_files(
+        tmp_path, {f"{n}{suffix}": each for n in range(60) for suffix, each in ((".txt", "Hi."), (".wav", 0.1))}
+    )
+    read, read_text = [], file_module.File.read_text
+    monkeypatch.setattr(file_module.File, "read_text", lambda file: read.append(file.name) or read_text(file))
+    next(iter(load("speech", tmp_path, streaming=True)["train"]))
+    assert 0 < len(read) < 10
+
+
+def test_clips_of_one_name_in_two_folders_outside_the_corpus_stay_two_rows(load, tmp_path):
+    write_files(tmp_path, {"a/x.wav": 0.1, "a/x.txt": "One.", "b/x.wav": 0.2, "b/x.txt": "Two.", "c/notes.md": "-"})
+    rows = load("speech", tmp_path / "c", data_files=[str(tmp_path / "a"), str(tmp_path / "b")])["train"]
+    assert [len(messages) for messages in rows["messages"]] == [1, 1]
