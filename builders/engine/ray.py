@@ -8,6 +8,7 @@ import logging
 import os
 import pickle
 import socket
+import threading
 import warnings
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping
@@ -31,7 +32,8 @@ logger = logging.getLogger("polycorpus")
 _WAVE_BYTES = 2**30
 _WAVE_CHUNKS = 50_000
 _ATTEMPTS = 4  # on one chunk: a record that kills every worker must not stall the build for ever
-_CONNECT_SECONDS = 10
+_CONNECT_SECONDS, _JOIN_SECONDS = 10, 30
+_DATA_THREADS = ("StreamingExecutor", "iter_threaded", "Prefetcher")  # Ray Data's, in the driver
 _ONLY_THIS_CLUSTER = {
     "RAY_DATA_USAGE_DISABLED": "1",  # or Ray Data gathers usage statistics, and asks localhost:9090 for metrics
     "RAY_ENABLE_AUTO_CONNECT": "0",  # or a call that comes after the shutdown starts a cluster
@@ -97,11 +99,16 @@ def _connected(address: str) -> Iterator[None]:
             f"Cannot join the Ray cluster at {address}: {error.__cause__ or error} Run the command on one of its "
             "machines, with its versions of Ray and Python."
         ) from error
+    earlier = set(threading.enumerate())
     level = (log := logging.getLogger("ray.data")).level
     try:
         log.setLevel(logging.CRITICAL)  # or a lost worker prints pages of traceback
         yield
     finally:
+        # A build that stops early only signals these to end. If one calls Ray after the shutdown, Ray ends the process.
+        for thread in set(threading.enumerate()) - earlier:
+            if thread.name.startswith(_DATA_THREADS):
+                thread.join(_JOIN_SECONDS)
         log.setLevel(level)
         ray.shutdown()
 
@@ -167,8 +174,9 @@ def _run(packed_job: Any, chunks: list[bytes], has_models: bool) -> Any:
         max_restarts=0,
         **{"num_gpus" if on_gpus else "num_cpus": 1},
     )
-    for block in dataset.iter_batches(batch_size=None, batch_format="pyarrow"):
-        yield from (pickle.loads(cell.as_buffer()) for cell in block["pickled"])
+    with closing(iter(dataset.iter_batches(batch_size=None, batch_format="pyarrow"))) as blocks:
+        for block in blocks:
+            yield from (pickle.loads(cell.as_buffer()) for cell in block["pickled"])
 
 
 def _block(pickled: bytes) -> pa.Table:

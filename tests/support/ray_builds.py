@@ -7,6 +7,7 @@ import os
 import sys
 import threading
 import time
+import traceback
 from pathlib import Path
 from unittest import mock
 
@@ -61,7 +62,15 @@ def run_commands(folder, cluster, second):
     """Each of commands.json with --ray. The driver has Ray's default way to find its address, which is made to fail."""
     results = {}
     probe = mock.patch("ray._private.services.node_ip_address_from_perspective", side_effect=AssertionError)
-    with probe, mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", True):
+    shutdown, left = ray.shutdown, []
+
+    def noting_threads():
+        frames = [frame for top in sys._current_frames().values() for frame, _ in traceback.walk_stack(top)]
+        left.extend(frame.f_code.co_qualname for frame in frames if "/ray/data/" in frame.f_code.co_filename)
+        shutdown()
+
+    noting = mock.patch("ray.shutdown", noting_threads)
+    with probe, noting, mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", True):
         for name, command in json.loads((folder / "commands.json").read_text()).items():
             with contextlib.redirect_stdout(io.StringIO()) as printed:
                 try:
@@ -69,7 +78,7 @@ def run_commands(folder, cluster, second):
                 except CorpusError as error:
                     print(error)
             results[name] = printed.getvalue()
-    (folder / "results.json").write_text(json.dumps(results))
+    (folder / "results.json").write_text(json.dumps(results | {"still running": left}))
 
 
 if __name__ == "__main__":

@@ -30,7 +30,7 @@ def commands(folder, side):
         "vision": [folder / "vision", "--validation-fraction", 0.3],
         "dna": [folder / "twice.fa", "--validation-fraction", 0.3, "--near-duplicates", "drop"],
         "speech": [folder / "speech", "--on-error", "raise"],
-        "whisper": [folder / "speech", "--processor", folder / "whisper", "--language", "en"],
+        "whisper": [folder / "speech", "--processor", folder / "whisper", "--language", "en", "--limit", 4],
         "qwen": [folder / "vision", "--processor", folder / "qwen", "--limit", 70],  # two chunks
     }
     kinds = {"whisper": "speech", "qwen": "vision"}
@@ -86,6 +86,11 @@ def test_a_bad_record_raises_as_it_does_locally(built):
     with pytest.raises(CorpusError, match="clip7.wav: missing file") as local:
         main(commands(built, "local")["speech"])
     assert json.loads((built / "results.json").read_text())["speech"].strip() == str(local.value)
+
+
+def test_no_thread_of_ray_data_outlives_the_connection(built):
+    """Ray would end the process, and a user would never see the build's own error."""
+    assert json.loads((built / "results.json").read_text())["still running"] == []
 
 
 @pytest.mark.filterwarnings("ignore:.*rows kept")
