@@ -13,6 +13,10 @@ from support.hub import hub  # noqa: F401  (a fixture)
 torch.set_num_threads(1)  # tests run side by side, on models too small to gain from more
 
 
+def pytest_collection():
+    gc.disable()  # until `_quick_collections`: it imports every library, and leaves next to no garbage
+
+
 @pytest.fixture(scope="session")
 def real_data():
     """The folder of real files. Tests that need it are skipped in a bare clone."""
@@ -56,6 +60,7 @@ def _quick_collections():
     """Each `Trainer` asks for full collections, which would walk every library that has been imported."""
     gc.collect()
     gc.freeze()
+    gc.enable()
 
 
 @pytest.fixture(autouse=True)

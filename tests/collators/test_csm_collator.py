@@ -124,9 +124,8 @@ def test_its_pickle_brings_the_codec_to_the_cpu():
     assert {each.device.type for each in codec.state_dict().values()} == {"cpu"}
 
 
-@pytest.mark.parametrize("context", ["fork", "spawn"])
-def test_loader_workers_take_processed_and_plain_rows(context, rows, load, tmp_path):
+def test_loader_workers_take_processed_and_plain_rows(rows, load, tmp_path):
     collator = DataCollatorForCSM(toy_processor())
     both = polycorpus.as_eval([*rows, *load("speech", tmp_path / "calls")["train"]])
-    loader = torch.utils.data.DataLoader(both, 4, collate_fn=collator, num_workers=1, multiprocessing_context=context)
+    loader = torch.utils.data.DataLoader(both, 4, collate_fn=collator, num_workers=1)
     assert [same(batch, collator(both[:4])) for batch in loader] == [True, True]

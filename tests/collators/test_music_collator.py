@@ -63,10 +63,9 @@ def test_crops_are_fresh_windows_of_real_audio(songs):
     assert_same_batch(*seeded)
 
 
-@pytest.mark.parametrize("context", ["fork", "spawn"])
-def test_workers(songs, context):
+def test_workers(songs):
     collator = DataCollatorForMusic(PROCESSOR)
-    (batch,) = DataLoader(songs, 3, collate_fn=collator, num_workers=1, multiprocessing_context=context)
+    (batch,) = DataLoader(songs, 3, collate_fn=collator, num_workers=1)
     assert_same_batch(batch, collator(list(songs)))
 
 

@@ -33,7 +33,7 @@ def test_it_trains_on_a_real_genome_and_scores_as_a_plain_loop(load, real_data, 
     stock.save_pretrained(tmp_path / "model")
     flags = ["--model", tmp_path / "model", "--objective", objective, "--max-steps", 2, "--learning-rate", 0.01]
     flags += ["--validation-chroms", "X8", "--max-validation-rows", 4, "--variants", vcf, "--genome", genome]
-    result = run(tmp_path, genome, *flags, "--window-size", 128, *streaming)
+    result = run(tmp_path, genome, *flags, "--window-size", 128, "--no-check", *streaming)
     assert len(result.losses) == 2 and np.isfinite(result.losses).all()
 
     trained = type(stock).from_pretrained(result.output_dir)

@@ -1,8 +1,5 @@
 """The recipe on synthetic pictures, with tiny models of random weights."""
 
-import subprocess
-import sys
-
 import pytest
 from peft import PeftModel
 from transformers import AutoModelForImageTextToText, AutoProcessor
@@ -10,7 +7,7 @@ from transformers import AutoModelForImageTextToText, AutoProcessor
 from polycorpus import CorpusError, VisionChatProcessor
 from polycorpus.scripts.train_vision import main
 from support.video import write_video
-from support.vision import record, save_checkpoint, write_corpus, write_picture, write_records
+from support.vision import save_checkpoint, write_corpus, write_records
 from support.vision_families import save_family
 
 
@@ -62,21 +59,6 @@ def test_videos_and_tools_from_files(tmp_path):
     assert result.report.kept == 1 and result.losses[-1] < result.losses[0] - 0.1
     assert "What happens?" in (result.output_dir / "sample.txt").read_text()
     assert VisionChatProcessor.from_pretrained(result.output_dir).settings()["max_frames"] == 2
-
-
-def test_a_rank_without_images_does_not_hang(tmp_path):
-    """With checkpointing, `Trainer` on its own would have DDP wait for the gradients of every weight."""
-    write_picture(tmp_path / "data/0.png")
-    write_records(tmp_path / "data", [record("0.png"), record(None, "Hi")])
-    more = "--max-steps 3 --per-device-train-batch-size 1 --gradient-checkpointing --ddp-backend gloo --ddp-timeout 120"
-    launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"]
-    launch += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "-m", "polycorpus.scripts.train_vision"]
-    with subprocess.Popen([*launch, *flags(tmp_path, "idefics3", more)]) as job:
-        try:
-            assert job.wait(timeout=600) == 0
-        finally:
-            job.terminate()  # unlike a kill, this lets the launcher stop its ranks
-    assert (tmp_path / "out/sample.txt").exists()
 
 
 @pytest.mark.parametrize(

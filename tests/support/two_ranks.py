@@ -1,13 +1,15 @@
-"""The program that tests/training/test_ranks.py launches once with torchrun. Each rank writes down what happened."""
+"""The program that test_ranks.py launches once with torchrun. Each rank writes down what happened."""
 
 import gc
 import json
 import os
+import runpy
 import signal
 import sys
 import warnings
 from importlib import import_module
 from pathlib import Path
+from unittest import mock
 
 import datasets
 import torch
@@ -106,8 +108,18 @@ def scenarios(folder, rank):
         main = import_module(f"polycorpus.scripts.train_{recipe}").main
         yield f"recipe, {recipe}", main([*flags, *places, *more, "--streaming"]).losses
 
+    yield "recipe, a rank without images", as_a_module("train_vision", folder / "one-image")
+
     yield from mixed_ranks.scenarios(folder, train)
     yield from fsdp_ranks.scenarios(folder)  # last: accelerate keeps FSDP on for the process
+
+
+def as_a_module(script, folder):
+    """As `torchrun -m` runs it. Returns the names of the files that it wrote."""
+    with mock.patch("sys.argv", [script, *json.loads((folder / "flags.json").read_text())]):
+        runpy.run_module(f"polycorpus.scripts.{script}", run_name="__main__")
+    torch.distributed.barrier()
+    return os.listdir(folder / "out")
 
 
 def _rows(shards):

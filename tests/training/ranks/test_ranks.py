@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from support import mixed_ranks, runs, two_ranks
+from support import mixed_ranks, runs, two_ranks, vision
 
 
 @pytest.fixture(scope="module")
@@ -24,6 +24,13 @@ def folder(tmp_path_factory):
         (own := folder / f"recipe-{recipe}").mkdir()
         flags = import_module(f"polycorpus.scripts.demos.{recipe}").prepare(own)
         (own / "flags.json").write_text(json.dumps(flags))
+    own = folder / "one-image"
+    vision.write_picture(own / "data/0.png")
+    vision.write_records(own / "data", [vision.record("0.png"), vision.record(None, "Hi")])
+    flags = [own / "data", "--model", vision.save_checkpoint("idefics3", own / "model"), "--output-dir", own / "out"]
+    flags += ["--cache-dir", folder / "cache", "--max-steps", 3, "--per-device-train-batch-size", 1, "--use-cpu"]
+    flags += ["--gradient-checkpointing", "--ddp-backend", "gloo", "--report-to", "none", "--sample-tokens", 4]
+    (own / "flags.json").write_text(json.dumps(list(map(str, flags))))
     return folder
 
 
@@ -125,6 +132,11 @@ def test_recipes_train_from_a_stream(outcome, folder, recipe):
     first, second = outcome(f"recipe, {recipe}")
     assert first == second and len(first) == 3 and all(map(math.isfinite, first))
     assert list((folder / f"recipe-{recipe}/out").glob("*.safetensors"))
+
+
+def test_a_recipe_s_rank_without_images_does_not_hang(outcome):
+    """With checkpointing, `Trainer` on its own would have DDP wait for the gradients of every weight."""
+    assert all("sample.txt" in written for written in outcome("recipe, a rank without images"))
 
 
 @pytest.mark.parametrize("way", mixed_ranks.WAYS)

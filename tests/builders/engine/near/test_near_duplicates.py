@@ -17,7 +17,8 @@ LEAK, COPY = "near a held-out row", "near-duplicate"
 
 
 def names(data):
-    return {split: [stem(row["source"]) for row in rows] for split, rows in data.items()}
+    """Without decoding a picture."""
+    return {split: [stem(row["source"]) for row in rows.select_columns("source")] for split, rows in data.items()}
 
 
 def left_out(data):
