@@ -2,7 +2,8 @@
 
 The corpus is synthetic: 50,000 WAV clips of a second, by 20 speakers, with a CSV table or a .txt each. The codec does
 no work, and the tokenizer is byte-level. A row's cost is the CPU time of a whole build of 5,000 clips into an empty
-cache, over its rows. A stream's is the CPU time from `load_dataset` to its first row. Each is the median of three.
+cache, over its rows. A stream's is the CPU time from `load_dataset` to its first row. Each is the median of three,
+after one that warms up.
 
 Beside each stands a bare loop that checks and writes nothing. For a row, it reads the clip with soundfile, calls the
 codec and tokenizes the text. For a stream, it takes each file's size and reads the transcripts, as numbering the
@@ -11,7 +12,6 @@ speakers needs.
 
 import csv
 import os
-import statistics
 import tempfile
 import wave
 from collections.abc import Callable
@@ -23,7 +23,7 @@ import datasets
 import numpy as np
 import soundfile
 import torch
-from timing import cpu_seconds, one_thread
+from timing import one_thread, race
 
 from polycorpus import CSMProcessor
 from polycorpus.scripts.demos.tokenizer import byte_tokenizer
@@ -54,16 +54,10 @@ def write_corpus(folder: Path, count: int, *, table: bool) -> str:
     return str(folder)
 
 
-def seconds(folder: str, processor: CSMProcessor, **options: Any) -> float:
-    def first_row() -> None:
+def first_row(folder: str, processor: CSMProcessor, **options: Any) -> None:
+    with tempfile.TemporaryDirectory() as options["cache_dir"]:
         data = datasets.load_dataset("./builders/speech", data_dir=folder, processor=processor, **options)
         next(iter(data["train"]))
-
-    times = []
-    for _ in range(3):
-        with tempfile.TemporaryDirectory() as options["cache_dir"]:
-            times.append(cpu_seconds(first_row))
-    return statistics.median(times)
 
 
 def transcripts(folder: str) -> list[tuple[str, str]]:
@@ -80,8 +74,8 @@ def bare_build(folder: str, processor: CSMProcessor) -> None:
         processor.tokenizer.encode(text)
 
 
-def bare_seconds(run: Callable[..., object], *arguments: Any) -> float:
-    return statistics.median(cpu_seconds(partial(run, *arguments)) for _ in range(3))
+def seconds(ours: Callable[[], object], bare: Callable[[], object]) -> list[float]:
+    return list(race({"ours": ours, "bare": bare}, rounds=3).values())
 
 
 def main() -> None:
@@ -92,9 +86,9 @@ def main() -> None:
     for name, table in (("in a table", True), ("a .txt each", False)):
         with tempfile.TemporaryDirectory() as scratch:
             built = write_corpus(Path(scratch, "built"), BUILT, table=table)
-            row = seconds(built, processor), bare_seconds(bare_build, built, processor)
+            row = seconds(partial(first_row, built, processor), partial(bare_build, built, processor))
             streamed = write_corpus(Path(scratch, "streamed"), STREAMED, table=table)
-            first = seconds(streamed, processor, streaming=True), bare_seconds(transcripts, streamed)
+            first = seconds(partial(first_row, streamed, processor, streaming=True), partial(transcripts, streamed))
         cells = [f"{1000 * each / BUILT:.2f} ms" for each in row] + [f"{each:.2f} s" for each in first]
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
 

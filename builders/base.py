@@ -30,6 +30,7 @@ from polycorpus.builders.engine.selection import Selection
 from polycorpus.builders.engine.stream import Shard, plan_shards, stream_rows
 from polycorpus.builders.engine.workers import Executor, local_executor
 from polycorpus.builders.options import NearOptions, Options
+from polycorpus.builders.reading.collector import collector_paused
 from polycorpus.builders.reading.downloads import shown_url
 from polycorpus.builders.reading.file import File, is_url
 from polycorpus.builders.reading.inputs import Location, list_inputs
@@ -180,7 +181,8 @@ class CorpusBuilder(datasets.GeneratorBasedBuilder):
     @cached_property
     def _job(self) -> Job:
         """Making it lists the sources and surveys them."""
-        sources = {split: list(self.sources(files)) for split, files in self._by_split.items()}
+        with collector_paused():
+            sources = {split: list(self.sources(files)) for split, files in self._by_split.items()}
         if not any(sources.values()):
             why = f" {self.files.skips[0]}." if self.files.skips else ""
             raise CorpusError(f"Found nothing to read in {self.files.root}.{why} This builder reads {self.READS}.")

@@ -17,6 +17,7 @@ from typing import Any, Literal, NamedTuple
 import datasets
 
 from polycorpus.builders.reading.archives import archive_stem
+from polycorpus.builders.reading.collector import collector_paused
 from polycorpus.builders.reading.file import File, filesystem, is_url
 from polycorpus.builders.reading.hub_inputs import (
     check_reachable,
@@ -51,6 +52,7 @@ class Inputs(NamedTuple):
     named_by: Literal["user", "card", "nobody", "list"]  # who named the splits; a plain list of files names none
 
 
+@collector_paused()
 def list_inputs(
     location: Location, suffixes: tuple[str, ...], cache_root: Path, columns: Columns, official: bool
 ) -> Inputs:

@@ -1,5 +1,6 @@
 """Finding files: globs, archives, odd names, remote folders. The audio is synthetic."""
 
+import gc
 import io
 import itertools
 import posixpath
@@ -130,3 +131,19 @@ def test_a_suffix_is_that_of_splitext():
     for parts in itertools.product(["", "a", ".", "/", ".WAV", ".gz"], repeat=4):
         rest, last = posixpath.splitext("".join(parts).lower())
         assert format_suffix("".join(parts)) == (posixpath.splitext(rest)[1] if last == ".gz" else last), parts
+
+
+@pytest.mark.parametrize("is_on", [True, False])
+def test_a_load_leaves_the_garbage_collector_as_it_was(load, tmp_path, is_on):
+    write_corpus(tmp_path / "good", 1)
+    (tmp_path / "bad").mkdir()
+    (tmp_path / "bad/metadata.csv").write_text("a,b\n1,2\n")
+    (gc.enable if is_on else gc.disable)()
+    try:
+        load("speech", tmp_path / "good")
+        for folder in ("absent", "bad"):  # one fails as it is listed, the other as its layout is told
+            with pytest.raises(CorpusError):
+                load("speech", tmp_path / folder)
+        assert gc.isenabled() == is_on
+    finally:
+        gc.enable()
