@@ -1,12 +1,13 @@
 """What the recipes for DNA share: the model, the batch size and the validation rows."""
 
+import warnings
 from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
 
-from transformers import AutoConfig, PreTrainedConfig, PreTrainedModel
+from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig, PreTrainedConfig, PreTrainedModel
 
-from polycorpus.errors import CorpusError, OptionError
+from polycorpus.errors import CorpusError, CorpusWarning, OptionError
 from polycorpus.evaluation import split_role
 from polycorpus.families.base import Recipe
 from polycorpus.processors.dna.processor import DNAProcessor
@@ -14,6 +15,7 @@ from polycorpus.scripts.running.recipe import Run
 from polycorpus.training.accumulation import accumulation_steps
 
 _GPN_TYPES = ("GPN", "ConvNet", "GPNRoFormer")
+_SPARE_TOKENS = 256  # a vocabulary may be rounded up, for speed
 
 
 def start(recipe: Recipe, argv: Sequence[str] | None) -> tuple[Run, DNAProcessor]:
@@ -29,18 +31,26 @@ def start(recipe: Recipe, argv: Sequence[str] | None) -> tuple[Run, DNAProcessor
 def load_model(run: Run, processor: DNAProcessor, loader: Any, **settings: Any) -> PreTrainedModel:
     """`settings` change the config, for a new head."""
     flags, trust = run.flags, {"trust_remote_code": run.flags.trust_remote_code}
+    config = None
     try:
         config = run.pretrained(AutoConfig, **trust)
         config.update(settings)
         if processor.vocab_size > (size := getattr(config, "vocab_size", processor.vocab_size)):
             raise OptionError(f"The tokenizer has {processor.vocab_size} tokens, but the model has only {size}.")
         if flags.from_scratch:
+            if size > processor.vocab_size + _SPARE_TOKENS:
+                cure = f"The others only slow it down: set vocab_size to {processor.vocab_size} in its config.json."
+                found = f"The model has {size:,} tokens, but the tokenizer only {processor.vocab_size:,}."
+                warnings.warn(f"{found} {cure}", CorpusWarning, stacklevel=2)
             return loader.from_config(config, **trust)
         return run.pretrained(loader, config=config, ignore_mismatched_sizes=bool(settings), **trust)
     except CorpusError:
         raise
     except ValueError as error:
         cause = str(error).partition("\n")[0]
+        is_causal = type(config) in MODEL_FOR_CAUSAL_LM_MAPPING
+        if is_causal and flags.objective in ("mlm", "dlm") and cause.startswith("Unrecognized configuration class"):
+            cause = "it is a causal model. Pass --objective clm."
         raise OptionError(f"Cannot load --model {flags.model} for --objective {flags.objective}: {cause}") from error
 
 

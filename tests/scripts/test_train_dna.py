@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from peft import PeftModel
 
-from polycorpus import CorpusError, DNAProcessor
+from polycorpus import CorpusError, CorpusWarning, DNAProcessor
 from polycorpus.scripts.demos.dna import prepare, tiny_causal_lm, tiny_masked_lm
 from polycorpus.scripts.train_dna import main
 from support.dna import plain_score
@@ -73,6 +73,20 @@ def test_from_scratch_needs_only_a_config(tmp_path):
     flags = prepare(tmp_path)
     (tmp_path / "model" / "model.safetensors").unlink()
     assert len(run(tmp_path, *flags, "--from-scratch", "--max-steps", 1).losses) == 1
+
+
+def test_from_scratch_warns_of_a_vocabulary_meant_for_text(tmp_path):
+    flags = prepare(tmp_path)
+    tiny_masked_lm(1000).config.save_pretrained(tmp_path / "model")
+    with pytest.warns(CorpusWarning, match="1,000 tokens.*set vocab_size to 7"):
+        run(tmp_path, *flags, "--from-scratch", "--max-steps", 1, "--no-check")
+
+
+def test_a_causal_model_is_told_its_objective(tmp_path):
+    flags = prepare(tmp_path)
+    tiny_causal_lm().save_pretrained(tmp_path / "model")
+    with pytest.raises(CorpusError, match="it is a causal model. Pass --objective clm"):
+        run(tmp_path, *flags)
 
 
 @pytest.mark.parametrize(
