@@ -2,8 +2,9 @@
 
 Vision is the real SmolVLM2-256M with LoRA on its language model, on rows of the real llava.json, one tile a photo. All
 three trainers get the same rows through our collator, and their losses are checked to agree. DNA is a BERT of 12 layers
-of 512 with random weights, all trained, on 6-mers of the real human excerpt. A step runs from the end of the one before
-to its own end. The trainers take turns, a step each, and the first step, which holds our trial, is left out.
+of 512 with random weights, all trained, on 6-mers of the real human excerpt. MIDI is a Llama of 4 layers of 512
+with random weights, on packed windows of 512 tokens of POP909. A step runs from the end of the one before to its own
+end. The trainers take turns, a step each, and the first step, which holds our trial, is left out.
 """
 
 import copy
@@ -26,6 +27,8 @@ from transformers import (
     BertConfig,
     BertForMaskedLM,
     EsmTokenizer,
+    LlamaConfig,
+    LlamaForCausalLM,
     PrinterCallback,
     Trainer,
     TrainerCallback,
@@ -46,6 +49,10 @@ EVERY_LOGIT = "`Trainer` with every logit"
 class EveryLogit(Trainer):
     def compute_loss(self, *given: Any, **named: Any) -> Any:
         return super().compute_loss(*given, **named)
+
+
+class WholePack(CorpusTrainer):
+    training_step = Trainer.training_step
 
 
 class Turns(TrainerCallback):
@@ -84,9 +91,11 @@ def beside(work: str, ours: Trainer, peers: Mapping[str, Trainer]) -> Iterator[C
     yield from (Comparison(work, peer, mine, seconds) for peer, seconds in zip(peers, theirs, strict=True))
 
 
-def trainers(model: Any, collator: Callable[..., Any], rows: Any, scratch: Path) -> list[Trainer]:
+def trainers(
+    model: Any, collator: Callable[..., Any], rows: Any, scratch: Path, peer: type[Trainer] = EveryLogit
+) -> list[Trainer]:
     args = TrainingArguments(str(scratch), **SETTINGS)
-    collators = {CorpusTrainer: collator, EveryLogit: copy.copy(collator)}
+    collators = {CorpusTrainer: collator, peer: copy.copy(collator)}
     # `ExactResume` gives both the same masks.
     return [
         cls(copy.deepcopy(model), args, each, rows, callbacks=[polycorpus.ExactResume(each)])
@@ -124,7 +133,19 @@ def dna(scratch: Path) -> Iterator[Comparison]:
     yield from beside("a step of a masked DNA model on 6-mers", ours, {EVERY_LOGIT: whole})
 
 
+def midi(scratch: Path) -> Iterator[Comparison]:
+    processor = polycorpus.MidiProcessor(sustain=True)
+    where = {"data_dir": str(real_data() / "midi/pop909"), "cache_dir": str(scratch), "split": "train"}
+    packs = polycorpus.pack(load_dataset("./builders/midi", processor=processor, window=512, **where), 4096)
+    sizes = {"hidden_size": 512, "num_attention_heads": 8, "intermediate_size": 2048, "num_hidden_layers": 4}
+    model = LlamaForCausalLM(LlamaConfig(vocab_size=processor.vocab_size, **sizes))
+    collator = polycorpus.DataCollatorForMidi(processor, padding_free=True)
+    ours, whole = trainers(model, collator, packs, scratch, WholePack)
+    yield from beside("a step on a pack of 4,096 MIDI tokens", ours, {"`Trainer`, attending over the pack": whole})
+
+
 def compare(scratch: Path) -> Iterator[Comparison]:
     disable_progress_bars()
+    yield from midi(scratch)
     yield from dna(scratch)
     yield from vision(scratch)

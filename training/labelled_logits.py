@@ -4,7 +4,6 @@ The head's input is cut down to those positions, as one row, and the labels are 
 its own loss in its own way, so this needs no argument that only some models take, and serves masked models too.
 """
 
-import inspect
 import logging
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -20,7 +19,7 @@ from polycorpus.collators.packing.logits import same_random_numbers
 from polycorpus.collators.packing.weightless import stock_model
 from polycorpus.processors.tokens import IGNORE
 from polycorpus.training.ranks.sharded import is_sharded
-from polycorpus.training.recognition import outer_modules
+from polycorpus.training.recognition import is_compiled
 
 Batch = Mapping[str, Any]
 Loss = Callable[[Batch], Tensor]
@@ -129,14 +128,4 @@ def can_leave_out_logits(trainer: "transformers.Trainer") -> bool:
         return False
     if is_sharded(trainer) or trainer.accelerator.parallelism_config or trainer.get_tp_size() > 1:
         return False
-    is_compiled = trainer.args.torch_compile or any(map(_is_compiled, outer_modules(trainer.model)))
-    return not is_compiled and trainer.args.device.type != "xla"
-
-
-def _is_compiled(module: torch.nn.Module) -> bool:
-    calls = (inspect.unwrap(module.forward, stop=_is_dynamo), getattr(module, "_compiled_call_impl", None))
-    return any(map(_is_dynamo, calls))
-
-
-def _is_dynamo(call: object) -> bool:
-    return hasattr(call, "_torchdynamo_orig_callable")
+    return not is_compiled(trainer) and trainer.args.device.type != "xla"

@@ -15,8 +15,9 @@ from polycorpus.training.checks import check_packing, refuse_data_parallel, refu
 from polycorpus.training.evaluation import evaluating_rows
 from polycorpus.training.labelled_logits import LabelledLogits, can_leave_out_logits
 from polycorpus.training.models.weighted_lm import count_weights, loss_metrics, loss_sums, weighted_model
+from polycorpus.training.packed_attention import attention_by_sample
 from polycorpus.training.ranks.sharded import is_sharded, sharding
-from polycorpus.training.recognition import is_ours, needing
+from polycorpus.training.recognition import is_compiled, is_ours, needing
 
 if TYPE_CHECKING:
     from transformers import Trainer
@@ -31,12 +32,12 @@ class CorpusMixin(Trainer):
     _chosen = True  # False where the wrap of `Trainer.__init__` gave it, perhaps to a run that has nothing of ours
     _loss_sums: list[torch.Tensor] | None = None  # a `WeightedLM`'s, in the evaluation under way
     _labelled_logits: LabelledLogits | None = None  # in the training under way
+    _splits_packs = False
 
     def train(self, resume_from_checkpoint: str | bool | None = None, *more: Any, **named: Any) -> Any:
         if self._is_ours():
             refuse_data_parallel(self)
-            packs = any(getattr(each, "padding_free", False) for each in collators_in(self.data_collator))
-            self._require("Trying padding_free on the model", packs, "_prepare_for_training")
+            self._require("Trying padding_free on the model", self._packs(), "_prepare_for_training")
             is_stream = isinstance(self.train_dataset, IterableDataset)
             self._require("Training on a stream", is_stream, "_get_dataloader", "_init_training_state")
             self._require("Using several ranks", self.args.world_size > 1, "_get_dataloader", "_prepare_for_training")
@@ -51,6 +52,10 @@ class CorpusMixin(Trainer):
             return super().train(resume_from_checkpoint, *more, **named)
         finally:
             self.processing_class, self._labelled_logits = processor, None
+
+    def training_step(self, *given: Any, **named: Any) -> Any:
+        with attention_by_sample() if self._splits_packs else nullcontext():
+            return super().training_step(*given, **named)
 
     def compute_loss(self, model: Any, inputs: Any, return_outputs: bool = False, *more: Any, **named: Any) -> Any:
         stock = super().compute_loss
@@ -132,6 +137,8 @@ class CorpusMixin(Trainer):
             prepared = super()._prepare_for_training(*given, **named)
         check_packing(self, self.train_dataset)
         self._labelled_logits = LabelledLogits(self.model) if can_leave_out_logits(self) else None
+        # On a GPU, a kernel for each sample might cost more than it saves; flash attention does it in one.
+        self._splits_packs = self._packs() and self.args.device.type == "cpu" and not is_compiled(self)
         return prepared
 
     def _load_from_checkpoint(self, resume_from_checkpoint: str, *more: Any, **named: Any) -> None:
@@ -145,6 +152,9 @@ class CorpusMixin(Trainer):
     def _is_ours(self, dataset: object = None) -> bool:
         rows = self.train_dataset if dataset is None else dataset
         return self._chosen or is_ours(rows, self.data_collator, self.model, self.callback_handler.callbacks)
+
+    def _packs(self) -> bool:
+        return any(getattr(each, "padding_free", False) for each in collators_in(self.data_collator))
 
     def _require(self, feature: str, is_used: object, *methods: str) -> None:
         with needing(feature):

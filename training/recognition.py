@@ -1,8 +1,10 @@
 """Telling our runs from others, and saying which feature a change upstream has taken away."""
 
+import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
+from typing import Any
 
 import datasets
 import torch
@@ -31,6 +33,19 @@ def _is_ours(part: object) -> bool:
 def outer_modules(model: torch.nn.Module) -> Iterator[torch.nn.Module]:
     """The model may be inside the wrappers of PEFT and of `torch.compile`."""
     return islice(model.modules(), 4)
+
+
+def is_compiled(trainer: Any) -> bool:
+    return trainer.args.torch_compile or any(map(_is_compiled, outer_modules(trainer.model)))
+
+
+def _is_compiled(module: torch.nn.Module) -> bool:
+    calls = (inspect.unwrap(module.forward, stop=_is_dynamo), getattr(module, "_compiled_call_impl", None))
+    return any(map(_is_dynamo, calls))
+
+
+def _is_dynamo(call: object) -> bool:
+    return hasattr(call, "_torchdynamo_orig_callable")
 
 
 @contextmanager
