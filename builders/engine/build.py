@@ -110,9 +110,9 @@ def _by_split(table: pa.Table, judged: list[tuple[Outcome, int]]) -> dict[str, p
 
 
 def _nothing_kept(job: Job, log: SkipLog, where: str) -> CorpusError:
-    start = f"No rows{where} came from {job.files.root}"
     if not log.reasons:
-        return CorpusError(f"{start}: it holds no records. This builder reads {job.reads}.")
+        return job.no_records(where)
+    start = f"No rows{where} came from {job.files.root}"
     reason, count = log.reasons.most_common(1)[0]
     return CorpusError(f"{start}. The commonest reason ({count} of {log.reasons.total()}): {log.examples[reason]}")
 

@@ -13,7 +13,7 @@ from polycorpus.builders.engine.plan import Placed, SplitPlan
 from polycorpus.builders.reading.file import has_surrogates
 from polycorpus.builders.reading.listing import Files
 from polycorpus.builders.reading.records import CHUNK_BYTES, Record, as_skip
-from polycorpus.errors import BadRecord, OptionError
+from polycorpus.errors import BadRecord, CorpusError, OptionError
 from polycorpus.reports import Doubt, Skip
 from polycorpus.rows.checksums import seal
 from polycorpus.store import Store
@@ -70,6 +70,10 @@ class Job:
                 chunk, weight = [], 0
         if chunk:
             yield chunk
+
+    def no_records(self, where: str = "") -> CorpusError:
+        start = f"No rows{where} came from {self.files.root}"
+        return CorpusError(f"{start}: it holds no records. This builder reads {self.reads}.")
 
     def __call__(self, chunk: list[Placed]) -> Converted:
         self.prefetch([placed.entry for placed in chunk if isinstance(placed.entry, Record)])

@@ -57,8 +57,12 @@ def stream_rows(job: Job, split: str, shards: tuple[Shard, ...], array_columns: 
                 logger.warning("Skipped %s", last_skip := skip)
             kept += outcome.rows
             yield from rows[start : start + outcome.rows]
-    if not kept and last_skip and split == "train" and len(shards) == len(every_shard):
+    if kept or split != "train" or len(shards) < len(every_shard):
+        return
+    if last_skip:
         raise CorpusError(f"No rows came from {job.files.root}. The last skip: {last_skip}")
+    if next(job.plan.everything(), None) is None:
+        raise job.no_records()
 
 
 def _rows(table: pa.Table, array_columns: list[str]) -> list[Row]:

@@ -88,3 +88,10 @@ def test_a_split_without_rows_is_left_out_and_named(load, tmp_path):
     (write_corpus(tmp_path / "test", 1) / "clip0.wav").unlink()
     with pytest.warns(UserWarning, match="1 skipped"), pytest.warns(UserWarning, match="test split has no rows"):
         assert list(load("speech", tmp_path)) == ["train"]
+
+
+@pytest.mark.parametrize("streaming", [False, True])
+def test_a_table_with_only_its_header_is_an_error(streaming, load, tmp_path):
+    (tmp_path / "metadata.csv").write_text("file_name,text\n")
+    with pytest.raises(CorpusError, match="holds no records"):
+        list(load("speech", tmp_path, streaming=streaming)["train"])
