@@ -56,11 +56,12 @@ def fold(path: str) -> str:
 
 def format_suffix(name: str) -> str:
     """The suffix that tells the format, in lower case: ".jsonl" for "A.JSONL.gz"."""
-    rest, _, last = name.rpartition(".")
-    if rest[-1:] not in "./" and "/" not in last and (suffix := "." + last.lower()) not in COMPRESSIONS:
-        return suffix  # a listing asks this of every file, and `splitext` would take a quarter of its time
-    rest, suffix = posixpath.splitext(name.lower())
-    return posixpath.splitext(rest)[1] if suffix in COMPRESSIONS else suffix
+    suffix = _last_suffix(name)
+    return _last_suffix(stem(name)) if suffix in COMPRESSIONS else suffix
+
+
+def _last_suffix(name: str) -> str:
+    return name[len(stem(name)) :].lower()
 
 
 def filesystem(url: str, storage: Mapping[str, Any]) -> Any:
@@ -168,7 +169,7 @@ class File:
 
     @property
     def _compression(self) -> str | None:
-        return COMPRESSIONS.get(self.path[len(stem(self.path)) :].lower())
+        return COMPRESSIONS.get(_last_suffix(self.path))
 
     @property
     def _can_read_twice(self) -> bool:
