@@ -68,8 +68,7 @@ def find_sources(listed: list[File], files: Files, options: SpeechOptions) -> li
         raise BadRecord("no transcript", "Lhotse recordings need a supervisions manifest", recordings[0].name)
 
     # Where there is a manifest, it says which clips belong: only those with a transcript of their own join them.
-    unnamed = audio if sidecars or not manifests else []
-    pairs = [Pair(file, own) for file in unnamed if (own := sidecars.get(file, [])) or not manifests]
+    pairs = [Pair(file, sidecars.get(file, [])) for file in audio if not manifests or file in sidecars]
     among = {(path.rpartition("/")[0], file.suffix) for path, file in paired.items() if file.suffix != ".json"}
     for file in others:
         is_lone = (file.path.rpartition("/")[0], file.suffix) in among and not is_note(file)

@@ -7,6 +7,7 @@ import posixpath
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from itertools import chain, starmap
 from typing import Any
 
@@ -61,11 +62,11 @@ class Pairs:
         records = (entry for manifest in self.manifests for entry in manifest.read() if isinstance(entry, Record))
         named = {clip.file.path for record in records for clip in clips_of(record) if clip.file}
         pairs = [pair for pair in self.pairs if not (pair.audio and pair.audio.path in named)] if named else self.pairs
-        dialogues = None
+        dialogues = cache(partial(_dialogues, pairs))  # a pass over all the pairs, which most corpora never need
         for pair in pairs:
             if (place := _place_in_dialogue(pair)) is None:
                 yield pair.name, [("", pair)]
-            elif turns := (dialogues := _dialogues(pairs) if dialogues is None else dialogues).pop(place[0], None):
+            elif turns := dialogues().pop(place[0], None):
                 yield place[0], turns
 
 
