@@ -15,7 +15,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
-from transformers import AutoModel, ProcessorMixin
+from transformers import AutoModel, GenerationConfig, ProcessorMixin
 from transformers.utils import cached_file
 
 from polycorpus.digest import digest
@@ -117,6 +117,13 @@ class CorpusProcessor(ProcessorMixin):
     def models(self) -> list[Any]:
         """The torch modules that it holds, for a build to copy to each GPU."""
         return []
+
+    def configure_generation(self, config: GenerationConfig) -> None:
+        """Set what `generate` must know of the rows that a model was trained on, such as the token that ends them.
+
+        Args:
+            config: The model's generation settings, to change in place. `Trainer` saves them with the model.
+        """
 
     def save_parts(self, folder: Path) -> None:
         """Write tokenizers and weights. A model may be saved in the same folder."""
