@@ -1,0 +1,62 @@
+"""The fingerprint of a run's rows, by which a resumed or repeated run notices other data."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import xxhash
+from datasets import Dataset
+
+from polycorpus.rows.cells import cell_value
+from polycorpus.rows.checksums import CHECKSUMS_COLUMN
+
+_HASHED_BYTES = 2**30  # of a split's whole rows
+_WHOLE_ROWS, _STREAMED_ROWS = 256, 16
+
+
+def data_fingerprint(data: Mapping[str, Any]) -> str:
+    """Return a hash of the rows' content and order, wherever their files lie and whenever those were written."""
+    total = xxhash.xxh3_64()
+    if not isinstance(data["train"], Dataset):
+        _add(total, list(data["train"].take(_STREAMED_ROWS)))
+        return f"stream-{total.hexdigest()}"
+    for name in sorted(data):
+        rows = data[name].with_format("arrow")
+        total.update(f"{name} {len(rows)}".encode())
+        # The checksums stand for the tokens, and for the text that they came from.
+        small = [field.name for field in rows.features.arrow_schema if pa.types.is_primitive(field.type)]
+        small += [column for column in ("id", CHECKSUMS_COLUMN) if column in rows.column_names]
+        for table in rows.select_columns(sorted(set(small))).iter(10_000) if small else ():
+            for column in table.columns:
+                texts = column.cast(pa.string()).fill_null("").combine_chunks()
+                total.update(pc.binary_join(pa.ListArray.from_arrays([0, len(texts)], texts), "\n")[0].as_buffer())
+        hashed = 0
+        for index in np.linspace(0, len(rows) - 1, min(len(rows), _WHOLE_ROWS)).astype(int).tolist():
+            table = rows[index]
+            hashed += _add(total, {column: cell_value(table[column][0]) for column in table.column_names})
+            if hashed > _HASHED_BYTES:
+                break
+    return f"rows-{total.hexdigest()}"
+
+
+def _add(total: xxhash.xxh3_64, cell: Any) -> int:
+    """Returns how many bytes it added."""
+    content = b"".join(_content(cell))
+    total.update(content)
+    return len(content)
+
+
+def _content(cell: Any) -> Iterator[bytes | memoryview]:
+    """Without what tells where a file lies."""
+    if isinstance(cell, Mapping):
+        for name in sorted(cell.keys() - {"source", "path", "audio_path", "metadata", CHECKSUMS_COLUMN}):
+            yield from _content([name, cell[name]])
+    elif isinstance(cell, list | tuple) or (isinstance(cell, np.ndarray) and cell.dtype == object):
+        for each in cell:
+            yield from _content(each)
+    elif isinstance(cell, np.ndarray | bytes | memoryview):
+        yield cell.tobytes() if isinstance(cell, np.ndarray) else cell
+    elif isinstance(cell, str | int | float | None):
+        yield repr(cell).encode()
