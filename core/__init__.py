@@ -9,7 +9,7 @@ from typing import Any as _Any
 
 from polycorpus.registry import PUBLIC_NAMES as _PUBLIC_NAMES
 
-__version__ = "0.2.1"
+__version__ = "0.3.0"
 __all__ = sorted(_PUBLIC_NAMES)
 
 

@@ -30,6 +30,8 @@ def data_fingerprint(data: Mapping[str, Any]) -> str:
         small += [column for column in ("id", CHECKSUMS_COLUMN) if column in rows.column_names]
         for table in rows.select_columns(sorted(set(small))).iter(10_000) if small else ():
             for column in table.columns:
+                if pa.types.is_list(column.type):  # a pack has a value for each of its rows
+                    column = pc.list_flatten(column)
                 texts = column.cast(pa.string()).fill_null("").combine_chunks()
                 total.update(pc.binary_join(pa.ListArray.from_arrays([0, len(texts)], texts), "\n")[0].as_buffer())
         hashed = 0

@@ -124,7 +124,7 @@ def _leaving_no_trace(model: torch.nn.Module) -> Iterator[None]:
 
 def can_leave_out_logits(trainer: "transformers.Trainer") -> bool:
     """Whether only the model reads its logits, each rank can try it alone, and shapes may change at each step."""
-    if trainer.compute_loss_func is not None or trainer.label_smoother is not None:
+    if trainer.compute_loss_func is not None:
         return False
     if is_sharded(trainer) or trainer.accelerator.parallelism_config or trainer.get_tp_size() > 1:
         return False

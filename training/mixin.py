@@ -2,10 +2,8 @@
 
 from contextlib import nullcontext
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import torch
-import transformers
 from torch.utils.data import DataLoader, IterableDataset
 
 from polycorpus.collators.wrappers import collators_in
@@ -14,24 +12,18 @@ from polycorpus.training.checkpoints import load_if_renamed
 from polycorpus.training.checks import check_packing, refuse_data_parallel, refuse_training_what_is_cached
 from polycorpus.training.evaluation import evaluating_rows
 from polycorpus.training.labelled_logits import LabelledLogits, can_leave_out_logits
-from polycorpus.training.models.weighted_lm import count_weights, loss_metrics, loss_sums, weighted_model
+from polycorpus.training.losses.mixin import LossMixin
 from polycorpus.training.packed_attention import attention_by_sample
 from polycorpus.training.ranks.sharded import is_sharded, sharding
 from polycorpus.training.recognition import is_compiled, is_ours, needing
-
-if TYPE_CHECKING:
-    from transformers import Trainer
-else:
-    Trainer = object
+from polycorpus.training.resuming import refuse_other_rows
+from polycorpus.training.saving import SavingMixin
 
 
-class CorpusMixin(Trainer):
+class CorpusMixin(LossMixin, SavingMixin):
     """If transformers renames a private method, its override here is never called: see `_require`."""
 
     processing_class: Any
-    _chosen = True  # False where the wrap of `Trainer.__init__` gave it, perhaps to a run that has nothing of ours
-    _loss_sums: list[torch.Tensor] | None = None  # a `WeightedLM`'s, in the evaluation under way
-    _labelled_logits: LabelledLogits | None = None  # in the training under way
     _splits_packs = False
 
     def train(self, resume_from_checkpoint: str | bool | None = None, *more: Any, **named: Any) -> Any:
@@ -43,7 +35,6 @@ class CorpusMixin(Trainer):
             self._require("Using several ranks", self.args.world_size > 1, "_get_dataloader", "_prepare_for_training")
             self._require("Resuming", resume_from_checkpoint, "_get_dataloader", "_load_from_checkpoint")
             self._require("load_best_model_at_end", self.args.load_best_model_at_end, "_load_best_model")
-            self._require("WeightedLM", weighted_model(self.model), "_get_num_items_in_batch")
         processor = self.processing_class
         if is_ours(processor) and not hasattr(getattr(processor, "tokenizer", None), "eos_token_id"):
             # `Trainer` takes every processor to hold a transformers tokenizer. Those for MIDI and songs do not.
@@ -51,24 +42,11 @@ class CorpusMixin(Trainer):
         try:
             return super().train(resume_from_checkpoint, *more, **named)
         finally:
-            self.processing_class, self._labelled_logits = processor, None
+            self.processing_class = processor
 
     def training_step(self, *given: Any, **named: Any) -> Any:
         with attention_by_sample() if self._splits_packs else nullcontext():
             return super().training_step(*given, **named)
-
-    def compute_loss(self, model: Any, inputs: Any, return_outputs: bool = False, *more: Any, **named: Any) -> Any:
-        stock = super().compute_loss
-        # An override, above ours or below it, may have its own use for the logits.
-        methods = [getattr(method, "__func__", None) for method in (self.compute_loss, stock)]
-        is_overridden = methods != [CorpusMixin.compute_loss, transformers.Trainer.compute_loss]
-        if self._labelled_logits is None or return_outputs or is_overridden or not model.training:
-            return stock(model, inputs, return_outputs, *more, **named)
-        return self._labelled_logits.loss(
-            inputs,
-            lambda batch: stock(model, batch, False, *more, **named),
-            lambda batch: stock(self.model, batch, False, *more, **named),
-        )
 
     def get_eval_dataloader(self, eval_dataset: Any = None, *more: Any, **named: Any) -> DataLoader:
         rows = self.eval_dataset if eval_dataset is None else eval_dataset
@@ -87,30 +65,6 @@ class CorpusMixin(Trainer):
                 callback._add_scores(logs, self.model, self.state.global_step)
         super().log(logs, *more, **named)
 
-    def evaluation_loop(self, *given: Any, **named: Any) -> Any:
-        if (model := weighted_model(self.model)) is None:
-            return super().evaluation_loop(*given, **named)
-        self._loss_sums = []
-        output = super().evaluation_loop(*given, **named)
-        output.metrics.update(loss_metrics(model, self._loss_sums, named.get("metric_key_prefix", "eval")))
-        self._loss_sums = None
-        return output
-
-    def prediction_step(self, model: Any, inputs: Any, prediction_loss_only: bool, *more: Any, **named: Any) -> Any:
-        if self._loss_sums is None or "labels" not in inputs or (weighted := weighted_model(self.model)) is None:
-            return super().prediction_step(model, inputs, prediction_loss_only, *more, **named)
-        loss, outputs, labels = super().prediction_step(model, inputs, False, *more, **named)
-        # Gathering drops the rows that were repeated to fill the ranks' last batch.
-        self._loss_sums.append(self.accelerator.gather_for_metrics(loss_sums(weighted, inputs, outputs)).cpu())
-        return (loss, None, None) if prediction_loss_only else (loss, outputs, labels)
-
-    def _get_num_items_in_batch(self, batches: list[Any], *more: Any, **named: Any) -> Any:
-        count, model = super()._get_num_items_in_batch, weighted_model(self.model)
-        if model is None or not batches or "labels" not in batches[0]:
-            return count(batches, *more, **named)
-        self.model_accepts_loss_kwargs = True  # around PEFT, `Trainer` asked the model inside
-        return count_weights(model, batches, lambda labelled: count(labelled, *more, **named))
-
     def _get_dataloader(self, dataset: Any, *more: Any, **named: Any) -> DataLoader:
         stock = super()._get_dataloader(dataset, *more, **named)
         if not self._is_ours(dataset):
@@ -124,7 +78,10 @@ class CorpusMixin(Trainer):
 
     def _init_training_state(self, *given: Any, **named: Any) -> tuple[int, int]:
         start = super()._init_training_state(*given, **named)
-        return find_place(self, *start) if self._is_ours() else start
+        if not self._is_ours():
+            return start
+        refuse_other_rows(self)
+        return find_place(self, *start)
 
     def _prepare_for_training(self, *given: Any, **named: Any) -> Any:
         if not self._is_ours():
@@ -148,10 +105,6 @@ class CorpusMixin(Trainer):
     def _load_best_model(self, *given: Any, **named: Any) -> None:
         if not (self._is_ours() and load_if_renamed(self, str(self.state.best_model_checkpoint))):
             super()._load_best_model(*given, **named)
-
-    def _is_ours(self, dataset: object = None) -> bool:
-        rows = self.train_dataset if dataset is None else dataset
-        return self._chosen or is_ours(rows, self.data_collator, self.model, self.callback_handler.callbacks)
 
     def _packs(self) -> bool:
         return any(getattr(each, "padding_free", False) for each in collators_in(self.data_collator))

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import datasets
 import torch
@@ -12,6 +12,21 @@ import torch
 from polycorpus.collators.wrappers import collators_in
 from polycorpus.errors import CorpusError
 from polycorpus.protocol import STAMP_COLUMN
+
+if TYPE_CHECKING:
+    from transformers import Trainer
+else:
+    Trainer = object
+
+
+class TrainerMixin(Trainer):
+    """The base of our mixins for `Trainer`, which leave a run alone if nothing in it is ours."""
+
+    _chosen = True  # False where the wrap of `Trainer.__init__` gave it, perhaps to a run that has nothing of ours
+
+    def _is_ours(self, dataset: object = None) -> bool:
+        rows = self.train_dataset if dataset is None else dataset
+        return self._chosen or is_ours(rows, self.data_collator, self.model, self.callback_handler.callbacks)
 
 
 def is_ours(*parts: object) -> bool:

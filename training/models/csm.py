@@ -78,7 +78,7 @@ class CSMForTraining(CsmForConditionalGeneration):
         kwargs |= {"inputs_embeds": torch.where(text_mask[..., None], text, audio), "attention_mask": attention_mask}
         if labels is None:
             return super().forward(use_cache=use_cache, **kwargs)
-        return self._forward_with_loss(_predictable(labels[..., :-1], attention_mask), kwargs)
+        return self._forward_with_loss(predictable_labels(labels, attention_mask), kwargs)
 
     def _forward_with_loss(self, labels: torch.Tensor, inputs: dict[str, Any]) -> Any:
         has_decoder_frame = bool((labels[..., 1] != IGNORE).any())
@@ -109,8 +109,11 @@ def _not_a_leaf(module: torch.nn.Module, args: Any, embeddings: torch.Tensor) ->
     return embeddings.requires_grad_().clone() if is_frozen else embeddings
 
 
-def _predictable(labels: torch.Tensor, attention_mask: torch.Tensor | None) -> torch.Tensor:
-    """Drop the labels of a conversation's first frame (audio, after truncation): nothing comes before it."""
+def predictable_labels(labels: torch.Tensor, attention_mask: torch.Tensor | None) -> torch.Tensor:
+    """Return the labels of the codebooks, less those of a conversation's first frame: nothing comes before it."""
     follows = torch.zeros(labels.shape[:2], dtype=torch.bool, device=labels.device)
-    follows[:, 1:] = True if attention_mask is None else attention_mask[:, :-1].bool()
-    return labels.masked_fill(~follows[..., None], IGNORE)
+    if attention_mask is None:
+        follows[:, 1:] = True
+    else:
+        follows[:, 1:] = attention_mask.reshape(*follows.shape, -1).any(-1)[:, :-1]
+    return labels[..., :-1].masked_fill(~follows[..., None], IGNORE)

@@ -2,7 +2,7 @@
 
 import functools
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from operator import itemgetter
 from typing import Any
 
@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 
 from polycorpus.arguments import check_number
+from polycorpus.collators.model_inputs import accepted_inputs
 from polycorpus.errors import CorpusWarning, OptionError
 from polycorpus.processors.tokens import IGNORE
 from polycorpus.training.recognition import needing, outer_modules
@@ -28,7 +29,7 @@ class WeightedLM(torch.nn.Module):
         causal: Which kind it is, for a class whose name does not tell.
     """
 
-    accepts_loss_kwargs = True
+    accepts_loss_kwargs = False  # `Trainer`'s count of labels is not the sum of their weights
     _stock_class: type
 
     def __new__(cls, model: Any = None, *args: Any, **kwargs: Any) -> Any:
@@ -43,9 +44,13 @@ class WeightedLM(torch.nn.Module):
         # accelerate marks a model that it has run, and binds to it a `forward` that would hide ours.
         marks = ("forward", "_is_accelerate_prepared")
         vars(self).update({name: value for name, value in vars(model).items() if not name.endswith(marks)})
-        self.accepts_loss_kwargs = True
         self.soft_masked_weight = float(soft_masked_weight)
-        self._causal = _is_causal(model) if causal is None else causal
+        self._causal = causal_by_class(model) if causal is None else causal
+        if self._causal is None:
+            raise OptionError(
+                f"{type(model).__name__} is not a known masked or causal language model. Load it with "
+                "AutoModelForMaskedLM or AutoModelForCausalLM, or say which it is with causal=True or causal=False."
+            )
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return _blank, (WeightedLM, self._stock_class), self.__getstate__()
@@ -64,7 +69,8 @@ class WeightedLM(torch.nn.Module):
         """`num_items_in_batch` is Σw over all the batches of an update; without it, this batch's is used."""
         given = {"input_ids": input_ids, "attention_mask": attention_mask, "position_ids": position_ids}
         kwargs.pop("loss_weight", None)
-        outputs = super().forward(**{name: value for name, value in given.items() if value is not None}, **kwargs)
+        inputs = {name: value for name, value in given.items() if value is not None} | kwargs
+        outputs = super().forward(**accepted_inputs(self, inputs, super().forward))
         if labels is None:
             return outputs
         if soft_masked is None:
@@ -106,7 +112,8 @@ def _blank(weighted: type, stock: type) -> Any:
     return object.__new__(_subclass(weighted, stock))
 
 
-def _is_causal(model: Any) -> bool:
+def causal_by_class(model: Any) -> bool | None:
+    """Return whether `model` is a causal or a masked language model, or None if its class does not tell."""
     if isinstance(model, WeightedLM):
         return model._causal
     with needing("WeightedLM without causal="):
@@ -114,24 +121,14 @@ def _is_causal(model: Any) -> bool:
     model = model.get_base_model() if hasattr(model, "get_base_model") else model
     for name in (each.__name__ for each in type(model).__mro__):
         if name.endswith("ForMaskedLM") or name in MODEL_FOR_MASKED_LM_MAPPING_NAMES.values():
-            return getattr(model.config, "causal", False) is True  # XLM has one class for both
+            return getattr(getattr(model, "config", None), "causal", False) is True  # XLM has one class for both
         if name.endswith("ForCausalLM") or (name == "GenerationMixin" and not model.config.is_encoder_decoder):
             return True
-    raise OptionError(
-        f"{type(model).__name__} is not a known masked or causal language model. Load it with AutoModelForMaskedLM or "
-        "AutoModelForCausalLM, or say which it is with causal=True or causal=False."
-    )
+    return None
 
 
 def weighted_model(model: torch.nn.Module) -> WeightedLM | None:
     return next((each for each in outer_modules(model) if isinstance(each, WeightedLM)), None)
-
-
-def count_weights(model: WeightedLM, batches: list[Mapping[str, Any]], count: Callable[[list[Any]], Any]) -> Any:
-    """Σw of an update. `Trainer` counts each kind of label itself, since it knows how its ranks add up."""
-    pairs = [model._targets(batch["labels"], batch.get("soft_masked")) for batch in batches]
-    kinds = ([targets.masked_fill(repeats != kind, IGNORE) for targets, repeats in pairs] for kind in (False, True))
-    return model._weighted([count([{"labels": each, "shift_labels": each} for each in kind]) for kind in kinds])
 
 
 def loss_sums(model: WeightedLM, batch: Mapping[str, Any], outputs: Any) -> torch.Tensor:
