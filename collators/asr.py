@@ -12,8 +12,9 @@ from polycorpus.collators.draws import Draws
 from polycorpus.errors import OptionError
 from polycorpus.families.asr import ASROptions
 from polycorpus.processors.resample import resample
+from polycorpus.processors.speech.asr.ctc import ctc_seconds
 from polycorpus.processors.speech.asr.features import from_cell, model_inputs
-from polycorpus.processors.speech.asr.labels import TIMESTAMPS_A_SECOND, ctc_seconds
+from polycorpus.processors.speech.asr.labels import TIMESTAMPS_A_SECOND
 from polycorpus.processors.speech.asr.processor import ASRProcessor
 from polycorpus.processors.tokens import IGNORE, pad
 from polycorpus.rows.speech import AUDIO_COLUMNS

@@ -23,7 +23,7 @@ class ASROptions:
 
 @dataclass
 class Flags(ASROptions):
-    language: str | None = option(None, "Whisper: what is spoken in the rows that name no language, such as de")
+    language: str | None = option(None, "what is spoken in the rows that name no language, such as de; MMS's adapter")
     task: Literal["transcribe", "translate"] | None = option(None, "Whisper: translate if the texts are translations")
     timestamps: bool = option(False, "Whisper: train the times of the segments too")
     freeze_encoder: bool = option(False, "Whisper: train only the decoder")

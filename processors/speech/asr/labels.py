@@ -1,24 +1,21 @@
-"""Transcripts as the labels of Whisper and of CTC models."""
+"""Transcripts as Whisper's labels, and the settings with which it generates them."""
 
-import re
-import unicodedata
-import warnings
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import Any
 
+from transformers import GenerationConfig
 from transformers.models.whisper.tokenization_whisper import LANGUAGES, TO_LANGUAGE_CODE
 
-from polycorpus.errors import BadRecord, CorpusWarning, OptionError
+from polycorpus.errors import BadRecord, OptionError
 from polycorpus.processors.speech.plain_text import plain_ids
+from polycorpus.rows.languages import language_code
 
 MAX_LABELS = 448  # the positions of Whisper's decoder
 TIMESTAMPS_A_SECOND = 50
+TASKS = ("transcribe", "translate")
 _ENGLISH_ONLY_EOS = 50256  # the .en models have GPT-2's vocabulary, and never saw its language tokens
-_OTHER_CODES = {"jv": "jw", "nb": "no", "fil": "tl"}
+_OWN_CODES = {"jv": "jw"}
 _WITHOUT_SPACES = ("zh", "yue", "ja", "th", "lo", "my")
-_SPOKEN_MARKS = "%‰&@#§"  # punctuation to Unicode, but words to a speaker
-_CTC_WINDOW, _CTC_HOP = 0.025, 0.02  # seconds, in wav2vec2 and its relatives
 
 
 class WhisperLabels:
@@ -34,23 +31,25 @@ class WhisperLabels:
             raise OptionError("An English-only Whisper cannot translate.")
 
     def language_code(self, language: str) -> str:
-        """Whisper's, from "de", "de-AT" or "German"."""
-        name = str(language).strip().lower()
-        code = TO_LANGUAGE_CODE.get(name) or re.split("[-_]", name)[0]
-        code = _OTHER_CODES.get(code, code)
+        """Return Whisper's code for "de", "de-AT", "deu" or "German"."""
+        code = TO_LANGUAGE_CODE.get(str(language).strip().lower()) or language_code(language)
+        code = _OWN_CODES.get(code, code)
         if code not in LANGUAGES or (code not in self.ids if self.is_multilingual else code != "en"):
             known = 'codes such as "de" and names such as "German"' if self.is_multilingual else "only English"
             raise BadRecord("language unknown to the model", f"{language!r}; it knows {known}")
         return code
 
-    def assumed_language(self, texts: Sequence[str]) -> str:
-        """For a row that names none."""
-        cure = 'Give the processor language="..." (--language), or the rows a `language` column.'
-        if self.is_multilingual:
-            if self.task == "translate" or any(each.isalpha() and not each.isascii() for each in "".join(texts)):
-                raise OptionError(f"Whisper must be told the language that is spoken for {texts[0][:60]!r}. {cure}")
-            warnings.warn(f"Rows that name no language are taken for English. {cure}", CorpusWarning, stacklevel=1)
-        return "en"
+    def spoken_language(self, of_row: str | None, stated: str | None, text: str) -> str:
+        """Return the code for a row, from its own `language` or else from the processor's."""
+        code = self.language_code(of_row) if of_row else stated
+        if self.task == "translate" and code == "en":  # the language of the translation, as in talk.en.srt
+            code = stated
+        if code is None and self.is_multilingual:
+            raise OptionError(
+                f"Whisper must be told the language that is spoken for {text[:60]!r}. Give the processor "
+                'language="en" or another (--language), or give the rows a `language` column.'
+            )
+        return code or "en"
 
     def text(self, text: str, language: str) -> list[int]:
         lead = "" if language in _WITHOUT_SPACES and self.task == "transcribe" else " "
@@ -66,37 +65,24 @@ class WhisperLabels:
             labels += [start, *ids, end] if self.timestamps else ids
         return [*labels, self.tokenizer.eos_token_id]
 
-
-class CTCLabels:
-    """A character each. Case follows the vocabulary, and punctuation that it lacks is dropped."""
-
-    def __init__(self, tokenizer: Any) -> None:
-        vocabulary = tokenizer.get_vocab()
-        marks = (str(tokenizer.word_delimiter_token), tokenizer.pad_token, tokenizer.unk_token)
-        self.ids = {name: number for name, number in vocabulary.items() if len(name) == 1 and name not in marks}
-        self.ids[" "] = vocabulary[marks[0]]
-
-    def text(self, text: str) -> list[int]:
-        spelled = " ".join("".join(map(self._spelled, unicodedata.normalize("NFC", text))).split())
-        if unknown := sorted({*spelled} - self.ids.keys()):
-            cure = "spell them out, or add them to the tokenizer and the model"
-            raise BadRecord("characters outside the vocabulary", f"{''.join(unknown)[:40]!r}; {cure}")
-        if not spelled:
-            raise BadRecord("no transcript", "it has only punctuation")
-        return [self.ids[character] for character in spelled]
-
-    def _spelled(self, character: str) -> str:
-        character = "'" if character in "’ʼ" and character not in self.ids else character
-        for form in (character, character.lower(), character.upper()):
-            if all(each in self.ids for each in form):
-                return form
-        category = unicodedata.category(character)
-        if category == "Cf" or character == "'":
-            return ""
-        return " " if category[0] == "P" and character not in _SPOKEN_MARKS else character
-
-
-def ctc_seconds(labels: Sequence[int]) -> float:
-    """The shortest clip with a finite loss: a frame for each label, and a blank between equal ones."""
-    frames = len(labels) + sum(one == other for one, other in pairwise(labels))
-    return _CTC_WINDOW + (frames - 1) * _CTC_HOP
+    def configure_generation(self, config: GenerationConfig, language: str | None) -> None:
+        """Make `generate` start as the labels do, and let it write every token that they may hold."""
+        settings: dict[str, Any] = {
+            "is_multilingual": self.is_multilingual,
+            "language": language if self.is_multilingual else None,  # with None, the model detects it
+            "task": self.task if self.is_multilingual else None,
+            "return_timestamps": self.timestamps,
+            "no_timestamps_token_id": self.ids["notimestamps"],
+            "forced_decoder_ids": None,
+            "max_length": config.max_length or MAX_LABELS,
+            "_from_model_config": False,  # or loading would drop the settings that are Whisper's own
+        }
+        if self.is_multilingual:
+            settings["lang_to_id"] = {f"<|{code}|>": self.ids[code] for code in LANGUAGES if code in self.ids}
+            settings["task_to_id"] = {task: self.ids[task] for task in TASKS}
+        # The stock lists ban quotes, colons, brackets, and the bare space with which a text in many scripts starts.
+        for name in ("suppress_tokens", "begin_suppress_tokens"):
+            banned = getattr(config, name) or ()
+            settings[name] = [token for token in banned if token >= self.tokenizer.eos_token_id] or None
+        for name, value in settings.items():
+            setattr(config, name, value)

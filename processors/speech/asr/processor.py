@@ -7,16 +7,25 @@ from typing import Any, Self
 import numpy as np
 import torch
 from datasets import Audio, List, Value
-from transformers import AutoProcessor, BatchFeature, Wav2Vec2CTCTokenizer, WhisperFeatureExtractor
+from transformers import (
+    AutoProcessor,
+    BatchFeature,
+    GenerationConfig,
+    PreTrainedModel,
+    Wav2Vec2PhonemeCTCTokenizer,
+    WhisperFeatureExtractor,
+)
 
 from polycorpus.digest import digest
 from polycorpus.errors import BadRecord, OptionError, PassingFailure
 from polycorpus.processors.base import Checkpoint, CorpusProcessor
 from polycorpus.processors.fingerprints import tokenizer_digest, vocabulary_digest
 from polycorpus.processors.resample import resample
+from polycorpus.processors.speech.asr.ctc import CTC_TOKENIZERS, CTCLabels, PhonemeLabels, ctc_seconds
 from polycorpus.processors.speech.asr.features import model_inputs, to_cell
 from polycorpus.processors.speech.asr.frozen import FrozenEncoder
-from polycorpus.processors.speech.asr.labels import CTCLabels, WhisperLabels, ctc_seconds
+from polycorpus.processors.speech.asr.labels import TASKS, WhisperLabels
+from polycorpus.processors.speech.asr.mms import Adapters, with_target_lang
 from polycorpus.processors.speech.asr.windows import Segment, Window, fill_windows
 from polycorpus.processors.speech.turns import Turn, read_clip, row_turns, turn_columns
 from polycorpus.protocol import Row
@@ -37,27 +46,36 @@ class ASRProcessor(CorpusProcessor):
         frozen: torch.nn.Module | None = None,
     ) -> None:
         super().__init__()
-        self._wrapped = hf_processor
         tokenizer: Any = getattr(hf_processor, "tokenizer", False)
         extractor: Any = getattr(hf_processor, "feature_extractor", False)
-        self.is_ctc = isinstance(tokenizer, Wav2Vec2CTCTokenizer)
+        self.is_ctc = isinstance(tokenizer, CTC_TOKENIZERS)
         has_log_mel = isinstance(extractor, WhisperFeatureExtractor)
         if not (self.is_ctc or (has_log_mel and tokenizer and "<|notimestamps|>" in tokenizer.get_vocab())):
             found = type(hf_processor).__name__
             raise OptionError(f"wrap takes the processor of Whisper or of a CTC model such as wav2vec2, not a {found}.")
-        self.tokenizer, self.feature_extractor = tokenizer, extractor
+        has_adapters = getattr(tokenizer, "target_lang", None) is not None
+        if has_adapters and language:
+            hf_processor = with_target_lang(hf_processor, language)
+            language = hf_processor.tokenizer.target_lang
+        self._wrapped = hf_processor
+        self.tokenizer, self.feature_extractor = hf_processor.tokenizer, extractor
+        self._adapters = Adapters(self.tokenizer) if has_adapters else None
         self.sample_rate: int = self.feature_extractor.sampling_rate
         self.language: str | None = language or getattr(self.tokenizer, "language", None)
         self.task: str = task or getattr(self.tokenizer, "task", None) or "transcribe"
         self.timestamps = bool(getattr(self.tokenizer, "predict_timestamps", 0) if timestamps is None else timestamps)
-        if self.task not in ("transcribe", "translate"):
+        if self.task not in TASKS:
             raise OptionError(f'task must be "transcribe" or "translate", not {task!r}.')
         if self.is_ctc and (self.task != "transcribe" or self.timestamps or frozen is not None):
             raise OptionError("Translation, timestamps and a frozen encoder are for Whisper, not for a CTC model.")
         self._frozen = None if frozen is None else FrozenEncoder(frozen)
-        self._labels = (
-            CTCLabels(self.tokenizer) if self.is_ctc else WhisperLabels(self.tokenizer, self.task, self.timestamps)
-        )
+        self._labels: CTCLabels | WhisperLabels
+        if isinstance(self.tokenizer, Wav2Vec2PhonemeCTCTokenizer):
+            self._labels = PhonemeLabels(self.tokenizer)
+        elif self.is_ctc:
+            self._labels = CTCLabels(self.tokenizer)
+        else:
+            self._labels = WhisperLabels(self.tokenizer, self.task, self.timestamps)
         if self.language and isinstance(self._labels, WhisperLabels):
             try:
                 self.language = self._labels.language_code(self.language)
@@ -77,7 +95,8 @@ class ASRProcessor(CorpusProcessor):
 
         Args:
             hf_processor: What `AutoProcessor.from_pretrained` gives for Whisper or for a CTC model.
-            language: Whisper: what is spoken, such as "de" or "German", in the rows that have no `language`.
+            language: What is spoken, such as "de" or "German", in the rows that have no `language`. For MMS it also
+                chooses the vocabulary: load the model with `target_lang=processor.tokenizer.target_lang`.
             task: Whisper: "transcribe", or "translate" where the texts are English translations.
             timestamps: Whisper: put each segment between the tokens of its start and its end.
             frozen: A Whisper model whose encoder will not be trained, and so runs once, in the build.
@@ -104,13 +123,21 @@ class ASRProcessor(CorpusProcessor):
         if isinstance(self._labels, WhisperLabels):
             kept = [each for each in kept if each < self._labels.first_timestamp]
             return self.tokenizer.decode(kept, skip_special_tokens=True, clean_up_tokenization_spaces=False).strip()
-        letters = {number: letter for letter, number in self._labels.ids.items()}
         kept = kept if labels else torch.tensor(kept).unique_consecutive().tolist()
-        return " ".join("".join(letters.get(each, "") for each in kept).split())
+        return self._labels.decode(kept)
 
     def batch_decode(self, ids: Any, *, labels: bool = False) -> list[str]:
         """`decode` for each sequence of a batch."""
         return [self.decode(each, labels=labels) for each in ids]
+
+    def configure_generation(self, config: GenerationConfig) -> None:
+        if isinstance(self._labels, WhisperLabels):
+            self._labels.configure_generation(config, self.language)
+
+    def _check_model(self, model: PreTrainedModel) -> None:
+        """Refuse a model that would read these labels as another language's."""
+        if self._adapters:
+            self._adapters.check_model(model)
 
     def remembering_in(self, store: Store) -> Any:
         if self._frozen:  # a build is about to begin
@@ -122,10 +149,8 @@ class ASRProcessor(CorpusProcessor):
         return {"waveform": Audio(decode=False), "labels": List(Value("int32")), **states}
 
     def encode_row(self, row: Mapping[str, Any]) -> list[Row]:
-        turns, language, left_out = row_turns(row), "", list[BadRecord]()
-        if isinstance(labels := self._labels, WhisperLabels):
-            named = row.get("language") or self.language
-            language = labels.language_code(named) if named else labels.assumed_language([each.text for each in turns])
+        turns, labels, left_out = row_turns(row), self._labels, list[BadRecord]()
+        language = self._language_of(row, turns)
         segments = self._segments(turns, row.get("starts"), language, left_out)
         if isinstance(labels, WhisperLabels):
             limits = self.feature_extractor.n_samples, labels.room, 2 * self.timestamps
@@ -136,6 +161,15 @@ class ASRProcessor(CorpusProcessor):
         if not rows:
             raise left_out[0] if left_out else BadRecord("empty conversation", "it has neither text nor audio")
         return [rows[0] | {"left_out": left_out}, *rows[1:]]
+
+    def _language_of(self, row: Mapping[str, Any], turns: Sequence[Turn]) -> str:
+        """Return the language that is spoken in a row. A CTC model can do without, and then it is empty."""
+        own = row.get("language")
+        if isinstance(self._labels, WhisperLabels):
+            return self._labels.spoken_language(own, self.language, " ".join(turn.text for turn in turns[:3]))
+        if self._adapters and own and not self.language:
+            self._adapters.check_row(own)
+        return own or self.language or getattr(self.tokenizer, "target_lang", None) or ""
 
     def _segments(
         self, turns: Sequence[Turn], starts: Any, language: str, left_out: list[BadRecord]
@@ -165,7 +199,7 @@ class ASRProcessor(CorpusProcessor):
         if not text.strip():
             raise BadRecord("no transcript", "a message has audio but no text")
         if isinstance(self._labels, CTCLabels):
-            if (needed := ctc_seconds(ids := self._labels.text(text))) > samples / self.sample_rate:
+            if (needed := ctc_seconds(ids := self._labels.text(text, language))) > samples / self.sample_rate:
                 detail = f"CTC needs {needed:.2f} s for it, but the clip has {samples / self.sample_rate:.2f} s"
                 raise BadRecord("transcript too long for its clip", detail)
         elif len(ids := self._labels.text(text, language)) > (room := self._labels.room - 2 * self.timestamps):
@@ -196,6 +230,9 @@ class ASRProcessor(CorpusProcessor):
 
     def cache_state(self) -> Any:
         sizes = [getattr(self.feature_extractor, name, None) for name in ("n_samples", "n_fft", "hop_length")]
+        if isinstance(self._labels, PhonemeLabels):  # a digest would run its phonemizer, which may be missing
+            names = ("do_phonemize", "phonemizer_lang", "phonemizer_backend", "_word_delimiter_token")
+            return [str(getattr(self.tokenizer, name)) for name in names]
         return tokenizer_digest(self.tokenizer), sizes, self._frozen and self._frozen.settings()
 
     def settings(self) -> dict[str, Any]:

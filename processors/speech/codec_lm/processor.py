@@ -14,6 +14,7 @@ from transformers import (
     AutoConfig,
     AutoTokenizer,
     BatchFeature,
+    GenerationConfig,
     PreTrainedTokenizerBase,
 )
 
@@ -86,6 +87,10 @@ class CodecLMProcessor(CodecProcessor):
         prompts = [np.array(self._layout.prompt(turn)) for turn in turns]
         mask = pad([np.ones_like(prompt) for prompt in prompts], 0, left=True)
         return BatchFeature({"input_ids": pad(prompts, self.pad_token_id, left=True), "attention_mask": mask}, "pt")
+
+    def configure_generation(self, config: GenerationConfig) -> None:
+        config.eos_token_id = self.eos_token_id
+        config.pad_token_id = self.pad_token_id
 
     def allowed_tokens(self, batch_id: int, input_ids: torch.Tensor) -> list[int]:
         """For `generate(prefix_allowed_tokens_fn=...)`: keeps a model to whole frames, and the end after one."""

@@ -92,12 +92,11 @@ def test_a_rows_own_language_wins(stock, named, code):
     assert spelled(processor, processor.encode_row(talk(("a", 1), language=named))[0]).startswith(f"<|{code}|>")
 
 
-def test_a_language_is_never_guessed_in_silence(stock):
+def test_a_language_is_never_guessed(stock):
     processor = ASRProcessor.wrap(stock)
-    with pytest.warns(CorpusWarning, match="taken for English"):
-        assert spelled(processor, processor.encode_row(talk(("hello", 1)))[0]).startswith("<|en|>")
-    with pytest.raises(OptionError, match="--language"):
-        processor.encode_row(talk(("schön", 1)))
+    for text in ("hello", "selamat pagi", "schön"):
+        with pytest.raises(OptionError, match="--language"):
+            processor.encode_row(talk((text, 1)))
     with pytest.raises(BadRecord, match="language unknown"):
         processor.encode_row(talk(("a", 1), language="Klingon"))
     with pytest.raises(OptionError, match="Klingon"):
