@@ -5,6 +5,7 @@ from itertools import islice
 from typing import Any
 
 import datasets
+import torch
 import transformers
 from accelerate.utils import broadcast_object_list
 from torch.utils.data import IterableDataset
@@ -14,9 +15,10 @@ from polycorpus.collators.packing.probe import ROWS_SEEN, give_model, try_packin
 from polycorpus.collators.packing.weightless import stock_model
 from polycorpus.collators.sequences import SequenceCollator
 from polycorpus.collators.wrappers import collators_in
-from polycorpus.errors import CorpusError, CorpusWarning
+from polycorpus.errors import CorpusError, CorpusWarning, OptionError
+from polycorpus.training.models.acestep import AceStepForTraining
 from polycorpus.training.ranks.sharded import is_sharded
-from polycorpus.training.recognition import is_ours
+from polycorpus.training.recognition import is_ours, outer_modules
 
 
 def check_packing(trainer: "transformers.Trainer", dataset: Any) -> None:
@@ -65,6 +67,14 @@ def refuse_data_parallel(trainer: "transformers.Trainer") -> None:
             f"and lists wrongly. Launch with `torchrun --nproc-per-node {count} your_script.py` (for a recipe, "
             f"`torchrun --nproc-per-node {count} -m polycorpus.scripts train ...`), or set CUDA_VISIBLE_DEVICES=0."
         )
+
+
+def refuse_smoothing_for_songs(model: object, arguments: "transformers.TrainingArguments | None") -> None:
+    """`Trainer.__init__` would fail on the model's missing config, before the loss could say why."""
+    if arguments is None or not arguments.label_smoothing_factor or not isinstance(model, torch.nn.Module):
+        return
+    if any(isinstance(each, AceStepForTraining) for each in outer_modules(model)):
+        raise OptionError("ACE-Step predicts no classes or tokens to smooth. Set label_smoothing_factor to 0.")
 
 
 def refuse_misuse_of_sft(trainer: "transformers.Trainer") -> None:

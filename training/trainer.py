@@ -9,7 +9,7 @@ from typing import Any
 
 import transformers  # not `Trainer` itself: importing that calls `install`, which must be defined by then
 
-from polycorpus.training.checks import refuse_misuse_of_sft
+from polycorpus.training.checks import refuse_misuse_of_sft, refuse_smoothing_for_songs
 from polycorpus.training.mixin import CorpusMixin
 from polycorpus.training.recognition import is_ours, needing
 
@@ -23,6 +23,7 @@ def install(module: ModuleType) -> None:
         given = dict(zip(inspect.signature(init).parameters, (trainer, *positional), strict=False)) | named
         if int(os.environ.get("WORLD_SIZE", 1)) > 1 and is_ours(*given.values()):
             _join_cpu_ranks(given.get("args"))
+        refuse_smoothing_for_songs(given.get("model"), given.get("args"))
         init(trainer, *positional, **named)
         rows_come_later = trainer.train_dataset is None and trainer.eval_dataset is None  # as in `evaluate(rows)`
         if rows_come_later or is_ours(*given.values(), trainer.model):

@@ -17,7 +17,7 @@ import transformers
 from datasets.distributed import split_dataset_by_node
 
 from polycorpus import as_eval
-from support import fsdp_ranks, labelled_logits, mixed_ranks, projector, runs
+from support import fsdp_ranks, labelled_logits, losses, mixed_ranks, projector, runs
 from support.speech import toy_processor
 
 RECIPES = ("speech", "vision", "midi", "dna", "music")
@@ -89,6 +89,9 @@ def scenarios(folder, rank):
 
     for name, chosen in (("vision", vision), ("dna", labelled_logits.with_large_vocabulary(dna))):
         yield f"labelled logits, {name}", labelled_logits.compared(chosen, folder / "run")
+
+    for family in losses.FAMILIES:
+        yield f"loss, {family}", losses.errors(family, folder, rows_at_once=2, steps=2, smoothing=0.1)
 
     yield "projector", projector.compared(vision, folder / "run")
 

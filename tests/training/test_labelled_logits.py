@@ -56,9 +56,14 @@ def rows(shares=(0.1, 0.3, 0.5, 0.2) * 2):
     return made
 
 
-def run(model, folder, data=rows, **settings):
+class WithEveryLogit(EveryLogit, CorpusTrainer):
+    pass
+
+
+def run(model, folder, data=rows, whole=Trainer, **settings):
+    """The rows have nothing of ours, so `Trainer` is the stock class."""
     setup = runs.Setup(data, lambda: default_data_collator, model)
-    return compared(setup, folder, (CorpusTrainer, Trainer), **settings)  # nothing of ours: the stock class
+    return compared(setup, folder, (CorpusTrainer, whole), **settings)
 
 
 def is_equal(result, tolerance=1e-5):
@@ -66,8 +71,9 @@ def is_equal(result, tolerance=1e-5):
 
 
 @pytest.mark.parametrize("name", [*CAUSAL, *MASKED])
-def test_the_loss_and_gradients_are_the_stock_trainers(name, tmp_path):
-    result = run(lambda: tiny(name), tmp_path)
+def test_the_loss_and_gradients_are_those_with_every_logit(name, tmp_path):
+    miscounted = ("gpt2", "mixtral", "bert", "esm")  # by the stock class, under accumulation: see losses/
+    result = run(lambda: tiny(name), tmp_path, whole=WithEveryLogit if name in miscounted else Trainer)
     assert result["share"] < 0.4 and is_equal(result)
 
 
@@ -160,7 +166,9 @@ def test_a_model_that_does_not_allow_it_trains_exactly_as_before(cls, tmp_path):
     def model():
         if cls is PromptTuningConfig:
             return get_peft_model(tiny("llama"), cls(task_type="CAUSAL_LM", num_virtual_tokens=24))
-        return cls(tiny("llama").config)
+        made = cls(tiny("llama").config)
+        made.has_custom_loss = True
+        return made
 
     assert run(model, tmp_path) == {"share": 1, "loss": 0, "gradient": 0}
 
@@ -186,7 +194,11 @@ def test_whoever_reads_the_logits_gets_them_all(tmp_path):
     (trainer := Reading(tiny("llama"), args, None, rows(), rows(), compute_metrics=metrics)).train()
     assert trainer.predict(rows()).predictions.shape == (8, 24, 200)
     assert len(shapes) > 4 and set(map(tuple, shapes)) == {(8, 24, 200)}
-    assert run(lambda: tiny("llama"), tmp_path, label_smoothing_factor=0.1)["share"] == 1
+
+
+def test_with_label_smoothing(tmp_path):
+    result = run(lambda: tiny("llama"), tmp_path, label_smoothing_factor=0.1)
+    assert result["share"] < 0.4 and is_equal(result)
 
 
 @pytest.mark.parametrize("bases", [(EveryLogit, CorpusTrainer), (CorpusTrainer, EveryLogit)])

@@ -23,7 +23,7 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 FOREIGN = [{"input_ids": [1, 2, 3], "labels": [1, 2, 3]}] * 2
 PRIVATE = (
     *("_get_dataloader", "_init_training_state", "_prepare_for_training"),
-    *("_load_from_checkpoint", "_load_best_model", "_get_num_items_in_batch"),
+    *("_load_from_checkpoint", "_load_best_model"),
 )
 
 
@@ -62,7 +62,7 @@ def test_an_unrelated_run_survives_a_rename(monkeypatch, args, name):
     assert Trainer(tiny_causal_lm(), args).evaluate(FOREIGN)["eval_loss"] > 0
 
 
-@pytest.mark.parametrize(("name", "feature"), [(PRIVATE[0], "stream"), ("_get_num_items_in_batch", "WeightedLM")])
+@pytest.mark.parametrize(("name", "feature"), [(PRIVATE[0], "stream"), (PRIVATE[1], "stream")])
 def test_the_feature_that_needs_a_renamed_method_says_so(monkeypatch, corpora, args, name, feature):
     rename(monkeypatch, name)
     midi, dna = runs.setup("midi", corpora), runs.setup("dna", corpora)

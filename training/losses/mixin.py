@@ -1,7 +1,6 @@
 """The methods of `Trainer` that compute the loss."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -24,7 +23,6 @@ class LossMixin(TrainerMixin):
     _training_loss: UpdateLoss | None = None  # in the training under way
     _evaluation_loss: UpdateLoss | None = None  # in the evaluation under way
     _weighted_sums: list[Tensor] | None = None  # a `WeightedLM`'s, in the evaluation under way
-    _step: str | None = None  # "training" or "evaluation", inside such a step of a run of ours
     _is_our_training = False
     _is_our_evaluation = False
 
@@ -34,6 +32,7 @@ class LossMixin(TrainerMixin):
             return super().train(*given, **named)
         finally:
             self._labelled_logits = self._training_loss = None
+            self._is_our_training = False
 
     def get_batch_samples(self, *given: Any, **named: Any) -> Any:
         batches, count = super().get_batch_samples(*given, **named)
@@ -44,8 +43,7 @@ class LossMixin(TrainerMixin):
         return batches, count
 
     def training_step(self, *given: Any, **named: Any) -> Any:
-        with self._inside_step("training" if self._is_our_training else None):
-            loss = super().training_step(*given, **named)
+        loss = super().training_step(*given, **named)
         if self._training_loss is not None and not self._overrides_loss():
             self._training_loss.verify(loss)
         return loss
@@ -54,14 +52,16 @@ class LossMixin(TrainerMixin):
         weighted, prefix = weighted_model(self.model), named.get("metric_key_prefix", "eval")
         self._is_our_evaluation = self._is_ours() or self._is_ours(getattr(dataloader, "dataset", None))
         self._evaluation_loss, self._weighted_sums = None, None if weighted is None else []
-        output = super().evaluation_loop(dataloader, *more, **named)
+        try:
+            output = super().evaluation_loop(dataloader, *more, **named)
+        finally:
+            self._is_our_evaluation = False
         mean = self._evaluation_loss and self._evaluation_loss.mean_evaluation_loss()
         if mean is not None and not self._overrides_loss():
             output.metrics[f"{prefix}_loss"] = mean
         if weighted is not None:
             output.metrics.update(loss_metrics(weighted, self._weighted_sums or [], prefix))
         self._evaluation_loss = self._weighted_sums = None
-        self._is_our_evaluation = False
         return output
 
     def prediction_step(self, model: Any, inputs: Any, prediction_loss_only: bool, *more: Any, **named: Any) -> Any:
@@ -71,8 +71,7 @@ class LossMixin(TrainerMixin):
         self._evaluation_loss = self._evaluation_loss or UpdateLoss.for_run(self, inputs)
         weighted = weighted_model(self.model) if "labels" in inputs else None
         keeps_logits = weighted is not None or not prediction_loss_only
-        with self._inside_step("evaluation"):
-            loss, outputs, labels = super().prediction_step(model, dict(inputs), not keeps_logits, *more, **named)
+        loss, outputs, labels = super().prediction_step(model, dict(inputs), not keeps_logits, *more, **named)
         if self._evaluation_loss is not None and loss is not None and not self._overrides_loss():
             self._evaluation_loss.gather_evaluated()
         if weighted is not None and self._weighted_sums is not None:
@@ -83,26 +82,25 @@ class LossMixin(TrainerMixin):
     def compute_loss(
         self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Tensor | int | None = None
     ) -> Any:
-        if self._step is None:
+        is_training = self._is_our_training and model.training
+        if not (is_training or self._is_our_evaluation):
             return super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
         inputs = accepted_inputs(self.model, inputs)
-        if self._step == "evaluation" and self._evaluation_loss is not None and self._has_targets(inputs):
-            outputs, named_outputs = self._run_model(model, inputs)
-            loss = self._evaluation_loss.evaluation_loss(inputs, named_outputs)
-            return (loss, outputs) if return_outputs else loss
+        ours = self._training_loss if is_training else self._evaluation_loss
 
         def compute(module: torch.nn.Module, batch: Batch) -> tuple[Tensor, Any]:
-            if self._step == "evaluation" or self._training_loss is None or not self._has_targets(batch):
+            if ours is None or not self._has_targets(batch):
                 return super(LossMixin, self).compute_loss(module, dict(batch), True, num_items_in_batch)
             outputs, named_outputs = self._run_model(module, batch)
-            loss = self._training_loss.training_loss(batch, named_outputs)
-            return loss * self._later_divisor(num_items_in_batch), outputs
+            if not is_training:
+                return ours.evaluation_loss(batch, named_outputs), outputs
+            return ours.training_loss(batch, named_outputs) * self._later_divisor(num_items_in_batch), outputs
 
         if return_outputs:
             return compute(model, inputs)
         # An override may have its own use for the logits, and the stock label smoother reads them all.
-        reads_logits = self._overrides_loss() or (self._training_loss is None and self.label_smoother is not None)
-        if self._labelled_logits is None or reads_logits or not model.training:
+        reads_logits = self._overrides_loss() or (ours is None and self.label_smoother is not None)
+        if self._labelled_logits is None or reads_logits or not is_training:
             return compute(model, inputs)[0]
         return self._labelled_logits.loss(
             inputs, lambda batch: compute(model, batch)[0], lambda batch: compute(self.model, batch)[0]
@@ -135,11 +133,3 @@ class LossMixin(TrainerMixin):
     def _has_targets(batch: Batch) -> bool:
         """An override may have taken the labels out."""
         return "labels" in batch or "target_latents" in batch
-
-    @contextmanager
-    def _inside_step(self, step: str | None) -> Iterator[None]:
-        self._step = step
-        try:
-            yield
-        finally:
-            self._step = None

@@ -13,13 +13,16 @@ from pathlib import Path
 
 import pytest
 
-from support import mixed_ranks, runs, two_ranks, vision
+from support import losses, mixed_ranks, runs, two_ranks, vision
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = runs.write_corpora(tmp_path_factory.mktemp("ranks"))
     mixed_ranks.write_corpora(folder)
+    losses.write_models(folder)
     for recipe in two_ranks.RECIPES:
         (own := folder / f"recipe-{recipe}").mkdir()
         flags = import_module(f"polycorpus.scripts.demos.{recipe}").prepare(own)
@@ -184,3 +187,9 @@ def test_fsdp_trains_evaluates_and_samples_as_ddp_does_though_a_rank_has_no_imag
 def test_a_projector_trains_on_cached_outputs_as_on_pixels(outcome):
     for errors in outcome("projector"):
         assert errors["loss"] < 1e-5 and errors["gradient"] < 1e-4
+
+
+@pytest.mark.parametrize("family", losses.FAMILIES)
+def test_two_ranks_that_accumulate_and_smooth_optimise_the_reference_loss(outcome, family):
+    for errors in outcome(f"loss, {family}"):
+        assert max(errors.values()) < losses.TOLERANCE, errors
