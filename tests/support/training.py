@@ -1,0 +1,1 @@
+from support.speech_recognition import stage_docs  # noqa: F401
