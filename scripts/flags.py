@@ -25,6 +25,7 @@ from polycorpus.scripts.flag_values import Merge, metavar_of, parse_value
 from polycorpus.scripts.running.mixes import Paths, add_mix_flags
 
 _PREFIX = "builder."
+_UNDECLARED_PATHS = "image_dir image_base_url regions genome subset signal codec tokenizer variants".split()  # noqa: SIM905
 
 
 class HelpFormatter(argparse.HelpFormatter):
@@ -55,7 +56,7 @@ def add_family_flags(parser: Any, kind: str) -> None:
     names = ", ".join(family.name for family in families_of(kind)) or "none is registered"
     add_flag(parser, "family", help=f"{names} (default: the checkpoint's, or the first); each has flags of its own")
     described = "import this first, for what it registers; repeatable"
-    add_flag(parser, "plugin", action="append", metavar="FILE_OR_MODULE", help=described)
+    add_flag(parser, "plugin", action="append", is_path=True, metavar="FILE_OR_MODULE", help=described)
 
 
 def parse_command(
@@ -119,10 +120,10 @@ def working() -> Iterator[None]:
 def add_corpus_flags(parser: argparse.ArgumentParser, kind: str, *, without: tuple[str, ...] = ()) -> None:
     group = parser.add_argument_group("the corpus")
     described = "a folder, a manifest, an archive, a quoted glob, or hf://datasets/NAME; several are mixed"
-    group.add_argument("path", metavar="PATH", nargs="+", action=Paths, help=described)
+    declare_path(group.add_argument("path", metavar="PATH", nargs="+", action=Paths, help=described))
     add_mix_flags(partial(add_flag, parser.add_argument_group("several corpora")))
     add_flag(group, "num_proc", type=int, metavar="N", help="processes for the build")
-    add_flag(group, "cache_dir", metavar="DIR", help="where to keep the Arrow cache")
+    add_flag(group, "cache_dir", is_path=True, metavar="DIR", help="where to keep the Arrow cache")
     add_flag(group, "repo_config", metavar="NAME", help="which configuration of a Hub dataset")
     add_flag(group, "revision", help="which revision of a Hub dataset")
     for field, hint in options_of(builder_class(kind).OPTIONS):
@@ -138,7 +139,7 @@ def add_option_flags(group: Any, options: type, prefix: str = "", without: tuple
         if name in without:
             continue
         if hint is bool:
-            del settings["type"], settings["metavar"]
+            del settings["type"], settings["metavar"], settings["is_path"]
             add_flag(group, name, action="store_true", **settings)
             opposites = dict.fromkeys([f"--no-{name.replace('_', '-')}", f"--no-{name}", f"--no_{name}"])
             settings["help"] = "do not" if field.default else argparse.SUPPRESS
@@ -152,12 +153,25 @@ def add_option_flags(group: Any, options: type, prefix: str = "", without: tuple
 def _settings(field: dataclasses.Field, hint: Any, prefix: str) -> dict[str, Any]:
     described = field.metadata["help"] + ("" if field.default is None else f" (default: {field.default})")
     parsing = {"type": partial(parse_value, hint=hint), "metavar": metavar_of(hint), "default": argparse.SUPPRESS}
-    return {"dest": prefix + field.name, "help": described.replace("%", "%%"), **parsing}
+    naming = {"dest": prefix + field.name, "help": described.replace("%", "%%")}
+    return {**naming, **parsing, "is_path": is_path_option(field)}
 
 
-def add_flag(parser: Any, name: str, **settings: Any) -> None:
-    """With dashes or with underscores, as transformers' own flags are."""
-    parser.add_argument(*dict.fromkeys([f"--{name.replace('_', '-')}", f"--{name}"]), **{"dest": name, **settings})
+def is_path_option(field: dataclasses.Field) -> bool:
+    return bool(field.metadata.get("is_path", field.name in _UNDECLARED_PATHS))
+
+
+def add_flag(parser: Any, name: str, *, is_path: bool = False, **settings: Any) -> None:
+    """Add a flag with dashes and with underscores, as transformers' own flags are."""
+    spellings = dict.fromkeys([f"--{name.replace('_', '-')}", f"--{name}"])
+    action = parser.add_argument(*spellings, **{"dest": name, **settings})
+    if is_path:
+        declare_path(action)
+
+
+def declare_path(action: argparse.Action) -> None:
+    """Say that a flag names files or URLs, which run.yaml makes absolute and strips of credentials."""
+    vars(action)["is_path"] = True
 
 
 def builder_options(flags: argparse.Namespace) -> dict[str, Any]:

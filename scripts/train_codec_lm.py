@@ -10,6 +10,7 @@ from polycorpus.collators.codec_lm import DataCollatorForCodecLM
 from polycorpus.families.codec_lm import RECIPE
 from polycorpus.processors.speech.codec_lm.processor import CodecLMProcessor
 from polycorpus.scripts.cli import exit_on_error
+from polycorpus.scripts.running.lora import train_embeddings
 from polycorpus.scripts.running.recipe import Result, Run
 from polycorpus.scripts.train_speech import load_with_codec, write_sample
 from polycorpus.training.ranks.sharded import sample_once
@@ -28,14 +29,11 @@ def main(argv: Sequence[str] | None = None) -> Result:
     data = load_with_codec(run, processor)
     stock = run.pretrained(AutoModelForCausalLM)
     has_new_tokens = processor.vocab_size > len(run.pretrained(AutoTokenizer))
-    if has_new_tokens or processor.vocab_size > stock.get_input_embeddings().weight.shape[0]:
+    if has_new_tokens or processor.vocab_size > stock.get_input_embeddings().num_embeddings:
         stock.resize_token_embeddings(processor.vocab_size)
     model = run.with_lora(stock)
-    if has_new_tokens:  # adapters alone cannot learn them; peft saves resized layers with its own
-        stock.get_input_embeddings().requires_grad_()
-        stock.get_output_embeddings().requires_grad_()
-    # So that a plain `generate` stops when the speech does.
-    stock.generation_config.update(eos_token_id=processor.eos_token_id, pad_token_id=processor.pad_token_id)
+    if has_new_tokens and flags.lora_rank:
+        train_embeddings(model)
     trainer = run.train(model, data, collator)
     run.save(trainer, processor)
 

@@ -14,11 +14,13 @@ from transformers import AutoModel
 from polycorpus.errors import CorpusError, OptionError
 from polycorpus.processors.base import Checkpoint
 from polycorpus.processors.speech.codecs import codec_of, home_of
+from polycorpus.processors.whole_weights import whole_weights
 
 _FOLDER = "audio_tokenizer"
 _WEIGHTS = "audio_tokenizer.safetensors"
 
 
+@whole_weights()
 def named_codec(name: str | os.PathLike[str], beside: Checkpoint) -> Any:
     """A codec of transformers, or SNAC, as its makers publish it. It is fetched as `beside` is."""
     checkpoint = Checkpoint(os.fspath(name), hub={key: each for key, each in beside.hub.items() if key != "revision"})
@@ -48,6 +50,7 @@ def save_codec(model: Any, folder: Path) -> None:
         safetensors.torch.save_file(copies, folder / _WEIGHTS)
 
 
+@whole_weights()
 def load_codec(checkpoint: Checkpoint, saved: dict[str, Any], given: Any) -> Any:
     """The saved codec. A home-made one's weights go into `given`, or into its class called with no arguments."""
     if isinstance(given, str | os.PathLike):
@@ -91,6 +94,7 @@ class _Rebuilt:
         return _rebuild, (type(self.model), config, self.model.state_dict())
 
 
+@whole_weights()
 def _rebuild(cls: type, config: Any, state: dict[str, torch.Tensor]) -> Any:
     with torch.random.fork_rng(devices=[]):  # its first weights are drawn
         model = cls(**config) if isinstance(config, dict) else cls(config)

@@ -16,7 +16,7 @@ from polycorpus.media.audio import Waveform
 from polycorpus.processors.base import device_of
 from polycorpus.processors.fingerprints import model_settings, tensor_digests
 from polycorpus.processors.resample import resample
-from polycorpus.processors.speech.mimi import MimiEncoder, state_of
+from polycorpus.processors.speech.mimi import MimiEncoder, forget_codebooks, state_of
 
 MAX_CODES = 2**16
 
@@ -128,7 +128,21 @@ class _Mimi(Codec):
     def _encode_stack(self, clips: list[torch.Tensor]) -> list[torch.Tensor]:
         if self._encoder and all(clip.numel() for clip in clips):
             return self._encoder.encode([clip[0, 0] for clip in clips])
-        return super()._encode_stack(clips)
+        with self._fresh_codebooks():
+            return super()._encode_stack(clips)
+
+    def _decode(self, codes: torch.Tensor) -> torch.Tensor:
+        with self._fresh_codebooks():
+            return super()._decode(codes)
+
+    @contextmanager
+    def _fresh_codebooks(self) -> Iterator[None]:
+        """Run the stock model on the codebooks that its weights give now, and leave none cached on this device."""
+        forget_codebooks(self.model)
+        try:
+            yield
+        finally:
+            forget_codebooks(self.model)
 
 
 class _Encodec(Codec):

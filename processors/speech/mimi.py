@@ -33,6 +33,8 @@ class MimiEncoder:
         self.model, self.state = model, state_of(model)
         self._products: dict[Tensor, Product] = {}  # by the model's own weight
         self._convolutions: dict[nn.Module, Convolution] = {}
+        self._codebooks: dict[nn.Module, tuple[Tensor, Product]] = {}
+        forget_codebooks(model)
         for part in (*model.encoder.modules(), *model.quantizer.modules()):
             if isinstance(part, nn.Conv1d):
                 self._convolutions[part] = Convolution(part)
@@ -40,7 +42,8 @@ class MimiEncoder:
                 self._products[part.weight] = Product(part.weight, part.bias)
             elif isinstance(part, modeling_mimi.MimiEuclideanCodebook):
                 # The entry e nearest to x has the greatest x·e - |e|²/2.
-                self._products[part.embed] = Product(part.embed, part.embed.square().sum(1) / -2)
+                self._codebooks[part] = part.embed, Product(part.embed, part.embed.square().sum(1) / -2)
+        forget_codebooks(model)
 
     @torch.inference_mode()
     def encode(self, clips: Sequence[Tensor]) -> list[Tensor]:
@@ -92,8 +95,8 @@ class MimiEncoder:
         codes, both = [], self.model.quantizer
         for quantizer in (both.semantic_residual_vector_quantizer, both.acoustic_residual_vector_quantizer):
             rest = latents if quantizer.input_proj is None else self._convolutions[quantizer.input_proj](latents)
-            for entries in (layer.codebook.embed for layer in quantizer.layers):
-                scores = self._products[entries](rest)
+            for entries, score in (self._codebooks[layer.codebook] for layer in quantizer.layers):
+                scores = score(rest)
                 # NumPy's is ten times as fast as torch's.
                 codes.append(torch.from_numpy(scores.numpy().argmax(2)) if scores.is_cpu else scores.argmax(2))
                 rest = rest - entries[codes[-1]]
@@ -111,6 +114,13 @@ class _LinearBy(TorchFunctionMode):
         return self.products[args[1]](args[0]) if func is F.linear else func(*args, **kwargs or {})
 
 
+def forget_codebooks(model: nn.Module) -> None:
+    """Drop the entries that each codebook has cached. They follow neither a move to another device nor new weights."""
+    for part in model.modules():
+        if isinstance(part, modeling_mimi.MimiEuclideanCodebook):
+            part._embed = None
+
+
 def state_of(model: Any) -> list[object] | None:
     """What changes when the weights do. None unless the model is a plain, causal, float32 Mimi on one device."""
     if type(model) is not MimiModel or model.encoder is None:
@@ -124,7 +134,8 @@ def state_of(model: Any) -> list[object] | None:
     if not is_usual or model.encoder.downsample is None or not all(map(_is_stock, [model, *parts])):
         return None
     weights = [each for part in parts for each in part._parameters.values() if each is not None]
-    weights += [part.embed for part in parts if isinstance(part, modeling_mimi.MimiEuclideanCodebook)]
+    codebooks = [part for part in parts if isinstance(part, modeling_mimi.MimiEuclideanCodebook)]
+    weights += [each for codebook in codebooks for each in (codebook.embed_sum, codebook.cluster_usage)]
     if not all(type(w) in (Tensor, nn.Parameter) and w.device == device and w.dtype == torch.float for w in weights):
         return None
     # A write through `.data` leaves the version as it was, so a few of the numbers are looked at too.

@@ -11,7 +11,7 @@ def main(argv: Sequence[str]) -> None:
     run = set_up("check", __doc__, argv)
     from polycorpus.preview.checking.check import check
     from polycorpus.preview.checking.problems import as_json
-    from polycorpus.scripts.running.first_check import computing_as
+    from polycorpus.training.ranks.sharded import computing_as
 
     with computing_as(run.arguments):
         found = check(run.model, run.collator, run.data)

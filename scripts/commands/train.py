@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING
 
 from polycorpus.errors import OptionError
 from polycorpus.families.base import Family, Recipe
-from polycorpus.registry import KINDS, choose_family
+from polycorpus.registry import KINDS, choose_family, families_of
 from polycorpus.scripts.cli import import_plugins
 from polycorpus.scripts.flags import HelpFormatter, add_flag, family_of
+from polycorpus.scripts.running.adapter_folder import find_adapter
 from polycorpus.scripts.running.config import Config
 from polycorpus.scripts.running.recipe_flags import recipe_parser
 
@@ -83,7 +84,7 @@ def _recipe_call(command: str, description: str, argv: Sequence[str], *more: str
         models = [f"--model={each}" for each in config.texts("model")]
     kind, flags = _kind(command, description, flags[:1]), flags[1:]
     named = [f"--family={own.family}"] if own.family else []
-    if (family := family_of(kind, [*models, *flags, *named], "--model")[0]) is None:
+    if (family := _family(kind, [*models, *flags, *named])) is None:
         raise OptionError(f"No family of models is registered for {kind}: give `register` a collator.")
     recipe = _recipe(family, kind)
     if {"-h", "--help"} & set(flags):
@@ -112,6 +113,17 @@ def _kind(command: str, description: str, argv: Sequence[str]) -> str:
         default = choose_family(name)
         kinds.add_parser(name, help=_recipe(default, name).description if default else None)
     return parser.parse_args(argv).kind
+
+
+def _family(kind: str, argv: Sequence[str]) -> Family | None:
+    """Choose the family of `--model`. An adapter that was saved without our processor has the family of its base."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--model")
+    model = parser.parse_known_args(argv)[0].model
+    adapter = find_adapter(model) if len(families_of(kind)) > 1 else None
+    if adapter and not os.path.isfile(os.path.join(adapter.source, "polycorpus_processor.json")):
+        argv = [*argv, f"--model={adapter.base}"]
+    return family_of(kind, argv, "--model")[0]
 
 
 def _recipe(family: Family, kind: str) -> Recipe:

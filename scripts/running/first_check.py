@@ -12,9 +12,9 @@ from transformers import Trainer, TrainingArguments
 from polycorpus.errors import CorpusError, CorpusWarning
 from polycorpus.preview.checking.check import examine
 from polycorpus.preview.checking.problems import told
-from polycorpus.training.ranks.sharded import is_sharded
+from polycorpus.training.ranks.sharded import computing_as, is_sharded
 
-_RUINS_ANY_RUN = {"sees_labels", "label_shift"}
+_RUINS_ANY_RUN = {"sees_labels", "label_shift", "labels_disagree_with_generation", "frozen_new_tokens"}
 _RUINS_A_STEP = {"ids_beyond_embedding", "loss_not_finite"}  # which a short run may never come to
 
 
@@ -26,11 +26,6 @@ class SetUp(Exception):
     collator: Any
     data: Any
     arguments: TrainingArguments
-
-
-def computing_as(arguments: TrainingArguments) -> torch.autocast:
-    kind = torch.float16 if arguments.fp16 else torch.bfloat16
-    return torch.autocast(arguments.device.type, kind, enabled=bool(arguments.bf16 or arguments.fp16))
 
 
 def check_first(trainer: Trainer, collator: Any, data: Any, *, is_stream: bool) -> None:

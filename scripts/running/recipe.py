@@ -1,12 +1,11 @@
 """What every training recipe does: flags, loading the corpus, LoRA, `Trainer`, saving."""
 
 import argparse
-import os
 import pickle
 import sys
 import warnings
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -21,18 +20,29 @@ from polycorpus.collators.packing.logits import same_random_numbers
 from polycorpus.errors import CorpusError, CorpusWarning, OptionError
 from polycorpus.evaluation import split_role
 from polycorpus.families.base import Recipe
-from polycorpus.options import checked, options_of
+from polycorpus.options import options_of
 from polycorpus.packing import pack
+from polycorpus.processors.base import CONFIG_NAME, Checkpoint, CorpusProcessor
+from polycorpus.processors.whole_weights import whole_weights
+from polycorpus.registry import builder_class
 from polycorpus.reports import Report, report
-from polycorpus.scripts.flags import HelpFormatter, load_corpus
+from polycorpus.scripts.flags import HelpFormatter, declare_path, is_path_option, load_corpus
+from polycorpus.scripts.running.adapter_folder import Adapter, find_adapter, from_any_folder
+from polycorpus.scripts.running.attention import set_attention
 from polycorpus.scripts.running.first_check import SetUp, check_first
+from polycorpus.scripts.running.flag_checks import check_flags, choose_lora_rank
+from polycorpus.scripts.running.lora import add_adapter, continue_adapter, merge_adapter
 from polycorpus.scripts.running.mixes import corpus_losses, load_paths
+from polycorpus.scripts.running.outputs import Outputs
 from polycorpus.scripts.running.overlap import overlap_batches
 from polycorpus.scripts.running.recipe_flags import recipe_parser
-from polycorpus.scripts.running.saved_run import data_fingerprint, save_run, settings_of
+from polycorpus.scripts.running.saved_run import settings_of
 from polycorpus.scripts.running.stored_rows import load_stored
 from polycorpus.training.callbacks.exact_resume import ExactResume
+from polycorpus.training.data_fingerprint import data_fingerprint
+from polycorpus.training.ranks.sharded import saving_whole_model
 
+_TRAINING_PATHS = ("output_dir", "resume_from_checkpoint", "deepspeed", "fsdp_config", "accelerator_config")
 _SHUFFLED_BYTES = 2**30
 
 
@@ -49,18 +59,13 @@ def _has_accelerator() -> bool:
     return torch.accelerator.is_available() or is_torch_xla_available()
 
 
-def _import_peft() -> Any:
-    try:
-        import peft
-    except ImportError as error:
-        raise CorpusError("--lora-rank needs peft: install polycorpus with the extra [lora].") from error
-    return peft
-
-
 def training_parser(recipe: Recipe) -> HfArgumentParser:
     parser = recipe_parser(recipe, partial(HfArgumentParser, TrainingArguments, formatter_class=HelpFormatter))
     # With no accelerator, transformers needs use_cpu to allow bf16 and to join the processes of a torchrun launch.
     parser.set_defaults(remove_unused_columns=False, pack=None, use_cpu=not _has_accelerator())
+    for action in parser._actions:
+        if action.dest in _TRAINING_PATHS:
+            declare_path(action)
     return parser
 
 
@@ -70,6 +75,8 @@ class Run:
     arguments: TrainingArguments
     flags: argparse.Namespace
     settings: dict[str, Any]  # the flags as they were given, for run.yaml
+    adapter: Adapter | None  # the one that --model holds
+    outputs: Outputs
 
     @classmethod
     def start(cls, recipe: Recipe, argv: Sequence[str] | None) -> "Run":
@@ -82,25 +89,17 @@ class Run:
             raise OptionError(str(error)) from error
         if unknown:
             parser.error(f"unrecognized arguments: {' '.join(unknown)}")
-        for field, hint in options_of(recipe.flags):
-            try:
-                checked(field, hint, getattr(flags, field.name))
-            except OptionError as error:
-                raise OptionError(f"--{field.name.replace('_', '-')}: {error}") from None
-        if flags.lora_rank < 0:
-            raise OptionError(f"--lora-rank cannot be {flags.lora_rank}.")
-        if flags.lora_rank:
-            _import_peft()  # now, and not after the build
-        if flags.shuffle_buffer is not None and flags.shuffle_buffer < 1:
-            raise OptionError(f"--shuffle-buffer cannot be {flags.shuffle_buffer}.")
-        if flags.streaming and arguments.max_steps <= 0:
-            raise OptionError("A stream has no known length: give --max-steps.")
+        check_flags(recipe, arguments, flags)
+        adapter = find_adapter(flags.model)
+        flags.lora_rank = choose_lora_rank(flags.lora_rank, adapter)
         if flags.pack is not None:
-            if flags.pack < 1:
-                raise OptionError(f"--pack cannot be {flags.pack}.")
             flags.padding_free = True
+        settings, model = settings_of(recipe.kind, parser, argv, flags), from_any_folder(flags.model or "")
+        outputs = Outputs(arguments, recipe.kind, settings, model, adapter.base if adapter else model)
+        if not flags.set_up_only:
+            outputs.refuse_overwriting(overwrite=flags.overwrite_output_dir)
         set_seed(arguments.seed)
-        return cls(recipe.kind, arguments, flags, settings_of(recipe.kind, parser, argv, flags))
+        return cls(recipe.kind, arguments, flags, settings, adapter, outputs)
 
     @property
     def output_dir(self) -> Path:
@@ -115,13 +114,30 @@ class Run:
         return bool(self.flags.lora_rank and (self.arguments.bf16 or self.arguments.fp16))
 
     def pretrained(self, loader: Any, **arguments: Any) -> Any:
-        """`loader.from_pretrained` for `--model`. A model comes in float32, unless LoRA and 16 bits were asked for."""
-        if isinstance(loader, type) and (issubclass(loader, torch.nn.Module) or hasattr(loader, "from_config")):
+        """Call `loader.from_pretrained` for `--model`, or for its base if it is an adapter, which `with_lora` adds.
+
+        A model comes in float32, unless LoRA and 16 bits were asked for.
+        """
+        is_class = isinstance(loader, type)
+        is_model = is_class and (issubclass(loader, torch.nn.Module) or hasattr(loader, "from_config"))
+        if is_model:
             arguments.setdefault("dtype", "auto" if self._keeps_frozen_narrow else torch.float32)
+        name = self.processor_source if is_class and issubclass(loader, CorpusProcessor) else self.outputs.base
         try:
-            return loader.from_pretrained(self.flags.model, **arguments)
+            # A rank runs these by itself during the build: a processor's codec, and a model whose outputs are cached.
+            is_encoder = not is_model or getattr(self.flags, "cache_features", False)
+            with whole_weights() if is_encoder else nullcontext():
+                return loader.from_pretrained(name, **arguments)
         except OSError as error:
-            raise CorpusError(f"Cannot load --model {self.flags.model}: {error}") from error
+            whose = f", whose base is {name}" if self.adapter and name == self.adapter.base else ""
+            raise CorpusError(f"Cannot load --model {self.flags.model}{whose}: {error}") from error
+
+    @property
+    def processor_source(self) -> str:
+        """`--model`, or its base if it is an adapter that was saved without a processor."""
+        if self.adapter and Checkpoint(self.flags.model).file(CONFIG_NAME) is None:
+            return self.adapter.base
+        return self.flags.model
 
     def load(self, processor: Any, **options: Any) -> Any:
         given = {"processor": processor, "seed": self.arguments.seed, "streaming": self.flags.streaming}
@@ -152,12 +168,11 @@ class Run:
         return data
 
     def with_lora(self, model: Any, target_modules: Any = "all-linear", **settings: Any) -> Any:
-        """`settings` are for `LoraConfig`."""
-        if not self.flags.lora_rank:
-            return model
-        peft, rank = _import_peft(), self.flags.lora_rank
-        config = peft.LoraConfig(r=rank, lora_alpha=2 * rank, target_modules=target_modules, **settings)
-        return peft.get_peft_model(model, config)
+        """Add a new adapter, or the one that `--model` holds. `settings` are for `LoraConfig`."""
+        rank = self.flags.lora_rank
+        if self.adapter:
+            return (continue_adapter if rank else merge_adapter)(model, self.adapter, **settings)
+        return add_adapter(model, rank, target_modules=target_modules, **settings) if rank else model
 
     def train(self, model: Any, data: Any, collator: Any, **trainer_arguments: Any) -> Any:
         """Train with the stock `Trainer`, and evaluate on each validation split. A test split is left alone."""
@@ -165,7 +180,9 @@ class Run:
         if not held_out and self.arguments.eval_strategy != "no":
             raise OptionError("--eval-strategy needs a validation split: give --validation-fraction.")
         self._widen(model)
-        fingerprint = self._fingerprint(data) if self.arguments.should_save else ""
+        if self.flags.attn_implementation:
+            set_attention(model, self.flags.attn_implementation)
+        self._check_data(data)
         if self.flags.set_up_only:
             model = model if getattr(model, "is_quantized", False) else model.to(self.arguments.device)
             raise SetUp(model, collator, data["train"] if self.flags.streaming else data, self.arguments)
@@ -178,24 +195,28 @@ class Run:
         trainer = Trainer(model, self.arguments, data_collator=collator, **{**splits, **trainer_arguments})
         if not self.flags.no_check:
             check_first(trainer, collator, data, is_stream=self.flags.streaming)
-        if self.arguments.should_save:
-            fixed = {"seed": self.arguments.seed, "output_dir": os.fspath(self.output_dir)}
-            save_run(self.output_dir, self.settings | fixed, fingerprint)
         trainer.add_callback(ExactResume(collator))
-        trainer.train(resume_from_checkpoint=self.arguments.resume_from_checkpoint)
+        self.outputs.train(trainer)
         if trainer.eval_dataset is not None:
             metrics = trainer.evaluate() | corpus_losses(trainer, self.flags)
             trainer.log_metrics("eval", metrics)
             trainer.save_metrics("eval", metrics)
+        self._record_results()
         return trainer
 
-    def _fingerprint(self, data: Any) -> str:
-        with same_random_numbers():
-            found, expected = data_fingerprint(data), self.flags.data_fingerprint
-        if expected and expected != found and expected.startswith("stream") == found.startswith("stream"):
+    def _check_data(self, data: Any) -> None:
+        """Stop a resumed run whose data has changed, and warn a repeated one."""
+        found, expected = "", self.flags.data_fingerprint
+        if self.arguments.should_save:
+            with same_random_numbers():
+                found = data_fingerprint(data)
+        found = next(filter(None, gather_object([found])))
+        options = options_of(builder_class(self.kind).OPTIONS) if self.flags.streaming else []
+        self.outputs.refuse_other_data(found, [field.name for field, _ in options if not is_path_option(field)])
+        is_comparable = expected and expected.startswith("stream") == found.startswith("stream")
+        if is_comparable and expected != found and self.arguments.should_save:
             changed = f"The data differs from that of the saved run: its fingerprint is {found}, not {expected}"
             warnings.warn(f"{changed}. The files, the builder's flags or the processor have changed.", CorpusWarning, 2)
-        return found
 
     def _shuffled(self, stream: Any) -> Any:
         if (size := self.flags.shuffle_buffer) is None:
@@ -211,13 +232,24 @@ class Run:
             if weight.requires_grad:
                 weight.data = weight.data.float()
 
-    def save(self, trainer: Any, processor: Any) -> None:
-        """The model (with LoRA, its adapters) and the processor, side by side."""
-        trainer.save_model()
-        if self.arguments.should_save and processor is not None:
-            processor.save_pretrained(os.fspath(self.output_dir))
+    def save(self, trainer: Trainer, processor: CorpusProcessor | None) -> None:
+        """Save the model (with LoRA, its adapter) and the processor, side by side. Every rank must call this."""
+        with self.saving(), saving_whole_model(trainer):
+            trainer.processing_class = processor
+            trainer.save_model()
 
-    def result(self, trainer: Any, data: Any) -> Result:
+    @contextmanager
+    def saving(self) -> Iterator[None]:
+        """Note the files that are saved within it as the run's own, which a run that replaces this one deletes."""
+        with self.outputs.folder.recording() if self.arguments.should_save else nullcontext():
+            yield
+
+    def _record_results(self) -> None:
+        if self.arguments.should_save:
+            self.outputs.folder.record_results()
+
+    def result(self, trainer: Trainer, data: Any) -> Result:
+        self._record_results()
         losses: list[float] = []
         metrics: dict[str, float] = {}
         built = None

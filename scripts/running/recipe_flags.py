@@ -19,9 +19,15 @@ def recipe_parser(recipe: Recipe, parser_class: Callable[..., Any]) -> Any:
     parser.set_defaults(**defaults)
     add_corpus_flags(parser, recipe.kind, without=("seed", *defaults))  # --seed is the run's, and decides the split too
     group = parser.add_argument_group("the recipe")
-    described = "a checkpoint: a folder or a Hub name" + (f" (default: {recipe.model})" if recipe.model else "")
-    add_flag(group, "model", default=recipe.model, required=recipe.model is None, help=described)
-    add_flag(group, "lora_rank", type=int, default=0, help="train LoRA adapters of this rank (0: all the weights)")
+    described = "a model or a LoRA adapter: a folder or a Hub name"
+    described += f" (default: {recipe.model})" if recipe.model else ""
+    add_flag(group, "model", default=recipe.model, required=recipe.model is None, is_path=True, help=described)
+    described = "train a LoRA adapter of this rank, or with 0 all the weights (default: as --model is)"
+    add_flag(group, "lora_rank", type=int, metavar="N", help=described)
+    described = "replace the run or the model in --output-dir, once the first step has succeeded"
+    add_flag(group, "overwrite_output_dir", action="store_true", help=described)
+    described = "the attention that the model trains with, such as flash_attention_2 (default: the model's own)"
+    add_flag(group, "attn_implementation", metavar="NAME", help=described)
     add_flag(group, "streaming", action="store_true", help="read the corpus as it trains; needs --max-steps")
     if "shuffle_buffer" not in defaults:
         described = "rows among which a stream is shuffled (default: 10000 of DNA, else 1000; fewer if they pass 1 GB)"

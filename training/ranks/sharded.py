@@ -1,7 +1,8 @@
 """Models sharded by FSDP or DeepSpeed. Every rank must run the same sharded layers, or the others wait for ever."""
 
+import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import TypeVar
 
 import torch
@@ -15,6 +16,39 @@ Sample = TypeVar("Sample")
 
 def is_sharded(trainer: "transformers.Trainer") -> bool:
     return bool(trainer.is_fsdp_enabled or trainer.is_deepspeed_enabled)
+
+
+def will_shard(arguments: "transformers.TrainingArguments") -> bool:
+    """Return whether the arguments, or `accelerate launch`, ask for FSDP or DeepSpeed."""
+    launched = (os.environ.get(f"ACCELERATE_USE_{name}", "").lower() in ("true", "1") for name in ("FSDP", "DEEPSPEED"))
+    return bool(arguments.fsdp or arguments.deepspeed or any(launched))
+
+
+def computing_as(arguments: "transformers.TrainingArguments") -> torch.autocast:
+    """Return the autocast that training steps run under. Mixed weights and flash attention need it at any time."""
+    dtype = torch.float16 if arguments.fp16 else torch.bfloat16
+    return torch.autocast(arguments.device.type, dtype, enabled=bool(arguments.bf16 or arguments.fp16))
+
+
+@contextmanager
+def saving_whole_model(trainer: "transformers.Trainer") -> Iterator[None]:
+    """Make `Trainer.save_model` gather the weights. With the defaults of FSDP 2 and of ZeRO-3, it writes no model."""
+    with ExitStack() as stack:
+        if trainer.is_fsdp_enabled:
+            plugin = trainer.accelerator.state.fsdp_plugin
+            stack.callback(setattr, plugin, "state_dict_type", plugin.state_dict_type)
+            plugin.state_dict_type = torch.distributed.fsdp.StateDictType.FULL_STATE_DICT
+        elif trainer.is_deepspeed_enabled:
+            gathers = "zero_gather_16bit_weights_on_model_save"  # the method of the engine that accelerate asks
+            vars(trainer.deepspeed)[gathers] = lambda: True
+            stack.callback(vars(trainer.deepspeed).pop, gathers)
+        yield
+
+
+def whole_state_dict(trainer: "transformers.Trainer") -> dict[str, torch.Tensor]:
+    """Return the model's weights, unsharded on the rank that saves. Every rank must call this."""
+    with saving_whole_model(trainer):
+        return trainer.accelerator.get_state_dict(trainer.deepspeed if trainer.is_deepspeed_enabled else trainer.model)
 
 
 def keep_towers_in_root(trainer: "transformers.Trainer") -> None:
@@ -32,18 +66,40 @@ def keep_towers_in_root(trainer: "transformers.Trainer") -> None:
 def sharding(trainer: "transformers.Trainer") -> Iterator[None]:
     """Around `Trainer`'s preparation of the model for training."""
     keep_towers_in_root(trainer)
-    stock = stock_model(trainer.model)
-    # accelerate makes the input embeddings a unit of their own, which FSDP refuses for CSM: its decoder shares them.
-    if hidden := trainer.is_fsdp_enabled and hasattr(stock, "depth_decoder"):
-        vars(stock)["get_input_embeddings"] = lambda: None
-    try:
+    if is_sharded(trainer):
+        for collator in collators_in(trainer.data_collator):
+            _ = collator._stamp  # it holds a digest of a frozen part's weights, which cannot be read from shards
+    with _embeddings_in_root(trainer) if trainer.is_fsdp_enabled else nullcontext():
         yield
-    finally:
-        if hidden:
-            del vars(stock)["get_input_embeddings"]
     root = getattr(trainer.model, "_orig_mod", trainer.model)
     if _has_images(trainer) and hasattr(root, "set_reduce_scatter_unused_params"):
         root.set_reduce_scatter_unused_params(True, recurse=False)  # the tower has a gradient on some ranks only
+
+
+@contextmanager
+def _embeddings_in_root(trainer: "transformers.Trainer") -> Iterator[None]:
+    """Hide the embeddings from accelerate where it would fail to make them a unit of their own.
+
+    wav2vec2 has none. CSM's depth decoder shares them. BERT's lie in a module that is a unit too, and its head shares them.
+    """
+    model, plugin = stock_model(trainer.model), trainer.accelerator.state.fsdp_plugin
+    units = set(getattr(model, "_no_split_modules", None) or ())
+    try:
+        embeddings = model.get_input_embeddings()
+    except (AttributeError, NotImplementedError):
+        embeddings = None
+    holders = units & {type(module).__name__ for module in model.modules() if embeddings in module.modules()}
+    if holders and plugin.transformer_cls_names_to_wrap is None:
+        present = {type(module).__name__ for module in model.modules()}
+        plugin.transformer_cls_names_to_wrap = sorted(units & present - holders)
+    hidden = ["get_input_embeddings"] if embeddings is None or holders or hasattr(model, "depth_decoder") else []
+    hidden += ["get_output_embeddings"] if holders else []
+    vars(model).update(dict.fromkeys(hidden, lambda: None))
+    try:
+        yield
+    finally:
+        for name in hidden:
+            del vars(model)[name]
 
 
 def _has_images(trainer: "transformers.Trainer") -> bool:
@@ -56,11 +112,12 @@ def sample_once(trainer: "transformers.Trainer", generate: Callable[[], Sample])
     A sharded model runs on all ranks together, with one seed, so that they stop at the same token. `generate` must
     then give each rank the same prompt, and leave writing to its caller.
     """
-    if not is_sharded(trainer):
-        return generate() if trainer.args.should_save else None
-    transformers.set_seed(trainer.args.seed)
-    if hasattr(trainer.model, "unshard"):  # FSDP gathers its outermost weights only in the model's own methods
-        trainer.model.unshard()
-    with torch.no_grad():
+    if is_sharded(trainer):
+        transformers.set_seed(trainer.args.seed)
+        if hasattr(trainer.model, "unshard"):  # FSDP gathers its outermost weights only in the model's own methods
+            trainer.model.unshard()
+    elif not trainer.args.should_save:
+        return None
+    with torch.no_grad(), computing_as(trainer.args):
         sample = generate()
     return sample if trainer.args.should_save else None
