@@ -15,7 +15,7 @@ from polycorpus.errors import CorpusError
 from polycorpus.families.dna import SUPERVISED, DNAOptions
 from polycorpus.processors.dna.tokens import Tokens
 from polycorpus.processors.tokens import IGNORE
-from polycorpus.rows.dna import checked_letters, reverse_complement
+from polycorpus.rows.dna import checked_letters, is_window, reverse_complement
 
 _DRAW_RANGE = 2**32
 
@@ -26,11 +26,13 @@ class DataCollatorForDNA(DNAOptions, NucleotideCollator):
 
     Args:
         objective: "mlm" labels some bases: 80% of those become the mask token, 10% a random base, 10% stay.
-            "dlm" draws a rate for each row, and masks its bases at that rate. "clm" labels every id, unshifted.
+            "dlm" draws a rate for each row, and masks its bases at that rate. "clm" labels every id, unshifted,
+            and has an end token only where a sequence ends: not after a window of a longer one.
             "classification" and "regression" give each row's `label` as `labels`, `[B]` or `[B, K]`, and no
             `soft_masked`.
         mlm_probability: The share of the bases that "mlm" labels.
-        reverse_complement: Flip half of the training rows, and with them the bins of their labels.
+        reverse_complement: Flip half of the training rows, and with them the bins of their labels. By default it is on
+            for a language model, and off for "classification" and "regression", whose label may belong to one strand.
         soft_masked_weight: Adds the `loss_weight` that GPN's own models take.
     """
 
@@ -46,10 +48,13 @@ class DataCollatorForDNA(DNAOptions, NucleotideCollator):
         return [{"seq": sequence, "id": row.get("id") or digest_bytes(letters), "unknown": None}]
 
     def collate(self, rows: list[Row], draws: Draws) -> dict[str, Any]:
-        flips = draws.training & (draws.shared.random(len(rows)) < 0.5 * bool(self.reverse_complement))
+        may_flip = self.objective not in SUPERVISED if self.reverse_complement is None else self.reverse_complement
+        flips = draws.training & (draws.shared.random(len(rows)) < 0.5 * bool(may_flip))
         strands = [row["seq"].encode() for row in rows]
         strands = [reverse_complement(each) if flip else each for each, flip in zip(strands, flips, strict=True)]
-        tokens = self._truncated(self._encode(strands, rows))
+        tokens = self._encode(strands, rows)
+        tokens = self._ended(tokens, rows) if self.objective == "clm" else tokens
+        tokens = self._truncated(tokens, rows)
         if self.objective in SUPERVISED:
             batch = self.token_batch(tokens.split(tokens.ids), pad_id=self.processor.pad_token_id)
             return batch | {"labels": self._labels(rows, flips)}
@@ -80,12 +85,30 @@ class DataCollatorForDNA(DNAOptions, NucleotideCollator):
             )
         return torch.from_numpy(labels).to(torch.int64 if labels.ndim == 1 else torch.float32)
 
-    def _truncated(self, tokens: Tokens) -> Tokens:
+    def _ended(self, tokens: Tokens, rows: list[Row]) -> Tokens:
+        """Give the end token to the rows that are whole sequences, and to no others."""
+        ending, suffix = self._encoder.ending, self._encoder.suffix
+        if not ending:
+            return tokens
+        is_whole = np.array([not is_window(row) for row in rows])
+        if suffix:
+            return tokens.only(tokens.between(0, len(suffix)) | np.repeat(is_whole, tokens.lengths))
+        places = np.cumsum(tokens.lengths)[is_whole]
+        soft_masked, unknown = (np.insert(flags, places, False) for flags in (tokens.soft_masked, tokens.unknown))
+        return Tokens(np.insert(tokens.ids, places, ending[0]), soft_masked, unknown, tokens.lengths + is_whole)
+
+    def _truncated(self, tokens: Tokens, rows: list[Row]) -> Tokens:
         if (most := self.max_length) is None or tokens.lengths.max() <= most:
             return tokens
+        longest = rows[tokens.lengths.argmax()]
+        if self.objective in SUPERVISED and np.ndim(longest.get("label")) == 2:  # type: ignore[arg-type]
+            raise CorpusError(
+                f"Row {longest.get('id')!r} has {tokens.lengths.max()} tokens, and its label has bins along all of "
+                f"them, so max_length={most} cannot cut it. Use a smaller window_size."
+            )
         self.warn_once(f"Rows over {most} tokens lose their end. A smaller window_size keeps every base.")
-        kept = ~tokens.between(most - len(self._encoder.suffix), len(self._encoder.suffix))
-        return Tokens(tokens.ids[kept], tokens.soft_masked[kept], tokens.unknown[kept], tokens.lengths.clip(max=most))
+        kept_end = 0 if self.objective == "clm" else len(self._encoder.suffix)  # a causal model would learn to stop
+        return tokens.only(~tokens.between(most - kept_end, kept_end))
 
     def _mask(self, ids: np.ndarray, tokens: Tokens, draws: Draws) -> np.ndarray:
         """Corrupts `ids` in place, and returns the labels. One draw a token decides all that happens to it."""

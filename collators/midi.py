@@ -1,11 +1,8 @@
 """Batches of MIDI tokens for any causal language model."""
 
 from bisect import bisect_left
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from itertools import pairwise
-from operator import sub
 from typing import Any
 
 import numpy as np
@@ -17,23 +14,22 @@ from polycorpus.collators.sequences import SequenceCollator
 from polycorpus.errors import CorpusError
 from polycorpus.families.midi import MidiOptions
 from polycorpus.media.midi import MIDI_COLUMNS
+from polycorpus.processors.midi.excerpts import Excerpts
 from polycorpus.processors.midi.miditok_codec import MidiTokCodec
 from polycorpus.processors.midi.processor import MidiProcessor
 from polycorpus.processors.tokens import IGNORE
 from polycorpus.protocol import STAMP_COLUMN
 from polycorpus.rows.checksums import CHECKSUMS_COLUMN
 
-_LONG_BAR = 1024  # tokens
-
 
 @dataclass(eq=False)
 class DataCollatorForMidi(MidiOptions, SequenceCollator):
     """`input_ids`, `attention_mask` and `labels`, each `[B, S]`, right-padded. A long row gives a fresh random crop.
 
-    Control tokens start every crop, and have no labels.
+    Control tokens start every crop, and have no labels. The metre and the tempo in force follow them.
 
     Args:
-        transpose: Training rows move by up to so many semitones, either way.
+        transpose: Training rows move by up to so many semitones, either way, and their key with them.
         velocity_shift: Their velocities move by up to so much of MIDI's 127.
         shifted: Labels are the next tokens. Without it they equal the inputs, for models that shift them.
     """
@@ -47,9 +43,19 @@ class DataCollatorForMidi(MidiOptions, SequenceCollator):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._codec = self.processor._codec
-        augments = self.transpose or self.velocity_shift
-        self._augment = Augmenter(self._codec, self.transpose, self.velocity_shift) if augments else None
         self._carried = set(self._codec.special_ids) - {self._codec.eos_id, self._codec.pad_id}
+        self._augment = None
+        if self.transpose or self.velocity_shift:
+            self._augment = Augmenter(self._codec, self._conditions(), self.transpose, self.velocity_shift)
+
+    def _conditions(self) -> dict[int, tuple[str, str]]:
+        """Return the column and value of each control token, and of each special token such as `Key_Am`."""
+        conditions = {self._codec.vocab_size + n: token for token, n in self.processor._controls.tokens.items()}
+        names = self._codec.names if isinstance(self._codec, MidiTokCodec) else {}
+        for number in self._carried & names.keys():
+            kind, _, value = names[number].partition("_")
+            conditions[number] = (kind, value)
+        return conditions
 
     def collate(self, rows: list[Row], draws: Draws) -> dict[str, Any]:
         sequences = [self._sequence(row, draws.row(n), draws.training[n]) for n, row in enumerate(rows)]
@@ -75,16 +81,16 @@ class DataCollatorForMidi(MidiOptions, SequenceCollator):
         size = 2**31 if self.max_length is None else self.max_length + self.shifted - len(carried)
         if size < 1:
             raise CorpusError(f"Row {row.get('id')!r} starts with {len(carried)} control tokens: raise max_length.")
-        span = self._crop(ids, size, lambda: self._bar_starts(row, ids, len(carried)), random)
-        crop = ids[span]
+        crop = ids if len(ids) <= size else self._crop(ids, size, self._bar_starts(row, ids, len(carried)), random)
         if self._augment is not None and training:
-            crop = self._augment(crop, ids[: span.start], random)
-            # With BPE, the changed notes may take more tokens.
-            crop = crop[self._crop(crop, size, partial(self._codec.bar_starts, crop), random)]
+            head, crop = self._augment(head, crop, random)
+            if len(crop) > size:  # with BPE, the changed notes may take more tokens
+                crop = self._crop(crop, size, self._codec.bar_starts(crop), random)
         if not len(carried):
             return crop
-        has_bos = lead > len(carried) and crop[0] == self._codec.bos_id
-        return np.concatenate([head, crop[lead - len(carried) :]] if has_bos else [carried, crop])
+        if lead > len(carried) and crop[0] == self._codec.bos_id:
+            return np.concatenate([head, crop[lead - len(carried) :]])
+        return np.concatenate([head[head != self._codec.bos_id], crop])
 
     def _bar_starts(self, row: Row, ids: np.ndarray, carried: int) -> np.ndarray:
         """Those that are stored, unless an edit to `input_ids` has left them behind."""
@@ -98,26 +104,36 @@ class DataCollatorForMidi(MidiOptions, SequenceCollator):
             )
         return self._codec.bar_starts(ids)
 
-    def _crop(
-        self, ids: np.ndarray, size: int, bar_starts: Callable[[], np.ndarray], random: np.random.Generator
-    ) -> slice:
-        if len(ids) <= size:
-            return slice(0, None)
-        bars = bar_starts().tolist()
-        bars = bars[bisect_left(bars, 2) : bisect_left(bars, len(ids) - 1)]  # the first bar starts at 0, with its BOS
-        if bars:
-            starts = _crop_starts([0, *bars, len(ids)], size)
-            # The last choice is the first from which the end is in reach: without it, EOS would never be trained.
-            start = starts[random.integers(min(bisect_left(starts, len(ids) - size) + 1, len(starts)))]
-        else:
+    def _crop(self, ids: np.ndarray, size: int, bar_starts: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        """Return at most `size` tokens of a longer row. Every token is in some crop."""
+        if (grammar := self._codec.grammar) is None:
             start = int(random.integers(len(ids) - size + 1))
-        return slice(start, start + size)
+            return ids[start : start + size]
+        room = size - grammar.longest_opening
+        if room < 2:
+            raise CorpusError(f"max_length={self.max_length} leaves no room beside a crop's metre and tempo: raise it.")
+        bars = bar_starts.tolist()
+        bars = bars[bisect_left(bars, 2) : bisect_left(bars, len(ids) - 1)]  # the first bar starts at 0, with its BOS
+        # The last choice is the first bar from which the end is in reach: without it, EOS would never be trained.
+        last = bisect_left(bars, len(ids) - room)
+        edges = [0, *bars[: last + 1]] if last < len(bars) else [0, *bars, len(ids) - 1]
+        inner = _inner_starts(edges, room)
+        starts = edges if last < len(bars) else edges[:-1]
+        choice = int(random.integers(len(starts) + len(inner)))
+        excerpts = Excerpts(ids, grammar)
+        if choice < len(starts):
+            start = starts[choice]
+        else:
+            latest = inner[choice - len(starts)]
+            start = excerpts.event_start(latest - room // 2 + 1, latest)
+        return excerpts.cut(start, start + size)[:size]
 
 
-def _crop_starts(edges: list[int], size: int) -> list[int]:
-    """Where bars start, and more starts inside any that is so long that crops from bar lines would miss much of it."""
-    longest = max(size, _LONG_BAR)
-    if max(map(sub, edges[1:], edges)) <= longest:
-        return edges[:-1]
-    inner = (range(start + size, end, size) for start, end in pairwise(edges) if end - start > longest)
-    return sorted({*edges[:-1], *(min(start, edges[-1] - size) for starts in inner for start in starts)})
+def _inner_starts(edges: list[int], room: int) -> list[int]:
+    """Return starts inside each bar whose end is out of its own crop's reach. Any may move back by under half a crop.
+
+    >>> _inner_starts([0, 4, 20], 8)
+    [8, 12, 16]
+    """
+    long_bars = ((start, end) for start, end in pairwise(edges) if end - start >= room)
+    return [inner for start, end in long_bars for inner in range(start + room // 2, end, room // 2)]

@@ -1,11 +1,13 @@
 """Transposing and shifting velocities, on token ids."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from miditok import MMM, REMI, TSD, MIDILike, PerTok, Structured
 from miditok.constants import PITCH_CLASSES
 
+from polycorpus.collators.midi_conditions import Conditions
 from polycorpus.errors import OptionError
 from polycorpus.media.midi import DRUMS
 
@@ -15,9 +17,11 @@ _NONE = -1000
 
 
 class Augmenter:
-    """Each change is a table from base id to base id."""
+    """Each change is a table from base id to base id. `conditions` has the column and value of each control token."""
 
-    def __init__(self, codec: Any, transpose: int, velocity_shift: int) -> None:
+    def __init__(
+        self, codec: Any, conditions: Mapping[int, tuple[str, str]], transpose: int, velocity_shift: int
+    ) -> None:
         tokenizer = codec.tokenizer
         if not isinstance(tokenizer, REMI | TSD | MIDILike | Structured | MMM | PerTok):
             meaning = f"what the ids of a {type(tokenizer).__name__} mean"
@@ -25,6 +29,7 @@ class Augmenter:
         if velocity_shift and not tokenizer.config.use_velocities:
             raise OptionError("velocity_shift needs a tokenizer with use_velocities=True.")
         self.codec, self.config, self.transpose = codec, tokenizer.config, transpose
+        self.conditions = Conditions(conditions)
         size = max(codec.vocab_size, max(codec.names) + 1)
         self.names = [codec.names.get(number, "") for number in range(size)]
         self.pitch, self.program, self.interval = map(self._values, (_PITCHES, ("Program",), _INTERVALS))
@@ -36,46 +41,52 @@ class Augmenter:
         self.levels = np.argsort(velocity)[np.count_nonzero(velocity == _NONE) :]  # ids, softest first
         self.most_levels = velocity_shift and max(1, velocity_shift * len(self.levels) // 127)
 
-    def __call__(self, ids: np.ndarray, before: np.ndarray, random: np.random.Generator) -> np.ndarray:
-        """`before` is the part of the row that precedes `ids`."""
+    def __call__(self, head: np.ndarray, ids: np.ndarray, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Return both changed. `head` has the control tokens, and a change that would make one false is not made."""
         given = base = self.codec.expand(ids)
         if self.transpose:
-            base = self._transpose(base, before, random)
-        if self.most_levels:
+            head, base = self._transpose(head, base, random)
+        if self.most_levels and self.conditions.of_loudness.isdisjoint(head.tolist()):
             shift = random.integers(-self.most_levels, self.most_levels + 1)
             table = np.arange(len(self.names))
             table[self.levels] = self.levels.take(np.arange(len(self.levels)) + shift, mode="clip")
             base = table[base]
         if self.codec.subwords is None:
-            return base
-        return ids if np.array_equal(base, given) else self.codec.subwords.respell(ids, base)
+            return head, base
+        return head, ids if np.array_equal(base, given) else self.codec.subwords.respell(ids, base)
 
     def _values(self, kinds: tuple[str, ...]) -> np.ndarray:
         parts = (name.partition("_") for name in self.names)
         return np.array([int(value) if kind in kinds else _NONE for kind, _, value in parts])
 
-    def _transpose(self, base: np.ndarray, before: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    def _transpose(
+        self, head: np.ndarray, base: np.ndarray, random: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
         """By one of the shifts that keep every note in range, so that no interval changes."""
         pitched, drums = self.pitch[base] != _NONE, np.zeros(len(base), bool)
         if self.config.use_pitch_intervals or not self.config.use_pitchdrum_tokens:
-            programs = self._programs(base, before)
+            programs = self._programs(base)
         if not self.config.use_pitchdrum_tokens:
             if (pitched & (programs == _NONE)).any():  # they may be drums
-                return base
+                return head, base
             drums = pitched & (programs == DRUMS)
         pitches = self.pitch[base[pitched & ~drums]]
         if not len(pitches):
-            return base
+            return head, base
         if self.config.use_pitch_intervals:
             pitches = np.array(self._follow_intervals(base[~drums], programs[~drums]))
         low, high = self.config.pitch_range
         down, up = (min(max(room, 0), self.transpose) for room in (pitches.min() - low, high - pitches.max()))
-        return np.where(drums, base, self.transposed[int(random.integers(-down, up + 1))][base])
+        stated = head.tolist()
+        heads = {shift: [self.conditions.transposed(each, shift) for each in stated] for shift in range(-down, up + 1)}
+        shifts = [shift for shift, tokens in heads.items() if None not in tokens]
+        shift = shifts[random.integers(len(shifts))]
+        return np.array(heads[shift], head.dtype), np.where(drums, base, self.transposed[shift][base])
 
-    def _programs(self, base: np.ndarray, before: np.ndarray) -> np.ndarray:
+    def _programs(self, base: np.ndarray) -> np.ndarray:
         """The program in force at each token."""
-        named = np.concatenate([[_NONE], self.program[self.codec.expand(before)], self.program[base]])
-        return named[np.maximum.accumulate(np.arange(len(named)) * (named != _NONE))][len(named) - len(base) :]
+        named = self.program[base]
+        return named[np.maximum.accumulate(np.arange(len(named)) * (named != _NONE))]
 
     def _follow_intervals(self, base: np.ndarray, programs: np.ndarray) -> list[int]:
         """Every pitch that is named, or that a chain of intervals leads to."""

@@ -43,12 +43,18 @@ class DataCollatorForVariants(VariantsOptions, NucleotideCollator):
     Args:
         objective: "mlm" and "dlm" give one row a strand, masked and labelled at the variant, and `ref_ids` and
             `alt_ids`, `[rows]`. "clm" gives two: the ref window, then the alt window, of equal length.
-            It alone takes indels.
+            It alone takes indels. By default, `score_variants` chooses by the model. Called with no objective,
+            the collator makes a masked batch if it can.
         both_strands: Add the same for the reverse strand.
     """
 
     kind = "variants"
     processed_columns = ("seq", "ref", "alt", "input_ids")
+
+    def __post_init__(self) -> None:
+        if self.objective is None and (self.padding_free or getattr(self.processor, "mask_token_id", 0) is None):
+            self.objective = "clm"  # no other can work
+        super().__post_init__()
 
     def process(self, row: Row) -> Sequence[Row]:
         checked_letters(row["seq"])
@@ -109,7 +115,7 @@ class DataCollatorForVariants(VariantsOptions, NucleotideCollator):
         if ref == alt or not (ref and alt and set(ref + alt) <= set(BASES)):
             raise BadRecord("not a single-base substitution", f"{change}, nor an indel in plain bases", name)
         if len(ref + alt) > 2 and self.objective != "clm":
-            raise BadRecord("not a single-base substitution", f'{change} needs a causal model: objective="clm"', name)
+            raise BadRecord("not a single-base substitution", f"{change} needs a causal model", name)
         if (found := window[centre : centre + len(ref)]) != ref:
             raise BadRecord("REF mismatch", f"`seq` has {found} at its centre, index {centre}, not {ref}", name)
         return Site(window[:centre].encode(), ref.encode(), alt.encode(), window[centre + len(ref) :].encode(), row)

@@ -3,22 +3,23 @@
 from collections.abc import Sequence
 from typing import Any
 
-import torch
-from transformers import MODEL_FOR_MASKED_LM_MAPPING, AutoModelForCausalLM, AutoModelForMaskedLM, PreTrainedModel
+from transformers import AutoModelForCausalLM, AutoModelForMaskedLM, PreTrainedModel
 
 from polycorpus.builders.dna.options import WINDOW_SIZE
 from polycorpus.collators.dna import DataCollatorForDNA
+from polycorpus.collators.model_inputs import accepted_inputs
 from polycorpus.collators.variants import DataCollatorForVariants
 from polycorpus.errors import OptionError
 from polycorpus.families.dna import RECIPE, SUPERVISED
 from polycorpus.processors.dna.processor import DNAProcessor
 from polycorpus.protocol import Row
 from polycorpus.scripts.cli import exit_on_error
-from polycorpus.scripts.running.dna_run import load_model, sampled, start
+from polycorpus.scripts.running.dna_run import has_causal_config, load_config, load_model, own_objective, sampled, start
 from polycorpus.scripts.running.recipe import Result, Run
 from polycorpus.scripts.running.variant_sets import load_variant_sets, write_scores
 from polycorpus.scripts.train_regions import train_on_labels
 from polycorpus.training.callbacks.variant_scores import VariantScoreCallback, score_variants
+from polycorpus.training.models.causality import is_causal
 from polycorpus.training.models.weighted_lm import WeightedLM
 from polycorpus.training.ranks.sharded import sample_once
 
@@ -28,6 +29,7 @@ _PROMPT_TOKENS = 16
 def main(argv: Sequence[str] | None = None) -> Result:
     run, processor = start(RECIPE, argv)
     flags, arguments = run.flags, run.arguments
+    flags.objective = flags.objective or own_objective(run)
     if flags.objective in SUPERVISED:
         if flags.variants:
             raise OptionError(f"--variants are scored by a language model, not with --objective {flags.objective}.")
@@ -59,29 +61,26 @@ def main(argv: Sequence[str] | None = None) -> Result:
 
 
 def _model(run: Run, processor: DNAProcessor) -> PreTrainedModel:
-    causal = run.flags.objective == "clm"
+    flags, causal = run.flags, run.flags.objective == "clm"
+    if not causal and has_causal_config(load_config(run)):
+        raise OptionError(f"--objective {flags.objective} needs a masked model, but {flags.model} is causal.")
     model = load_model(run, processor, AutoModelForCausalLM if causal else AutoModelForMaskedLM)
-    # BERT and its relatives load under either head. With the wrong attention, a causal model would see its targets.
-    if causal and type(model.config) in MODEL_FOR_MASKED_LM_MAPPING and not getattr(model.config, "is_decoder", True):
-        raise OptionError(f"--objective clm needs a causal model, but {run.flags.model} attends in both directions.")
+    if causal and not is_causal(model, processor):  # it would see its targets
+        raise OptionError(f"--objective clm needs a causal model, but {flags.model} attends in both directions.")
+    if model.can_generate():
+        spare = range(processor.vocab_size, getattr(model.config, "vocab_size", 0))
+        model.generation_config.suppress_tokens = list(spare) or None
     return model
 
 
 def _sample(run: Run, model: Any, processor: DNAProcessor, row: Row) -> str:
-    """The start of a training row, as the model continues it."""
-    ids = torch.tensor([list(map(int, row["input_ids"]))], device=model.device)
-    prompt = ids[:, : max(1, min(_PROMPT_TOKENS, ids.shape[1] // 2))]
+    """Return the start of a training row, as the model continues it."""
+    ids = row["input_ids"][: max(1, min(_PROMPT_TOKENS, len(row["input_ids"]) // 2))]
+    prompt = processor.prompt(processor.decode(ids)).to(model.device)
     room = getattr(model.config, "max_position_embeddings", None) or run.flags.sample_tokens + _PROMPT_TOKENS
-    not_bases = {*processor.tokenizer.all_special_ids, *range(processor.vocab_size, model.config.vocab_size)}
-    sample = model.eval().generate(
-        input_ids=prompt,
-        attention_mask=torch.ones_like(prompt),
-        do_sample=True,
-        max_new_tokens=max(1, min(run.flags.sample_tokens, room - prompt.shape[1])),
-        suppress_tokens=sorted(not_bases),
-        pad_token_id=processor.pad_token_id,
-    )
-    return processor.decode(sample[0])
+    length = max(1, min(run.flags.sample_tokens, room - prompt["input_ids"].shape[1]))
+    inputs = accepted_inputs(model, prompt)
+    return processor.decode(model.eval().generate(**inputs, do_sample=True, max_new_tokens=length)[0])
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM, BatchFeature, GenerationConfig, LlamaConfig
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, BatchFeature, GenerationConfig, LlamaConfig
 
 from polycorpus.collators.midi import DataCollatorForMidi
 from polycorpus.errors import CorpusError, OptionError
@@ -21,6 +21,8 @@ from polycorpus.scripts.running.recipe import Result, Run
 from polycorpus.training.ranks.sharded import sample_once
 
 _USUAL_LENGTH = 1024
+_DEFAULT_TOKENIZER = "REMI"
+_TEXT = "the water"
 _NEW_MODEL = {"hidden_size": 256, "intermediate_size": 768, "num_hidden_layers": 4, "num_attention_heads": 4}
 
 
@@ -29,9 +31,10 @@ def main(argv: Sequence[str] | None = None) -> Result:
     flags = run.flags
 
     config = run.pretrained(AutoConfig) if flags.model else None
-    processor = _processor(flags)
+    processor = _processor(run, config)
     context = _context(run, config)
-    data = run.load(processor)  # first, since it gives the control tokens their values
+    window = None if flags.random_crops else context
+    data = run.load(processor, window=window)  # first, since it gives the control tokens their values
     collator = DataCollatorForMidi(processor, **run.options(DataCollatorForMidi, max_length=context))
     prompt = processor.prompt(flags.sample_conditions)
     model = run.with_lora(_model(run, config, processor, context))
@@ -39,18 +42,22 @@ def main(argv: Sequence[str] | None = None) -> Result:
     run.save(trainer, processor)
     if flags.sample_tokens > 0:
         length = min(flags.sample_tokens, max(context - prompt["input_ids"].shape[1], 1))
-        if (ids := sample_once(trainer, lambda: _generate(model.eval(), processor, prompt, length))) is not None:
+        if (ids := sample_once(trainer, lambda: _generate(model.eval(), prompt, length))) is not None:
             processor.decode(ids).write(str(run.output_dir / "sample.mid"))
     return run.result(trainer, data)
 
 
-def _processor(flags: Any) -> MidiProcessor:
-    if flags.model:
-        saved = flags.tokenizer or (flags.model if _has_tokenizer(flags.model) else None)
-    else:
-        saved = flags.tokenizer or _beside_rows(flags)
-    processor = MidiProcessor.from_pretrained(saved) if saved else MidiProcessor()
-    processor.sustain = flags.sustain or processor.sustain
+def _processor(run: Run, config: Any) -> MidiProcessor:
+    flags = run.flags
+    saved = flags.tokenizer or next(filter(_has_tokenizer, filter(None, (flags.model, run.outputs.base))), None)
+    if saved is None and _has_weights(run):
+        _refuse_unknown_vocabulary(run.outputs.base, config.get_text_config().vocab_size)
+    elif saved is None:
+        saved = _beside_rows(flags)
+    is_default = saved is None or saved == _DEFAULT_TOKENIZER
+    processor = MidiProcessor() if is_default else MidiProcessor.from_pretrained(saved)
+    if flags.sustain is not None:
+        processor.sustain = flags.sustain
     names = [name.strip() for listed in flags.condition_on or () for name in listed.split(",")]
     if names and names != list(processor.condition_on):
         processor.condition_on = names
@@ -60,6 +67,32 @@ def _processor(flags: Any) -> MidiProcessor:
 def _has_tokenizer(model: str) -> bool:
     saved, stock = map(Checkpoint(model).file, (CONFIG_NAME, "tokenizer.json"))
     return bool(saved or (stock and b'"miditok_version":' in Path(stock).read_bytes()))
+
+
+def _has_weights(run: Run) -> bool:
+    """Return False for no `--model`, and for a folder that has only a config.json."""
+    folder = Path(run.outputs.base)
+    return bool(run.flags.model) and (
+        not folder.is_dir() or any([*folder.glob("*.safetensors"), *folder.glob("*.bin")])
+    )
+
+
+def _refuse_unknown_vocabulary(model: str, size: int) -> None:
+    """Allow the default vocabulary for a model of its size, and for a model of text, which has no music to lose."""
+    if size == MidiProcessor().vocab_size or _reads_text(model):
+        return
+    raise OptionError(
+        f"{model} has {size:,} tokens, and no MIDI tokenizer to name them. Give the one that it was trained "
+        f"with as --tokenizer, or give --tokenizer {_DEFAULT_TOKENIZER} to train it on the default vocabulary."
+    )
+
+
+def _reads_text(model: str) -> bool:
+    try:
+        tokenizer = AutoTokenizer.from_pretrained(model, trust_remote_code=False)
+    except (OSError, ValueError, TypeError, ImportError):  # it has none that transformers can load
+        return False
+    return tokenizer.decode(tokenizer(_TEXT)["input_ids"], skip_special_tokens=True).strip() == _TEXT
 
 
 def _beside_rows(flags: Any) -> Path | None:
@@ -89,8 +122,7 @@ def _context(run: Run, config: Any) -> int:
 def _model(run: Run, config: Any, processor: MidiProcessor, context: int) -> Any:
     """With the processor's vocabulary. A folder that has only a config.json starts from random weights."""
     special = {name: getattr(processor, name) for name in ("pad_token_id", "bos_token_id", "eos_token_id")}
-    folder = Path(run.flags.model)
-    if config is None or (folder.is_dir() and not any([*folder.glob("*.safetensors"), *folder.glob("*.bin")])):
+    if not _has_weights(run):
         if run.flags.lora_rank:
             raise OptionError("--lora-rank adapts trained weights: give a --model that has them.")
         config = config or LlamaConfig(max_position_embeddings=context, **_NEW_MODEL)
@@ -104,20 +136,14 @@ def _model(run: Run, config: Any, processor: MidiProcessor, context: int) -> Any
     elif size < processor.vocab_size:  # adapters must fit the model as it is stored
         raise OptionError(f"The model has {size} tokens, the tokenizer {processor.vocab_size}: leave out --lora-rank.")
     model.config.update(special)
-    model.generation_config = GenerationConfig(**special)
+    spare = range(processor.vocab_size, model.get_input_embeddings().num_embeddings)
+    model.generation_config = GenerationConfig(suppress_tokens=list(spare) or None)  # `Trainer` adds the processor's
     return model
 
 
-def _generate(model: Any, processor: MidiProcessor, prompt: BatchFeature, length: int) -> torch.Tensor:
-    no_music = range(processor._codec.vocab_size, model.get_input_embeddings().num_embeddings)
-    return model.generate(
-        **prompt.to(model.device),
-        do_sample=True,
-        use_cache=True,
-        min_new_tokens=length,
-        max_new_tokens=length,
-        suppress_tokens=[processor.pad_token_id, processor.bos_token_id, *no_music],
-    )[0]
+def _generate(model: Any, prompt: BatchFeature, length: int) -> torch.Tensor:
+    lengths = {"min_new_tokens": length, "max_new_tokens": length}
+    return model.generate(**prompt.to(model.device), do_sample=True, use_cache=True, **lengths)[0]
 
 
 if __name__ == "__main__":

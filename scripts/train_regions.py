@@ -13,6 +13,7 @@ from polycorpus.errors import CorpusError, CorpusWarning, OptionError
 from polycorpus.evaluation import split_role
 from polycorpus.families.dna import REGION_RECIPE
 from polycorpus.processors.dna.processor import DNAProcessor
+from polycorpus.rows.classes import class_names
 from polycorpus.scripts.cli import exit_on_error
 from polycorpus.scripts.running.dna_run import load_model, sampled, start
 from polycorpus.scripts.running.recipe import Result, Run
@@ -35,9 +36,11 @@ def train_on_labels(run: Run, processor: DNAProcessor, **builder_options: Any) -
     if "train" not in splits:
         raise CorpusError("No training row has a label.")
 
-    head = _head(run, splits, collator)
+    names = class_names(data["train"]) or []
+    head = _head(run, splits, collator, len(names))
+    if len(names) == head["num_labels"]:
+        head |= {"id2label": dict(enumerate(names)), "label2id": {name: number for number, name in enumerate(names)}}
     model = load_model(run, processor, AutoModelForSequenceClassification, pad_token_id=processor.pad_token_id, **head)
-    model.accepts_loss_kwargs = False  # its loss is a mean, which Trainer must divide by the accumulation steps
     new_parts = [name for name, part in model.named_children() if part is not model.base_model and [*part.parameters()]]
     model = run.with_lora(model, task_type="SEQ_CLS", modules_to_save=[*new_parts, "pooler"])
     metrics = classification_metrics if collator.objective == "classification" else regression_metrics
@@ -62,19 +65,19 @@ def _labelled(name: str, rows: Any) -> Any:
     return rows.select(known) if len(known) else None
 
 
-def _head(run: Run, splits: dict[str, Any], collator: DataCollatorForDNA) -> dict[str, Any]:
-    """What the config has to say of the labels."""
+def _head(run: Run, splits: dict[str, Any], collator: DataCollatorForDNA, named: int) -> dict[str, Any]:
+    """Return what the config has to say of the labels, of which `named` have names."""
     first = collator([next(iter(splits["train"]))])["labels"]
     if collator.objective == "regression" or first.ndim == 2:
         problem = "regression" if collator.objective == "regression" else "multi_label_classification"
         return {"num_labels": first.numel(), "problem_type": problem}
-    if run.flags.streaming and not run.flags.num_labels:
+    if run.flags.streaming and not run.flags.num_labels and named < 2:
         raise OptionError("A stream does not tell how many classes it has: give --num-labels.")
     classes = {name: rows.unique("label") for name, rows in splits.items() if not run.flags.streaming}
     if classes and len(classes["train"]) < 2:
         cure = "Give --negatives 1, or a file for each label." if run.kind == "regions" else "See --label-column."
         raise OptionError(f"Every training row has the label {classes['train'][0]:g}. {cure}")
-    needed = int(max(map(max, classes.values()), default=1)) + 1
+    needed = max(int(max(map(max, classes.values()), default=1)) + 1, named)
     if needed > (run.flags.num_labels or needed):
         raise OptionError(f"--num-labels {run.flags.num_labels} is too few for the label {needed - 1}.")
     return {"num_labels": run.flags.num_labels or needed, "problem_type": "single_label_classification"}

@@ -20,7 +20,7 @@ from polycorpus.builders.dna.options import EVERY, WINDOW_SIZE, DNAOptions, file
 from polycorpus.builders.dna.spans import Span, clipped, read_spans
 from polycorpus.builders.dna.windows import Stretch, Tiling, block_at, block_group, block_size, window_rows
 from polycorpus.builders.engine.near.sketches import Likeness
-from polycorpus.builders.reading.file import File
+from polycorpus.builders.reading.file import File, is_url
 from polycorpus.builders.reading.records import Record, Source, as_skip
 from polycorpus.builders.reading.tables.columns import SPLIT_COLUMNS
 from polycorpus.builders.reading.tables.table import TABLE_SUFFIXES, TableRow
@@ -61,8 +61,8 @@ class DNA(CorpusBuilder):
         files = [file for file in files if file.path not in {bed.path for bed in self.beds.values()}]
         self.inputs += files
         tables = [file for file in files if file.suffix in TABLE_SUFFIXES]
-        for row in survey.first_rows(tables, self.labels.named):
-            self.labels.learn(row)
+        for row, table in survey.first_rows(tables, self.labels.named):
+            self.labels.learn(row, table)
             self.labelled |= self.labels.is_in(row)
         read, beds = COLUMNS | self.labels.roles, tuple(self.beds.values())
         return [Source(file.name, partial(self.read, file), read, beds) for file in files]
@@ -78,8 +78,17 @@ class DNA(CorpusBuilder):
             survey.check_held_out(held_out, *survey.missing_chromosomes(files, held_out))
         for name, bed in self.beds.items():
             self._survey_regions(bed, files_named("regions", name, self.inputs))
+        if self.labels.are_words:
+            self._survey_words(records)
         self.table_blocks = survey.TableBlocks(self.inputs if self.options.validation_fraction else ())
         self.compares_rows = survey.are_compared([file for file in self.inputs if file.suffix in TABLE_SUFFIXES])
+
+    def _survey_words(self, records: Iterator[Record]) -> None:
+        """Read every label. A stream of remote tables may never end, so it is read only for labels that were named."""
+        is_remote_stream = self._is_stream and any(is_url(file.stored) for file in self.inputs)
+        if self.labels.named or not is_remote_stream:
+            contents = (record.content for record in records if not isinstance(record.content, Stretch))
+            self.labels.number_words(label["label"] for _, _, label in contents)
 
     def _survey_regions(self, bed: File, files: list[File]) -> None:
         spans = read_spans(bed)
@@ -131,7 +140,7 @@ class DNA(CorpusBuilder):
         if regions and regions.first is file and regions.unknown:
             yield Record(file.name, regions.bed.name, "", Stretch(None, 0, "", [], regions.unknown), continued=True)
         names: Counter[str] = Counter()
-        unseen, identities = set(BASES + "Uu" + BASES.lower()), set[str]()
+        unseen, identities = set(BASES + BASES.lower()), set[str]()
         for entry in survey.read_entries(file, self.labels.named):
             if isinstance(entry, Skip):
                 yield entry
@@ -194,7 +203,4 @@ class DNA(CorpusBuilder):
 def _warn_of_letters(file: File, unseen: set[str]) -> None:
     if unseen >= set(BASES) and not unseen >= set(BASES.lower()):
         message = "is all lowercase, so every base counts as a repeat. If it is not soft-masked, make it uppercase."
-        warnings.warn(f"{file.name} {message}", CorpusWarning, stacklevel=2)
-    if unseen >= set("Tt") and not unseen >= set("Uu"):
-        message = "has U and no T, as RNA does. U counts as an unknown base: replace it with T."
         warnings.warn(f"{file.name} {message}", CorpusWarning, stacklevel=2)

@@ -1,62 +1,119 @@
-"""The labels of a table's rows, as numbers."""
+"""The labels of a table's rows, as numbers, and the names that go with them."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from datasets import List, Value
+from datasets import ClassLabel, List, Value
 
+from polycorpus.builders.dna.classes import BACKGROUND, MOST_CLASSES, distinct_words, names_of_values, stored_feature
+from polycorpus.builders.reading.file import File
 from polycorpus.builders.reading.tables.delimited import column_name
 from polycorpus.builders.reading.tables.table import TableRow
-from polycorpus.errors import BadRecord
+from polycorpus.errors import BadRecord, OptionError
+from polycorpus.rows.classes import named_targets, target_feature
 
 LABEL_COLUMNS = ("label", "labels")
 _TRUTH = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
-_NO_LABEL = ("", ".", "na", "n/a", "nan", "none", "null")
+_NO_WORD = ("", ".", "na", "n/a", "nan", "null")  # among words, "none" is a class like any other
+_NO_LABEL = (*_NO_WORD, "none")
 
 
 class Labels:
-    """`label_column` and `label_values`. Several columns, or a cell that is a list, give each row a list."""
+    """`label_column` and `label_values`. Several columns, or a cell that is a list, give each row a list.
 
-    def __init__(self, columns: list[str] | str | None, values: Mapping[str, float] | None) -> None:
-        self.named = [column_name(name) for name in ([columns] if isinstance(columns, str) else columns or ())]
+    With `background`, other rows get the label 0.
+    """
+
+    def __init__(
+        self, columns: list[str] | str | None, values: Mapping[str, float] | None, *, background: bool = False
+    ) -> None:
+        given = [columns] if isinstance(columns, str) else list(columns or ())
+        self.named = [column_name(name) for name in given]
         self.numbers = {word.lower(): number for word, number in values.items()} if values else None
         self.several = len(self.named) > 1
         self.bins = 0  # where a cell is a list of lists, as `./builders/regions` stores signal: the length of those
-        self.as_text = False
-        self._has_numbers, self._word = False, ""  # among the first rows
+        self._background = background
+        self._classes = names_of_values(values, background=background) if values else []
+        self._targets = [name for name in given if self.several or column_name(name) not in LABEL_COLUMNS]
+        self._word_numbers: dict[str, int] | None = None
+        self._stored: dict[str, Any] = {}  # the features that the tables state, by path
+        self._has_lists, self._has_numbers, self._word = False, False, ""  # among the first rows
 
     @property
     def roles(self) -> dict[str, tuple[str, ...]]:
         return {f"label {name}": (name,) for name in self.named} or {"label": LABEL_COLUMNS}
 
     @property
-    def feature(self) -> Value | List:
-        number = List(Value("float64")) if self.bins else Value("float64")
-        return Value("string") if self.as_text else List(number) if self.several else number
+    def are_words(self) -> bool:
+        """Whether each row has one word, which `number_words` makes a class."""
+        return bool(self._word) and not (self._has_numbers or self.several or self.numbers)
+
+    @property
+    def feature(self) -> ClassLabel | Value | List:
+        if self._is_text:
+            return Value("string")
+        if self._are_classes:
+            return ClassLabel(names=self._classes)
+        targets = [] if self._has_lists else self._targets
+        if not self.numbers:
+            targets = named_targets(self._stated)[0] or targets
+        return target_feature("float64", targets, several=self.several, bins=self.bins)
+
+    @property
+    def _is_text(self) -> bool:
+        """Labels that nobody asked for and that are no numbers cost no row."""
+        is_unasked = bool(self._word) and not (self.named or self.numbers)
+        return self._word_numbers is None and (self.are_words or is_unasked)
+
+    @property
+    def _are_classes(self) -> bool:
+        return bool(self._classes) and not self.several
+
+    @property
+    def _stated(self) -> Any:
+        """The feature that all the tables state, if they agree."""
+        first, *others = self._stored.values() or [None]
+        return first if all(other == first for other in others) else None
 
     def is_in(self, row: TableRow) -> bool:
         return all(name in row.header for name in self._names(row))
 
-    def learn(self, row: TableRow) -> None:
-        """From a first row. Labels that nobody asked for and that are no numbers stay text, and cost no row."""
+    def learn(self, row: TableRow, file: File) -> None:
+        """Learn the labels' shape from one of a table's first rows."""
         for cell in (self._cell(row, name) for name in self._names(row)):
-            self.several |= isinstance(cell, list)
+            self._has_lists |= isinstance(cell, list)
             self.bins = len(cell[0]) if cell and isinstance(cell, list) and isinstance(cell[0], list) else self.bins
+        self.several |= self._has_lists
         try:
             self._has_numbers |= any(number is not None for number in self._numbers(row))
         except BadRecord as error:
-            self.as_text, self._word = not self.named and self.numbers is None, f"{row.place}: {error.detail}"
+            self._word = f"{row.place}: {error.detail}"
+        if file.path not in self._stored and self.is_in(row) and len(self.named) < 2 and not self.numbers:
+            self._stored[file.path] = stored_feature(file, row.header[self._names(row)[0]])
+            self._classes = list(self._stated.names) if isinstance(self._stated, ClassLabel) else []
+
+    def number_words(self, labels: Iterable[Any]) -> None:
+        """Make a class of each word among `labels`, which are what `of` has given for all the rows."""
+        words = distinct_words(label.strip() for label in labels if label and label.strip().lower() not in _NO_WORD)
+        if words is None and self.named:
+            raise OptionError(f"label_column: `{self.named[0]}` has over {MOST_CLASSES:,} words, too many for classes.")
+        if words:
+            self._classes = [BACKGROUND, *(word for word in words if word.lower() != BACKGROUND)]
+            self._classes = self._classes if self._background else words
+            self._word_numbers = {word.lower(): number for number, word in enumerate(self._classes)}
 
     def doubts(self) -> Iterator[tuple[str, str, str]]:
-        if self.as_text and self._has_numbers:
+        if self._is_text and self._has_numbers:
             yield "label", "labels that are not all numbers", f"all are kept as text because of {self._word}"
 
     def of(self, row: TableRow) -> float | list[float] | list[list[float]] | str | None:
-        """None where it is missing, or one of several is."""
-        if self.as_text:
-            return None if (cell := row.get(*LABEL_COLUMNS)) is None else str(cell)
+        """Return the row's label: None where it is missing, or one of several is."""
+        if self._word_numbers is not None:
+            return self._word_numbers.get(row.text(*self._names(row)).lower())
+        if self._is_text:
+            return None if (cell := row.get(*self._names(row))) is None else str(cell)
         numbers = self._numbers(row)
         if len(numbers) > 1 and not self.several:
             raise BadRecord("several labels", "only one is expected here; choose it with label_column")
@@ -65,6 +122,8 @@ class Labels:
             return None
         if self.bins:
             return [known[first : first + self.bins] for first in range(0, len(known), self.bins)]
+        if self._are_classes:
+            return int(known[0]) if known[0] >= 0 else None  # a `ClassLabel` marks a missing label with -1
         return known if self.several else known[0]
 
     def _names(self, row: TableRow) -> list[str]:

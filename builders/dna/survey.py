@@ -47,10 +47,11 @@ def _readable(file: File, more: Iterable[str] = ()) -> Iterator[Chromosome | Lis
         del entry  # or two chromosomes are in memory while the next is read
 
 
-def first_rows(tables: Sequence[File], more: Iterable[str]) -> Iterator[TableRow]:
+def first_rows(tables: Sequence[File], more: Iterable[str]) -> Iterator[tuple[TableRow, File]]:
     """Of each table on disk. Of remote ones, which may be thousands of shards, only the first is opened."""
     for file in [*tables[:1], *(file for file in tables[1:] if not is_url(file.stored))]:
-        yield from (entry.row for entry in islice(_readable(file, more), _FIRST_ROWS) if isinstance(entry, Listed))
+        entries = islice(_readable(file, more), _FIRST_ROWS)
+        yield from ((entry.row, file) for entry in entries if isinstance(entry, Listed))
 
 
 def are_compared(tables: Sequence[File]) -> bool:

@@ -6,9 +6,10 @@ from itertools import islice
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from datasets import List, Value
+from datasets import ClassLabel, List, Value
 
 from polycorpus.builders.base import CorpusBuilder
+from polycorpus.builders.dna.classes import BACKGROUND
 from polycorpus.builders.dna.labels import Labels
 from polycorpus.builders.dna.layouts.bed import BED_SUFFIXES
 from polycorpus.builders.dna.layouts.gff import GFF_SUFFIXES
@@ -30,6 +31,7 @@ from polycorpus.builders.variants.reference import Window
 from polycorpus.errors import BadRecord, CorpusError
 from polycorpus.protocol import Row
 from polycorpus.reports import Skip
+from polycorpus.rows.classes import target_feature
 from polycorpus.rows.dna import checked_letters, reverse_complement
 
 _FIRST_ROWS = 100
@@ -56,7 +58,9 @@ class Regions(CorpusBuilder):
         self.genomes, signal = Genomes(self.options, self.files), self.options.signal
         bigwigs = [signal] if isinstance(signal, str) else signal or []
         self.bigwigs = [self.files.named_by_option("signal", at) for at in bigwigs]
-        self.labels = Labels(self.options.label_column, self.options.label_values)
+        self.labels = Labels(
+            self.options.label_column, self.options.label_values, background=bool(self.options.negatives)
+        )
         self.has_column = bool(self.labels.named or self.labels.numbers)
         self.given: list[list[File]] = []  # by split
         self.atlases: dict[str, Atlas] = {}  # by the path of a file of regions
@@ -74,7 +78,7 @@ class Regions(CorpusBuilder):
         for file in () if self.bigwigs else files:
             for row in islice(read_rows(file), _FIRST_ROWS):
                 if isinstance(row, TableRow) and self.labels.is_in(row):
-                    self.labels.learn(row)
+                    self.labels.learn(row, file)
                     self.has_column = True
         read = {**self.COLUMNS, "label": (), **({} if self.bigwigs else self.labels.roles)}
         named = (*self.genomes.files.values(), *self.bigwigs)
@@ -90,9 +94,13 @@ class Regions(CorpusBuilder):
         names = {} if self.has_column or self.bigwigs else label_names([group for group in groups if group])
         self.names = list(dict.fromkeys(names.values()))
         self.numbers = {path: self.names.index(name) for path, name in names.items()}
+        labels = []
         for atlas in atlases:
             features = [feature for file in atlas.files for feature in self._surveyed(file)]
+            labels += [each.label for each in features]
             atlas.add((self.numbers.get(each.path, 0), each.span, each.window) for each in features)
+        if self.labels.are_words:
+            self.labels.number_words(labels)
         if self.options.negatives:
             features = [record.content for record in records if self._fits(record.content)]
             for atlas in atlases:
@@ -118,18 +126,22 @@ class Regions(CorpusBuilder):
             self.doubt(file.name, "several types of feature", cure)
 
     def columns(self) -> dict[str, Any]:
-        label: Any = List(Value("int8")) if self.names and self.options.multi_label else Value("int64")
-        if self.bigwigs:
-            track = List(Value("float32")) if self.options.signal_bins else Value("float32")
-            label = List(track) if self.options.signal_bins or len(self.bigwigs) > 1 else track
         types = {"chrom": "string", "start": "int32", "end": "int32", "strand": "string", "seq": "string"}
-        return {name: Value(each) for name, each in types.items()} | {
-            "label": self.labels.feature if self.has_column else label
-        }
+        return {name: Value(each) for name, each in types.items()} | {"label": self._label_feature()}
+
+    def _label_feature(self) -> ClassLabel | Value | List:
+        if self.has_column:
+            return self.labels.feature
+        if tracks := [file.name for file in self.bigwigs]:
+            return target_feature("float32", tracks, several=len(tracks) > 1, bins=self.options.signal_bins or 0)
+        if self.names and self.options.multi_label:
+            return target_feature("int8", self.names, several=True)
+        nothing = "no region" if BACKGROUND in self.names else BACKGROUND
+        return ClassLabel(names=[nothing, *(self.names or ["region"])])
 
     def metadata(self) -> dict[str, Any]:
         names = [file.name for file in self.bigwigs] or self.labels.named or self.names
-        return {"labels": names if self.options.multi_label or not self.names else ["background", *names]}
+        return {"labels": names if self.options.multi_label or not self.names else [BACKGROUND, *names]}
 
     def read(self, file: File) -> Iterator[Record | Skip]:
         return map_rows(read_rows(file), partial(self._record, file))

@@ -23,13 +23,15 @@ class NucleotideOptions(SequenceOptions):
 @dataclass(eq=False, kw_only=True)
 class DNAOptions(NucleotideOptions):
     mlm_probability: float = option(0.15, "share of the bases that mlm labels", minimum=0, maximum=1)
-    reverse_complement: bool = option(True, "flip half of the training rows")
+    reverse_complement: bool | None = option(None, "flip half of the training rows (default: not if they have labels)")
     soft_masked_weight: float | None = option(None, "a lowercase base's weight in the loss", minimum=0)
 
 
 @dataclass(eq=False)
 class VariantsOptions(NucleotideOptions):
-    objective: Literal["mlm", "dlm", "clm"] = option("mlm", "masked, diffusion or causal")
+    objective: Literal["mlm", "dlm", "clm"] | None = option(  # type: ignore[assignment]
+        None, "masked, diffusion or causal (default: what the model is)"
+    )
     _: KW_ONLY
     both_strands: bool = option(False, "score each variant on the reverse strand too")
 
@@ -40,7 +42,7 @@ class RunFlags(DNAOptions):
     trust_remote_code: bool = option(False, "run the code that --model comes with")
     total_batch_size: int | None = option(None, "rows an update, on all devices; sets the accumulation steps")
     max_validation_rows: int | None = option(None, "evaluate on so many rows at most", minimum=1)
-    num_labels: int | None = option(None, "the number of classes (default: the greatest label, plus 1)", minimum=2)
+    num_labels: int | None = option(None, "the number of classes (default: as many as the rows have)", minimum=2)
 
 
 @dataclass
@@ -52,6 +54,7 @@ class RegionFlags(RunFlags):
 
 @dataclass
 class Flags(RunFlags):
+    objective: Objective | None = option(None, f"{_OBJECTIVES} (default: what --model is)")  # type: ignore[assignment]
     both_strands: bool = option(False, "score each variant on the reverse strand too")
     window_size: int | None = option(None, "bases a row and a variant (default: 512; a table's rows stay whole)")
     soft_masked_weight: float = option(0.01, "a lowercase base's weight in the loss")
@@ -62,7 +65,7 @@ class Flags(RunFlags):
     genome: str | None = option(None, "their reference: a path or a URL")
     label_column: str | None = option(None, "their column or INFO key of labels; or the table's, to predict them")
     variant_sign: Literal[1, -1] = option(1, "-1 where a high label means harmful")
-    indels: bool = option(False, "score indels too, with --objective clm")
+    indels: bool = option(False, "score indels too, with a causal model")
 
 
 def _on_the_genome(flags: list[str]) -> list[str]:

@@ -18,8 +18,11 @@ class MidiOptions(SequenceOptions):
 @dataclass
 class Flags(MidiOptions):
     max_length: int | None = option(None, "tokens a crop (default: the window or 1024, if the model can)")
-    tokenizer: str | None = option(None, "a saved MidiProcessor or MidiTok tokenizer (default: the model's, or REMI)")
-    sustain: bool = option(False, "lengthen the notes that the sustain pedal holds")
+    tokenizer: str | None = option(None, "a saved MidiProcessor or MidiTok tokenizer, or REMI (default: the model's)")
+    sustain: bool | None = option(
+        None, "lengthen the notes that the sustain pedal holds (default: as the tokenizer does)"
+    )
+    random_crops: bool = option(False, "train on one random crop of each piece an epoch, not on all its windows")
     condition_on: list[str] | None = option(None, "columns of the table whose values start each crop as control tokens")
     sample_conditions: dict[str, str] | None = option(None, "their values for sample.mid (default: none stated)")
     sample_tokens: int = option(512, "the length of sample.mid (0: no sample)")

@@ -1,5 +1,6 @@
 """Letters, strands and chromosome names."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from Bio.Data.IUPACData import ambiguous_dna_complement
@@ -47,6 +48,15 @@ def checked_letters(sequence: Any) -> bytes:
         offset = len(sequence) - len(sequence.lstrip(LETTERS))
         raise BadRecord("not a base", f"{sequence[offset]!r} at offset {offset} is no IUPAC nucleotide code")
     return letters
+
+
+def is_window(row: Mapping[str, Any]) -> bool:
+    """Return whether the row was cut from a longer sequence, which does not end where the row does.
+
+    The builder of genomes names such a row by its coordinates. Only rows of regions and of variants have the others.
+    """
+    is_named_by_place = str(row.get("id")).endswith(f":{row.get('start')}-{row.get('end')}")
+    return is_named_by_place or row.keys() >= {"start", "end", "strand"} or row.keys() >= {"pos", "ref", "alt"}
 
 
 def chromosome_key(name: object) -> str:

@@ -1,5 +1,6 @@
 """DNA sequences to token ids."""
 
+import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -7,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 from datasets import List, Value
-from transformers import AutoTokenizer, PreTrainedTokenizerBase
+from transformers import AutoTokenizer, BatchFeature, GenerationConfig, PreTrainedTokenizerBase
 
 from polycorpus.digest import digest
 from polycorpus.errors import CorpusError, OptionError
@@ -59,6 +60,29 @@ class DNAProcessor(CorpusProcessor):
         ids, flags = tokens.split(tokens.ids), {"soft_masked": tokens.split(tokens.soft_masked)}
         return as_tokenizer_output(ids, flags, self.pad_token_id, single=single, return_tensors=return_tensors)
 
+    def prompt(self, bases: str = "") -> BatchFeature:
+        """Return the start of a sequence, for a causal model's `generate(**prompt)`. It has no end token.
+
+        Args:
+            bases: What to continue. With k-mers, the first few are left out if that makes the last k-mer whole.
+        """
+        ids = np.array(self._encoder.prefix, np.int64)
+        if bases:
+            ids = self._tokens([bases[len(bases) % self._encoder.width :] or bases]).ids
+            ids = ids[: len(ids) - len(self._encoder.suffix)]
+        if not len(ids):
+            raise OptionError("This tokenizer has no start token, so a prompt needs at least one base.")
+        return as_tokenizer_output([ids], {}, self.pad_token_id, single=True, return_tensors="pt")
+
+    def configure_generation(self, config: GenerationConfig) -> None:
+        """Let `generate` write only bases, and stop at the tokenizer's end token if it has one."""
+        config.bos_token_id = self.bos_token_id
+        config.eos_token_id = self.eos_token_id
+        config.pad_token_id = self.pad_token_id
+        no_bases = set(range(self.vocab_size)) - {*self._encoder.base_ids.tolist(), *self._encoder.ending}
+        spare = {number for number in config.suppress_tokens or () if number >= self.vocab_size}
+        config.suppress_tokens = sorted(no_bases | spare) or None
+
     def decode(self, token_ids: Any) -> str:
         """The bases, in uppercase. An unknown or masked token is N, and other special tokens are left out."""
         ids = token_ids.tolist() if hasattr(token_ids, "tolist") else list(token_ids)
@@ -109,9 +133,30 @@ class DNAProcessor(CorpusProcessor):
 
     @classmethod
     def load_stock(cls, checkpoint: Checkpoint, **given: Any) -> Self:
-        """A model that was saved without a tokenizer gets the default vocabulary."""
-        if "tokenizer" not in given and any(map(checkpoint.file, _TOKENIZER_FILES)):
-            given["tokenizer"] = checkpoint.load(AutoTokenizer)
-        elif "tokenizer" not in given and not checkpoint.file("config.json"):
+        """Load a model's tokenizer. Without one, the default vocabulary serves a model that has just its size."""
+        if "tokenizer" in given:
+            return cls(**given)
+        if any(map(checkpoint.file, _TOKENIZER_FILES)):
+            return cls(**given, tokenizer=checkpoint.load(AutoTokenizer))
+        if (config := _json_in(checkpoint, "config.json")) is None:
+            if base := (_json_in(checkpoint, "adapter_config.json") or {}).get("base_model_name_or_path"):
+                hub = {name: value for name, value in checkpoint.hub.items() if name != "revision"}
+                return cls.from_pretrained(base, **hub, **given)
             raise CorpusError(f"{checkpoint.name} holds neither a tokenizer nor a model.")
-        return cls(**given)
+        processor, size = cls(**given), config.get("vocab_size")
+        if size != processor.vocab_size:
+            raise NoTokenizer(
+                f"{checkpoint.name} has no tokenizer, and its model's vocab_size is {size}, so the default vocabulary "
+                f"of {processor.vocab_size} tokens does not fit it. Save the tokenizer that it was trained with into "
+                "that folder, or pass it as DNAProcessor(tokenizer)."
+            )
+        return processor
+
+
+class NoTokenizer(CorpusError):
+    """A checkpoint does not say which vocabulary its model has."""
+
+
+def _json_in(checkpoint: Checkpoint, name: str) -> dict[str, Any] | None:
+    path = checkpoint.file(name)
+    return None if path is None else json.loads(Path(path).read_text(encoding="utf-8"))

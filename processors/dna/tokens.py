@@ -17,6 +17,7 @@ _WORD_MARKS = "#▁Ġ"  # of WordPiece, SentencePiece and byte-level BPE
 _PROBE = "".join(map("".join, product(BASES, repeat=5))) + "".join(base * 32 for base in BASES)
 _WHOLE = 840  # bases: whole k-mers for any k up to 8
 _UPPERCASE_BITS = 0b1101_1111
+_RNA_AS_DNA = bytes.maketrans(b"Uu", b"Tt")
 
 
 class Tokens(NamedTuple):
@@ -29,6 +30,10 @@ class Tokens(NamedTuple):
 
     def split(self, values: np.ndarray) -> list[np.ndarray]:
         return [values[first:last] for first, last in pairwise([0, *np.cumsum(self.lengths).tolist()])]
+
+    def only(self, kept: np.ndarray) -> "Tokens":
+        lengths = np.add.reduceat(kept.astype(np.int64), np.cumsum(self.lengths) - self.lengths)
+        return Tokens(self.ids[kept], self.soft_masked[kept], self.unknown[kept], lengths)
 
     def between(self, head: int, tail: int) -> np.ndarray:
         """Marks the tokens that are neither among their sequence's first `head` nor among its last `tail`."""
@@ -64,14 +69,20 @@ class Encoder:
             self.base_ids = np.array(sorted(plain - set(tokenizer.all_special_ids)))
             widths = {len(bare_token(token)) for token in tokenizer.tokenize(probe)[1:-12]}
             self.fixed_width = len(widths) == 1
+            self.width = min(widths) if self.fixed_width else 1  # bases a token, where that is always the same
             # A vocabulary of k-mers alone has no token for the bases after the last whole one.
-            self.multiple = min(widths) if self.fixed_width and not self._knows(probe[: min(widths) + 1]) else 1
+            self.multiple = 1 if self._knows(probe[: self.width + 1]) else self.width
         else:
-            self.base_ids, self.fixed_width, self.multiple = self.table[list(BASES.encode())], True, 1
+            self.base_ids, self.fixed_width = self.table[list(BASES.encode())], True
+            self.width = self.multiple = 1
+        # What ends a whole sequence for a causal model. Many causal tokenizers have an end token, but do not add it.
+        self.ending = self.suffix or ([] if tokenizer.eos_token_id is None else [tokenizer.eos_token_id])
 
     def encode(self, sequences: Sequence[bytes]) -> Tokens:
         """With the start and end tokens. The sequences are of `LETTERS`, so none can spell a special token."""
         joined = b"".join(sequences)
+        if b"U" in joined or b"u" in joined:
+            return self.encode([sequence.translate(_RNA_AS_DNA) for sequence in sequences])
         letters = np.frombuffer(joined, np.uint8)
         lengths = np.fromiter(map(len, sequences), np.int64, len(sequences))
         lowercase, capitals = letters >= ord("a"), letters & _UPPERCASE_BITS

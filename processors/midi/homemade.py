@@ -17,6 +17,7 @@ class HomemadeCodec:
     dtype = "int32"
     drops_pedal = False  # as far as can be told: it is given the pedal
     special_ids = ()
+    grammar = None
 
     def __init__(self, tokenizer: Any) -> None:
         if not (callable(getattr(tokenizer, "midi_to_tokens", None)) and hasattr(tokenizer, "pad_id")):
@@ -30,6 +31,11 @@ class HomemadeCodec:
         sized = [len(each) for each in (tokenizer, getattr(tokenizer, "vocab", None)) if isinstance(each, Sized)]
         size: Any = getattr(tokenizer, "vocab_size", sized[0] if sized else None)
         self.vocab_size = size() if callable(size) else size
+
+    @property
+    def never_generated(self) -> set[int]:
+        """The id that pads may be a note's too, since padding is masked by its place."""
+        return set() if self.bos_id is None else {self.bos_id}
 
     def serves(self, tokenizer: Any) -> bool:
         return tokenizer is self.tokenizer
@@ -51,7 +57,10 @@ class HomemadeCodec:
             raise BadRecord("the tokenizer failed", repr(error)) from error
         if ids.ndim != 1 or (len(ids) and (ids.dtype.kind not in "iu" or ids.min() < 0 or ids.max() >= 2**31)):
             raise BadRecord("the tokenizer failed", "midi_to_tokens must return one flat list of ids from 0 up")
-        return Encoded([Stream(ids.astype(self.dtype), self.bar_starts(ids))])
+        # `prompt` starts with BOS and `generate` stops at EOS, so rows need them even if the tokenizer adds neither.
+        before = [] if self.bos_id is None or self.bos_id in ids else [self.bos_id]
+        after = [] if self.eos_id is None or self.eos_id in ids[-1:] else [self.eos_id]
+        return Encoded([Stream(np.concatenate([before, ids, after]).astype(self.dtype), self.bar_starts(ids))])
 
     def bar_starts(self, ids: np.ndarray) -> np.ndarray:
         return np.zeros(0, np.int32)

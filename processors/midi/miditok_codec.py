@@ -10,6 +10,7 @@ from miditok import MIDILike, TokSequence
 from polycorpus.digest import digest
 from polycorpus.errors import BadRecord, CorpusError, OptionError
 from polycorpus.media.midi import DRUMS, Piece
+from polycorpus.processors.midi.excerpts import Grammar
 from polycorpus.processors.midi.objects import as_piece, score_to_pretty_midi
 from polycorpus.processors.midi.remi import FastRemi, is_covered, library_versions, settings_of
 from polycorpus.processors.midi.subwords import Subwords
@@ -54,7 +55,13 @@ class MidiTokCodec:
         self.names = {number: token for token, number in tokenizer.vocab.items()}  # of base ids
         self._bar_ids = [n for n, token in self.names.items() if token.startswith("Bar_") and token != "Bar_End"]
         self.has_bar_tokens = bool(self._bar_ids)
+        self.grammar = Grammar(tokenizer, self.subwords)
         self.fast = FastRemi(tokenizer) if is_covered(tokenizer) else None
+
+    @property
+    def never_generated(self) -> set[int]:
+        """A user's own special tokens are not among these: they may follow BOS."""
+        return {self.pad_id, self.bos_id, self.tokenizer.vocab.get("MASK_None", self.bos_id)}
 
     def serves(self, tokenizer: Any) -> bool:
         """False once the tokenizer has been trained or changed in place."""

@@ -8,13 +8,14 @@ from typing import Any, Self
 import miditok
 import numpy as np
 from datasets import List, Value
-from transformers import BatchFeature
+from transformers import BatchFeature, GenerationConfig
 
 from polycorpus.digest import digest
 from polycorpus.errors import BadRecord, CorpusError, CorpusWarning, OptionError
 from polycorpus.media.midi import MIDI_COLUMNS
 from polycorpus.processors.base import Checkpoint, CorpusProcessor
 from polycorpus.processors.midi.controls import Controls
+from polycorpus.processors.midi.default_tokenizer import default_tokenizer
 from polycorpus.processors.midi.homemade import HomemadeCodec
 from polycorpus.processors.midi.miditok_codec import MidiTokCodec
 from polycorpus.processors.midi.objects import as_piece
@@ -34,8 +35,8 @@ class MidiProcessor(CorpusProcessor):
 
     Args:
         tokenizer: That, or any object with `midi_to_tokens(PrettyMIDI, max_len=None)` and `pad_id`.
-        sustain: Lengthen the notes that the sustain pedal holds. Unless this is given, a build warns of a pedal that
-            the tokens leave out.
+        sustain: Lengthen the notes that the sustain pedal holds. That is the default with the default tokenizer.
+            With another, the default is that tokenizer's own ids, and a build warns of a pedal that they leave out.
         condition_on: The columns whose values start each row as control tokens. The first corpus that is loaded with
             this processor gives their values, unless this is a dict that lists them.
     """
@@ -47,8 +48,8 @@ class MidiProcessor(CorpusProcessor):
         if not isinstance(sustain, bool | None):
             raise OptionError(f"sustain must be True or False, not {sustain!r}.")
         if tokenizer is None:
-            config = miditok.TokenizerConfig(use_programs=True, use_tempos=True, use_time_signatures=True)
-            tokenizer = miditok.REMI(config)
+            tokenizer = default_tokenizer()
+            sustain = True if sustain is None else sustain
         self.tokenizer, self.sustain = tokenizer, sustain
         self._last_codec = _codec_for(tokenizer)
         self.condition_on = condition_on
@@ -114,6 +115,17 @@ class MidiProcessor(CorpusProcessor):
             raise OptionError(f"To start a piece, give {type(self.tokenizer).__name__} a bos_id.")
         return as_tokenizer_output([ids], {}, self.pad_token_id, single=True, return_tensors="pt")
 
+    def configure_generation(self, config: GenerationConfig) -> None:
+        """Let `generate` stop at EOS, and write no padding, BOS or control token."""
+        config.bos_token_id = self.bos_token_id
+        config.eos_token_id = self.eos_token_id
+        config.pad_token_id = self.pad_token_id
+        no_music = self._codec.never_generated - {self.eos_token_id}
+        if self.vocab_size is not None:
+            no_music.update(range(self._codec.vocab_size, self.vocab_size))
+            no_music.update(number for number in config.suppress_tokens or () if number >= self.vocab_size)
+        config.suppress_tokens = sorted(no_music) or None
+
     def decode(self, ids: Any) -> Any:
         """A `PrettyMIDI` of one sequence, up to its EOS. Unknown ids and unfinished notes are passed over."""
         array = np.asarray(ids.tolist() if hasattr(ids, "tolist") else ids, np.int64)
@@ -173,8 +185,8 @@ class MidiProcessor(CorpusProcessor):
         return rows if len(rows) > 1 else rows[0]
 
     def cut_row(self, row: Row, max_length: int) -> Iterator[Row]:
-        """At bar lines. Each part starts with the row's control tokens."""
-        return cut_at_bars(row, self._count_controls(np.asarray(row["input_ids"])), max_length)
+        """Cut at bar lines. Each part starts with the row's control tokens, and with the metre and tempo in force."""
+        return cut_at_bars(row, self._count_controls(np.asarray(row["input_ids"])), max_length, self._codec.grammar)
 
     def identity(self) -> dict[str, str]:
         controls = {"controls": digest(list(self.condition_on.items()))} if self._controls.values else {}

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import miditok
+from miditok.constants import CHR_ID_START
 
 from polycorpus.errors import CorpusError
 
@@ -24,4 +25,9 @@ def read_tokenizer(path: Path) -> miditok.MusicTokenizer:
     kind = getattr(miditok, str(json.loads(path.read_text(encoding="utf-8")).get("tokenization")), None)
     if not (isinstance(kind, type) and issubclass(kind, miditok.MusicTokenizer)):
         raise CorpusError(f"{path} is not a saved MidiTok tokenizer.")
-    return kind(params=path)
+    tokenizer = kind(params=path)
+    if not (tokenizer.is_trained or tokenizer.is_multi_voc):  # or training it would spell added tokens as others
+        letters = {token: chr(number + CHR_ID_START) for token, number in tokenizer.vocab.items()}
+        tokenizer._vocab_base_id_to_byte = {tokenizer.vocab[token]: letter for token, letter in letters.items()}
+        tokenizer._vocab_base_byte_to_token = {letter: token for token, letter in letters.items()}
+    return tokenizer

@@ -43,6 +43,16 @@ class Subwords:
         words = [text[start:end] for start, end in pairwise(sorted({0, *word_starts.tolist(), len(text)}))]
         return np.array(self.model.encode(words, is_pretokenized=True).ids, np.int64)
 
+    def spell(self, base: np.ndarray) -> np.ndarray:
+        """Return the ids of one word. WordPiece has none for a very long one, which is then spelled token by token."""
+        ids = self.merge(base, np.zeros(0, np.int64))
+        return self.merge(base, np.arange(len(base))) if self.special[ids].any() else ids
+
+    def rest_of_word(self, ids: np.ndarray) -> int:
+        """Return how many tokens come before the next word or special token."""
+        stops = np.flatnonzero(self.begins_word[ids] | self.special[ids])
+        return int(stops[0]) if len(stops) else len(ids)
+
     def respell(self, ids: np.ndarray, base: np.ndarray) -> np.ndarray:
         """`ids` with `base` in place of their expansion: the same words, and the same special tokens at the ends."""
         ordinary = np.flatnonzero(~self.special[ids])

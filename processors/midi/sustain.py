@@ -12,6 +12,8 @@ _SUSTAIN, _DOWN = 64, 64  # the controller, and the least value that presses it
 
 def sustained(piece: Piece) -> Piece:
     """A note that ends under the pedal sounds until the pedal lifts, or until its pitch is struck again."""
+    if not any(len(track.controls) and _pedal(track)[1].any() for track in piece.score.tracks):
+        return piece
     score = piece.score.copy()
     for track in score.tracks:
         if not track.is_drum and track.note_num():

@@ -1,18 +1,29 @@
-"""What the recipes for DNA share: the model, the batch size and the validation rows."""
+"""What the recipes for DNA share: the processor, the model, the batch size and the validation rows."""
 
-import warnings
-from collections.abc import Sequence
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
-from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig, PreTrainedConfig, PreTrainedModel
+from transformers import (
+    MODEL_FOR_CAUSAL_LM_MAPPING,
+    MODEL_FOR_MASKED_LM_MAPPING,
+    AutoConfig,
+    PreTrainedConfig,
+    PreTrainedModel,
+)
 
-from polycorpus.errors import CorpusError, CorpusWarning, OptionError
+from polycorpus.errors import CorpusError, OptionError
 from polycorpus.evaluation import split_role
 from polycorpus.families.base import Recipe
-from polycorpus.processors.dna.processor import DNAProcessor
+from polycorpus.families.dna import Objective
+from polycorpus.processors.base import Checkpoint
+from polycorpus.processors.dna.processor import DNAProcessor, NoTokenizer
 from polycorpus.scripts.running.recipe import Run
 from polycorpus.training.accumulation import accumulation_steps
+from polycorpus.training.saving import MODEL_SETTINGS_NAME
 
 _GPN_TYPES = ("GPN", "ConvNet", "GPNRoFormer")
 _SPARE_TOKENS = 256  # a vocabulary may be rounded up, for speed
@@ -24,34 +35,73 @@ def start(recipe: Recipe, argv: Sequence[str] | None) -> tuple[Run, DNAProcessor
     if flags.total_batch_size is not None:
         sizes = (flags.total_batch_size, arguments.train_batch_size, arguments.world_size)
         arguments.gradient_accumulation_steps = accumulation_steps(*sizes)
-    _register_gpn(flags.model)
-    return run, run.pretrained(DNAProcessor, trust_remote_code=flags.trust_remote_code)
+    if flags.from_scratch and flags.lora_rank:
+        raise OptionError("An adapter needs the trained weights that it adapts: leave out --from-scratch, or LoRA.")
+    _register_gpn(run.outputs.base)
+    try:
+        return run, run.pretrained(DNAProcessor, trust_remote_code=flags.trust_remote_code)
+    except NoTokenizer:
+        if not flags.from_scratch:
+            raise
+        return run, DNAProcessor()  # new weights can have any vocabulary
+
+
+def own_objective(run: Run) -> Objective:
+    """Return what `--model` was trained for, as far as its files tell."""
+    config = load_config(run)
+    saved_beside = run.adapter and Checkpoint(run.adapter.source).file(MODEL_SETTINGS_NAME)
+    settings = json.loads(Path(saved_beside).read_bytes()) if saved_beside else {}
+    architecture = settings.get("architecture") or (config.architectures or [""])[0]
+    if architecture.endswith("ForSequenceClassification"):
+        problem = settings.get("config", {}).get("problem_type") or getattr(config, "problem_type", None)
+        return "regression" if problem == "regression" or config.num_labels == 1 else "classification"
+    return "clm" if has_causal_config(config) else "mlm"
+
+
+def has_causal_config(config: PreTrainedConfig) -> bool:
+    """Return whether the config is a causal model's. BERT and its relatives load under either head."""
+    own_code = getattr(config, "auto_map", {})
+    is_causal = type(config) in MODEL_FOR_CAUSAL_LM_MAPPING or "AutoModelForCausalLM" in own_code
+    if not is_causal or (type(config) not in MODEL_FOR_MASKED_LM_MAPPING and "AutoModelForMaskedLM" not in own_code):
+        return is_causal
+    is_saved_so = any(name.endswith("ForCausalLM") for name in config.architectures or ())
+    return bool(getattr(config, "is_decoder", is_saved_so) or getattr(config, "causal", False) is True)
+
+
+def load_config(run: Run) -> PreTrainedConfig:
+    with _explained(f"Cannot load --model {run.flags.model}"):
+        return run.pretrained(AutoConfig, trust_remote_code=run.flags.trust_remote_code)
 
 
 def load_model(run: Run, processor: DNAProcessor, loader: Any, **settings: Any) -> PreTrainedModel:
-    """`settings` change the config, for a new head."""
+    """Load `--model`, or with `--from-scratch` make it anew. `settings` change the config, for a new head."""
     flags, trust = run.flags, {"trust_remote_code": run.flags.trust_remote_code}
-    config = None
-    try:
-        config = run.pretrained(AutoConfig, **trust)
-        config.update(settings)
-        if processor.vocab_size > (size := getattr(config, "vocab_size", processor.vocab_size)):
-            raise OptionError(f"The tokenizer has {processor.vocab_size} tokens, but the model has only {size}.")
+    config = load_config(run)
+    config.update(settings)
+    spare = getattr(config, "vocab_size", processor.vocab_size) - processor.vocab_size
+    if flags.from_scratch and not 0 <= spare <= _SPARE_TOKENS:
+        special = {name: getattr(processor, name) for name in ("pad_token_id", "bos_token_id", "eos_token_id")}
+        others = dict.fromkeys(name for name in ("cls_token_id", "sep_token_id") if hasattr(config, name))
+        config.update({"vocab_size": processor.vocab_size, **special, **others})
+    elif spare < 0:
+        raise OptionError(
+            f"The tokenizer has {processor.vocab_size} tokens, but the model has only {config.vocab_size}."
+        )
+    with _explained(f"Cannot load --model {flags.model} for --objective {flags.objective}"):
         if flags.from_scratch:
-            if size > processor.vocab_size + _SPARE_TOKENS:
-                cure = f"The others only slow it down: set vocab_size to {processor.vocab_size} in its config.json."
-                found = f"The model has {size:,} tokens, but the tokenizer only {processor.vocab_size:,}."
-                warnings.warn(f"{found} {cure}", CorpusWarning, stacklevel=2)
             return loader.from_config(config, **trust)
         return run.pretrained(loader, config=config, ignore_mismatched_sizes=bool(settings), **trust)
+
+
+@contextmanager
+def _explained(problem: str) -> Iterator[None]:
+    try:
+        yield
     except CorpusError:
         raise
     except ValueError as error:
-        cause = str(error).partition("\n")[0]
-        is_causal = type(config) in MODEL_FOR_CAUSAL_LM_MAPPING
-        if is_causal and flags.objective in ("mlm", "dlm") and cause.startswith("Unrecognized configuration class"):
-            cause = "it is a causal model. Pass --objective clm."
-        raise OptionError(f"Cannot load --model {flags.model} for --objective {flags.objective}: {cause}") from error
+        cause = str(error).partition("\n")[0]  # the rest lists every class that would do
+        raise OptionError(f"{problem}: {cause}") from error
 
 
 def sampled(run: Run, data: Any) -> dict[str, Any]:

@@ -138,10 +138,18 @@ def test_evaluation_masks_depend_on_the_row_alone(objective):
     assert not (together[0] == -100).equal(together[1] == -100)
 
 
+def test_rna_is_read_as_dna(processor):
+    bases = soft_masked_bases(80)
+    collator = DataCollatorForDNA(processor, "clm", reverse_complement=False)
+    assert lists(collator(plain(bases.replace("T", "U").replace("t", "u")))) == lists(collator(plain(bases)))
+
+
 def test_lengths(processor):
     rows = plain(soft_masked_bases(200), "ACGTACGT")
     collator = DataCollatorForDNA(processor, "clm", max_length=10, reverse_complement=False)
     with pytest.warns(UserWarning, match="lose their end"):
+        assert collator(rows)["input_ids"][0].tolist() == processor(rows[0]["seq"])["input_ids"][:10]
+        collator = DataCollatorForDNA(processor, max_length=10, mlm_probability=0, reverse_complement=False)
         cut = collator(rows)["input_ids"][0].tolist()
     assert cut == processor.tokenizer(rows[0]["seq"].upper(), truncation=True, max_length=10)["input_ids"]
     assert DataCollatorForDNA(processor, max_length=300, padding="max_length")(rows)["labels"].shape == (2, 300)

@@ -41,10 +41,19 @@ def test_stock_models_give_the_loss_of_each_row_alone(tiny, objective, labels, s
 
 def test_bins_flip_with_the_strand_and_tracks_keep_their_order():
     torch.manual_seed(0)
-    batch = DataCollatorForDNA(PROCESSOR, "regression")([{"seq": "AACG", "label": [[1, 2], [3, 4]]}] * 30)
+    collator = DataCollatorForDNA(PROCESSOR, "regression", reverse_complement=True)
+    batch = collator([{"seq": "AACG", "label": [[1, 2], [3, 4]]}] * 30)
     found = set(zip(PROCESSOR.batch_decode(batch["input_ids"]), map(tuple, batch["labels"].tolist()), strict=True))
     assert found == {("AACG", (1, 2, 3, 4)), (reverse_complement("AACG"), (2, 1, 4, 3))}
-    assert DataCollatorForDNA(PROCESSOR, "regression")(labelled([1, 2]) * 30)["labels"].tolist() == [[1, 2]] * 30
+    assert collator(labelled([1, 2]) * 30)["labels"].tolist() == [[1, 2]] * 30
+    with pytest.raises(CorpusError, match="bins along all"):
+        DataCollatorForDNA(PROCESSOR, "regression", max_length=4)(labelled([[1, 2]]))
+
+
+@pytest.mark.parametrize("objective", ["classification", "regression"])
+def test_labelled_rows_keep_their_strand_unless_asked(objective):
+    batch = DataCollatorForDNA(PROCESSOR, objective)([{"seq": "CAGGTAAGT", "label": 1}] * 50)
+    assert set(PROCESSOR.batch_decode(batch["input_ids"])) == {"CAGGTAAGT"}
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader
 from transformers import LlamaConfig, LlamaForCausalLM
 
 from polycorpus import CorpusError, DataCollatorForMidi, MidiProcessor, as_eval, pack
-from support.midi import PitchTokenizer, base_tokens, song, tokenizer, trained, write
+from support.midi import PitchTokenizer, base_tokens, notes_of, song, tokenizer, trained, write
 
 
 @pytest.fixture(scope="module")
@@ -46,13 +46,18 @@ def test_padding_is_masked_by_position():
 def test_crops_start_on_bars_and_reach_every_token(tmp_path, kind, learned):
     processor = MidiProcessor(trained(tmp_path, kind) if learned else tokenizer(kind))
     row = row_of(processor, song(bars=12))
-    whole = row["input_ids"].tolist()
+    whole, inner = row["input_ids"].tolist(), processor.tokenizer
     assert len(row["bar_starts"]) == 12
-    spans = {tuple(whole[start : start + 100]): start for start in [0, *row["bar_starts"][1:]]}
+    from_bars = {start: notes_of(inner, whole[start:]) for start in row["bar_starts"]}
+    every = len(notes_of(inner, whole))
     torch.manual_seed(0)
-    starts = [spans[tuple(crop)] for crop in sequences(DataCollatorForMidi(processor, 100)([row] * 200))]
-    assert {place for start in starts for place in range(start, start + 100)} >= set(range(len(whole)))
-    assert len({start for start in starts if start + 100 >= len(whole)}) == 1
+    seen, ending = set(), set()
+    for crop in set(map(tuple, sequences(DataCollatorForMidi(processor, 120)([row] * 200)))):
+        notes = notes_of(inner, crop)
+        (start,) = (start for start, rest in from_bars.items() if rest[: len(notes)] == notes)
+        seen.update(range(first := every - len(from_bars[start]), first + len(notes)))
+        ending.update([start] if crop[-1] == processor.eos_token_id else [])
+    assert seen == set(range(every)) and 1 <= len(ending) <= 2
 
 
 def test_rows_without_bar_lines_are_cropped_anywhere():
@@ -60,13 +65,6 @@ def test_rows_without_bar_lines_are_cropped_anywhere():
     torch.manual_seed(0)
     crops = sequences(collator([{"id": "a", "input_ids": list(range(12))}] * 100))
     assert set(map(tuple, crops)) == {tuple(range(start, start + 8)) for start in range(5)}
-
-
-def test_crops_reach_into_a_very_long_bar(processor):
-    row = {"id": "a", "input_ids": np.arange(4000), "bar_starts": [1, 100, 2600, 2700]}
-    torch.manual_seed(0)
-    crops = sequences(DataCollatorForMidi(processor)([row] * 60))
-    assert {crop[0] for crop in crops} == {0, 100, 1124, 2148, 2600, 2700, 2976}
 
 
 def test_randomness_follows_torch_and_spares_evaluation(processor):
@@ -145,7 +143,8 @@ def test_shifted(processor):
     assert batch["labels"].tolist() == [[6, 7, 8], [10, -100, -100]]
     packed = DataCollatorForMidi(processor, 3, shifted=True, padding_free=True)(rows)
     assert (packed["labels"].tolist(), packed["position_ids"].tolist()) == ([[6, 7, 8, 10]], [[0, 1, 2, 0]])
-    long = DataCollatorForMidi(processor, 64, shifted=True)([{"id": "a", "input_ids": list(range(10, 200))}])
+    collator = DataCollatorForMidi(MidiProcessor(PitchTokenizer()), 64, shifted=True)
+    long = collator([{"id": "a", "input_ids": list(range(10, 200))}])
     assert long["labels"].shape == (1, 64) and torch.equal(long["input_ids"] + 1, long["labels"])
 
 

@@ -5,9 +5,11 @@ import json
 
 import numpy as np
 import pytest
-from peft import PeftModel
+import torch
+from peft import PeftModel, load_peft_weights
+from transformers import AutoConfig
 
-from polycorpus import CorpusError, CorpusWarning, DNAProcessor
+from polycorpus import CorpusError, DNAProcessor
 from polycorpus.scripts.demos.dna import prepare, tiny_causal_lm, tiny_masked_lm
 from polycorpus.scripts.train_dna import main
 from support.dna import plain_score
@@ -75,18 +77,25 @@ def test_from_scratch_needs_only_a_config(tmp_path):
     assert len(run(tmp_path, *flags, "--from-scratch", "--max-steps", 1).losses) == 1
 
 
-def test_from_scratch_warns_of_a_vocabulary_meant_for_text(tmp_path):
-    flags = prepare(tmp_path)
-    tiny_masked_lm(1000).config.save_pretrained(tmp_path / "model")
-    with pytest.warns(CorpusWarning, match="1,000 tokens.*set vocab_size to 7"):
-        run(tmp_path, *flags, "--from-scratch", "--max-steps", 1, "--no-check")
-
-
-def test_a_causal_model_is_told_its_objective(tmp_path):
-    flags = prepare(tmp_path)
-    tiny_causal_lm().save_pretrained(tmp_path / "model")
-    with pytest.raises(CorpusError, match="it is a causal model. Pass --objective clm"):
+def test_a_vocabulary_is_never_guessed_for_trained_weights_but_new_ones_fit_it(tmp_path):
+    flags = [*prepare(tmp_path), "--max-steps", 1, "--no-check"]
+    tiny_masked_lm(1000, pad_token_id=999).save_pretrained(tmp_path / "model")
+    with pytest.raises(CorpusError, match="no tokenizer.*vocab_size is 1000"):
         run(tmp_path, *flags)
+    config = AutoConfig.from_pretrained(run(tmp_path, *flags, "--from-scratch").output_dir)
+    assert (config.vocab_size, config.pad_token_id) == (7, 0)
+
+
+@pytest.mark.slow
+def test_the_objective_follows_a_causal_model_and_its_adapter_goes_on(tmp_path):
+    flags = [*prepare(tmp_path), "--max-steps", 1, "--no-check"]
+    tiny_causal_lm().save_pretrained(tmp_path / "model")
+    with pytest.raises(CorpusError, match="needs a masked model, but .* is causal"):
+        run(tmp_path, *flags, "--objective", "mlm")
+    first = run(tmp_path, *flags, "--lora-rank", 2).output_dir
+    second = run(tmp_path / "next", *flags, "--model", first, "--learning-rate", 0).output_dir
+    assert (second / "sample.fa").exists()
+    torch.testing.assert_close(load_peft_weights(second), load_peft_weights(first))
 
 
 @pytest.mark.parametrize(

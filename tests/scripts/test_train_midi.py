@@ -3,7 +3,7 @@
 import pretty_midi
 import pytest
 import torch
-from peft import PeftModel
+from peft import PeftModel, load_peft_weights
 from transformers import AutoModelForCausalLM, GPT2Config, GPT2LMHeadModel
 
 from polycorpus import CorpusError, MidiProcessor
@@ -49,12 +49,32 @@ def test_a_text_model_gets_the_tokenizers_vocabulary(train, tmp_path):
             train(f"--model {tmp_path}/model {flags}")
 
 
+def test_a_vocabulary_that_does_not_fit_is_never_guessed(train, tmp_path):
+    GPT2LMHeadModel(GPT2Config(vocab_size=100, **GPT2)).save_pretrained(tmp_path / "model")
+    with pytest.raises(CorpusError, match="100 tokens, and no MIDI tokenizer.*--tokenizer REMI"):
+        train(f"--model {tmp_path}/model")
+    out = train(f"--model {tmp_path}/model --tokenizer REMI --no-check").output_dir
+    assert AutoModelForCausalLM.from_pretrained(out).config.vocab_size == MidiProcessor().vocab_size
+
+
+@pytest.mark.slow
+def test_an_epoch_has_every_window_and_an_adapter_goes_on(train, tmp_path):
+    save_tiny_llama(tmp_path / "model")
+    first = train(f"--model {tmp_path}/model --lora-rank 2 --max-length 64 --no-check")
+    tokens = sum(len(MidiProcessor()(song(seed, bars=6))["input_ids"]) for seed in range(4))
+    assert first.report.kept >= tokens / 64 > 4
+    flags = f"--model {first.output_dir} --output-dir {tmp_path}/next --learning-rate 0 --random-crops --no-check"
+    second = train(flags)
+    assert second.report.kept == 4
+    torch.testing.assert_close(load_peft_weights(second.output_dir), load_peft_weights(first.output_dir))
+
+
 def test_conditions_and_sustain_from_a_16_bit_checkpoint(train, tmp_path):
     save_tiny_llama(tmp_path / "model")
     start = AutoModelForCausalLM.from_pretrained(tmp_path / "model", dtype=torch.bfloat16)
     start.save_pretrained(tmp_path / "model")
     write(tmp_path / "tunes", {"t.csv": b"file,composer\n0,Bach\n1,Bach\n2,Liszt\n3,Liszt"})
-    flags = '--condition-on composer --sample-conditions {"composer":"Bach"} --sustain --learning-rate 1e-5'
+    flags = '--condition-on composer --sample-conditions {"composer":"Bach"} --learning-rate 1e-5'
     out = train(f"--model {tmp_path}/model --max-length 32 {flags}").output_dir
     model, processor = AutoModelForCausalLM.from_pretrained(out), MidiProcessor.from_pretrained(out)
     assert (processor.condition_on, processor.sustain) == ({"composer": ["Bach", "Liszt"]}, True)

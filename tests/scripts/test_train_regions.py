@@ -10,7 +10,7 @@ from peft import PeftModel
 from sklearn.metrics import roc_auc_score
 from transformers import AutoModelForSequenceClassification
 
-from polycorpus import CorpusError, DataCollatorForDNA, DNAProcessor, as_eval
+from polycorpus import CorpusError, DataCollatorForDNA, DNAProcessor, as_eval, load_model
 from polycorpus.scripts import train_dna, train_regions
 from polycorpus.scripts.demos.dna import tiny_causal_lm, tiny_masked_lm
 from polycorpus.scripts.demos.regions import prepare
@@ -79,8 +79,19 @@ def test_other_labels(tmp_path, objective, label, metric, more):
     assert np.isfinite(results(tmp_path, "test")[f"test_{metric}"])
 
 
+@pytest.mark.slow
+def test_words_name_the_classes_and_their_adapter_goes_on(tmp_path):
+    flags = write_task(tmp_path, lambda n: ("quiet", "none", "active")[n % 3])[0]
+    first = run(
+        train_dna, tmp_path, *flags, "--objective", "classification", "--lora-rank", 2, "--streaming"
+    ).output_dir
+    second = run(train_dna, tmp_path / "next", *flags, "--model", first, "--learning-rate", 0).output_dir
+    assert load_model(second).config.id2label == {0: "active", 1: "none", 2: "quiet"}
+    assert results(tmp_path / "next", "test")["test_loss"] == pytest.approx(results(tmp_path, "test")["test_loss"])
+
+
 def test_accumulation_gives_the_loss_of_the_whole_batch(tmp_path):
-    flags = [*write_task(tmp_path, lambda n: n % 2)[0], "--objective", "classification", "--no-reverse-complement"]
+    flags = [*write_task(tmp_path, lambda n: n % 2)[0], "--objective", "classification"]
     flags += ["--total-batch-size", 12, "--per-device-train-batch-size"]
     assert run(train_dna, tmp_path, *flags, 4).losses == pytest.approx(
         run(train_dna, tmp_path, *flags, 12).losses, abs=1e-3
@@ -95,6 +106,7 @@ def test_binned_signal_is_a_regression(tmp_path):
     run(train_regions, tmp_path, *prepare(tmp_path), "--signal", track, "--signal-bins", 4, "--max-steps", 1)
     config = AutoModelForSequenceClassification.from_pretrained(tmp_path / "out").config
     assert (config.num_labels, config.problem_type) == (4, "regression") and "eval_pearson" in results(tmp_path, "eval")
+    assert list(config.id2label.values()) == ["a.bw:0", "a.bw:1", "a.bw:2", "a.bw:3"]
 
 
 def test_one_class_alone_names_the_cure(tmp_path):

@@ -118,6 +118,11 @@ def base_tokens(tokenizer, ids):
     return sequence.tokens
 
 
+def notes_of(tokenizer, ids):
+    """The base tokens, without those that the opening of a window repeats."""
+    return [token for token in base_tokens(tokenizer, ids) if not token.startswith(("Bar", "Pos", "TimeSig", "Tempo"))]
+
+
 class PitchTokenizer:
     """A home-made tokenizer: a note's pitch, then its start in tenths of a second."""
 

@@ -1,5 +1,6 @@
 """Zero-shot scores of variants, and how well they predict the variants' labels."""
 
+import copy
 from collections.abc import Iterable, Mapping
 from itertools import islice
 from typing import Any
@@ -10,10 +11,13 @@ import torch.nn.functional as F
 from transformers import BatchFeature, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
 from polycorpus.arguments import check_whole
+from polycorpus.collators.model_inputs import accepted_inputs
 from polycorpus.collators.variants import DataCollatorForVariants
 from polycorpus.errors import OptionError
+from polycorpus.processors.frozen import inferring
 from polycorpus.processors.tokens import IGNORE
 from polycorpus.training.label_metrics import correlations, ranking
+from polycorpus.training.models.causality import is_causal
 from polycorpus.training.trainer import give_mixin_to_caller
 
 Rows = Iterable[Mapping[str, Any]]
@@ -30,37 +34,51 @@ def score_variants(
     Args:
         model: A masked, diffusion or causal language model.
         variants: Rows of the variants builder.
-        collator: Its `objective` says which kind the model is.
+        collator: The model decides its `objective`. One that contradicts the model is refused.
         batch_size: Variants in one pass.
     """
     _check(collator, batch_size)
     rows, device = iter(_one_split(variants)), next(model.parameters()).device
-    modes = [(module, module.training) for module in model.modules()]
     scores = [np.empty(0)]
-    model.eval()
-    try:
-        # Collators draw from torch's generator, and scoring must not change the run around it.
-        with torch.no_grad(), torch.random.fork_rng(devices=[]):
-            while chunk := list(islice(rows, batch_size)):
-                batch = dict(BatchFeature(collator(chunk)).to(device))
-                by_strand = (_causal_scores if collator.objective == "clm" else _masked_scores)(model, batch).numpy()
-                strands = 1 + bool(collator.both_strands)
-                scores.append(by_strand[: len(chunk) * strands].reshape(-1, strands).mean(1))
-    finally:
-        for module, training in modes:
-            module.training = training
+    # Collators draw from torch's generator, and scoring must not change the run around it.
+    with inferring(model), torch.random.fork_rng(devices=[]):
+        collator = _suited_to(model, collator)
+        while chunk := list(islice(rows, batch_size)):
+            batch = dict(BatchFeature(collator(chunk)).to(device))
+            by_strand = (_causal_scores if collator.objective == "clm" else _masked_scores)(model, batch).numpy()
+            strands = 1 + bool(collator.both_strands)
+            scores.append(by_strand[: len(chunk) * strands].reshape(-1, strands).mean(1))
     return np.concatenate(scores)
+
+
+def _suited_to(model: torch.nn.Module, collator: DataCollatorForVariants) -> DataCollatorForVariants:
+    """Return the collator with the objective that the model needs."""
+    causal = is_causal(model, collator.processor)
+    if collator.objective is None:
+        collator = copy.copy(collator)
+        collator.objective = "clm" if causal else "mlm"
+    elif causal != (collator.objective == "clm"):
+        kind = "is causal" if causal else "attends in both directions"
+        raise OptionError(
+            f'The collator has objective="{collator.objective}", but this {type(model).__name__} {kind}, so the '
+            "scores would be wrong. Leave out objective and padding_free, and the collator follows the model."
+        )
+    return collator
+
+
+def _logits(model: torch.nn.Module, batch: dict[str, Any]) -> torch.Tensor:
+    return model(**accepted_inputs(model, batch)).logits
 
 
 def _masked_scores(model: torch.nn.Module, batch: dict[str, Any]) -> torch.Tensor:
     labels, alleles = batch.pop("labels"), torch.stack([batch.pop("ref_ids"), batch.pop("alt_ids")], 1)
-    logits = model(**batch).logits[labels != IGNORE].gather(1, alleles).cpu().double()
+    logits = _logits(model, batch)[labels != IGNORE].gather(1, alleles).cpu().double()
     return logits[:, 1] - logits[:, 0]
 
 
 def _causal_scores(model: torch.nn.Module, batch: dict[str, Any]) -> torch.Tensor:
     labels = batch.pop("labels")
-    logits = model(**batch).logits[:, :-1].float()
+    logits = _logits(model, batch)[:, :-1].float()
     losses = F.cross_entropy(logits.transpose(1, 2), labels[:, 1:], reduction="none").cpu().double()
     totals = losses.sum(1)
     if "position_ids" in batch:  # packed into one row, whose padding makes one more window

@@ -119,7 +119,7 @@ def test_a_nucleotide_transformer_task(load, tmp_path):
 @pytest.mark.parametrize(
     ("options", "labels"),
     [
-        ({}, ["Enhancer", "other", None]),
+        ({}, [0, 1, None]),
         ({"label_values": {"enhancer": 1, "other": 0}}, [1, 0, None]),
         ({"label_column": "Dev"}, [0.5, -1, 2]),
         ({"columns": {"label": "Dev"}}, [0.5, -1, 2]),
@@ -147,8 +147,9 @@ def test_labels_that_are_not_there(load, tmp_path):
     assert "label" not in load("dna", path)["train"].features
     with pytest.raises(CorpusError, match="label_column: no table of sequences has 'effect'"):
         load("dna", path, label_column="effect")
+    path = write_table(tmp_path / "b.jsonl", [{"seq": "ACGT", "kind": "exon"}, {"seq": "ACGT", "kind": "1"}])
     with pytest.raises(CorpusError, match="'exon'; give it one in label_values"):
-        load("dna", path, label_column="kind")
+        load("dna", path, label_column="kind", on_error="raise")
 
 
 def test_the_same_rows_in_two_tables_are_kept_once_and_never_in_train(load, tmp_path):

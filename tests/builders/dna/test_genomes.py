@@ -210,11 +210,9 @@ def test_a_copy_is_reported_and_a_repeated_name_is_kept(load, fasta):
     assert list(load("dna", fasta, window_size=4)["train"]["id"]) == ["genome.fa:Homo:0-4", "genome.fa:Homo#2:0-4"]
 
 
-def test_lowercase_and_rna_warn(load, fasta, tmp_path):
+def test_lowercase_warns(load, fasta, tmp_path):
     with pytest.warns(UserWarning, match="low.fa is all lowercase"):
         load("dna", write_fasta(tmp_path / "low.fa", {"a": "NN" + random_bases(600).lower()}))
-    with pytest.warns(UserWarning, match="rna.fa has U and no T"):
-        load("dna", write_fasta(tmp_path / "rna.fa", {"a": random_bases(600, letters="ACGU")}))
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         load("dna", write_fasta(tmp_path / "mixed.fa", {"a": "a" * 512, "b": "ACGTRYKMSWBDHVNX" * 32}))

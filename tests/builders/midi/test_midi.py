@@ -19,6 +19,8 @@ from support.midi import (
     chunk,
     delta,
     notes,
+    notes_of,
+    played,
     smf,
     song,
     tempo,
@@ -102,7 +104,8 @@ def test_ordinary_files_load(load, tmp_path, inner):
 
 
 @pytest.mark.parametrize("num_proc", [None, 2])
-def test_each_refusal_has_its_reason(load, tmp_path, processor, num_proc):
+def test_each_refusal_has_its_reason(load, tmp_path, num_proc):
+    processor = MidiProcessor(tokenizer())
     write(tmp_path, {"a.mid": PLAIN, "bomb.mid.gz": gzip.compress(PLAIN + b"\0" * 10**6)})
     write(tmp_path, {f"{name}.mid": content for name, (content, _) in REFUSED.items()})
     options = {"processor": processor, "max_file_size": 9000, "num_proc": num_proc}
@@ -131,13 +134,21 @@ def test_damaged_files_are_read_or_refused(processor):
             Piece.from_bytes(whole[:size].tobytes())
 
 
-def test_what_the_tokenizer_leaves_out_is_told(load, tmp_path, processor):
+def test_what_the_tokenizer_leaves_out_is_told(load, tmp_path):
     write(tmp_path, {"low.mid": smf(notes(first=18)), "lost.mid": smf(notes(), notes(first=5, channel=9))})
-    rows = load("midi", tmp_path, split="train", processor=processor)
+    rows = load("midi", tmp_path, split="train", processor=MidiProcessor(tokenizer()))
     assert {row["source"]: row["notes_left_out"] for row in rows} == {"low.mid": 6, "lost.mid": 16}
     (skip,) = report(rows).skipped
     assert (skip.source, skip.reason) == ("lost.mid", "track left out")
     assert "drums_pitch_range" in skip.detail
+
+
+def test_the_default_tokenizer_leaves_out_no_note(load, tmp_path, processor):
+    tracks = [notes(8, first, channel=channel) for first in range(0, 128, 8) for channel in (0, 9)]
+    rows = load("midi", write(tmp_path, {"all.mid": smf(*tracks)}), split="train", processor=processor)
+    found = {(is_drum, pitch) for is_drum, _, _, _, pitch, _ in played(processor.decode(rows[0]["input_ids"]))}
+    assert found == {(is_drum, pitch) for is_drum in (False, True) for pitch in range(128)}
+    assert processor(song())["input_ids"][1:-1] == tokenizer().encode(Score.from_midi(song())).ids
 
 
 class Stalling(PitchTokenizer):
@@ -171,9 +182,10 @@ def test_windows_hold_every_token_and_start_on_bar_lines(load, tmp_path, kind, l
     processor = MidiProcessor(trained(tmp_path / "learn", kind) if learned else tokenizer(kind))
     folder = write(tmp_path / "in", {"a.mid": song(8)})
     whole = processor(song(8))["input_ids"]
-    for window in (7, 150):
+    for window in (14, 150):
         rows = list(load("midi", folder, split="train", processor=processor, window=window))
-        assert np.concatenate([row["input_ids"] for row in rows]).tolist() == whole
+        joined = np.concatenate([row["input_ids"] for row in rows])
+        assert notes_of(processor.tokenizer, joined) == notes_of(processor.tokenizer, whole)
         assert all(2 <= row["length"] == len(row["input_ids"]) <= window for row in rows)
         assert len({row["id"] for row in rows}) == len(rows) > 2
     events = processor.tokenizer.encode(Score.from_midi(song(8))).events

@@ -10,7 +10,7 @@ import pytest
 from symusic import Score
 
 from polycorpus import CorpusError, DataCollatorForMidi, MidiProcessor, pack, process, report
-from support.midi import notes, smf, song, trained, write
+from support.midi import notes, notes_of, smf, song, tokenizer, trained, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::polycorpus.errors.CorpusWarning")
 
@@ -129,7 +129,8 @@ def test_control_tokens_start_every_window_and_crop(load, tmp_path, maestro, win
     }
     assert len({tuple(start.tolist()) for start in starts.values()}) == 2
     first = [row for row in rows if row["source"] == "2004/0.midi"]
-    assert np.concatenate([row["input_ids"][2:] for row in first]).tolist() == plain(song(0, bars=8))["input_ids"]
+    joined, whole = np.concatenate([row["input_ids"][2:] for row in first]), plain(song(0, bars=8))["input_ids"]
+    assert notes_of(plain.tokenizer, joined) == notes_of(plain.tokenizer, whole)
     assert all(row["length"] == len(row["input_ids"]) <= (window or 9999) for row in rows)
     for shifted in (False, True):
         collator = DataCollatorForMidi(processor, 40, transpose=2, shifted=shifted)
@@ -199,15 +200,16 @@ def test_a_tokenizer_without_programs_gives_a_row_for_each_track(load, tmp_path)
     assert [ids[1:-1].tolist() for ids in rows[:3]["input_ids"]] == expected
     assert len(DataCollatorForMidi(processor, 32, transpose=2)([{"midi": song()}])["input_ids"]) == 3
     windows = load("midi", tmp_path, processor=processor, window=64, split="train")
-    assert sum(windows["length"]) == sum(rows["length"]) and len(set(windows["id"])) == len(windows)
+    cut, whole = (notes_of(inner, np.concatenate(list(each["input_ids"]))) for each in (windows, rows))
+    assert cut == whole and len(set(windows["id"])) == len(windows)
 
 
 def test_a_dropped_pedal_is_told(load, tmp_path):
     write(tmp_path, {"a.mid": smf(b"\0\xb0\x40\x7f" + notes() + b"\0\xb0\x40\0")})
     with pytest.warns(UserWarning, match="a.mid: the sustain pedal is left out.*sustain=True"):
-        dry = load("midi", tmp_path, processor=MidiProcessor(), split="train")
+        dry = load("midi", tmp_path, processor=MidiProcessor(tokenizer()), split="train")
     pedals = miditok.REMI(miditok.TokenizerConfig(use_sustain_pedals=True))
-    for processor in (MidiProcessor(sustain=False), MidiProcessor(pedals), MidiProcessor(sustain=True)):
+    for processor in (MidiProcessor(sustain=False), MidiProcessor(pedals), MidiProcessor()):
         assert not report(rows := load("midi", tmp_path, processor=processor, split="train")).doubts
     assert rows[0]["input_ids"].tolist() != dry[0]["input_ids"].tolist()
 

@@ -1,5 +1,6 @@
 """DNAProcessor, beside the tokenizers' own output."""
 
+import json
 import pickle
 
 import numpy as np
@@ -95,3 +96,14 @@ def test_stock_checkpoints(tmp_path):
 def test_text_that_is_not_dna_is_refused(text, message):
     with pytest.raises(CorpusError, match=message):
         DNAProcessor()(text)
+
+
+def test_the_default_vocabulary_is_given_only_to_a_model_of_its_size(tmp_path):
+    (tmp_path / "adapter").mkdir()
+    (tmp_path / "adapter/adapter_config.json").write_text(json.dumps({"base_model_name_or_path": str(tmp_path)}))
+    for folder in (tmp_path, tmp_path / "adapter"):
+        (tmp_path / "config.json").write_text('{"vocab_size": 7}')
+        assert DNAProcessor.from_pretrained(folder).stamp() == DNAProcessor().stamp()
+        (tmp_path / "config.json").write_text('{"vocab_size": 16}')
+        with pytest.raises(CorpusError, match="no tokenizer.*vocab_size is 16"):
+            DNAProcessor.from_pretrained(folder)

@@ -136,18 +136,20 @@ def test_a_vocabulary_without_bos_and_eos_gets_them():
 
 
 def test_training_the_tokenizer_in_place_is_noticed(tmp_path):
-    processor = MidiProcessor()
-    before = processor.fingerprint()
+    MidiProcessor().save_pretrained(tmp_path)
+    processor = MidiProcessor.from_pretrained(tmp_path)
+    before, notes = processor.fingerprint(), played(processor.decode(processor(song())["input_ids"]))
     (tmp_path / "a.mid").write_bytes(song())
-    processor.tokenizer.train(600, files_paths=[tmp_path / "a.mid"])
+    processor.tokenizer.train(700, files_paths=[tmp_path / "a.mid"])
     assert processor.fingerprint() != before
     assert processor(song())["input_ids"][1:-1] == processor.tokenizer.encode(tmp_path / "a.mid").ids
+    assert played(processor.decode(processor(song())["input_ids"])) == notes
 
 
 def test_added_tokens_and_miditoks_own_folder_load(tmp_path):
     inner = tokenizer()
     inner.save_pretrained(tmp_path / "stock")
-    assert MidiProcessor.from_pretrained(tmp_path / "stock").stamp() == MidiProcessor().stamp()
+    assert MidiProcessor.from_pretrained(tmp_path / "stock").stamp() == MidiProcessor(inner).stamp()
     inner.add_to_vocab("Genre_Jazz")
     inner.add_to_vocab("Sep_None", special_token=True)
     MidiProcessor(inner).save_pretrained(tmp_path / "ours")

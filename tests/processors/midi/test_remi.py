@@ -67,7 +67,7 @@ def test_tracks_without_programs_give_miditoks_ids(settings):
 
 
 def test_real_files_give_miditoks_ids(real_data):
-    processor, paths = MidiProcessor(), sorted((real_data / "midi").rglob("*.mid"))
+    processor, paths = MidiProcessor(sustain=False), sorted((real_data / "midi").rglob("*.mid"))
     assert paths
     for path in paths:
         ours = fast_ids(processor, path) if Score(path).note_num() else processor(path)["input_ids"][1:-1]

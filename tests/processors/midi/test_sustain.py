@@ -25,13 +25,13 @@ def test_notes_last_until_the_pedal_lifts_or_their_pitch_comes_again(tmp_path):
     score, moves = Score(480), [(0, 127), (1920, 0), (2880, 100)]
     notes = [Note(time, 240, pitch, 79) for time, pitch in [(0, 60), (480, 64), (960, 60), (2400, 67), (2880, 70)]]
     score.tracks.append(Track(notes=notes, controls=[ControlChange(time, 64, value) for time, value in moves]))
-    MidiProcessor(sustain=True).save_pretrained(tmp_path)
+    MidiProcessor().save_pretrained(tmp_path)
     processor = MidiProcessor.from_pretrained(tmp_path)
     midi = processor.decode(processor(score)["input_ids"])
     beats = [midi.time_to_tick(end) / midi.resolution for _, _, _, end, *_ in played(midi)]
     assert beats == [2, 4, 4, 5.5, 6.5]
     assert [note.duration for note in score.tracks[0].notes] == [240] * 5
-    assert processor.fingerprint() != MidiProcessor().fingerprint()
+    assert processor.fingerprint() != MidiProcessor(sustain=False).fingerprint()
     with pytest.raises(CorpusError, match="sustain must be True or False"):
         MidiProcessor(sustain="yes")
 

@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 import torch
+from peft import LoraConfig, get_peft_model
 from scipy.stats import pearsonr, spearmanr
 from sklearn.metrics import average_precision_score, roc_auc_score
-from transformers import Trainer, TrainerCallback
+from transformers import BertLMHeadModel, Trainer, TrainerCallback
+from transformers.modeling_outputs import CausalLMOutput
 
 from polycorpus import (
     CorpusError,
@@ -61,6 +63,50 @@ def test_other_tokenizers(name, tmp_path):
     np.testing.assert_allclose(
         score_variants(model, ROWS, DataCollatorForVariants(processor, "clm")), expected, atol=1e-3
     )
+
+
+class Convolution(torch.nn.Module):
+    """As HyenaDNA's and Caduceus's classes, it takes no attention_mask. Its name does not tell its kind."""
+
+    def __init__(self, causal):
+        super().__init__()
+        torch.manual_seed(0)
+        self.table, self.mix = torch.nn.Embedding(7, 8), torch.nn.Conv1d(8, 7, 5)
+        self.padding = (4, 0) if causal else (2, 2)
+
+    def forward(self, input_ids):
+        hidden = torch.nn.functional.pad(self.table(input_ids).mT, self.padding)
+        return CausalLMOutput(logits=self.mix(hidden).mT)
+
+
+@pytest.mark.parametrize(
+    ("make", "objective", "wrong"),
+    [
+        (tiny_causal_lm, "clm", "mlm"),
+        (lambda: get_peft_model(WeightedLM(tiny_causal_lm()), LoraConfig(target_modules=["q_proj"])), "clm", "dlm"),
+        (lambda: tiny_causal_lm(is_causal=False, initializer_range=0.2), "mlm", "clm"),
+        (tiny_masked_lm, "mlm", "clm"),
+        (lambda: BertLMHeadModel(tiny_masked_lm().config), "mlm", "clm"),
+        (lambda: BertLMHeadModel(tiny_masked_lm(is_decoder=True).config), "clm", "mlm"),
+        (lambda: Convolution(causal=True), "clm", "mlm"),
+        (lambda: Convolution(causal=False), "mlm", "clm"),
+    ],
+)
+def test_the_model_decides_the_objective(make, objective, wrong):
+    model, collator = make(), DataCollatorForVariants(PROCESSOR)
+    expected = [plain_score(model, row, objective) for row in ROWS]
+    np.testing.assert_allclose(score_variants(model, ROWS, collator), expected, atol=1e-4)
+    assert collator.objective is None
+    with pytest.raises(CorpusError, match=f'objective="{wrong}", but this'):
+        score_variants(model, ROWS, DataCollatorForVariants(PROCESSOR, wrong))
+
+
+def test_padding_is_refused_only_where_it_would_change_the_scores():
+    model, collator = Convolution(causal=True), DataCollatorForVariants(PROCESSOR)
+    expected = [plain_score(model, row, "clm") for row in UNEVEN]
+    np.testing.assert_allclose(score_variants(model, UNEVEN, collator), expected, atol=1e-4)
+    with pytest.raises(CorpusError, match="takes no attention_mask"):
+        score_variants(Convolution(causal=False), UNEVEN, collator)
 
 
 def test_max_length_keeps_the_variant_in_the_middle():
