@@ -28,6 +28,7 @@ from polycorpus.builders.engine.plan import Placed, SplitPlan
 from polycorpus.builders.engine.request import Request
 from polycorpus.builders.engine.selection import Selection
 from polycorpus.builders.engine.stream import Shard, plan_shards, stream_rows
+from polycorpus.builders.engine.stream_files import StreamFiles
 from polycorpus.builders.engine.workers import Executor, local_executor
 from polycorpus.builders.options import NearOptions, Options
 from polycorpus.builders.reading.collector import collector_paused
@@ -39,11 +40,13 @@ from polycorpus.builders.reading.splits import OfficialSplits, free_name
 from polycorpus.builders.reading.tables.columns import Columns, Roles
 from polycorpus.digest import digest, digest_texts
 from polycorpus.errors import CorpusError, CorpusWarning, OptionError
+from polycorpus.filtered import filtered_description
 from polycorpus.hub.pushable import CorpusDataset, CorpusDatasetDict
 from polycorpus.options import parse_options
 from polycorpus.protocol import Row, RowProcessor, holds_numbers, processed_features
 from polycorpus.registry import processor_names
 from polycorpus.reports import Description, Doubt, Report, Skip, describe, parse_description, stored_fields
+from polycorpus.seal import sealed_checksums
 from polycorpus.store import Store, disk_full_errors
 from polycorpus.user_code import code_digest
 
@@ -170,11 +173,13 @@ class CorpusBuilder(datasets.GeneratorBasedBuilder):
         return digest(self.FORMAT_VERSION, code_digest(type(self)), self._fingerprint, settings)
 
     def _cache_key(self) -> str:
+        """Local files count by their size only, so that nothing is hashed yet. `Cache` compares their content."""
+        states = [file.stamp if "://" in path else str(file.size) for path, file in self.files.listed.items()]
         return digest(
             [polycorpus.__version__, self._recipe()],
             [self.files.root, self._named_by, self.files.links],
             {split: digest_texts([file.path for file in files]) for split, files in self._by_split.items()},
-            [digest_texts(self.files.listed), digest_texts([file.stamp for file in self.files.listed.values()])],
+            [digest_texts(self.files.listed), digest_texts(states)],
             [stored_fields(skip) for skip in self.files.skips],
         )
 
@@ -185,6 +190,8 @@ class CorpusBuilder(datasets.GeneratorBasedBuilder):
             sources = {split: list(self.sources(files)) for split, files in self._by_split.items()}
         if not any(sources.values()):
             why = f" {self.files.skips[0]}." if self.files.skips else ""
+            if self.files.outputs:
+                why += f" polycorpus wrote {self.files.outputs[0]}/, so that is read only if you name it."
             raise CorpusError(f"Found nothing to read in {self.files.root}.{why} This builder reads {self.READS}.")
         official, drawing = None, bool(self.options.validation_fraction)
         if self._named_by == "card" and drawing:
@@ -257,7 +264,7 @@ class CorpusBuilder(datasets.GeneratorBasedBuilder):
         store = Store(self.files.scratch, self._fingerprint or "")
         job = dataclasses.replace(self._job, store=store, chunk_growth=self._CHUNK_GROWTH)
         executor = self._executor or local_executor(settings.get("num_proc"))
-        sizes, log = build(job, executor, Path(self._output_dir), self.dataset_name, self.review)
+        sizes, log = build(job, executor, Path(self._output_dir), self.dataset_name, self.review, self._cache.reads)
         self.info.splits, self.info.download_size = datasets.SplitDict(dataset_name=self.dataset_name), 0
         for split, (rows, size) in sizes.items():
             self.info.splits.add(datasets.SplitInfo(split, num_bytes=size, num_examples=rows))
@@ -268,7 +275,9 @@ class CorpusBuilder(datasets.GeneratorBasedBuilder):
         self.info.description = describe(summary)
 
     def _get_dataset_fingerprint(self, split: Any) -> str:
-        return digest(super()._get_dataset_fingerprint(split), self.info.description)
+        """The folder's name does not tell the content: a cleared cache gives it to the next build."""
+        content = sealed_checksums(Path(self._output_dir))
+        return digest(super()._get_dataset_fingerprint(split), self.info.description, content)
 
     def as_dataset(self, *args: Any, **kwargs: Any) -> Any:
         loaded = super().as_dataset(*args, **kwargs)
@@ -277,8 +286,9 @@ class CorpusBuilder(datasets.GeneratorBasedBuilder):
     def _as_dataset(self, *args: Any, **kwargs: Any) -> datasets.Dataset:
         dataset = super()._as_dataset(*args, **kwargs)
         dataset.__class__ = CorpusDataset
-        dataset.info.description = Description(self.info.description)
-        dataset.info.description.folder = Path(self._output_dir)
+        description = Description(self.info.description)
+        description.folders = (Path(self._output_dir),)
+        dataset.info.description = filtered_description(description, dataset) if self.options.where else description
         if columns := self.array_columns():
             dataset.set_format("numpy", columns=columns, output_all_columns=True, dtype=None)
         return dataset
@@ -288,6 +298,7 @@ class CorpusBuilder(datasets.GeneratorBasedBuilder):
         self._cache.require_files()
         self._is_stream = self._accounts.warns = True
         plan = self._job.plan
+        self._stream_files = StreamFiles(self.files, plan)
         if type(self).review is not CorpusBuilder.review:  # a stream has no end, so its first records stand for all
             first = dataclasses.replace(self._job, encoder=None, schema=Features().arrow_schema)
             outcomes = first(list(islice(plan.everything(), _REVIEWED))).outcomes
@@ -299,7 +310,8 @@ class CorpusBuilder(datasets.GeneratorBasedBuilder):
 
     def _generate_examples(self, split: str, shards: tuple[Shard, ...]) -> Iterator[tuple[int, Row]]:
         """`datasets` takes a stream's rows as they come, so their images are decoded here."""
-        rows, features = stream_rows(self._job, split, shards, self.array_columns()), self.info.features
+        rows = stream_rows(self._job, self._stream_files, split, shards, self.array_columns())
+        features = self.info.features
         has_images = any(isinstance(getattr(each, "feature", each), datasets.Image) for each in features.values())
         return enumerate(map(features.decode_example, rows) if has_images else rows)
 

@@ -16,6 +16,7 @@ from polycorpus.errors import BadRecord, CorpusError, CorpusWarning, OptionError
 from polycorpus.options import checked, options_of
 from polycorpus.packing import LENGTHS_COLUMN, unpack
 from polycorpus.processors.base import CorpusProcessor
+from polycorpus.processors.frozen import frozen_part
 from polycorpus.processors.tokens import fresh_generator
 from polycorpus.protocol import STAMP_COLUMN, processed_rows
 from polycorpus.rows.checksums import CHECKSUMS_COLUMN, Edits, checksum
@@ -59,6 +60,8 @@ class CorpusCollator:
     def __call__(self, rows: Sequence[Row]) -> dict[str, Any]:
         if isinstance(rows, Mapping) or not len(rows):
             raise OptionError(f"{type(self).__name__} takes a list of one or more rows.")
+        if frozen := frozen_part(self.processor):
+            frozen.notice_changes()
         ready = [each for row in rows for member in unpack(row) for each in self.prepare(member)]
         generator = self._clock and self._clock.generator(ready, self.processed_columns)
         return self.collate(ready, Draws(ready, generator or fresh_generator()))
@@ -146,7 +149,10 @@ class CorpusCollator:
     def check_row(self, row: Row) -> None:
         """Refuse a processed row that this collator would misread."""
         stamp = row.get(STAMP_COLUMN)
-        if stamp is None or self._stamp in (None, stamp):
+        if stamp is None or self._stamp is None or self._stamp == stamp:
+            return
+        frozen = frozen_part(self.processor)
+        if frozen is not None and stamp in frozen.fitting_stamps(self._stamp):
             return
         theirs, ours = stamp.split(), str(self._stamp).split()
         parts = " and ".join(part.partition("=")[0] for part in ours[1:] if part not in theirs)
@@ -154,6 +160,7 @@ class CorpusCollator:
         raise CorpusError(
             f"Row {row.get('id')!r} was made with another {differing} ({stamp}) than this collator's ({self._stamp}). "
             "Give the collator the processor that built the rows, or build them again (see polycorpus.process)."
+            + ("" if frozen is None else f" Loading other weights into the frozen {frozen.NAME} changes it too.")
         )
 
     def warn_once(self, message: str) -> None:
@@ -165,8 +172,15 @@ class CorpusCollator:
     def _warned(self) -> set[str]:
         return set()
 
-    @cached_property
+    @property
     def _stamp(self) -> str | None:
+        frozen = frozen_part(self.processor)
+        if frozen is None or self._first_stamp is None:
+            return self._first_stamp
+        return frozen.fitting_stamps(self._first_stamp)[-1]
+
+    @cached_property
+    def _first_stamp(self) -> str | None:
         return None if self.processor is None else self.processor.stamp()
 
     def _before_forking(self) -> None:

@@ -124,7 +124,7 @@ def _pack_table(dataset: Dataset, max_length: int) -> Dataset:
     features = {name: List(feature) for name, feature in dataset.features.items()}
     features |= {"length": Value("int32"), LENGTHS_COLUMN: features["length"]}
     packs_a_write = max(1, _ROWS_A_WRITE * len(packs) // len(dataset))
-    # Mapping some of the dataset's own rows puts the packs in its cache folder, on disk, and keeps its report.
+    # Mapping some of the dataset's own rows puts the packs in its cache folder, on disk.
     packed = table.select(range(len(packs))).map(
         partial(_gather, table=table, order=order, ends=ends),
         batched=True,
@@ -134,6 +134,7 @@ def _pack_table(dataset: Dataset, max_length: int) -> Dataset:
         features=Features(features),
         desc="Packing",
     )
+    packed.info.description = dataset.info.description  # no row was filtered out
     shown = dataset.format
     if shown["type"] != "numpy" or not shown["output_all_columns"]:
         return packed.with_format(None)

@@ -20,9 +20,10 @@ from polycorpus.arguments import check_whole
 from polycorpus.conversion import Conversion
 from polycorpus.digest import digest
 from polycorpus.errors import CorpusError, CorpusWarning, OptionError
+from polycorpus.filtered import derived_description, whole_reports
 from polycorpus.hub.pushable import CorpusDataset, CorpusDatasetDict
 from polycorpus.protocol import STAMP_COLUMN, Row, RowProcessor, holds_numbers
-from polycorpus.reports import Report, Skip, describe, parse_description, stored_fields
+from polycorpus.reports import Report, Skip, stored_fields
 from polycorpus.rows.cells import cell_value
 from polycorpus.rows.checksums import seal, seal_row
 from polycorpus.store import Store
@@ -73,7 +74,7 @@ def _datasets(splits: Mapping[str, Dataset], processor: RowProcessor, num_proc: 
         skips += own
     counts = {str(name): len(split) for name, split in done.items()}
     _tell(sum(counts.values()), skips)
-    reports = parse_description("\n".join({split.info.description for split in splits.values()}))
+    reports = whole_reports(splits.values())
     built = reports[0] if len(reports) == 1 else Report(processor.kinds[0], 1, {}, {}, {}, {}, "none", [])
     reasons = Counter(built.reasons) + Counter(skip.reason for skip in skips)
     changes: dict[str, Any] = {"splits": counts, "reasons": dict(reasons), "skipped": [*skips, *built.skipped]}
@@ -81,7 +82,7 @@ def _datasets(splits: Mapping[str, Dataset], processor: RowProcessor, num_proc: 
         changes["_skips_file"] = "none"  # the build's lacks the new ones
     summary = dataclasses.replace(built, **changes)
     for split in done.values():
-        split.info.description = describe(summary)
+        split.info.description = derived_description(summary, splits.values(), split)
     return done
 
 

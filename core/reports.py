@@ -14,10 +14,12 @@ from typing import Any
 
 import datasets
 
+from polycorpus.credentials import without_credentials
 from polycorpus.errors import CorpusError, CorpusWarning
 
 REPORT_VERSION = 2  # version 1 had neither `unused` nor `doubts`
 INLINE_SKIPS = 1000
+FILTERED = "filtered"  # in the metadata of a report that leaves out names
 _SHOWN_UNUSED = 5
 _PREFIX = "polycorpus report: "
 
@@ -25,8 +27,12 @@ _PREFIX = "polycorpus report: "
 class Description(str):
     """Knows its cache folder, to which an in-memory dataset has no other lead. Saved, it is plain text."""
 
-    folder: Path
-    other_folders: tuple[Path, ...] = ()  # of a mix
+    folders: tuple[Path, ...] = ()  # a mix has several
+    whole: str = ""  # with the names, where rows were filtered out
+
+
+def whole_description(description: str) -> str:
+    return description.whole if isinstance(description, Description) and description.whole else str(description)
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +44,11 @@ class Skip:
     detail: str = ""
     fault: bool = True
     _passing: bool = field(default=False, compare=False, repr=False)  # the next load tries the record anew
+
+    def __post_init__(self) -> None:
+        if "://" in self.source or "://" in self.detail:
+            object.__setattr__(self, "source", without_credentials(self.source))
+            object.__setattr__(self, "detail", without_credentials(self.detail))
 
     def __str__(self) -> str:
         return ": ".join(part for part in (self.source, self.reason, self.detail) if part)
@@ -109,8 +120,20 @@ def parse_description(description: str) -> list[Report]:
             if stored.pop("version") > REPORT_VERSION:
                 raise CorpusError("This dataset was built by a newer polycorpus: upgrade to read its report.")
             stored["_skips_file"] = stored.pop("skips_file")
-            reports.append(Report(**{**stored, "skipped": [Skip(*fields) for fields in stored["skipped"]]}))
+            _add_report(reports, Report(**{**stored, "skipped": [Skip(*fields) for fields in stored["skipped"]]}))
     return reports
+
+
+def _add_report(reports: list[Report], new: Report) -> None:
+    """Selections from one build each name their own speakers, and still count as one report."""
+    for number, old in enumerate(reports):
+        is_same = all(getattr(old, name) == getattr(new, name) for name in ("kind", "splits", "reasons", "_skips_file"))
+        if is_same and (FILTERED in old.metadata or FILTERED in new.metadata):
+            reports[number] = fuller = new if FILTERED in old.metadata else old
+            if "speakers" in fuller.metadata:
+                fuller.metadata["speakers"] = old.metadata.get("speakers", {}) | new.metadata.get("speakers", {})
+            return
+    reports.append(new)
 
 
 def report(dataset: Any) -> Report:
@@ -122,8 +145,8 @@ def report(dataset: Any) -> Report:
     parts = list(dataset.values()) if isinstance(dataset, Mapping) else [dataset]
     if any(isinstance(part, datasets.IterableDataset) for part in parts):
         raise CorpusError("A stream has no report: it logs each skip as it goes, to the 'polycorpus' logger.")
-    descriptions = {part.info.description for part in parts if isinstance(part, datasets.Dataset)}
-    reports = parse_description("\n".join(descriptions))
+    descriptions = [part.info.description for part in parts if isinstance(part, datasets.Dataset)]
+    reports = parse_description("\n".join(set(map(whole_description, descriptions))))
     if len(reports) != 1:
         raise CorpusError(
             f"This dataset comes from {len(reports)} polycorpus builds, not one. "
@@ -133,7 +156,7 @@ def report(dataset: Any) -> Report:
     total = sum(summary.reasons.values())
     if total > len(summary.skipped):
         folders = {Path(file["filename"]).parent for part in parts for file in part.cache_files}
-        folders |= {each.folder for each in descriptions if isinstance(each, Description)}
+        folders |= {folder for each in descriptions if isinstance(each, Description) for folder in each.folders}
         found = next((path for folder in folders if (path := folder / summary._skips_file).exists()), None)
         if found:
             with found.open(encoding="utf-8") as lines:

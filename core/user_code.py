@@ -1,16 +1,18 @@
 """Users' own classes and functions as part of a cache key.
 
 The key comes from the code that is loaded, not from its file, which may have been edited since, or be a notebook.
-It follows the helpers, constants and attributes that the code names, so an edit elsewhere in a script costs no build.
+It follows the helpers and constants that the code names, so an edit elsewhere in a script costs no build. It holds all
+of an object's attributes, but for counters and logs that nothing reads.
 """
 
 import dis
 import inspect
 import sys
-from collections.abc import Mapping, Set
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Set
 from contextlib import suppress
-from itertools import pairwise
-from types import CodeType
+from functools import partial
+from types import CodeType, FunctionType
 from typing import Any
 
 from datasets.fingerprint import Hasher
@@ -20,6 +22,8 @@ from polycorpus.digest import digest
 _LIBRARIES = {"polycorpus", "transformers", "datasets", "torch", *sys.stdlib_module_names} - {"__main__"}
 _WRAPPED = ("__func__", "__wrapped__", "fget", "func")  # of methods, decorators, properties and partials
 _CONVERTERS = ("encode_row", "encode_rows", "convert", "read")
+_LOADS = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_GLOBAL", "LOAD_DEREF")
+_STORES = ("STORE_ATTR", "STORE_GLOBAL", "STORE_DEREF")
 
 
 def is_users(value: Any) -> bool:
@@ -27,8 +31,8 @@ def is_users(value: Any) -> bool:
 
 
 def code_digest(value: Any) -> str | None:
-    """Of a function or a class, or of an object's class and the attributes that it uses. None for one of ours."""
-    owner = getattr(value, "func", None) or value
+    """Of a function or a class, or of an object's class and attributes. None for one of ours."""
+    owner = value.func if isinstance(value, partial) else value
     owner = owner if inspect.isroutine(owner) or inspect.isclass(owner) else type(owner)
     return digest(_Walk(_package(owner)).describe(value)) if is_users(owner) else None
 
@@ -41,14 +45,13 @@ class _Walk:
     def __init__(self, package: str) -> None:
         self.package = package
         self.seen: dict[int, tuple[int, Any]] = {}
+        self.open: set[int] = set()  # the containers that are being described, since one may hold itself
 
     def describe(self, value: Any) -> Any:
         if isinstance(value, str | bytes | int | float | None):
             return repr(value)
-        if isinstance(value, Mapping):
-            return [(self.describe(key), self.describe(each)) for key, each in value.items()]
-        if isinstance(value, list | tuple | Set):
-            return (sorted if isinstance(value, Set) else list)(digest(self.describe(each)) for each in value)
+        if isinstance(value, Mapping | list | tuple | Set):
+            return self._container(value)
         if id(value) in self.seen:
             return self.seen[id(value)][0]
         self.seen[id(value)] = len(self.seen), value
@@ -58,13 +61,31 @@ class _Walk:
             if not self._follows(value) or inspect.ismodule(value):
                 return value.__name__, self.describe(getattr(value, "__wrapped__", None))
             return self._function(value) if inspect.isfunction(value) else self._class(value)
-        if inner := next((getattr(value, name) for name in _WRAPPED if hasattr(value, name)), None):
-            return self.describe([inner, *(getattr(value, name, None) for name in ("args", "keywords", "__self__"))])
         if self._follows(type(value)) and hasattr(value, "__dict__"):
-            return self.describe([type(value), self._used(value)])
+            return self.describe([type(value), self._state(value)])
+        if inner := _unwrapped(value):
+            return self.describe([inner, *(getattr(value, name, None) for name in ("args", "keywords", "__self__"))])
+        own_class = self.describe(type(value)) if self._follows(type(value)) else None
         with suppress(Exception):  # pickling a lock, a file or a connection, which hold no setting, fails in any way
-            return Hasher.hash(value)
-        return type(value).__name__
+            return [own_class, Hasher.hash(value)] if own_class else Hasher.hash(value)
+        is_standard = _package(type(value)) in sys.stdlib_module_names - {"types", "argparse", "__main__"}
+        return [own_class, type(value).__name__, None if is_standard else self.describe(_attributes(value))]
+
+    def _container(self, value: Mapping[Any, Any] | list[Any] | tuple[Any, ...] | Set[Any]) -> Any:
+        if id(value) in self.open:
+            return "itself"
+        self.open.add(id(value))
+        items: list[Any]
+        if isinstance(value, Mapping):
+            items = [(self.describe(key), self.describe(each)) for key, each in value.items()]
+        else:
+            items = (sorted if isinstance(value, Set) else list)(digest(self.describe(each)) for each in value)
+        if self._follows(type(value)):
+            items.append(self.describe([type(value), _attributes(value)]))
+        if factory := getattr(value, "default_factory", None):
+            items.append(self.describe(factory))
+        self.open.remove(id(value))
+        return items
 
     def _follows(self, value: Any) -> bool:
         package = _package(value)
@@ -72,41 +93,80 @@ class _Walk:
         return package not in _LIBRARIES and (package == self.package or not is_installed)
 
     def _function(self, function: Any) -> Any:
-        names, tallies = sorted(_names(function.__code__)), _tallies(function)
+        names, tallies = sorted(_names(function.__code__)), _tallies([function])
         cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
         values = {name: function.__globals__[name] for name in names if name in function.__globals__}
         values |= {name: cell.cell_contents for name, cell in cells}
         for module in [each for each in values.values() if inspect.ismodule(each) and self._follows(each)]:
             values |= {f"{module.__name__}.{name}": vars(module)[name] for name in names if name in vars(module)}
         kept = {name: each for name, each in values.items() if name not in tallies}
-        return self.describe([function.__code__, function.__defaults__, function.__kwdefaults__, kept])
+        return self.describe([function.__code__, function.__defaults__, function.__kwdefaults__, kept, vars(function)])
 
     def _class(self, cls: type) -> Any:
         members = [(name, each) for own in cls.__mro__ if self._follows(own) for name, each in vars(own).items()]
-        idle = {"_abc_impl"}.union(*(_tallies(each) for _, each in members))
+        idle = {"_abc_impl", *_tallies(_functions(each for each in cls.__mro__ if self._follows(each)))}
         kept = [(name, each) for name, each in members if callable(each) or not (name in idle or name[:2] == "__")]
         return self.describe([[own.__name__ for own in cls.__mro__], kept])
 
-    def _used(self, instance: Any) -> dict[str, Any]:
-        """All the attributes of a class that is wholly the user's. Ours hold much else, and speak for themselves."""
-        own = [cls for cls in type(instance).__mro__[:-1] if self._follows(cls)]
-        members = [each for cls in own for each in vars(cls).values()]
-        functions = [next((getattr(each, name) for name in _WRAPPED if hasattr(each, name)), each) for each in members]
-        names = {name for each in functions if inspect.isfunction(each) for name in _names(each.__code__)}
-        names |= {name for cls in own for name in vars(cls)}
-        used = set(vars(instance)) if len(own) == len(type(instance).__mro__) - 1 else names
-        return {
-            name: vars(instance)[name] for name in sorted(used.difference(*map(_tallies, members)) & {*vars(instance)})
-        }
+    def _state(self, instance: Any) -> dict[str, Any]:
+        """Return the attributes, but for those that only our own base classes name: those speak for themselves."""
+        classes = type(instance).__mro__
+        functions = _functions(cls for cls in classes if self._follows(cls))
+        ours = [cls for cls in classes if not is_users(cls)]
+        theirs = {name for cls in classes if self._follows(cls) for name in vars(cls)}
+        theirs.update(*(_names(each.__code__) for each in functions))
+        internal = {name for cls in ours for name in vars(cls)}
+        internal.update(*(_stored_names(each.__code__) for each in _functions(ours)))
+        idle = (internal - theirs) | _tallies(functions)
+        return {name: each for name, each in sorted(_attributes(instance).items()) if name not in idle}
+
+
+def _attributes(value: Any) -> dict[str, Any]:
+    members = (member for cls in type(value).__mro__ if "__slots__" in vars(cls) for member in vars(cls).items())
+    slots = (name for name, each in members if inspect.ismemberdescriptor(each) and hasattr(value, name))
+    return {**getattr(value, "__dict__", {}), **{name: getattr(value, name) for name in slots}}
+
+
+def _unwrapped(value: Any) -> Any:
+    return next((getattr(value, name) for name in _WRAPPED if hasattr(value, name)), None)
+
+
+def _functions(classes: Iterable[type]) -> list[FunctionType]:
+    members = [member for cls in classes for member in vars(cls).values()]
+    return [each for each in (*members, *map(_unwrapped, members)) if inspect.isfunction(each)]
+
+
+def _with_inner(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for each in code.co_consts:
+        if isinstance(each, CodeType):
+            yield from _with_inner(each)
 
 
 def _names(code: CodeType) -> set[str]:
-    return set(code.co_names).union(*(_names(each) for each in code.co_consts if isinstance(each, CodeType)))
+    return {name for each in _with_inner(code) for name in each.co_names}
 
 
-def _tallies(function: Any) -> set[str]:
-    """What the conversion itself adds to, as with `calls += 1` or `log.append(...)`: that is a count, not a setting."""
-    converts = inspect.isfunction(function) and function.__name__ in _CONVERTERS
-    steps = list(pairwise(step for step in dis.get_instructions(function) if step.opname != "SWAP")) if converts else []
-    added = {then.argval for step, then in steps if step.argrepr == "+=" and then.opname != "STORE_FAST"}
-    return added | {step.argval for step, then in steps if then.argval == "append"}
+def _stored_names(code: CodeType) -> set[str]:
+    steps = (step for each in _with_inner(code) for step in dis.get_instructions(each))
+    return {step.argval for step in steps if step.opname == "STORE_ATTR"}
+
+
+def _tallies(functions: Iterable[FunctionType]) -> set[str]:
+    """Return the names that the conversion adds to, as in `calls += 1` or `log.append(...)`, and nothing reads."""
+    loads, additions, converting = Counter[str](), Counter[str](), set[str]()
+    for function in functions:
+        for code in _with_inner(function.__code__):
+            steps = [step for step in dis.get_instructions(code) if step.opname not in ("SWAP", "EXTENDED_ARG")]
+            loads.update(step.argval for step in steps if step.opname in _LOADS)
+            loads.update(each for each in code.co_consts if isinstance(each, str))  # as `getattr` takes a name
+            added = [name for name in map(_added_to, steps, steps[1:]) if name]
+            additions.update(added)
+            converting.update(added if function.__name__ in _CONVERTERS else ())
+    return {name for name in converting if loads[name] == additions[name]}
+
+
+def _added_to(step: dis.Instruction, then: dis.Instruction) -> str | None:
+    if step.argrepr == "+=" and then.opname in _STORES:
+        return str(then.argval)
+    return str(step.argval) if step.opname in _LOADS and then.argval == "append" else None

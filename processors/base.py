@@ -18,15 +18,16 @@ import torch
 from transformers import AutoModel, GenerationConfig, ProcessorMixin
 from transformers.utils import cached_file
 
+from polycorpus.credentials import is_credential, public_cell
 from polycorpus.digest import digest
 from polycorpus.errors import CorpusError, OptionError
-from polycorpus.hub.snippets import PROCESSOR_FOLDER
+from polycorpus.hub.ownership import PROCESSOR_NAME, processor_folder
 from polycorpus.protocol import Row
 from polycorpus.store import Store
 from polycorpus.user_code import code_digest, is_users
 
 # Not processor_config.json: a model's stock processor may be saved in the same folder.
-CONFIG_NAME = "polycorpus_processor.json"
+CONFIG_NAME = PROCESSOR_NAME
 _HUB_ARGUMENTS = ("cache_dir", "force_download", "local_files_only", "token", "revision", "trust_remote_code")
 
 
@@ -190,7 +191,8 @@ class CorpusProcessor(ProcessorMixin):
 
     def to_dict(self) -> dict[str, Any]:
         stored = {"processor_class": self._stored_name(), "format_version": self.format_version}
-        return {**stored, "settings": self.settings()}
+        settings = {name: each for name, each in self.settings().items() if not is_credential(name, each)}
+        return {**stored, "settings": public_cell(settings)}
 
     def save_pretrained(
         self, save_directory: str | os.PathLike[str], push_to_hub: bool = False, **kwargs: Any
@@ -223,8 +225,8 @@ class CorpusProcessor(ProcessorMixin):
         hub = {name: kwargs.pop(name) for name in _HUB_ARGUMENTS if name in kwargs}
         checkpoint = Checkpoint(os.fspath(pretrained_model_name_or_path), subfolder, hub)
         try:
-            if not subfolder and Path(checkpoint.name, PROCESSOR_FOLDER, CONFIG_NAME).is_file():
-                checkpoint = Checkpoint(checkpoint.name, PROCESSOR_FOLDER, hub)  # beside exported rows
+            if not subfolder and (exported := processor_folder(Path(checkpoint.name))):
+                checkpoint = Checkpoint(checkpoint.name, exported, hub)
             path = checkpoint.file(CONFIG_NAME)
             if path is None:
                 return cls.load_stock(checkpoint, **kwargs)

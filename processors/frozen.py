@@ -1,12 +1,54 @@
 """What is common to the frozen parts of a model that a build runs once."""
 
+import abc
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 
 from polycorpus.errors import OptionError
+from polycorpus.processors.weight_watch import WeightWatch
+
+
+class FrozenPart(abc.ABC):
+    """A part of the user's model whose outputs are cached. The user may load other weights into it at any time."""
+
+    NAME: ClassVar[str]  # in messages, and with underscores in the rows' `encoding`
+    watch: WeightWatch
+
+    @property
+    @abc.abstractmethod
+    def module(self) -> torch.nn.Module:
+        """The layers whose outputs are cached."""
+
+    def digest(self) -> str:
+        return self.watch.digest(self.module)
+
+    def notice_changes(self) -> None:
+        """Look briefly for changed weights, as a collator does for each batch."""
+        self.watch.glance(self.module)
+
+    def fitting_stamps(self, stamp: str) -> list[str]:
+        """Return the stamps of the rows that fit the weights, given any stamp of the processor. The last is exact."""
+        key = f"{self.NAME.replace(' ', '_')}="
+        return [
+            " ".join(key + each if part.startswith(key) else part for part in stamp.split(" "))
+            for each in self.watch.digests
+        ] or [stamp]
+
+    def refuse_changed_weights(self) -> None:
+        self.watch.read(self.module)
+        if self.watch.has_changed:
+            raise OptionError(
+                f"The {self.NAME}'s outputs are cached, but its weights have changed since the rows were loaded. Load "
+                "the weights first, and then call load_dataset with the processor again, or leave out frozen=."
+            )
+
+
+def frozen_part(processor: object) -> FrozenPart | None:
+    parts = (getattr(processor, name, None) for name in ("_tower", "_frozen"))
+    return next((part for part in parts if isinstance(part, FrozenPart)), None)
 
 
 def refuse_trainable(weights: Iterable[tuple[str, torch.Tensor]], part: str, cure: str) -> None:

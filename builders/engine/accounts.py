@@ -64,7 +64,8 @@ class Accounts:
         listed = (file.name for path, file in self.files.listed.items() if path not in self.files.named)
         names = sorted({*self.files.others, *(listed if is_whole else ())} - used, key=lambda n: (n.count("/"), n))
         more = {f"{len(names) - MAX_UNUSED:,} more files": "not listed"} if len(names) > MAX_UNUSED else {}
-        return columns | dict.fromkeys(names[:MAX_UNUSED], "a file") | more
+        outputs = {f"{name}/": "an output of polycorpus" for name in self.files.outputs[:MAX_UNUSED]}
+        return columns | outputs | dict.fromkeys(names[:MAX_UNUSED], "a file") | more
 
     def _check_media(self, cell: Any, name: str, source: Source, record: Record) -> None:
         cell = cell[0] if isinstance(cell, list) else cell

@@ -44,13 +44,17 @@ class SkipLog:
 
 
 def build(
-    job: Job, executor: Executor, folder: Path, name: str, review: Callable[[int, Mapping[str, int]], None]
+    job: Job,
+    executor: Executor,
+    folder: Path,
+    name: str,
+    review: Callable[[int, Mapping[str, int]], None],
+    reads: Reads,
 ) -> tuple[dict[str, tuple[int, int]], SkipLog]:
-    """Write the splits that have rows, the skips and the files read. Returns each split's rows and bytes."""
+    """Write the splits that have rows, and the skips, and fill `reads`. Returns each split's rows and bytes."""
     for leftover in folder.iterdir():  # of a build that was killed
         leftover.unlink()
     outcome_filter, fraction = OutcomeFilter(job), job.plan.options.validation_fraction
-    reads = Reads()
     draws: list[tuple[float, int]] = []  # of train and validation, with their counts of rows, while one is empty
     with ExitStack() as stack:
         log = SkipLog(stack.enter_context((folder / "skips.part").open("w", encoding="utf-8")))
@@ -91,7 +95,7 @@ def build(
 
     reads.add_files(job.files.take_probed())
     reads.save(folder)
-    log.name = f"skips-{digest(log.digest, reads.files)}.jsonl"
+    log.name = f"skips-{digest(log.digest)}.jsonl"
     (folder / "skips.part").replace(folder / log.name)
     return {split: (each.rows, each.path.stat().st_size) for split, each in writers.items() if each.rows}, log
 

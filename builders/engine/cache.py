@@ -1,11 +1,11 @@
 """Which build a load is served, and when a new one is made.
 
-    polycorpus_<kind>/<key>/0.0.0/<number>/   a build; the key covers the options and the listed files
+    polycorpus_<kind>/<key>/0.0.0/<number>/   a build; the key covers the options, and the files' names and sizes
     polycorpus_<kind>/<key>.lock              held while a load chooses or builds
     polycorpus_<kind>/latest/<request>        the build that these arguments last got, whatever the files were
 
-Of a key's builds the newest is served, while it is intact and the files that it read are unchanged. A stale one is
-never overwritten, since a running job may still be reading it. Without the Hub, `latest` alone says what to serve.
+A load is served the newest of a key's builds that is intact and whose files still have the same content. A stale one
+is never overwritten, since a running job may still be reading it. Without the Hub, `latest` alone says what to serve.
 """
 
 import json
@@ -21,6 +21,7 @@ from filelock import FileLock, Timeout
 from huggingface_hub import is_offline_mode
 
 import polycorpus
+from polycorpus.builders.engine.contents import Contents
 from polycorpus.builders.engine.convert import Job
 from polycorpus.builders.engine.reads import CHANGED, Reads, Stamps, local_stamps, outside
 from polycorpus.builders.engine.request import Request
@@ -38,6 +39,7 @@ class Cache:
 
     def __init__(self, folder: Path, request: Request) -> None:
         self.folder, self.request = folder, request
+        self.reads = Reads()  # a build fills it
         self.pointer = folder / _LATEST / request.name()
         self.is_offline = request.uses_hub() and (is_offline_mode() or datasets.config.HF_HUB_OFFLINE)
         self.chosen = self._last_served() if self.is_offline else None
@@ -56,12 +58,13 @@ class Cache:
     def choose(self, builds: Path, files: Files) -> Path:
         """The build to serve, among those of one key; or else a folder that does not exist."""
         self.builds, self.files = builds, files
-        newest, self.chosen = _newest(builds), None
-        with suppress(FileNotFoundError):  # no lock is held yet
-            if newest and is_intact(newest):
-                self.reads = Reads.load(newest)
-                self.chosen = newest if files.unchanged(self.reads.files) else None
-        return self.chosen or _after(newest, builds)
+        self.contents, self.chosen = Contents(files), None
+        for build in _newest_first(builds):
+            with suppress(FileNotFoundError):  # no lock is held yet
+                if is_intact(build) and self.contents.match(build):
+                    self.reads, self.chosen = Reads.load(build), build
+                    return build
+        return _after(_newest(builds), builds)
 
     def prepare(self, build: Callable[[Path], None], job: Callable[[], Job], *, force: bool) -> Path:
         """Returns the folder to serve. `build` fills a folder, in place of what it held."""
@@ -90,13 +93,14 @@ class Cache:
         folder = replaced or _after(newest, self.builds)
         if newest and not is_intact(newest):
             _remove(newest)
+        self.reads = Reads()
         try:
             build(folder)
         except CorpusError:
             self._check_unchanged({})  # a half-saved manifest may be the true cause
             raise
         try:
-            self.reads = Reads.load(folder)
+            self.contents.save_hashes(folder, self.reads, self.request.options)
             stamps = self._check_unchanged(self.reads.files)
         except CorpusError:
             _remove(folder)
@@ -106,14 +110,15 @@ class Cache:
         seal(folder)
         if newest and newest != folder and sealed_checksums(newest) == sealed_checksums(folder):
             _remove(folder)
-            return newest
+            folder = newest
+        self.contents.save_stamps(folder, self.reads)
         return folder
 
     def _check_unchanged(self, probed: Stamps) -> Stamps:
         """Returns the stamps of the local files."""
         stamps = local_stamps(self.files, probed)
         changed = [path for path, stamp in probed.items() if stamp == CHANGED and is_url(path)]
-        differing = (path for path, stamp in stamps.items() if stamp and not self.files.unchanged({path: stamp}))
+        differing = (path for path, stamp in stamps.items() if stamp and self.files.stamp(path) != stamp)
         changed += filter(os.path.exists, differing)  # one that has gone has no second version, and is a skip
         if changed := list(dict.fromkeys(changed + self.request.changed_remotely(self.files))):
             more = f" and {len(changed) - 1} more files" if changed[1:] else ""
@@ -125,9 +130,7 @@ class Cache:
         return stamps
 
     def _point_to(self, build: Path) -> None:
-        pointer = {"build": build.relative_to(self.folder).as_posix(), "version": polycorpus.__version__, "local": {}}
-        if self.request.uses_hub():
-            pointer["local"] = local_stamps(self.files, self.reads.files)
+        pointer = {"build": build.relative_to(self.folder).as_posix(), "version": polycorpus.__version__}
         if read_checked(self.pointer) != pointer:
             self.pointer.parent.mkdir(exist_ok=True)
             write_checked(self.pointer, pointer)
@@ -139,8 +142,7 @@ class Cache:
             raise self._needs_hub("only an earlier load with the same arguments can be repeated")
         if not is_intact(build := self.folder / pointer["build"]):
             raise self._needs_hub("its cached build, which is damaged or gone, cannot be made anew")
-        files, local = self.request.local_files(), pointer["local"]
-        if not (files.unchanged(local) and local_stamps(files, {}).keys() <= local.keys()):
+        if not Contents(self.request.local_files()).match_offline(build):
             raise self._needs_hub("it cannot be built anew, though its files on this machine have changed")
         return build
 
@@ -160,7 +162,7 @@ def prune(folder: Path) -> None:
 
 def _pointed_to(folder: Path, key: Path) -> Iterator[Path]:
     for pointer in filter(None, map(read_checked, folder.glob(f"{_LATEST}/*"))):
-        if key in (build := folder / pointer["build"]).parents and build == _newest(build.parent):
+        if key in (build := folder / pointer["build"]).parents:
             yield build
 
 
@@ -168,9 +170,13 @@ def _lock(key: Path, timeout: float = -1) -> FileLock:
     return FileLock(f"{key}.lock", timeout=timeout)
 
 
-def _newest(builds: Path) -> Path | None:
+def _newest_first(builds: Path) -> list[Path]:
     numbered = (path for path in builds.glob("*") if path.name.isdecimal())
-    return max(numbered, key=lambda path: int(path.name), default=None)
+    return sorted(numbered, key=lambda path: int(path.name), reverse=True)
+
+
+def _newest(builds: Path) -> Path | None:
+    return next(iter(_newest_first(builds)), None)
 
 
 def _after(newest: Path | None, builds: Path) -> Path:

@@ -13,6 +13,8 @@ from polycorpus.builders.engine.plan import Placed, SplitPlan
 from polycorpus.builders.reading.file import has_surrogates
 from polycorpus.builders.reading.listing import Files
 from polycorpus.builders.reading.records import CHUNK_BYTES, Record, as_skip
+from polycorpus.builders.reading.stamps import SeenFiles, noting_reads
+from polycorpus.credentials import public_cell, without_credentials
 from polycorpus.errors import BadRecord, CorpusError, OptionError
 from polycorpus.reports import Doubt, Skip
 from polycorpus.rows.checksums import seal
@@ -37,6 +39,7 @@ class Converted:
     table: pa.Table  # the rows of all the outcomes, in their order
     outcomes: list[Outcome]
     probed: dict[str, str | None]
+    seen: SeenFiles = field(default_factory=dict)  # the files that were opened
 
 
 @dataclass
@@ -76,6 +79,13 @@ class Job:
         return CorpusError(f"{start}: it holds no records. This builder reads {self.reads}.")
 
     def __call__(self, chunk: list[Placed]) -> Converted:
+        seen: SeenFiles = {}
+        with noting_reads(seen) if self.store else nullcontext():
+            converted = self._convert(chunk)
+        converted.seen = seen
+        return converted
+
+    def _convert(self, chunk: list[Placed]) -> Converted:
         self.prefetch([placed.entry for placed in chunk if isinstance(placed.entry, Record)])
         converted = ((placed.entry, self._plain(placed)) for placed in chunk)
         pieces: list[Any] = []
@@ -95,7 +105,11 @@ class Job:
         record = placed.entry
         if isinstance(record, Skip):
             return [record]
-        shared = {"id": record.id, "source": record.source, "split": placed.split, **(record.kept or {})}
+        shared = {"id": record.id, "source": record.source, "split": placed.split}
+        if "://" in record.id or "://" in record.source:
+            shared = {name: without_credentials(text) for name, text in shared.items()}
+        if record.kept:
+            shared |= public_cell(record.kept)
         try:
             if has_surrogates(record.source):
                 raise BadRecord("file name that is not UTF-8", "rename the file")

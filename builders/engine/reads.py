@@ -1,7 +1,7 @@
-"""What a build has read, and whether that is still the same.
+"""What a build has read.
 
-The listed files are part of the cache key. The others, such as media outside the listed folder, only a build can
-discover, so it records them, along with the records that failed for a reason that may pass.
+Files that are not listed, such as media outside the corpus folder, only a build can discover. So it notes them, along
+with the records that failed for a reason that may pass.
 """
 
 import dataclasses
@@ -20,6 +20,7 @@ import pyarrow as pa
 from polycorpus.builders.engine.convert import Converted, Job, Outcome
 from polycorpus.builders.reading.file import is_url
 from polycorpus.builders.reading.listing import Files, is_within, parents
+from polycorpus.builders.reading.stamps import SeenFiles
 
 Stamps = dict[str, str | None]  # by path; None where there was no file
 
@@ -32,9 +33,11 @@ class Reads:
     files: Stamps = field(default_factory=dict)
     failures: list[tuple[int, list[list[str]]]] = field(default_factory=list)  # a record's number, and its skips
     records: int = 0
+    seen: SeenFiles = field(default_factory=dict)
 
     def add(self, converted: Converted) -> None:
         self.add_files(converted.probed)
+        self.seen |= converted.seen
         for number, outcome in enumerate(converted.outcomes, self.records):
             if outcome.skips and (failures := _passing(outcome)):
                 self.failures.append((number, failures))
@@ -46,7 +49,8 @@ class Reads:
                 self.files[path] = CHANGED
 
     def save(self, folder: Path) -> None:
-        (folder / _READS).write_text(json.dumps(vars(self), sort_keys=True))
+        """Write the failures. `Contents` records the files."""
+        (folder / _READS).write_text(json.dumps({"failures": self.failures}))
 
     @classmethod
     def load(cls, folder: Path) -> Self:

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from polycorpus.builders.engine.convert import Job, OutcomeFilter
 from polycorpus.builders.engine.plan import Placed, SplitPlan
+from polycorpus.builders.engine.stream_files import StreamFiles
 from polycorpus.builders.reading.file import format_suffix
 from polycorpus.builders.reading.records import Record
 from polycorpus.builders.reading.tables.json_values import JSON_SUFFIXES
@@ -44,13 +45,17 @@ def plan_shards(plan: SplitPlan, split: str) -> tuple[Shard, ...]:
     return tuple(shards)
 
 
-def stream_rows(job: Job, split: str, shards: tuple[Shard, ...], array_columns: list[str]) -> Iterator[Row]:
+def stream_rows(
+    job: Job, files: StreamFiles, split: str, shards: tuple[Shard, ...], array_columns: list[str]
+) -> Iterator[Row]:
     outcome_filter, every_shard = OutcomeFilter(job), plan_shards(job.plan, split)
     last_skip, kept = None, 0
     for skip in job.files.skips if every_shard[0] in shards else ():
         outcome_filter.check(skip)
         logger.warning("Skipped %s", last_skip := skip)
-    for converted in map(job, job.chunks(_in_shards(job.plan, split, shards))):
+    for chunk in job.chunks(_in_shards(job.plan, split, shards)):
+        files.check(chunk)
+        converted = job(chunk)
         rows = _rows(converted.table, array_columns)
         for outcome, start in outcome_filter.judge(converted):
             for skip in outcome.skips:

@@ -18,6 +18,7 @@ import pyarrow as pa
 from huggingface_hub.utils import httpx
 
 from polycorpus.builders.reading.compression import COMPRESSIONS, DAMAGE, decompressed
+from polycorpus.builders.reading.stamps import note_read
 from polycorpus.builders.reading.streams import MAX_EXPANSION, Reopened, allowed_bytes, drain, read_line
 from polycorpus.errors import BadRecord, PassingFailure
 from polycorpus.media.read_errors import passing_cause, read_failure
@@ -95,6 +96,8 @@ class File:
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
         """The bytes as stored, seekable. Any failure to read or decode them inside the block names this file."""
+        if self.stored == self.path:
+            note_read(self.path, self.stamp)
         try:
             with open_stored(self.stored, self.storage) if self.member is None else self._open_member() as stream:
                 yield stream
@@ -146,7 +149,10 @@ class File:
     def read_bytes(self, limit: int = MAX_FILE_BYTES) -> bytes:
         self.check_size(limit)
         with self.open() as stream:
-            return stream.read()
+            content = stream.read()
+        if self.stored == self.path:
+            note_read(self.path, self.stamp, content)
+        return content
 
     def read_text(self, limit: int = 2**24) -> str:
         """The whole of a small text file, such as a sidecar."""

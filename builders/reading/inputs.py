@@ -186,6 +186,7 @@ def _expand(patterns: list[str], files: Files) -> list[File]:
         else:
             names = glob.glob(rest, root_dir=folder, recursive=True)
         paths = [join(folder, Path(name).as_posix()) for name in sorted(names) if "__MACOSX" not in name]
+        paths = files.without_outputs(folder, paths)
         matches = [file for path in paths if not files.is_folder(path) for file in files.add(path)]
         if not matches:
             raise OptionError(f"data_files: no file that this builder reads matches {pattern!r}.")

@@ -3,7 +3,6 @@
 import os
 import posixpath
 import re
-import stat
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
@@ -13,9 +12,12 @@ from typing import Any
 
 from polycorpus.builders.reading.archives import archive_stem, list_members
 from polycorpus.builders.reading.archives.shards import SHARD_SUFFIX, is_shard, shard_series
-from polycorpus.builders.reading.file import File, filesystem, fold, format_suffix, is_url
+from polycorpus.builders.reading.file import File, filesystem, fold, format_suffix, is_url, open_stored
+from polycorpus.builders.reading.own_outputs import OwnOutputs
 from polycorpus.builders.reading.records import as_skip
+from polycorpus.builders.reading.stamps import local_stamp, local_status
 from polycorpus.builders.reading.tables.columns import Columns
+from polycorpus.credentials import without_credentials
 from polycorpus.errors import BadRecord, OptionError, PassingFailure
 from polycorpus.evaluation import split_role
 from polycorpus.media.suffixes import MEDIA_SUFFIXES
@@ -73,6 +75,7 @@ class Files:
         self.listed: dict[str, File] = {}
         self.columns = columns
         self.others: list[str] = []  # the names of the files of other formats
+        self.outputs: list[str] = []  # the names of the folders that polycorpus wrote, which are not read
         self.named: set[str] = set()  # the paths of those that options name
         self.links: dict[str, str] = {}  # a listed folder's other name, where that tells a split
         self.is_whole = False  # whether `root` was listed as a whole
@@ -112,6 +115,13 @@ class Files:
         for index in ("_by_folded_path", "_bare_names"):
             self.__dict__.pop(index, None)
         return files
+
+    def without_outputs(self, top: str, paths: list[str]) -> list[str]:
+        """Return those of a glob's matches below `top` that polycorpus did not write."""
+        outputs = OwnOutputs(top, self._entries, self._head)
+        kept = [path for path in paths if not outputs.holds(path)]
+        self.outputs += map(self.shown, outputs.folders)
+        return kept
 
     def is_folder(self, location: str) -> bool:
         return filesystem(location, self.storage).isdir(location) if is_url(location) else os.path.isdir(location)
@@ -171,12 +181,19 @@ class Files:
     def shown(self, path: str) -> str:
         """A name for rows and reports, which never hold this machine's folders."""
         path = path.strip().replace("\\", "/")
-        if is_within(path, self.root):
-            return path[len(self.root) :].lstrip("/")
+        root = self.root
+        if "://" in path:
+            path, root = without_credentials(path), without_credentials(root)
+        if is_within(path, root):
+            return path[len(root) :].lstrip("/")
         return posixpath.basename(path) if _ABSOLUTE.match(path) or is_url(path) else path
 
-    def unchanged(self, probed: Mapping[str, str | None]) -> bool:
-        return all((file.stamp if (file := self._stat(path)) else None) == stamp for path, stamp in probed.items())
+    def stamp(self, path: str) -> str | None:
+        """Return the stamp that a file has now, or None if there is no such file."""
+        if not is_url(path):
+            return local_stamp(path)
+        file = self._stat(path)
+        return None if file is None else file.stamp
 
     def take_probed(self) -> dict[str, str | None]:
         probed, self.probed = self.probed, {}
@@ -224,8 +241,12 @@ class Files:
             if not any(map(_is_hidden, skip.source[len(archive.name) :].split("/"))):
                 self.skips.append(replace(skip, fault=skip.fault and format_suffix(skip.source) in self.suffixes))
         files = []
-        for member in sorted((each for each in members if isinstance(each, File)), key=_PATH):
-            if any(map(_is_hidden, member.path[len(archive.path) :].split("/"))):
+        by_path = {each.path: each for each in members if isinstance(each, File)}
+        # An archive of one folder stands for that folder.
+        top = posixpath.dirname(os.path.commonprefix(list(by_path))) if required and by_path else archive.path
+        outputs = OwnOutputs.among(top, by_path, lambda path, size: _member_head(by_path.get(path), size))
+        for member in sorted(by_path.values(), key=_PATH):
+            if any(map(_is_hidden, member.path[len(archive.path) :].split("/"))) or outputs.holds(member.path):
                 continue
             if archive_stem(member.path) is not None:
                 self.skips.append(Skip(member.name, "archive inside an archive", "unpack the outer one"))
@@ -233,7 +254,18 @@ class Files:
                 files.append(member)
             else:
                 self.others.append(member.name)
+        self.outputs += map(self.shown, outputs.folders)
         return files
+
+    def _entries(self, folder: str) -> list[str]:
+        if not is_url(folder):
+            return os.listdir(folder or "/")
+        found = filesystem(folder, self.storage).ls(folder, detail=False)
+        return [posixpath.basename(name.rstrip("/")) for name in found]
+
+    def _head(self, path: str, size: int) -> bytes:
+        with open_stored(path, self.storage) as stream:
+            return stream.read(size)
 
     def _stat(self, path: str) -> File | None:
         if not is_url(path):
@@ -250,13 +282,20 @@ class Files:
         return File(self.shown(url), url, details["size"] or 0, stamp, url, storage=self.storage)
 
     def _walk(self, top: str) -> Iterator[File]:
-        if is_url(top):
-            remote = filesystem(top, self.storage)
-            for name, details in remote.find(top, detail=True).items():
-                inner = name.removeprefix(remote._strip_protocol(top).rstrip("/") + "/")
-                if not any(map(_is_hidden, inner.split("/"))):
-                    yield self._remote_file(f"{top}/{inner}", details)
-            return
+        return self._walk_remote(top) if is_url(top) else self._walk_local(top)
+
+    def _walk_remote(self, top: str) -> Iterator[File]:
+        remote, found = filesystem(top, self.storage), {}
+        for name, details in remote.find(top, detail=True).items():
+            inner = name.removeprefix(remote._strip_protocol(top).rstrip("/") + "/")
+            if not any(map(_is_hidden, inner.split("/"))):
+                found[f"{top}/{inner}"] = details
+        outputs = OwnOutputs.among(top, found, self._head)
+        yield from (self._remote_file(url, details) for url, details in found.items() if not outputs.holds(url))
+        self.outputs += map(self.shown, outputs.folders)
+
+    def _walk_local(self, top: str) -> Iterator[File]:
+        outputs = OwnOutputs(top, self._entries, self._head)
 
         def unreadable(error: OSError) -> None:
             self.skips.append(Skip(self.shown(error.filename), "unreadable folder", str(error.strerror)))
@@ -269,11 +308,15 @@ class Files:
                 subfolders.clear()
                 continue
             seen[real] = folder
-            subfolders[:] = sorted(name for name in subfolders if not _is_hidden(name))
             folder = Path(folder).as_posix().rstrip("/")
+            ours = outputs.names_in(folder, subfolders + names)
+            if ours is None:
+                subfolders.clear()
+                continue
+            subfolders[:] = sorted(name for name in subfolders if not _is_hidden(name) and name not in ours)
             prefix = self.shown(f"{folder}/-")[:-1]
             for name in names:
-                if _is_hidden(name):
+                if _is_hidden(name) or name in ours:
                     continue
                 path = f"{folder}/{name}"
                 shown = self.shown(path) if "\\" in name or name[-1].isspace() else prefix + name
@@ -283,13 +326,16 @@ class Files:
                     file = _local_file(shown, path, None if suffix in _MEDIA else self.columns)
                     # A broken link is listed, so that whoever reads it reports it.
                     yield file or File(shown, path, 0, "broken", path + "/missing")
+        self.outputs += map(self.shown, outputs.folders)
+
+
+def _member_head(member: File | None, size: int) -> bytes:
+    if member is None:
+        return b""
+    with member.open() as stream:
+        return stream.read(size)
 
 
 def _local_file(name: str, path: str, columns: Columns | None = None) -> File | None:
-    try:
-        status = os.stat(path)
-    except (OSError, ValueError):
-        return None
-    if not stat.S_ISREG(status.st_mode):
-        return None
-    return File(name, path, status.st_size, f"{status.st_size}:{status.st_mtime_ns}", path, None, _LOCAL, columns)
+    status = local_status(path)
+    return None if status is None else File(name, path, status[0], status[1], path, None, _LOCAL, columns)

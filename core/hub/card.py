@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from datasets import List, Value
+from datasets import Dataset, List, Value
 from huggingface_hub import DatasetCard
 
 import polycorpus
@@ -16,6 +16,7 @@ from polycorpus.reports import Report
 
 CARD_NAME = "README.md"
 DATA_FOLDER = "data"
+_START, _END = "<!-- polycorpus: {} -->", "<!-- end polycorpus -->"
 _MARKUP = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])")  # an underscore inside a word is none
 _LONGEST_VALUE = 500
 
@@ -24,18 +25,31 @@ def parse_card(text: str) -> DatasetCard:
     return DatasetCard(text if text.lstrip().startswith("---") else f"---\n{{}}\n---\n{text}")
 
 
-def has_section(text: str) -> bool:
-    return bool(re.search(r"^<!-- polycorpus: \S+ -->\r?$", text, re.MULTILINE))
+def has_section(text: str, config: str | None = None) -> bool:
+    """Return whether a card has our section for this configuration, or for any."""
+    name = r"\S+" if config is None else re.escape(config)
+    return bool(re.search(rf"^<!-- polycorpus: {name} -->\r?$", text, re.MULTILINE))
 
 
 def set_section(card: DatasetCard, summary: Report, info: Any, origin: Origin, stamp: str | None) -> None:
     """Describe the rows of `info`, a `DatasetInfo`, in place of any earlier description."""
-    start, end = f"<!-- polycorpus: {origin.config} -->", "<!-- end polycorpus -->"
-    section = f"{start}\n\n{_describe(summary, info, origin, stamp)}\n\n{end}"
-    earlier = re.compile(rf"^{re.escape(start)}.*?^{end}", re.MULTILINE | re.DOTALL)
-    text, replaced = earlier.subn(lambda _: section, card.text, count=1)
+    section = f"{_START.format(origin.config)}\n\n{_describe(summary, info, origin, stamp)}\n\n{_END}"
+    text, replaced = _section(origin.config).subn(lambda _: section, card.text, count=1)
     card.text = text if replaced else f"{text.rstrip()}\n\n{section}\n"
     card.data["tags"] = list(dict.fromkeys([*(card.data.get("tags") or []), "polycorpus", summary.kind]))
+
+
+def remove_section(card: DatasetCard, config: str) -> None:
+    card.text = _section(config).sub("", card.text, count=1)
+
+
+def stamp_of(dataset: Dataset) -> str | None:
+    has_one = STAMP_COLUMN in dataset.column_names and len(dataset)
+    return dataset.data.column(STAMP_COLUMN)[0].as_py() if has_one else None
+
+
+def _section(config: str) -> re.Pattern[str]:
+    return re.compile(rf"^{re.escape(_START.format(config))}.*?^{_END}", re.MULTILINE | re.DOTALL)
 
 
 def _describe(summary: Report, info: Any, origin: Origin, stamp: str | None) -> str:

@@ -21,7 +21,7 @@ def name_outside_files(splits: Iterable[Dataset]) -> list[str]:
     """Warns of them, and returns them all."""
     descriptions = [split.info.description for split in splits]
     builds = [each for each in descriptions if isinstance(each, Description)]
-    lists = {folder / OUTSIDE_FILE for each in builds for folder in (each.folder, *each.other_folders)}
+    lists = {folder / OUTSIDE_FILE for each in builds for folder in each.folders}
     lists = set(filter(Path.exists, lists))
     found = sorted({path for file in lists for path in json.loads(file.read_bytes())})
     if found:

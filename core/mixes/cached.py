@@ -11,10 +11,11 @@ from datasets import Dataset, DatasetDict, Features, concatenate_datasets
 
 import polycorpus
 from polycorpus.digest import digest, hash_text
+from polycorpus.filtered import derived_description
 from polycorpus.hub.pushable import CorpusDataset, CorpusDatasetDict
 from polycorpus.mixes.rows import CORPUS_COLUMN, Corpus, Relabelling, mixed_id
 from polycorpus.mixes.shares import Shares, drawn_rows
-from polycorpus.reports import Description, Report, Skip, describe, stored_fields
+from polycorpus.reports import Report, Skip, stored_fields
 
 _ROWS_A_WRITE = 256
 
@@ -37,12 +38,10 @@ def mix_cached(
             facts = _facts(sizes, chosen)
         made[split] = _gathered(members, chosen, relabelling, features, seed if split == "train" else None)
     mixed = {"by": shares.by, "seed": int(seed), "corpora": facts}
-    description = Description(describe(_joined_report(parts, made.num_rows, mixed, relabelling)))
-    folders = [folder for part in parts for folder in part.folders]
+    summary = _joined_report(parts, made.num_rows, mixed, relabelling)
+    sources = [rows for members in splits.values() for rows in members.values()]
     for rows in made.values():
-        rows.info.description = description if folders else str(description)
-    if folders:
-        description.folder, description.other_folders = folders[0], tuple(folders[1:])
+        rows.info.description = derived_description(summary, sources, rows)
     return made
 
 

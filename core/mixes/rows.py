@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Self
 
 import pyarrow as pa
@@ -10,9 +9,10 @@ from datasets import Dataset, Features, IterableDataset, Value
 
 from polycorpus.errors import CorpusError, OptionError
 from polycorpus.evaluation import is_held_out
+from polycorpus.filtered import whole_reports
 from polycorpus.packing import LENGTHS_COLUMN
 from polycorpus.protocol import STAMP_COLUMN, Row, RowProcessor
-from polycorpus.reports import Description, Report, parse_description
+from polycorpus.reports import Report
 from polycorpus.rows.cells import cell_value
 from polycorpus.rows.checksums import CHECKSUMS_COLUMN, Edits, with_new_digests
 from polycorpus.rows.speech import speaker_number
@@ -33,7 +33,6 @@ class Corpus:
     stamps: set[str | None]
     kind: str | None  # rows that went through Parquet no longer say
     report: Report | None
-    folders: list[Path]  # of its builds
 
     @classmethod
     def of(cls, name: str, data: Any) -> Self:
@@ -57,11 +56,10 @@ class Corpus:
         for rows in splits.values():
             if isinstance(rows, Dataset) and STAMP_COLUMN in rows.column_names and len(rows):
                 stamps.update(rows.select_columns(STAMP_COLUMN).with_format("arrow")[:][0].unique().to_pylist())
-        description, built_by = some.info.description, some.info.dataset_name or ""
-        report = reports[0] if len(reports := parse_description(description)) == 1 else None
+        reports, built_by = whole_reports([some]), some.info.dataset_name or ""
+        report = reports[0] if len(reports) == 1 else None
         kind = built_by.removeprefix("polycorpus_") if built_by.startswith("polycorpus_") else None
-        folders = [description.folder] if isinstance(description, Description) else []
-        return cls(name, splits, columns, some.features, stamps, report.kind if report else kind, report, folders)
+        return cls(name, splits, columns, some.features, stamps, report.kind if report else kind, report)
 
 
 def shared_features(parts: Sequence[Corpus]) -> Any:

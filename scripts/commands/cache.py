@@ -21,7 +21,7 @@ from polycorpus.store import FOLDER
 
 _PARTS = {
     "builds": "the Arrow files of built datasets",
-    FOLDER: "codec codes and latents",
+    FOLDER: "codec codes, latents, and the hashes of large files",
     "downloads": "files fetched from the web",
     "unpacked": "the contents of tar archives",
     "genomes": "copies of reference genomes",

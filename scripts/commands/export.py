@@ -6,9 +6,8 @@ All of it is first written to a scratch folder, so that a destination is touched
 import argparse
 import json
 import os
-import re
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import groupby
@@ -21,18 +20,17 @@ import pyarrow.parquet as pq
 import yaml
 from datasets.info import DatasetInfosDict
 from datasets.table import embed_table_storage
-from datasets.utils.metadata import MetadataConfigs
 from datasets.utils.py_utils import convert_file_size_to_int
+from huggingface_hub import DatasetCard
 
 from polycorpus.errors import CorpusError
-from polycorpus.hub.card import CARD_NAME, DATA_FOLDER, parse_card, set_section
+from polycorpus.filtered import report_for_card
+from polycorpus.hub.card import CARD_NAME, parse_card, set_section, stamp_of
 from polycorpus.hub.outside import name_outside_files
-from polycorpus.hub.pushable import stamp_of
 from polycorpus.hub.snippets import PROCESSOR_FOLDER, Origin
-from polycorpus.reports import parse_description
+from polycorpus.reports import Report
 from polycorpus.scripts.flags import add_flag
 
-SHARD = re.compile(r"data/[^/]+\.parquet")
 _ROW_GROUP_BYTES = 2**25  # a stream, and the Hub's viewer, fetch a whole group to get at one row
 _LINKED_ROWS = 64  # embedded at a time, where rows point to files of unknown size
 
@@ -51,35 +49,27 @@ def add_shard_flag(parser: Any) -> None:
 class Export:
     files: dict[str, Path]  # by their names at the destination; without the card
     info: Any  # DatasetInfo
-    dataset: Any  # any one split
+    summary: Report
+    stamp: str | None
     model: str | None
     family: str
     outside: list[str]  # the files from outside the corpus folder
 
-    def card(self, earlier: str, name: str, *, on_hub: bool, folder: str = DATA_FOLDER) -> bytes:
-        """The README `earlier`, with its default configuration now these rows, whose shards are in `folder`."""
-        try:
-            card = parse_card(earlier)
-        except (ValueError, yaml.YAMLError) as error:
-            raise CorpusError(f"The {CARD_NAME} of {name} has a broken YAML header: {error}") from error
-        patterns = [{"split": str(split), "path": f"{folder}/{split}-*"} for split in self.info.splits]
-        MetadataConfigs({"default": {"data_files": patterns}}).to_dataset_card_data(card.data)
+    def card(self, earlier: str, name: str, *, on_hub: bool) -> DatasetCard:
+        """Return the README `earlier`, with its default configuration now describing these rows."""
+        card = readable_card(earlier, name)
         DatasetInfosDict({"default": self.info}).to_dataset_card_data(card.data)
         has_processor = any(file.startswith(f"{PROCESSOR_FOLDER}/") for file in self.files)
         origin = Origin(name, on_hub, has_processor=has_processor, model=self.model, family=self.family)
-        set_section(
-            card, parse_description(self.dataset.info.description)[0], self.info, origin, stamp_of(self.dataset)
-        )
-        return str(card).encode()
+        set_section(card, self.summary, self.info, origin, self.stamp)
+        return card
 
-    def outdated(self, present: Iterable[str]) -> list[str]:
-        """Those of a destination's files that these rows replace, and do not overwrite."""
-        present = list(present)
-        ours = f"{PROCESSOR_FOLDER}/polycorpus_processor.json" in present
-        earlier = (
-            name for name in present if SHARD.fullmatch(name) or ours and name.startswith(f"{PROCESSOR_FOLDER}/")
-        )
-        return [name for name in earlier if name not in self.files]
+
+def readable_card(text: str, name: str) -> DatasetCard:
+    try:
+        return parse_card(text)
+    except (ValueError, yaml.YAMLError) as error:
+        raise CorpusError(f"The {CARD_NAME} of {name} has a broken YAML header: {error}") from error
 
 
 @contextmanager
@@ -105,7 +95,11 @@ def exported(data: Any, processor: Any, flags: argparse.Namespace) -> Iterator[E
             _forget_folders(folder / PROCESSOR_FOLDER)
         files = {path.relative_to(folder).as_posix(): path for path in sorted(folder.rglob("*")) if path.is_file()}
         from_hub = flags.processor not in (None, "default") and not os.path.exists(flags.processor)
-        yield Export(files, info, first, flags.processor if from_hub else None, flags.family, outside)
+        summary = report_for_card(list(data.values()))
+        assert summary
+        yield Export(
+            files, info, summary, stamp_of(first), flags.processor if from_hub else None, flags.family, outside
+        )
 
 
 def _write_split(split: Any, name: str, folder: Path, shard_bytes: int) -> int:

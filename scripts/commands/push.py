@@ -58,7 +58,4 @@ def _is_private(api: HfApi, repo: str, public: bool) -> bool:
 
 
 def _upload(api: HfApi, repo: str, export: Export) -> str:
-    def card(earlier: str, folder: str) -> bytes:
-        return export.card(earlier, repo, on_hub=True, folder=folder)
-
-    return Upload(api, repo, export.files, card, export.outdated).send()
+    return Upload(api, repo, export.files, partial(export.card, name=repo, on_hub=True)).send()

@@ -8,8 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from polycorpus.filtered import whole_reports
 from polycorpus.preview.speakers import hours_by_speaker
-from polycorpus.reports import mix_lines, parse_description
+from polycorpus.reports import mix_lines
 
 _PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p95": 95, "p99": 99, "max": 100}
 _LATENT_FRAMES_A_SECOND = 25
@@ -19,7 +20,7 @@ _LISTED = 10
 def summarise(data: Any) -> dict[str, Any]:
     """JSON about a builder's `DatasetDict`. It reads only the small columns, but for plain text."""
     first = next(iter(data.values()))
-    (built,) = parse_description(first.info.description)
+    (built,) = whole_reports([first])
     unit, measure = _measure(first.column_names)
     lengths, splits = [], {}
     for name, split in data.items():

@@ -187,11 +187,11 @@ def test_out_never_replaces_what_others_wrote(genome, tmp_path, name):
     assert theirs.read_text() == "precious"
 
 
-def test_out_keeps_a_readme_and_warns_inside_the_corpus(calls):
+def test_out_keeps_a_readme_and_is_no_part_of_the_corpus(calls):
     (calls / "out").mkdir()
     (calls / "out/README.md").write_text("My calls.\n")
-    with pytest.warns(Warning, match="inside the corpus"):
-        run("build", "speech", calls, "--out", calls / "out")
+    first = run_json("build", "speech", calls, "--out", calls / "out")
+    assert run_json("build", "speech", calls)["rows"] == first["rows"]
     assert "\nMy calls.\n" in (calls / "out/README.md").read_text()
 
 

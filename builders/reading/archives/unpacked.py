@@ -2,54 +2,38 @@
 
 import json
 import os
-import shutil
 import tarfile
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import IO
 
 import xxhash
-from filelock import FileLock
 
 from polycorpus.builders.reading.archives.members import Member
 from polycorpus.builders.reading.archives.tars import read_tar
+from polycorpus.builders.reading.copies import kept_copy
 from polycorpus.builders.reading.file import File
 from polycorpus.builders.reading.streams import BLOCK
-from polycorpus.digest import digest
 from polycorpus.errors import BadRecord
-from polycorpus.seal import is_intact, seal
 
 _INDEX = "index.json"
 
 
 def tar_members(archive: File, scratch: Path) -> list[Member]:
-    folder = scratch / "unpacked" / digest(archive.path, archive.stamp)
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(f"{folder}.lock"):
-        if not is_intact(folder):
-            _unpack(archive, folder)
-        members = [Member(*fields) for fields in json.loads((folder / _INDEX).read_bytes())]
+    folder = kept_copy(archive, scratch / "unpacked", partial(_unpack, archive))
+    members = [Member(*fields) for fields in json.loads((folder / _INDEX).read_bytes())]
     return [member._replace(stored=f"{folder}{os.sep}{member.stored}") for member in members]
 
 
 def _unpack(archive: File, folder: Path) -> None:
-    """Under another name until it is whole, since a running build may be reading the old copy."""
-    partial = folder.with_suffix(".part")
-    shutil.rmtree(partial, ignore_errors=True)
-    partial.mkdir()
-    try:
-        with archive.open() as stream:
-            try:
-                members = list(_copies(read_tar(archive, stream), partial))
-            except (tarfile.TarError, ValueError, IndexError, RecursionError) as error:
-                detail = f"damaged, cut off or not a tar ({error}); copy it again, or unpack what is left yourself"
-                raise BadRecord("unreadable archive", detail) from error
-        (partial / _INDEX).write_text(json.dumps(members))
-        seal(partial)
-        shutil.rmtree(folder, ignore_errors=True)
-        partial.rename(folder)
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
+    with archive.open() as stream:
+        try:
+            members = list(_copies(read_tar(archive, stream), folder))
+        except (tarfile.TarError, ValueError, IndexError, RecursionError) as error:
+            detail = f"damaged, cut off or not a tar ({error}); copy it again, or unpack what is left yourself"
+            raise BadRecord("unreadable archive", detail) from error
+    (folder / _INDEX).write_text(json.dumps(members))
 
 
 def _copies(entries: Iterator[tuple[tarfile.TarInfo, IO[bytes] | None]], folder: Path) -> Iterator[Member]:

@@ -11,8 +11,8 @@ from transformers.models.whisper.modeling_whisper import WhisperEncoder
 
 from polycorpus.errors import CorpusWarning, OptionError
 from polycorpus.processors.base import Checkpoint
-from polycorpus.processors.fingerprints import weights_digest
 from polycorpus.processors.frozen import (
+    FrozenPart,
     bare,
     disk_cost,
     inferring,
@@ -21,20 +21,28 @@ from polycorpus.processors.frozen import (
     refuse_trainable,
     restored,
 )
+from polycorpus.processors.weight_watch import WeightWatch
 
 _FOLDER = "frozen_encoder"
 _CURE = "Call model.freeze_encoder() and keep LoRA to the decoder, or leave out frozen=."
 _CLIP_BYTES = 100_000  # of a few seconds of sound
 
 
-class FrozenEncoder:
+class FrozenEncoder(FrozenPart):
     """The model's own module, not a copy, so that it shows if it is made trainable later."""
+
+    NAME = "encoder"
 
     def __init__(self, model: torch.nn.Module) -> None:
         if (encoder := next(iter(_encoders_in(model)), None)) is None:
             raise OptionError(f"frozen takes a loaded Whisper model, not a {type(model).__name__}.")
         refuse_adapters(encoder, "encoder", _CURE)
         self.encoder = encoder
+        self.watch = WeightWatch()
+
+    @property
+    def module(self) -> torch.nn.Module:
+        return self.encoder
 
     def check(self, trained: torch.nn.Module | None = None) -> None:
         """`trained` is the model that trains, where that is known: it may be another instance."""
@@ -52,6 +60,7 @@ class FrozenEncoder:
             )
 
     def check_weights(self, trained: torch.nn.Module) -> None:
+        self.refuse_changed_weights()
         for encoder in _encoders_in(trained):
             refuse_other_weights(self.encoder, encoder, "encoder")
 
@@ -72,18 +81,15 @@ class FrozenEncoder:
         states = torch.from_numpy(np.stack([np.frombuffer(cell, np.float16) for cell in cells]))
         return (states.view(len(cells), -1, self.encoder.config.d_model).to(self.encoder.dtype),)
 
-    def digest(self) -> str:
-        return weights_digest(self.encoder)
-
     def settings(self) -> list[Any]:
         return [self.encoder.config.encoder_attention_heads, self.encoder.config.activation_function]
 
     def __getstate__(self) -> tuple[Any, ...]:
         refuse_adapters(self.encoder, "encoder", _CURE)
-        return bare(self.encoder)
+        return bare(self.encoder), self.watch
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self.encoder = restored(*state)
+        self.encoder, self.watch = restored(*state[0]), state[1]
 
     def save(self, folder: Path) -> None:
         self.encoder.save_pretrained(folder / _FOLDER)

@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from transformers import PreTrainedModel
 
-from polycorpus.processors.fingerprints import model_settings, weights_digest
+from polycorpus.processors.fingerprints import model_settings
 from polycorpus.processors.frozen import (
+    FrozenPart,
     bare,
     is_adapted,
     refuse_adapters,
@@ -18,11 +19,12 @@ from polycorpus.processors.frozen import (
 from polycorpus.processors.vision.tower.outputs import project_in_step, projected_cell, recorded_cell
 from polycorpus.processors.vision.tower.replay import record, replaced
 from polycorpus.processors.vision.tower.split import find_entries, find_split, image_features, is_within, owner_in
+from polycorpus.processors.weight_watch import WeightWatch
 
 _PART = "vision tower"
 
 
-class Tower:
+class Tower(FrozenPart):
     """The model's own modules, not copies, so that it shows if they are made trainable later.
 
     Args:
@@ -31,7 +33,10 @@ class Tower:
         leaves_projector: Leave the projector to the step. It is left anyway if it trains and the tower does not.
     """
 
+    NAME = _PART
+
     def __init__(self, model: PreTrainedModel, inputs: Mapping[str, Any], leaves_projector: bool = False) -> None:
+        self.watch = WeightWatch()
         self._owner = owner = owner_in(model)
         self._split = split = find_split(owner, inputs)
         self._config = {name: value for name, value in model_settings(owner).items() if name != "text_config"}
@@ -62,6 +67,7 @@ class Tower:
             self.prepare(owner)
 
     def check_weights(self, trained: torch.nn.Module) -> None:
+        self.refuse_changed_weights()
         for owner in self._owners(trained):
             refuse_other_weights(self.module, self._cached_in(owner), _PART)
 
@@ -96,9 +102,6 @@ class Tower:
         if self.projector:
             return recorded_cell(*record(self.module, inputs, self._split.tower, self._entries))
         return projected_cell(image_features(self.module, inputs))
-
-    def digest(self) -> str:
-        return weights_digest(self.module)
 
     def settings(self) -> dict[str, Any]:
         return self._config
