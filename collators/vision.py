@@ -24,7 +24,10 @@ from polycorpus.processors.vision.tokens import ANSWER, CONTEXT, IMAGE_START, ST
 from polycorpus.processors.vision.tower.outputs import with_outputs
 from polycorpus.processors.vision.wrapping import is_a
 from polycorpus.protocol import STAMP_COLUMN
+from polycorpus.rows.checksums import CHECKSUMS_COLUMN, Edits
 from polycorpus.rows.vision import TEXT_COLUMNS
+
+_FIRST_FORMAT = "VisionChatProcessor/1 "  # how its stamps begin
 
 
 @dataclass(eq=False)
@@ -68,20 +71,39 @@ class DataCollatorForVisionChat(VisionChatOptions, SequenceCollator):
     def prepare(self, row: Row) -> list[Row]:
         if tower := self.processor._tower:
             tower.check(self.model)
-        return super().prepare(row)
+        return [each for ready in super().prepare(row) for each in self._relabelled(ready)]
+
+    def _relabelled(self, row: Row) -> list[Row]:
+        """Process a row of the first format again, since the first tokens of its answers may have no labels."""
+        if not str(row.get(STAMP_COLUMN)).startswith(_FIRST_FORMAT):
+            return [row]
+        if Edits.of(row).edited or any(row.get(name) is None for name in ("messages", "images")):
+            self.warn_once(
+                "These rows come from polycorpus 0.2 or earlier, which could leave an answer's first token without a "
+                "label. They were edited or have lost their `messages` or `images`, so build them again."
+            )
+            return [row]
+        self.warn_once(
+            "Rows from polycorpus 0.2 or earlier are processed again at every step, to correct their labels. "
+            "polycorpus.process(dataset, processor) does it once."
+        )
+        stale = (*self.processed_columns, "pixels", "image_features", CHECKSUMS_COLUMN)
+        plain = {name: cell for name, cell in row.items() if name not in stale}
+        return [{**plain, **columns} for columns in self.process(plain)]
 
     def check_row(self, row: Row) -> None:
         """The stamps of release 0.1.0 name no template, so the first such row is encoded again to compare."""
-        if not self.processor._tower and str(row.get(STAMP_COLUMN)).startswith(f"{self._stamp} vision_tower="):
+        stamp = row.get(STAMP_COLUMN)
+        if stamp is not None and stamp.startswith(_FIRST_FORMAT):
+            stamp = f"{str(self._stamp).split()[0]} {stamp.removeprefix(_FIRST_FORMAT)}"
+        if not self.processor._tower and str(stamp).startswith(f"{self._stamp} vision_tower="):
             self.warn_once("These rows hold a vision tower's outputs. To use them, give the processor frozen=model.")
             return
-        is_old = row.get(STAMP_COLUMN) == str(self._stamp).partition(" chat_template=")[0]
+        is_old = stamp == str(self._stamp).partition(" chat_template=")[0]
         if is_old and not self._old_rows_agree and all(row.get(name) is not None for name in ("messages", "images")):
-            is_old = self._old_rows_agree = np.array_equal(
-                self.processor.encode_row(row)["input_ids"], row["input_ids"]
-            )
-        if not is_old:
-            super().check_row(row)
+            is_old = self._old_rows_agree = np.array_equal(self.process(row)[0]["input_ids"], row["input_ids"])
+        if not is_old and stamp != self._stamp:
+            super().check_row({"id": row.get("id"), STAMP_COLUMN: stamp})
 
     def collate(self, rows: list[Row], draws: Draws) -> dict[str, Any]:
         self._check_model()
@@ -151,7 +173,9 @@ class DataCollatorForVisionChat(VisionChatOptions, SequenceCollator):
         if features is not None and len(features) != count:
             raise CorpusError(f"Row {row.get('id')!r} has tokens for {count} images, but not as many `image_features`.")
         for kind, own in cells.items():
-            if (needed := np.count_nonzero(types == STARTS[kind])) != (0 if own is None else len(own)):
+            needed, held = np.count_nonzero(types == STARTS[kind]), 0 if own is None else len(own)
+            # The row of an earlier answer keeps the media of its whole conversation.
+            if held < needed or (held > needed and not Edits.of(row).is_part):
                 columns = "`images` or `pixels`" if kind == "image" else "`videos`"
                 raise CorpusError(
                     f"Row {row.get('id')!r} has tokens for {needed} {kind}s, but not as many in {columns}. "

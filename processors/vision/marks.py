@@ -24,6 +24,7 @@ class Script(NamedTuple):
     messages: list[Message]
     tools: list[dict[str, Any]] | None = None
     prompt: bool = False  # whether it ends with the opening of an answer
+    thinking: bool = False  # whether to set the template's `enable_thinking`
 
 
 class Text(NamedTuple):
@@ -114,4 +115,5 @@ def _changed(script: Script, change: Callable[[int, int, Kind, str], str], contr
         return new(turn, "reasoning", value) if key == "reasoning_content" else details(turn, value)
 
     messages = [{key: field(turn, key, each[key]) for key in each} for turn, each in enumerate(script.messages)]
-    return Script(messages, script.tools and [function(-1, "tool", tool) for tool in script.tools], script.prompt)
+    tools = script.tools and [function(-1, "tool", tool) for tool in script.tools]
+    return script._replace(messages=messages, tools=tools)

@@ -32,5 +32,8 @@ class PaliGemma(Stock):
         ids, types = zip(super().encode(prefix, pictures, videos), self.tokens.encode_expanded(suffix), strict=True)
         return np.concatenate(ids), np.concatenate(types)
 
+    def appended_text(self) -> str:
+        return ""  # `encode` gives the processor the question alone
+
     def segments(self, sample: Sample) -> np.ndarray:
         return sample.types == ANSWER

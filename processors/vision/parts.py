@@ -1,7 +1,7 @@
 """The template, the tokens and the pixels of a `VisionChatProcessor`, put together."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -13,11 +13,12 @@ from PIL import Image
 from polycorpus.errors import BadRecord, OptionError
 from polycorpus.media.image import Picture, read_picture
 from polycorpus.media.video import read_video
+from polycorpus.processors.vision.continuations import Continuations
 from polycorpus.processors.vision.frames import Frames
 from polycorpus.processors.vision.marks import Script
 from polycorpus.processors.vision.paligemma import PaliGemma
 from polycorpus.processors.vision.pixels import Pixels
-from polycorpus.processors.vision.stock import Sample, Stock
+from polycorpus.processors.vision.stock import TRIAL_SIZE, Sample, Stock
 from polycorpus.processors.vision.template import Template, say
 from polycorpus.processors.vision.tokens import Tokens
 from polycorpus.processors.vision.turns import Rendered, Turns
@@ -26,7 +27,6 @@ from polycorpus.rows.text import check_text_size
 from polycorpus.rows.vision import Chat, texts_of
 
 _FAST = ("LlavaProcessor", "Idefics3Processor", "SmolVLMProcessor")
-_TRIAL_SIZE = (96, 64)
 
 
 class Parts:
@@ -46,6 +46,7 @@ class Parts:
         media_ids = getattr(wrapped, "image_token_ids", ())
         self._tokens = Tokens(self.template, media_ids, closing_tokens=wrapped is not None)
         self.turns = Turns(self.template, self._tokens.controls, wrapping.append_eos)
+        self._continuations = Continuations(self.turns, self._tokens)
         choices = tokenizer.pad_token_id, tokenizer.eos_token_id, 0, 1
         self.pad_id = next(each for each in choices if each not in (None, self._tokens.image_id))
         self._ids_by_grid: dict[tuple[int, int], np.ndarray] = {}
@@ -56,6 +57,8 @@ class Parts:
             with suppress(OptionError):
                 self.pixels = Pixels(image_processor)
         self.token_inputs = [] if self.pixels else self._token_inputs()
+        if not self.pixels:
+            self._tokens.prompt_suffix = self.stock.appended_text()
 
     @cached_property
     def stock(self) -> Stock:
@@ -63,12 +66,24 @@ class Parts:
         return path(self._wrapped, self._image_processor, self.template, self._tokens, self.frames)
 
     def render(self, chat: Chat, prompt: bool = False) -> Rendered:
+        """Return the conversation as one sequence."""
+        return self._continuations.whole(self._script(chat, prompt))
+
+    def split(self, chat: Chat) -> Iterator[tuple[Chat, Rendered]]:
+        """Yield the sequences to train on, each with the start of the conversation that it holds."""
+        alone = []
+        if len(chat.images) > 1 and self.shrinks_company:
+            alone = [turn for turn in range(len(chat.messages)) if len(first_messages(chat, turn).images) == 1]
+        for count, rendered in self._continuations.split(self._script(chat), alone):
+            yield first_messages(chat, count), rendered
+
+    def _script(self, chat: Chat, prompt: bool = False) -> Script:
         if chat.videos and "video" not in self.template.placeholders:
             name = "this processor" if self._wrapped is None else type(self._wrapped).__name__
             raise BadRecord("unsupported media", f"it has a video, and {name} takes none")
         fields = [{key: value for key, value in message.items() if key != "content"} for message in chat.messages]
         check_text_size(*texts_of(chat.messages), json.dumps([fields, chat.tools], ensure_ascii=False, default=str))
-        return self.turns.render(Script(chat.messages, chat.tools, prompt))
+        return Script(chat.messages, chat.tools, prompt)
 
     def encode(self, rendered: Rendered, images: Sequence[Any], videos: Sequence[Any] = ()) -> Sample:
         """`images` and `videos` are cells."""
@@ -103,14 +118,14 @@ class Parts:
         """Whether an image has other tokens when it is alone in its row, as in OneVision."""
         if self.pixels:
             return False
-        blank = Image.new("RGB", _TRIAL_SIZE)
+        blank = Image.new("RGB", TRIAL_SIZE)
         alone, together = (np.sum(self.trial([blank] * count).ids == self._tokens.image_id) for count in (1, 2))
         return bool(2 * alone != together)
 
     def trial(self, images: Sequence[Any], question: str = "Why?") -> Sample:
         """A short exchange about these images."""
         script = Script([say("user", question, *["image"] * len(images)), say("assistant", "So.")])
-        return self.encode(self.turns.render(script), images)
+        return self.encode(self._continuations.whole(script), images)
 
     def lone_inputs(self, sample: Sample) -> dict[str, torch.Tensor]:
         """`media_inputs` for a batch of one."""
@@ -122,7 +137,7 @@ class Parts:
     def _token_inputs(self) -> list[str]:
         """The inputs that have an entry for each token. Finding them shows that the processor is served."""
         try:
-            blank, questions = Image.new("RGB", _TRIAL_SIZE), ("Why?", "Why is it so, if at all?")
+            blank, questions = Image.new("RGB", TRIAL_SIZE), ("Why?", "Why is it so, if at all?")
             short, long = (self.lone_inputs(self.trial([blank], question)) for question in questions)
         except Exception as error:  # a processor of another sort fails in its own way
             raise OptionError(f"{type(self._wrapped).__name__} is not served: {error}") from error
@@ -138,3 +153,10 @@ class Parts:
             ids = self.template.tokenizer.encode(text, add_special_tokens=False, verbose=False)
             self._ids_by_grid[grid] = np.array(ids)
         return self._ids_by_grid[grid]
+
+
+def first_messages(chat: Chat, count: int) -> Chat:
+    """Return the start of a conversation, with the images and videos that it shows."""
+    messages = chat.messages[:count]
+    kinds = [part["type"] for message in messages for part in message["content"]]
+    return Chat(messages, chat.images[: kinds.count("image")], chat.videos[: kinds.count("video")], chat.tools)

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from datasets import List, Value
 from PIL import Image
-from transformers import AutoImageProcessor, AutoProcessor, AutoTokenizer, BatchFeature
+from transformers import AutoImageProcessor, AutoProcessor, AutoTokenizer, BatchFeature, GenerationConfig
 
 from polycorpus.digest import digest
 from polycorpus.errors import BadRecord, CorpusError, OptionError
@@ -22,6 +22,7 @@ from polycorpus.processors.vision.template import HOME_MADE_TEMPLATE
 from polycorpus.processors.vision.tokens import ANSWER
 from polycorpus.processors.vision.tower.frozen import Tower
 from polycorpus.processors.vision.tower.trial import tell_disk_cost, tried_tower
+from polycorpus.processors.vision.turns import Rendered
 from polycorpus.processors.vision.wrapping import Wrapping, checked_wrapping, served_template
 from polycorpus.protocol import Row
 from polycorpus.rows.vision import Chat, parse_messages, read_chats
@@ -44,6 +45,7 @@ class VisionChatProcessor(CorpusProcessor):
     """
 
     kinds = ("vision",)
+    format_version = 2  # in version 1, an answer's labels began at its first word, and not at the end of its prompt
     _keeps_pixels = False
     _tower: Tower | None = None
 
@@ -61,7 +63,7 @@ class VisionChatProcessor(CorpusProcessor):
         cls,
         hf_processor: Any,
         *,
-        append_eos: bool = False,
+        append_eos: bool = True,
         min_pixels: int | None = None,
         max_pixels: int | None = None,
         fps: float | None = None,
@@ -193,12 +195,27 @@ class VisionChatProcessor(CorpusProcessor):
         outputs = {"image_features": List(Value("binary"))} if self._tower and not self._keeps_pixels else {}
         return {"input_ids": List(Value("int32")), "token_types": List(Value("int8")), **pixels, **outputs}
 
-    def encode_row(self, row: Mapping[str, Any]) -> Row:
+    def configure_generation(self, config: GenerationConfig) -> None:
+        known = [] if config.eos_token_id is None else np.ravel(config.eos_token_id).tolist()
+        if missing := [each for each in self._parts().turns.stop_token_ids() if each not in known]:
+            config.eos_token_id = [*known, *missing]
+        if config.pad_token_id is None:
+            config.pad_token_id = self._parts().pad_id
+
+    def encode_row(self, row: Mapping[str, Any]) -> Row | list[Row]:
+        """Return several rows where the template writes an answer otherwise once the conversation has gone on."""
         chat, *others = read_chats(row)
         if others:
             raise BadRecord("several captions", "load it with ./builders/vision, which makes a row of each")
+        rows = [self._encode(part, rendered) for part, rendered in self._parts().split(chat)]
+        if not rows:
+            raise BadRecord("no assistant turn", "the chat template leaves out its answers")
+        for later in rows[1:]:
+            later.pop("left_out", None)  # the first row holds all their messages, and reports for them
+        return rows if len(rows) > 1 else rows[0]
+
+    def _encode(self, chat: Chat, rendered: Rendered) -> Row:
         parts = self._parts()
-        rendered = parts.render(chat)
         sample = parts.encode(rendered, chat.images, chat.videos)
         if not (sample.types[1:] == ANSWER).any():
             raise BadRecord("no assistant turn", "the chat template leaves out its answers")

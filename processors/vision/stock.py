@@ -25,6 +25,7 @@ from polycorpus.processors.vision.template import Template
 from polycorpus.processors.vision.tokens import STARTS, Expanded, Tokens
 from polycorpus.processors.vision.turns import Rendered
 
+TRIAL_SIZE = (96, 64)
 _REMEMBERED = 1024
 _OURS = ("input_ids", "attention_mask", "labels")
 
@@ -88,6 +89,11 @@ class Stock:
         output = self._run(self._twin(relay), texts, images, [sample.videos for sample in samples])
         return {name: value for name, value in output.items() if name not in _OURS}
 
+    def appended_text(self) -> str:
+        """Return what the processor puts after any text, and so between a prompt and its answer."""
+        heard, _, _ = self._hear(self.template.shown["image"] + OPEN, [TRIAL_SIZE], [])
+        return heard.rpartition(OPEN)[2]
+
     def segments(self, sample: Sample) -> np.ndarray:
         """The tokenizer's own `token_type_ids`."""
         return np.zeros_like(sample.ids)
@@ -116,7 +122,9 @@ class Stock:
         shifted = ((kind, start, end, shifts[bisect_right(marks, start)]) for kind, (start, end) in media)
         own, answers, untrained = ([(moved[start], moved[end]) for start, end in spans] for spans in groups)
         spans = [(kind, (start + shift, end + shift)) for kind, start, end, shift in shifted]
-        return Expanded(Rendered("".join(whole), own, answers, untrained), spans, add_special_tokens)
+        prompt_end = rendered.prompt_end and moved[rendered.prompt_end]
+        expanded = Rendered("".join(whole), own, answers, untrained, prompt_end=prompt_end)
+        return Expanded(expanded, spans, add_special_tokens)
 
     def _hear(
         self, outline: str, sizes: Sequence[tuple[int, int]], videos: Sequence[Video]

@@ -40,6 +40,7 @@ class Template:
             self._as_texts.add("video")  # as SmolVLM2's does, for which transformers too writes the bare token
         self.shown = {kind: self._tried(say("user", "?", kind)) for kind in placeholders}  # a question about one
         self.reads_think_tags = "</think>" in source and BEGIN in self._tried(question, _THOUGHT)
+        self.added_tokens = any_of(filter(str.strip, tokenizer.get_added_vocab()))
         try:
             self.turn_ends = self._turn_ends()
         except BadRecord as error:
@@ -54,6 +55,7 @@ class Template:
                 tokenize=False,
                 add_generation_prompt=script.prompt,
                 image_token=self.placeholders["image"],
+                **({"enable_thinking": True} if script.thinking else {}),
             )
         except (TemplateError, TypeError, ValueError) as error:
             raise BadRecord("refused by the chat template", str(error)) from error
@@ -78,16 +80,34 @@ class Template:
             return ""
 
     def _turn_ends(self) -> list[str]:
-        """What closes an answer, at the end of a conversation and in its middle."""
-        token = any_of(filter(str.strip, self.tokenizer.get_added_vocab()))
+        """Return what closes an answer, at the end of a conversation and in its middle."""
+        token = self.added_tokens
         turns = [say("user", OPEN), _ANSWER, say("user", BEGIN)]
         tail = self.render(Script(turns[:2])).partition(CLOSE)[2].strip()
-        ends = [tail[: found.end()] if (found := token.search(tail)) else tail]
         longer = self._tried(*turns)
         # A token that also leads the first turn opens the next one, rather than closing this one.
-        if (found := token.match(longer.partition(CLOSE)[2].lstrip())) and found[0] not in longer.partition(OPEN)[0]:
+        leading, middle = longer.partition(OPEN)[0], longer.partition(CLOSE)[2].lstrip()
+        end = tail[: found.end()] if (found := token.search(tail)) else tail
+        # Some templates close each part of a turn with one token, and the whole turn with a second.
+        second = token.match(tail, len(end))
+        if second and second[0] not in leading and middle.startswith(end + second[0]):
+            return [end + second[0]]
+        ends = [end]
+        if (found := token.match(middle)) and found[0] not in leading:
             ends.append(found[0])
         return [end for end in ends if end]
+
+    def call_end(self) -> str:
+        """Return the token after a turn's last tool call, where a model waits for the result; else ""."""
+        call = {"type": "function", "id": "abcdefghi", "function": {"name": "f", "arguments": {}}}
+        one, two = (
+            self._tried(say("user", OPEN), {"role": "assistant", "content": [], "tool_calls": [call] * count})
+            for count in (1, 2)
+        )
+        end = "".join(self.added_tokens.findall(one.partition(OPEN)[2])[-1:])
+        plain = self._tried(say("user", OPEN), _ANSWER)
+        closes_each_call = two.count(end) > one.count(end)
+        return "" if end in plain or closes_each_call or not one.rstrip().endswith(end) else end
 
 
 def say(role: str, text: str, *media: str) -> Message:

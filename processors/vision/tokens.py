@@ -15,6 +15,8 @@ from polycorpus.processors.vision.turns import Rendered
 # A video's other tokens are IMAGE too.
 UNTRAINED, CONTEXT, ANSWER, IMAGE_START, IMAGE, VIDEO_START = range(-1, 5)
 STARTS = {"image": IMAGE_START, "video": VIDEO_START}
+_LEADS = ("\n", "?", "0", "a")  # texts to tokenize before a continuation, one of which will not join it
+_LOOK_BACK = 4096  # characters, in which to look for the special token before an answer
 
 
 class Expanded(NamedTuple):
@@ -41,6 +43,9 @@ class Tokens:
         self._control_ids = np.array(list(self._controls))
         self.controls = any_of(self._controls.values())
         self._around_media = set(tokenizer.convert_tokens_to_ids(list(template.around_media(self.controls))))
+        closes_every_text = tokenizer.is_fast and tokenizer("a").sequence_ids()[-1:] == [None]
+        self._closes_prompts = closing_tokens and closes_every_text
+        self.prompt_suffix = ""  # what the model's own processor appends to any text, as Chameleon's does
 
     def encode(self, rendered: Rendered, images: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         """Ids and types. `images` has the ids that replace each placeholder."""
@@ -68,6 +73,17 @@ class Tokens:
     def has_bos(self, text: str) -> bool:
         """If so, `apply_chat_template` has the tokenizer add nothing."""
         return bool(self.tokenizer.bos_token) and text.startswith(self.tokenizer.bos_token)
+
+    def keeps_prompt(self, text: str, end: int) -> bool:
+        """Return whether the tokens of `text` begin with those that `text[:end]` has alone."""
+        if self.prompt_suffix or (self._closes_prompts and not self.has_bos(text)):
+            return False
+        # No token reaches across a special one, so only the stretch between two of those can change.
+        nearby = max(end - _LOOK_BACK, 0)
+        start = max((found.start() for found in self.controls.finditer(text, nearby, end)), default=nearby)
+        following = self.controls.search(text, end)
+        prompt = self._ids(text[start:end])
+        return self._ids(text[start : following.end() if following else None])[: len(prompt)] == prompt
 
     def _replaced(
         self, rendered: Rendered, ids: np.ndarray, types: np.ndarray, offsets: np.ndarray, images: Iterable[Any]
@@ -101,11 +117,29 @@ class Tokens:
             pieces += [(span, self._ids(text[slice(*span)])) for span in pairwise(edges)]
             offsets = [span for span, ids in pieces for _ in ids]
             return np.array([each for _, ids in pieces for each in ids], np.int32), np.array(offsets).reshape(-1, 2)
-        encoded = tokenizer(text, add_special_tokens=add_special_tokens, verbose=False).encodings[0]
+        if not rendered.prompt_end:
+            return self._with_offsets(text, add_special_tokens)
+        cut = rendered.prompt_end
+        prompt_ids, prompt_offsets = self._with_offsets(text[:cut] + self.prompt_suffix, add_special_tokens)
+        answer_ids, answer_offsets = self._continuation(text[cut:])
+        all_offsets = np.concatenate([prompt_offsets.clip(max=cut), answer_offsets + cut])
+        return np.concatenate([prompt_ids, answer_ids]), all_offsets
+
+    def _with_offsets(self, text: str, add_special_tokens: bool) -> tuple[np.ndarray, np.ndarray]:
+        encoded = self.tokenizer(text, add_special_tokens=add_special_tokens, verbose=False).encodings[0]
         end, from_text = len(encoded), encoded.sequence_ids
         while not self.closing_tokens and end and from_text[end - 1] is None:
             end -= 1
-        return np.array(encoded.ids[:end], np.int32), np.array(encoded.offsets[:end]).reshape(-1, 2)
+        return np.array(encoded.ids[:end], np.int32), np.array(encoded.offsets[:end], int).reshape(-1, 2)
+
+    def _continuation(self, text: str) -> tuple[np.ndarray, np.ndarray]:
+        """Return ids and offsets without the space that SentencePiece puts at the start of whatever it is given."""
+        for lead in _LEADS:
+            lead_ids = self._ids(lead)
+            ids, offsets = self._with_offsets(lead + text, add_special_tokens=False)
+            if ids[: len(lead_ids)].tolist() == lead_ids:
+                return ids[len(lead_ids) :], offsets[len(lead_ids) :] - len(lead)
+        return self._with_offsets(text, add_special_tokens=False)
 
     def _ids(self, text: str, **options: Any) -> list[int]:
         return self.tokenizer.encode(text, add_special_tokens=False, verbose=False, **options)

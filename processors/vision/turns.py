@@ -25,6 +25,17 @@ class Rendered(NamedTuple):
     answers: Sequence[Span] = ()  # each with its end of turn
     untrained: Sequence[Span] = ()  # the turns that are marked so
     left_out: Sequence[BadRecord] = ()
+    prompt_end: int = 0  # where the last answer starts, if the tokenizer would not end a token there by itself
+
+
+class Reading(NamedTuple):
+    """A conversation as its template writes it."""
+
+    text: str
+    written: list[Span]
+    spans: dict[int, list[Span]]  # of each turn; an answer's include its markup and its end
+    left_out: list[BadRecord]
+    dropped_reasoning: dict[int, BadRecord]  # by turn: what the template writes only in a last turn
 
 
 class Turns:
@@ -32,33 +43,49 @@ class Turns:
 
     def __init__(self, template: Template, controls: re.Pattern[str], append_eos: bool) -> None:
         self.template, self._controls = template, controls
-        self.eos = (template.tokenizer.eos_token or "") if append_eos and not template.turn_ends else ""
-        self.are_ended = bool(template.turn_ends or self.eos)
-        self._end = re.compile(rf"\s*(?:{any_of(template.turn_ends).pattern})")
+        has_end_token = any(template.added_tokens.search(end) for end in template.turn_ends)
+        self.eos = (template.tokenizer.eos_token or "") if append_eos and not has_end_token else ""
+        ends = [] if self.eos else template.turn_ends
+        self._end = re.compile(rf"\s*(?:{any_of(ends).pattern})")
+        self.are_ended = bool(ends or self.eos)
+        self.stops = tuple(filter(None, [self.eos, *ends, template.call_end()])) if self.are_ended else ()
 
-    def render(self, script: Script) -> Rendered:
-        script = script._replace(messages=[self._as_given(message) for message in script.messages])
+    def stop_token_ids(self) -> list[int]:
+        """Return the tokens that end a trained answer. An end that is ordinary text has none."""
+        tokens = [token for stop in self.stops for token in self.template.added_tokens.findall(stop)[-1:]]
+        return self.template.tokenizer.convert_tokens_to_ids(list(dict.fromkeys(tokens)))
+
+    def as_given(self, script: Script) -> Script:
+        """Return the conversation in the form that `read` and the template take."""
+        return script._replace(messages=[self._as_given(message) for message in script.messages])
+
+    def read(self, script: Script) -> Reading:
+        """Render the conversation, and find each turn in the text."""
         text, texts = locate(script, self.template.render, self._controls)
         by_turn = defaultdict(list)
+        left_out, dropped_reasoning = [], {}
         for each in texts:
             by_turn[each.turn].append(each)
-        left_out = [fault for each in texts if (fault := self._loss(script, each))]
-        answers: list[Span] = []
-        untrained: list[Span] = []
+            if _is_whole(each):
+                continue
+            if each.kind == "reasoning" and self._is_written_when_last(script, each):
+                detail = f"the chat template leaves out {each.words.strip()[:40]!r}, by design"
+                dropped_reasoning[each.turn] = BadRecord("reasoning of an earlier turn", detail)
+            else:
+                left_out.append(_loss(script, each))
+        spans: dict[int, list[Span]] = {}
         for turn, message in enumerate(script.messages):
             shown = [each for each in by_turn[turn] if each.spans]
-            spans = [each.spans[0] for each in shown]
-            if message["role"] == "assistant" and spans:
-                spans = list(self._answer(script, turn, text, shown))
-            if not message.get("train", True):
-                untrained += spans
-            elif message["role"] == "assistant":
-                answers += spans
+            if message["role"] == "assistant":
+                spans[turn] = _merged(self._answer(script, turn, text, shown))
+            else:
+                spans[turn] = _merged(each.spans[0] for each in shown)
         written = [span for each in texts for span in each.spans]
         if self.eos:
-            ends = {end for _, end in (*answers, *untrained) if text.endswith(self.eos, 0, end)}
+            answers = (spans[turn] for turn, message in enumerate(script.messages) if message["role"] == "assistant")
+            ends = {end for own in answers for _, end in own if text.endswith(self.eos, 0, end)}
             written = [(start, end - len(self.eos) * (end in ends)) for start, end in written]
-        return Rendered(text, _merged(written), _merged(answers), _merged(untrained), left_out)
+        return Reading(text, _merged(written), spans, left_out, dropped_reasoning)
 
     def _as_given(self, message: Message) -> Message:
         """With the reasoning in its own field where the template would cut it from the text, and any appended EOS."""
@@ -76,21 +103,9 @@ class Turns:
             parts[places[-1]] = {"type": "text", "text": words + self.eos + whole[len(words) :]}
         return {**message, "content": [part for part in parts if part.get("text", "image").strip()]}
 
-    def _loss(self, script: Script, own: Text) -> BadRecord | None:
-        """What to report of a text that is not all there. Raises where the row makes no sense without it."""
-        shown, kind = repr(own.words.strip()[:40]), str(own.kind)
-        if kind == "detail" or any(end - start >= len(own.words.strip()) for start, end in own.spans):
-            return None
-        if kind == "reasoning":
-            last = self.template.render(Script([*_lead_up(script, own.turn), script.messages[own.turn]], script.tools))
-            if own.words.strip() in last:
-                return BadRecord("reasoning of an earlier turn", f"the chat template leaves out {shown}, by design")
-        elif kind == "text" and script.messages[own.turn]["role"] == "tool":
-            kind = "result"
-        if kind in _NOT_WRITTEN and not own.spans:
-            reason, detail = _NOT_WRITTEN[kind]
-            raise BadRecord(reason, detail.format(shown) + "; set the processor's chat_template to one that does")
-        return BadRecord("text not in the chat template", f"it leaves out all or part of {shown}")
+    def _is_written_when_last(self, script: Script, own: Text) -> bool:
+        last = self.template.render(Script([*_lead_up(script, own.turn), script.messages[own.turn]], script.tools))
+        return own.words.strip() in last
 
     def _answer(self, script: Script, turn: int, text: str, shown: list[Text]) -> Iterator[Span]:
         words = [each.spans[0] for each in shown if each.kind == "text"]
@@ -125,17 +140,32 @@ class Turns:
                 (start, end), (own_start, own_end) = each.spans[0], alike.pop(0)
                 before, after = last[first:own_start], last[own_end:final]
                 start -= shared_end(text[max(start - len(before), 0) : start], before)
-                end = self._token_at(text, end + shared_start(text[end : end + len(after)], after))[0]
+                end = self.token_at(text, end + shared_start(text[end : end + len(after)], after))[0]
                 stop = "".join(self._controls.findall(after)[-1:])  # Gemma 4 writes words between a last call and this
                 is_cut_short = each.kind == "call" and not text.endswith(stop, 0, end) and text.startswith(stop, end)
-                yield self._token_at(text, start)[1], end + len(stop) * is_cut_short
+                yield self.token_at(text, start)[1], end + len(stop) * is_cut_short
             elif each.kind in ("reasoning", "call"):
                 raise BadRecord("refused by the chat template", f"it writes {each.words[:40]!r} only in earlier turns")
 
-    def _token_at(self, text: str, place: int) -> Span:
+    def token_at(self, text: str, place: int) -> Span:
         """The special token that `place` would split; else the empty span there."""
         near = self._controls.finditer(text, max(place - _LONGEST_TOKEN, 0), place + _LONGEST_TOKEN)
         return next((found.span() for found in near if found.start() < place < found.end()), (place, place))
+
+
+def _is_whole(own: Text) -> bool:
+    return own.kind == "detail" or any(end - start >= len(own.words.strip()) for start, end in own.spans)
+
+
+def _loss(script: Script, own: Text) -> BadRecord:
+    """Return what to report of a text that is not all there. Raise where the row makes no sense without it."""
+    shown, kind = repr(own.words.strip()[:40]), str(own.kind)
+    if kind == "text" and script.messages[own.turn]["role"] == "tool":
+        kind = "result"
+    if kind in _NOT_WRITTEN and not own.spans:
+        reason, detail = _NOT_WRITTEN[kind]
+        raise BadRecord(reason, detail.format(shown) + "; set the processor's chat_template to one that does")
+    return BadRecord("text not in the chat template", f"it leaves out all or part of {shown}")
 
 
 def _lead_up(script: Script, turn: int) -> list[Message]:

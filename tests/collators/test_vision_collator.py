@@ -46,7 +46,7 @@ def test_a_mixed_batch_is_the_wrapped_processors_own(load, folder, stock, proces
     assert_same(batch, dict(own))
     assert batch["attention_mask"].sum(1).tolist() == rows["length"]
     end = "<end_of_utterance>" if "pixel_attention_mask" in own else "</s>"
-    answers = [f"Noise.{end}", f"4{end}", f"No.{end}", f"Hi!{end}More noise, again.{end}"]
+    answers = [f" Noise.{end}", f" 4{end}", f" No.{end}", f" Hi!{end} More noise, again.{end}"]
     assert [stock.decode(row[row != -100]) for row in labels] == answers
     assert set(DataCollatorForVisionChat(processor)([rows[1]])) == {"input_ids", "attention_mask", "labels"}
 
@@ -167,4 +167,4 @@ def test_a_template_without_an_end_token_is_pointed_out():
     stock = stock_processor("llava")
     stock.chat_template = stock.chat_template.replace("eos_token", "' '")
     with pytest.warns(CorpusWarning, match="append_eos=True"):
-        DataCollatorForVisionChat(VisionChatProcessor.wrap(stock))
+        DataCollatorForVisionChat(VisionChatProcessor.wrap(stock, append_eos=False))

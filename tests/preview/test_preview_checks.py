@@ -122,7 +122,7 @@ def test_faults_in_songs(load, tmp_path):
 def test_answers_that_never_end_and_images_that_leave_no_room():
     stock = vision.stock_processor("llava")
     stock.chat_template = stock.chat_template.replace("eos_token", "' '")  # as LLaVA-1.5's
-    ending, endless = VisionChatProcessor.wrap(stock, append_eos=True), VisionChatProcessor.wrap(stock)
+    ending, endless = VisionChatProcessor.wrap(stock), VisionChatProcessor.wrap(stock, append_eos=False)
     rows = [
         {"id": "short", **vision.record(vision.picture())},
         {"id": "long", **vision.record(vision.picture(), answer="Noise. " * 50)},

@@ -69,6 +69,13 @@ def outline(row):
     return [(message["role"], *(part["text"] for part in message["content"])) for message in row["messages"]]
 
 
+def continuations(batch, prompt):
+    """The labels that follow these ids without a gap, in each row of the batch that begins with them and has some."""
+    rows = zip(batch["input_ids"].tolist(), batch["labels"].tolist(), strict=True)
+    after = ([*labels[len(prompt) :], -100] for ids, labels in rows if ids[: len(prompt)] == prompt)
+    return [labels[: labels.index(-100)] for labels in after if labels[0] != -100]
+
+
 def stock_processor(name):
     from transformers import Idefics3ImageProcessor, Idefics3Processor
 

@@ -14,7 +14,7 @@ import transformers
 
 from polycorpus import CorpusError, DataCollatorForVisionChat, VisionChatProcessor
 from support.video import own_video_batch, video_rows
-from support.vision import picture, say
+from support.vision import continuations, picture, say
 from support.vision_families import MODELS, default_config, shaken, tiny_model, tiny_processor
 
 MANUAL = Path(__file__).parents[3] / "docs/vision-models.md"
@@ -45,6 +45,7 @@ TWO = {
 }
 NONE = {"messages": [say("user", "Two and two?"), say("assistant", "4")], "images": []}
 PAIR = {"messages": TWO["messages"][:2], "images": TWO["images"]}
+LATER = TWO | {"messages": [*ONE["messages"], say("user", None, "How many?"), say("assistant", "12")]}
 stock_of, rows_in = cache(tiny_processor), cache(video_rows)
 
 
@@ -53,7 +54,7 @@ def own_batch(stock, rows, prompt=False):
     images = [row["images"] for row in rows]
     if stock.chat_template is None:
         prefixes, suffixes = ([row["messages"][turn]["content"][-1]["text"] for row in rows] for turn in (0, 1))
-        return dict(stock(images, prefixes, suffixes, **options))
+        return dict(stock(images, prefixes, None if prompt else suffixes, **options))
     chats = [row["messages"][: -1 if prompt else None] for row in rows]
     texts = stock.apply_chat_template(chats, add_generation_prompt=prompt)
     options |= {"add_special_tokens": False} if texts[0].startswith("<s>") else {}
@@ -66,8 +67,21 @@ def assert_same(batch, own):
     torch.testing.assert_close(ours, own, rtol=0, atol=0, check_dtype=False)
 
 
-def answers_of(row):
-    return [message["content"][0]["text"] for message in row["messages"] if message["role"] == "assistant"]
+def assert_answers_follow_their_prompts(stock, processor, rows):
+    """The family's own prompt, then labels on the answer and on one token that stops `generate`, and no others."""
+    processor.configure_generation(config := transformers.GenerationConfig())
+    for row in rows:
+        batch, expected = DataCollatorForVisionChat(processor)([row]), 0
+        for turn in range(1, len(row["messages"]), 2):
+            count = sum(part["type"] == "image" for each in row["messages"][:turn] for part in each["content"])
+            so_far = {"messages": row["messages"][: turn + 1], "images": row["images"][:count]}
+            prompt = own_batch(stock, [so_far], prompt=True)["input_ids"][0].tolist()
+            (written,) = continuations(batch, prompt)
+            answer = re.escape(row["messages"][turn]["content"][0]["text"])
+            assert re.fullmatch(rf"( |\n</think>\n\n)?{answer}<[^<>]+>", stock.tokenizer.decode(written))
+            assert written[-1] in config.eos_token_id
+            expected += len(written)
+        assert (batch["labels"] != -100).sum() == expected
 
 
 def first_that_works(attempt, choices):
@@ -96,11 +110,14 @@ def outcome(model_type):
     rows, own = first_that_works(lambda rows: own_batch(stock, rows), batches)
     if rows is None:
         return "not built", own
+    assert_answers_follow_their_prompts(stock, processor, rows + [LATER] * (TWO in rows))
+    if model_type == "chameleon":  # its processor puts the token that ends a prompt after the answer
+        return "batches", None
+    if len(DataCollatorForVisionChat(processor)(rows)["input_ids"]) > len(rows):  # the template rewrites earlier turns
+        rows = [PAIR if row is TWO else row for row in rows]
+        own = own_batch(stock, rows)
     batch = DataCollatorForVisionChat(processor)(rows)
     assert_same(batch, own)
-    for row, labels in zip(rows, batch["labels"], strict=True):
-        trained = "".join(re.escape(answer) + r"<[^<>]+>" for answer in answers_of(row))
-        assert re.fullmatch(trained, stock.tokenizer.decode(labels[labels != -100]))
     if NONE in rows:  # a batch without images, and prompts, which are padded on the left
         own_text, own_prompts = own_batch(stock, [NONE]), own_batch(stock, rows, prompt=True)
         assert_same(DataCollatorForVisionChat(processor)([NONE]), own_text)

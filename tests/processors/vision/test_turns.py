@@ -43,6 +43,7 @@ def trained(model_type, messages, tools=None, template=None):
 
 QWEN3_CALL = '<tool_call>\n{"name": "zoom", "arguments": {"where": "top"}}\n</tool_call><|im_end|>'
 QWEN35_CALL = "<tool_call>\n<function=zoom>\n<parameter=where>\ntop\n</parameter>\n</function>\n</tool_call><|im_end|>"
+NO_THOUGHT = "\n</think>\n\n"
 GEMMA_CALL = '<|tool_call>call:zoom{where:<|"|>top<|"|>}<tool_call|><|tool_response>'
 
 
@@ -59,12 +60,15 @@ GEMMA_CALL = '<|tool_call>call:zoom{where:<|"|>top<|"|>}<tool_call|><|tool_respo
 def test_calls_are_trained_and_results_are_not(model_type, call, end, later):
     messages = [QUESTION, calling(), result(), calling(), result(), say("assistant", "Four.")]
     messages += [LATER, calling(), result(), say("assistant", "Yes.")] * later
-    assert trained(model_type, messages, TOOLS) == [call, call, f"Four.{end}", *[call, f"Yes.{end}"] * later]
+    expected = [call, call, f"Four.{end}", *[call, f"Yes.{end}"] * later]
+    if model_type == "qwen3_5":  # since the last question, each turn closes the <think> that its prompt opens
+        expected[3 * later :] = [NO_THOUGHT + each for each in expected[3 * later :]]
+    assert trained(model_type, messages, TOOLS) == expected
 
 
 def test_words_beside_a_call():
     messages = [QUESTION, calling("Wait."), result(), LATER, say("assistant", "Yes.")]
-    assert trained("qwen3_5", messages, TOOLS) == [f"Wait.\n\n{QWEN35_CALL}", "Yes.<|im_end|>"]
+    assert trained("qwen3_5", messages, TOOLS) == [f"Wait.\n\n{QWEN35_CALL}", f"{NO_THOUGHT}Yes.<|im_end|>"]
     assert trained("gemma4", messages, TOOLS) == [GEMMA_CALL, "Wait.<turn|>", "Yes.<turn|>"]
 
 
@@ -94,7 +98,7 @@ def test_a_template_that_rewrites_earlier_turns(inline):
         runs = trained(
             "qwen3_5", [QUESTION, calling(reasoning_content="Hm."), result(), LATER, say("assistant", "4")], TOOLS
         )
-    assert runs == [QWEN35_CALL, "4<|im_end|>"]
+    assert runs == [QWEN35_CALL, f"{NO_THOUGHT}4<|im_end|>"]
 
 
 @pytest.mark.parametrize("model_type", ["qwen3_vl", "qwen3_5", "gemma4", "mistral3"])

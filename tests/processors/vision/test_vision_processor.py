@@ -14,6 +14,8 @@ CHAT = [say("user", None, "Say yes"), say("assistant", "yes"), say("user", "yes"
 IMAGES = [picture(0, (70, 20)), picture(1, (33, 47))]
 BODY = "{% for p in m.content %}{{ p.text if p.type == 'text' else '<image>' }}{% endfor %}"
 TRIMMED = BODY.replace("p.text", "p.text | trim")
+TURN = "{{ '<|turn|>assistant\\n' if add_generation_prompt else '' }}"
+ROLE = "{{ 'assistant: ' if add_generation_prompt else '' }}"
 
 
 def loop(turn, after=""):
@@ -71,16 +73,24 @@ def test_pixels_of_other_image_processors(name, settings):
 @pytest.mark.parametrize(
     ("template", "expected"),
     [
-        (loop("<|turn|>{{ m.role }}\n" + BODY + "<|end|>\n"), "yes<|end|>né 2 <|end|>"),
+        (loop("<|turn|>{{ m.role }}\n" + BODY + "<|end|>\n", TURN), "yes<|end|> né 2 <|end|>"),
         (
-            loop("<|turn|>{{ m.role }}\n{% generation %}" + TRIMMED + "<|end|>\n{% endgeneration %}"),
+            loop("<|turn|>{{ m.role }}\n{% generation %}" + TRIMMED + "<|end|>\n{% endgeneration %}", TURN),
             "yes<|end|>né 2<|end|>",
         ),
-        (loop("<|turn|>{{ m.role }}\n" + TRIMMED, "</s>"), "yesné 2</s>"),
+        (
+            loop("<|turn|>{{ m.role }}\n" + TRIMMED, TURN + "{{ '' if add_generation_prompt else '</s>' }}"),
+            "yesné 2</s>",
+        ),
+        (loop("{{ m.role }}: " + TRIMMED + "###\n", ROLE), "yes</s>né 2</s>"),
+        (loop("{{ m.role + ': ' + m.content | trim }}</s>", ROLE), "yes</s>né 2</s>"),
+        (
+            loop("{{ m.role }}: " + BODY.replace("p.text", "p.text.split(' né ')[-1] | trim") + "</s>", ROLE),
+            "yes</s>2</s>",
+        ),
+        # With no generation prompt, the model must open its turn by itself.
+        (loop("{{ m.role }}: " + TRIMMED + "</s>"), "assistant: yes</s>assistant: né 2</s>"),
         (loop("<|turn|>" + TRIMMED + "{{ '</s>' if loop.last else '<|end|>' }}"), "yes<|end|>né 2</s>"),
-        (loop("{{ m.role }}: " + TRIMMED + "###\n"), "yes###né 2###"),
-        (loop("{{ m.role + ': ' + m.content | trim }}</s>"), "yes</s>né 2</s>"),
-        (loop("{{ m.role }}: " + BODY.replace("p.text", "p.text.split(' né ')[-1] | trim") + "</s>"), "yes</s>2</s>"),
     ],
 )
 @pytest.mark.filterwarnings("ignore:Part of a conversation")
@@ -92,10 +102,10 @@ def test_labels_under_any_template(template, expected):
     assert trained(processor, processor(CHAT, IMAGES)) == expected
 
 
-def test_a_template_without_an_end_token_gets_one_only_on_request():
+def test_a_template_without_an_end_token_gets_one_unless_that_is_declined():
     stock = stock_processor("llava")
-    stock.chat_template = loop("{{ m.role }}: " + TRIMMED + " ")
-    plain, ending = VisionChatProcessor.wrap(stock), VisionChatProcessor.wrap(stock, append_eos=True)
+    stock.chat_template = loop("{{ m.role }}: " + TRIMMED + " ", ROLE)
+    plain, ending = VisionChatProcessor.wrap(stock, append_eos=False), VisionChatProcessor.wrap(stock)
     assert_same(plain(CHAT, IMAGES), own_inputs(stock, CHAT, IMAGES))
     assert trained(plain, plain(CHAT, IMAGES)) == "yesné 2"
     assert trained(ending, ending(CHAT, IMAGES)) == "yes</s>né 2</s>"
@@ -131,7 +141,7 @@ def test_the_home_made_format():
         "<s>System: Hm.\n<img>\nHuman: Say yes\nAssistant: yes</s>\n<img>\nHuman: yes\nAssistant: né 2</s>"
     )
     assert (batch["input_ids"] == processor.image_token_id).sum() == 2
-    assert trained(processor, batch) == "yes</s>né 2</s>"
+    assert trained(processor, batch) == " yes</s> né 2</s>"
     chats = [[{"role": "user", "content": "Why?"}], [say("user", "?")]]
     prompts = processor(chats, [[IMAGES[0]], []], add_generation_prompt=True)
     assert processor.decode(prompts["input_ids"][0]) == "<s><img>\nHuman: Why?\nAssistant:"
