@@ -10,6 +10,7 @@ from polycorpus.collators.draws import Draws
 from polycorpus.collators.sequences import SequenceCollator
 from polycorpus.errors import OptionError
 from polycorpus.processors.speech.codec_lm.processor import CodecLMProcessor
+from polycorpus.processors.speech.cutting import turn_spans
 from polycorpus.processors.tokens import IGNORE
 from polycorpus.rows.speech import AUDIO_COLUMNS
 
@@ -18,6 +19,7 @@ from polycorpus.rows.speech import AUDIO_COLUMNS
 class DataCollatorForCodecLM(SequenceCollator):
     """`input_ids`, `attention_mask` and `labels`, each `[B, S]`, with labels on the speech and on its end.
 
+    A row over `max_length` is cut between turns, and gives several sequences.
     The arguments are those of `SequenceCollator`.
     """
 
@@ -33,6 +35,15 @@ class DataCollatorForCodecLM(SequenceCollator):
             raise OptionError(f"{type(self).__name__} takes a CodecLMProcessor, not a {type(self.processor).__name__}.")
 
     def collate(self, rows: list[Row], draws: Draws) -> dict[str, Any]:
-        ids = [np.asarray(row["input_ids"]) for row in rows]
-        labels = [np.where(row["label_mask"], each, IGNORE) for row, each in zip(rows, ids, strict=True)]
+        ids, labels = [], []
+        for row in rows:
+            tokens, labelled = np.asarray(row["input_ids"]), np.asarray(row["label_mask"], bool)
+            for span in self._spans(tokens, labelled):
+                ids.append(tokens[span])
+                labels.append(np.where(labelled[span], tokens[span], IGNORE))
         return self.token_batch(ids, labels, self.processor.pad_token_id)
+
+    def _spans(self, tokens: np.ndarray, labelled: np.ndarray) -> list[slice]:
+        if not self.max_length or len(tokens) <= self.max_length:
+            return [slice(None)]
+        return turn_spans(self.processor._layout.turn_starts(tokens), labelled, self.max_length)

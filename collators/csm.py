@@ -10,14 +10,15 @@ from polycorpus.collators.draws import Draws
 from polycorpus.collators.sequences import SequenceCollator, seal_packed
 from polycorpus.errors import OptionError
 from polycorpus.families.csm import CSMOptions
-from polycorpus.processors.speech.csm.frames import Frames, lay_out
+from polycorpus.processors.speech.csm.frames import Frames, lay_out, split_frames
 from polycorpus.rows.speech import AUDIO_COLUMNS
 
 
 @dataclass(eq=False)
 class DataCollatorForCSM(CSMOptions, SequenceCollator):
-    """`input_ids`, `attention_mask` and `labels`, each `[B, S, 33]`, left-padded, of the last `max_length` frames.
+    """`input_ids`, `attention_mask` and `labels`, each `[B, S, 33]`, left-padded.
 
+    A row over `max_length` frames is cut between turns, and gives several sequences.
     Padding and packing are as in `SequenceCollator`. With `padding_free` there is no attention mask, so
     `text_mask [1, S]` tells text token 0 from an end frame.
 
@@ -35,17 +36,23 @@ class DataCollatorForCSM(CSMOptions, SequenceCollator):
             raise OptionError(f"{type(self).__name__} takes a CSMProcessor, not a {type(self.processor).__name__}.")
 
     def collate(self, rows: list[Row], draws: Draws) -> dict[str, Any]:
-        conversations = [Frames(*(np.asarray(row[name]) for name in Frames._fields)) for row in rows]
-        if self.max_length and max(len(frames.input_ids) for frames in conversations) > self.max_length:
-            conversations = [frames.last(self.max_length) for frames in conversations]
-            self.warn_once(
-                f"Conversations over {self.max_length} frames lose their start. "
-                f"To keep it, give load_dataset max_length={self.max_length}, which cuts them between turns."
-            )
-        generators = [draws.row(index) for index in range(len(rows))]
+        conversations, generators = [], []
+        for index, row in enumerate(rows):
+            pieces = self._pieces(Frames(*(np.asarray(row[name]) for name in Frames._fields)))
+            conversations += pieces
+            generators += [draws.row(index)] * len(pieces)
         layout = self._layout([len(frames.input_ids) for frames in conversations], left=True)
         batch = lay_out(conversations, self.amortization_ratio, generators, layout.places, layout.shape)
         if not self.padding_free:
             return batch
         batch["text_mask"] = batch.pop("attention_mask")[..., -1].bool()
         return seal_packed(batch, layout)
+
+    def _pieces(self, frames: Frames) -> list[Frames]:
+        limit = self.max_length
+        if not limit or len(frames.input_ids) <= limit:
+            return [frames]
+        pieces = split_frames(frames, limit)
+        if max(len(piece.input_ids) for piece in pieces) > limit:
+            self.warn_once(f"A single turn over max_length={limit} frames loses its end. Cut the clip, or raise it.")
+        return [piece.between(slice(0, limit)) for piece in pieces]

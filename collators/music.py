@@ -54,7 +54,7 @@ class DataCollatorForMusic(MusicOptions, CorpusCollator):
             clips.append(clip._replace(samples=clip.samples[start : start + self._crop]))
             is_cut = len(clips[-1].samples) < row["num_samples"]
             song = _song(row, (start / clip.rate, (start + len(clips[-1].samples)) / clip.rate) if is_cut else None)
-            metadata.append({**song._asdict(), "duration": len(clip.samples) / clip.rate})
+            metadata.append({**song._asdict(), "duration": len(clips[-1].samples) / clip.rate})
         return {
             **lay_out(clips, min(self.processor._min_samples, self._crop)),
             "captions": [song["caption"] for song in metadata],

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from contextlib import AbstractContextManager
 from functools import cached_property
-from typing import Any, ClassVar, Protocol, runtime_checkable
+from typing import Any, ClassVar, NamedTuple, Protocol, runtime_checkable
 
 import pyarrow as pa
 from datasets import List, Value
@@ -32,6 +32,22 @@ class RowProcessor(Protocol):
     def remembering_in(self, store: Store) -> AbstractContextManager[None]: ...
 
 
+class LengthLimits(NamedTuple):
+    """What holds for a speech processor's rows unless the user gives a `max_length`."""
+
+    row: int | None = None  # a longer row is cut with `cut_row`
+    turn: int | None = None  # the model cannot take a longer turn
+
+
+def length_limits(processor: RowProcessor | None) -> LengthLimits:
+    return getattr(processor, "_length_limits", LengthLimits())
+
+
+def speech_task(processor: RowProcessor | None) -> tuple[str, bool]:
+    """Return the spoken language that a processor was given, and whether it wants English translations."""
+    return getattr(processor, "language", None) or "", getattr(processor, "task", None) == "translate"
+
+
 def processed_features(processor: RowProcessor) -> dict[str, Any]:
     """All the columns that processing adds."""
     own = {"length": Value("int32"), STAMP_COLUMN: Value("string"), CHECKSUMS_COLUMN: Value("string")}
@@ -58,6 +74,20 @@ def encode_each(encode: Callable[[Sequence[Row]], Sequence[Any]], rows: Sequence
 
 
 def processed_rows(processor: RowProcessor, declared: Set[str], stamp: str, plain: Row, output: Any) -> list[Row]:
+    """Return the rows of `whole_rows`, cut to the processor's own limit as a build cuts them."""
+    rows, limit = whole_rows(processor, declared, stamp, plain, output), length_limits(processor).row
+    if limit is None:
+        return rows
+    cut: list[Row] = []
+    for row in rows:
+        pieces = list(processor.cut_row(row, limit)) if row["length"] > limit else [row]
+        if len(pieces) > 1:
+            pieces = [piece | {"id": f"{row.get('id')}#{number}"} for number, piece in enumerate(pieces)]
+        cut += pieces
+    return cut
+
+
+def whole_rows(processor: RowProcessor, declared: Set[str], stamp: str, plain: Row, output: Any) -> list[Row]:
     """`plain` with one entry of `encode_rows` laid over it. `declared` names the processor's features."""
     outputs, rows = [output] if isinstance(output, Mapping) else output, []
     for number, encoded in enumerate(outputs):

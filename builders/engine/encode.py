@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from polycorpus.builders.reading.records import Record, as_skip
 from polycorpus.errors import BadRecord
-from polycorpus.protocol import STAMP_COLUMN, Row, RowProcessor, TableRows, encode_each, processed_rows
+from polycorpus.protocol import STAMP_COLUMN, Row, RowProcessor, TableRows, encode_each, whole_rows
 from polycorpus.reports import Skip
 from polycorpus.rows.checksums import CHECKSUMS_COLUMN, WatchedRow, unsealed
 
@@ -77,7 +77,7 @@ class Encoder:
             if isinstance(output, BadRecord):
                 raise output
             results: list[Result] = []
-            for row in (rows := processed_rows(self.processor, self.declared, self.stamp, plain, output)):
+            for row in (rows := whole_rows(self.processor, self.declared, self.stamp, plain, output)):
                 length = row["length"]
                 results += (finished := list(self.finish(record, row)))
                 for each in finished:

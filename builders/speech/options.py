@@ -11,7 +11,7 @@ from polycorpus.options import option
 @dataclass(frozen=True, kw_only=True)
 class SpeechOptions(WebOptions):
     speakers: dict[str, int] | list[str] | None = option(None, "each speaker's number, or the names in order")
-    max_length: int | None = option(None, "cut conversations between turns into rows of so many frames", minimum=2)
+    max_length: int | None = option(None, "frames a row; longer ones are cut between turns (2048)", minimum=2)
     max_duration: float = option(600.0, "skip clips of more seconds than this", minimum=0.001)
     speakers_per: Literal["corpus", "folder", "recording"] | None = option(
         None, "how far a speaker's name, or the lack of one, stands for one voice"

@@ -14,15 +14,12 @@ from polycorpus.builders.speech.clips import without_format_folders
 from polycorpus.builders.speech.layouts.vctk import without_microphone
 from polycorpus.builders.speech.layouts.whisper import segments_of
 from polycorpus.errors import BadRecord, PassingFailure
+from polycorpus.rows.languages import language_code
 from polycorpus.rows.speech import AUDIO_COLUMNS
 
 SIDECAR_SUFFIXES = (".json", ".vtt", ".srt", ".txt", ".lab")  # the more it tells, the earlier
 _LANGUAGE = re.compile(r"([a-z]{2}(?:[-_][A-Za-z0-9]{2,8})*?)(?:-orig)?")
 _KIND = re.compile(r"\.(?:sdh|cc|auto|default)$", re.IGNORECASE)
-_SPELLINGS = {"en": "eng english", "de": "deu ger german", "fr": "fra fre french", "es": "spa spanish"}
-_SPELLINGS |= {"it": "ita italian", "pt": "por portuguese", "ru": "rus russian", "nl": "nld dut dutch"}
-_SPELLINGS |= {"ja": "jpn japanese", "ko": "kor korean", "zh": "zho chi chinese", "ar": "ara arabic"}
-_CODES = {name: code for code, names in _SPELLINGS.items() for name in names.split()}
 _DAILYTALK = re.compile(r"(\d+)_([^_]+)_d(\d+)", re.IGNORECASE)
 _JSON_TRIED = 8  # in a folder; a shard has thousands, all alike
 
@@ -93,7 +90,9 @@ def _recording_paths(file: File) -> list[tuple[str, str]]:
         return [(whole, ""), *([(stem(whole), "")] if whole.endswith((".normalized", ".original")) else [])]
     plain = _KIND.sub("", whole)
     tag = posixpath.splitext(plain)[1][1:]
-    language = _LANGUAGE.fullmatch(_CODES.get(tag.lower(), tag.lower() if len(tag) == 2 else tag))
+    if tag.isalpha():
+        tag = tag.lower() if len(tag) == 2 else language_code(tag)
+    language = _LANGUAGE.fullmatch(tag)
     return [(whole, ""), (plain, ""), *([(stem(plain), language[1])] if language else [])]
 
 

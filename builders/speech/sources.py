@@ -22,6 +22,7 @@ from polycorpus.builders.speech.layouts.vctk import one_microphone
 from polycorpus.builders.speech.layouts.webdataset import shard_sources
 from polycorpus.builders.speech.options import SpeechOptions
 from polycorpus.builders.speech.pairs import Pair, Sidecar, dailytalk_turn, find_sidecars
+from polycorpus.builders.speech.subtitle_languages import SubtitleLanguages
 from polycorpus.errors import BadRecord
 
 _RECORDINGS = frozenset(RECORDING_SUFFIXES)
@@ -41,7 +42,9 @@ _NEEDS = (
 )
 
 
-def find_sources(listed: list[File], files: Files, options: SpeechOptions) -> list[Source]:
+def find_sources(
+    listed: list[File], files: Files, options: SpeechOptions, languages: SubtitleLanguages
+) -> list[Source]:
     audio = one_microphone([file for file in listed if file.suffix in _RECORDINGS])
     shards = [file for file in listed if file.suffix == SHARD_SUFFIX]
     others = [file for file in listed if file.suffix not in _RECORDINGS and file.suffix != SHARD_SUFFIX]
@@ -58,7 +61,9 @@ def find_sources(listed: list[File], files: Files, options: SpeechOptions) -> li
     layouts, faults = find_manifests(candidates, _layout, _NEEDS, required=not (sidecars or shards))
     if shards and layouts:  # a manifest may name their members
         members = (member for shard in shards for member in files.add(shard.path, unpack=True))
-        return find_sources([*(file for file in listed if file.suffix != SHARD_SUFFIX), *members], files, options)
+        return find_sources(
+            [*(file for file in listed if file.suffix != SHARD_SUFFIX), *members], files, options, languages
+        )
 
     finder, recordings = ClipFinder(files), [file for file, layout in layouts.items() if layout == "recordings"]
     manifests = [
@@ -76,11 +81,11 @@ def find_sources(listed: list[File], files: Files, options: SpeechOptions) -> li
             is_lone or file.suffix in (".srt", ".vtt") or (file.suffix == ".txt" and bool(dailytalk_turn(file.name)))
         )
         pairs += [Pair(None, [Sidecar(file)])] if is_lone and file not in layouts else []
-    read = Pairs(pairs, options.language or "", manifests).read
+    read = Pairs(pairs, languages, manifests).read
     has_json = any(file.suffix == ".json" for file in paired.values())
     return [
         *manifests,
-        *shard_sources(shards, options.language or ""),
+        *shard_sources(shards),
         *([Source("", read, SIDECAR_COLUMNS, joins_tables=has_json)] if pairs else []),
         *([Source("", partial(iter, faults))] if faults else []),
     ]

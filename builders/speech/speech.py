@@ -24,11 +24,12 @@ from polycorpus.builders.speech.pairs import SIDECAR_SUFFIXES
 from polycorpus.builders.speech.sounds import Heard, Sounds
 from polycorpus.builders.speech.sources import find_sources, layout_of
 from polycorpus.builders.speech.speakers import Speakers, qualify_speakers
+from polycorpus.builders.speech.subtitle_languages import SubtitleLanguages
 from polycorpus.builders.speech.survey import Survey, text_doubts
 from polycorpus.builders.speech.turns import Conversation, Turn, clips_of
 from polycorpus.errors import BadRecord, OptionError
 from polycorpus.media.levels import Levels
-from polycorpus.protocol import Row
+from polycorpus.protocol import Row, length_limits, speech_task
 from polycorpus.reports import Doubt, Skip
 from polycorpus.rows.speech import format_message
 from polycorpus.rows.text import check_text_size
@@ -56,7 +57,10 @@ class Speech(CorpusBuilder):
         self._inputs: list[Source] = []
 
     def sources(self, files: list[File]) -> list[Source]:
-        self._inputs += (found := find_sources(files, self.files, self.options))
+        spoken, translates = speech_task(self.processor)
+        languages = SubtitleLanguages(self.options.language or "", spoken, translates)
+        found = find_sources(files, self.files, self.options, languages)
+        self._inputs += found
         return [replace(source, read=partial(_settled, source.read, self.options)) for source in found]
 
     def survey(self, records: Iterator[Record]) -> None:
@@ -130,16 +134,21 @@ class Speech(CorpusBuilder):
             yield row | {"id": f"{record.id}#{number}"} if len(rows) > 1 else row
 
     def finish(self, record: Record[Conversation], row: Row) -> Iterator[Row | Skip]:
-        limit = self.options.max_length
+        asked, limits = self.options.max_length, length_limits(self.processor)
+        limit = asked or limits.row
         if self.processor is None or not limit or row["length"] <= limit:
             yield _measured(row)
             return
-        for number, piece in enumerate(self.processor.cut_row(row, limit)):
-            if piece["length"] > limit:
+        pieces = list(self.processor.cut_row(row | {"left_out": []}, limit))
+        for number, piece in enumerate(pieces):
+            yield from (Skip(record.source, part.reason, part.detail, False) for part in piece.get("left_out", ()))
+            # A conversation that a subclass's tokens keep whole can still be cut by the collator.
+            most = asked or (limits.turn if len(piece["_measures"]) == 1 else None)
+            if most and piece["length"] > most:
                 detail = f"{piece['length']} frames in {record.id}; cut the clip, or raise max_length"
                 yield Skip(record.source, "turn longer than max_length", detail)
             else:
-                yield _measured(piece) | {"id": f"{row['id']}#{number}"}
+                yield _measured(piece) | {"id": f"{row['id']}#{number}" if len(pieces) > 1 else row["id"]}
 
     def _row(self, run: list[Heard], talk: Conversation) -> Row:
         turns, clips = [heard.turn for heard in run], [heard for heard in run if heard.measures]

@@ -20,7 +20,7 @@ class LatentsOptions:
 @dataclass
 class Flags(LatentsOptions):
     latents: bool = option(False, "PATH holds ACE-Step's tensor files, not songs")
-    max_duration: float = option(240, "cut songs at so many seconds")
+    max_duration: float = option(600, "cut songs at so many seconds")
     min_duration: float = option(5, "pad songs to so many seconds")
     sample_prompt: str | None = option(None, "the caption for sample.wav (default: the first song's, with its lyrics)")
     sample_seconds: float = option(10, "its length")

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from polycorpus.errors import BadRecord
+from polycorpus.rows.languages import language_code
 from polycorpus.rows.lyrics import INSTRUMENTAL, has_words
 
 PATH_COLUMNS = ("audio_path", "file", "file_name", "filename", "path")
@@ -14,6 +15,7 @@ SPELLINGS = {"key": "keyscale", "key_scale": "keyscale", "time_signature": "time
 SPELLINGS |= {"signature": "timesignature", "vocal_language": "language", "lyric": "lyrics"}
 
 _UNKNOWN = ("", "n/a", "#n/a", "na", "none", "null", "nan", "unknown", "-", "?")
+_NO_LANGUAGE = ("instrumental", "zxx", "und", "xxx")  # the last three are from ISO 639 and ID3
 _FLAGS = dict.fromkeys(("true", "yes", "y", "1", "1.0"), True) | dict.fromkeys(("false", "no", "n", "0", "0.0"), False)
 
 
@@ -25,6 +27,16 @@ class Song(NamedTuple):
     timesignature: str
     language: str
     is_instrumental: bool
+
+    @property
+    def vocal_language(self) -> str:
+        """Return the language as ACE-Step is given it to generate: a code such as "en", or else "unknown".
+
+        >>> [parse_song({"language": each}).vocal_language for each in ("English", "pt-BR", "N/A", None)]
+        ['en', 'pt', 'unknown', 'unknown']
+        """
+        is_unknown = self.language.lower() in (*_UNKNOWN, *_NO_LANGUAGE)
+        return "unknown" if is_unknown else language_code(self.language)
 
 
 def stated(cells: Mapping[str, Any]) -> dict[str, Any]:

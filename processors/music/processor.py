@@ -29,6 +29,7 @@ from polycorpus.rows.tensors import finite_cell
 _MAX_SAMPLES = 2**28  # a row's; 93 minutes at 48 kHz
 _MAX_CHANNELS = 64
 _MIN_DURATION = 5
+_ACESTEP_DURATION = 600  # the longest song that it generates; lyrics without times cannot follow a cut
 _FILTER_REACH = 0.05  # seconds past the cut that resampling looks at
 
 
@@ -64,7 +65,9 @@ class MusicProcessor(CorpusProcessor):
         self._acestep: AceStepEncoder | None = None
 
     @classmethod
-    def from_acestep(cls, pipeline: Any, max_duration: float = 240, min_duration: float = _MIN_DURATION) -> Self:
+    def from_acestep(
+        cls, pipeline: Any, max_duration: float = _ACESTEP_DURATION, min_duration: float = _MIN_DURATION
+    ) -> Self:
         """A processor that makes `./builders/music` yield the rows of `./builders/latents`.
 
         It shares the VAE, text encoder, tokenizer and condition encoder of a diffusers `AceStepPipeline`, and runs
@@ -178,7 +181,7 @@ class MusicProcessor(CorpusProcessor):
 
     @classmethod
     def _with_encoder(cls, encoder: AceStepEncoder, **settings: Any) -> Self:
-        processor = cls(**{"sample_rate": encoder.sample_rate, **settings})
+        processor = cls(**{"sample_rate": encoder.sample_rate, "max_duration": _ACESTEP_DURATION, **settings})
         if processor.sample_rate != encoder.sample_rate:
             raise OptionError(f"This VAE runs at {encoder.sample_rate} Hz, not at {processor.sample_rate}.")
         processor._acestep = encoder

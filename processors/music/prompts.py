@@ -30,7 +30,7 @@ def caption_prompt(song: Song, duration: float) -> Prompt:
 
 
 def lyrics_prompt(song: Song) -> Prompt:
-    return Prompt("lyrics", f"# Languages\n{song.language}\n\n# Lyric\n{song.lyrics}", _END, 2048)
+    return Prompt("lyrics", f"# Languages\n{song.vocal_language}\n\n# Lyric\n{song.lyrics}", _END, 2048)
 
 
 def tokenize(tokenizer: Any, prompt: Prompt, name: str) -> list[int]:

@@ -8,15 +8,16 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from transformers import PreTrainedTokenizerBase
+from transformers import AutoTokenizer, PreTrainedTokenizerBase
 
-from polycorpus.errors import BadRecord
+from polycorpus.errors import BadRecord, OptionError
 from polycorpus.media.audio import Waveform
 from polycorpus.processors.base import Checkpoint, CorpusProcessor
 from polycorpus.processors.fingerprints import tokenizer_digest, vocabulary_digest, weights_digest
 from polycorpus.processors.speech.codec_files import describe_codec, load_codec, picklable, save_codec
 from polycorpus.processors.speech.codecs import Codec, codec_of, one_thread
 from polycorpus.processors.speech.turns import read_clip, row_turns
+from polycorpus.protocol import LengthLimits
 from polycorpus.store import Store
 
 _ROWS_A_THREAD = 4  # in a batch: enough for the threads to finish at about the same time
@@ -26,6 +27,7 @@ _STACK_ROWS, _STACK_SECONDS = 64, 600
 class CodecProcessor(CorpusProcessor):
     """A text tokenizer and a codec. A build keeps each clip's codes for every processor with that codec."""
 
+    _length_limits = LengthLimits(row=2048)
     _scope: tuple[str, str | None] = ("", None)  # a build's processor, and its codec's fingerprint
     _kept_codec: Codec | None = None  # it may hold weights that took time to rearrange
     _ahead: Mapping[int, np.ndarray] = {}  # codes, by the id of a cell of the batch under way
@@ -154,6 +156,18 @@ class CodecProcessor(CorpusProcessor):
         twin = object.__new__(type(self))
         twin.__dict__.update(vars(self))
         return twin
+
+
+def load_tokenizer(checkpoint: Checkpoint) -> PreTrainedTokenizerBase:
+    """Load a checkpoint's tokenizer. Where its files are missing, transformers may make one with no vocabulary."""
+    problem = f"{checkpoint.name} holds no tokenizer. Load the processor that the model was trained with."
+    try:
+        tokenizer = checkpoint.load(AutoTokenizer)
+    except (ValueError, TypeError) as error:
+        raise OptionError(f"{problem} {error}") from error
+    if not tokenizer.get_vocab().keys() - tokenizer.all_special_tokens:
+        raise OptionError(problem)
+    return tokenizer
 
 
 def _known_length(audio: Any) -> float:

@@ -1,7 +1,6 @@
 """The shapes in which conversations arrive (plain rows, and the arguments of `CSMProcessor`), as turns."""
 
-from collections.abc import Iterator, Mapping
-from itertools import accumulate
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -75,19 +74,6 @@ def turn_columns(row: Mapping[str, Any], turns: slice) -> Row:
     cells = dict(dict.items(row)) if isinstance(row, dict) else row
     selected = speech.select_turns(cells, turns) if cells.get("speakers") is not None else {}
     return {name: cell for name, cell in selected.items() if cell is not cells.get(name)}
-
-
-def cut_between_turns(row: Row, max_length: int, widths: Mapping[str, int]) -> Iterator[Row]:
-    """`widths` gives the values that each processed column has for one position."""
-    lengths = row.get("_turn_lengths", ())
-    if sum(lengths) != len(row["input_ids"]):  # a subclass has changed the tokens
-        yield row
-        return
-    edges = [0, *accumulate(lengths)]
-    for turns in speech.group_turns(lengths, max_length):
-        first, last = edges[turns.start], edges[turns.stop]
-        columns = {name: row[name][first * width : last * width] for name, width in widths.items()}
-        yield row | turn_columns(row, turns) | columns | {"length": last - first}
 
 
 def read_clip(audio: Any, rate: int) -> Waveform:

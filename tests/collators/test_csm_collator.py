@@ -77,11 +77,11 @@ def test_padding_goes_on_the_left(options, width, rows):
 
 
 def test_a_packed_batch(rows):
-    with pytest.warns(UserWarning, match="lose their start"):
-        batch = DataCollatorForCSM(toy_processor(), 10, padding_free=True, pad_to_multiple_of=16)(list(rows))
-    assert batch["position_ids"].tolist() == [[*range(10)] * 4 + [*range(8)]]
+    with pytest.warns(UserWarning, match="loses its end"):
+        batch = DataCollatorForCSM(toy_processor(), 15, padding_free=True, pad_to_multiple_of=16)(list(rows))
+    assert batch["position_ids"].tolist() == [[*range(15)] * 4 + [*range(4)]]
     assert batch["use_cache"] is False and "attention_mask" not in batch
-    assert (batch["labels"][0, :, 0] != -100).tolist() == ([False] + [True] * 9) * 4 + [False] * 8
+    assert (batch["labels"][0, :, 0] != -100).tolist() == ([False] * 12 + [True] * 3) * 4 + [False] * 4
 
 
 def test_stripped_columns_name_the_cure(rows):

@@ -55,6 +55,7 @@ def test_crops_are_fresh_windows_of_real_audio(songs):
     for _ in range(10):
         batch = collator([songs[0], songs[1]])
         assert batch["attention_mask"].sum(dim=1).tolist() == [1600, 1760] and batch["audio"].shape == (2, 2, 1760)
+        assert [song["duration"] for song in batch["metadata"]] == [0.2, 0.22]
         (start,) = (at for at in range(641) if np.array_equal(whole[:, at : at + 1760], batch["audio"][1]))
         starts.add(start)
     assert len(starts) > 5

@@ -24,6 +24,7 @@ from polycorpus.builders.speech.layouts.whisper import segment_cues, segments_of
 from polycorpus.builders.speech.pairs import Pair, Sidecar, dailytalk_turn
 from polycorpus.builders.speech.recordings import recording_parts
 from polycorpus.builders.speech.spans import stated_seconds
+from polycorpus.builders.speech.subtitle_languages import SubtitleLanguages
 from polycorpus.builders.speech.turns import Clip, Conversation, Turn, as_record, clips_of, with_cells
 from polycorpus.errors import BadRecord, PassingFailure
 from polycorpus.reports import Doubt, Skip
@@ -36,7 +37,7 @@ _HTK_LABEL = re.compile(r"\s*\d[\d.]* +\d[\d.]* +\S+ *\n\s*\d[\d.]* +\d")
 @dataclass
 class Pairs:
     pairs: list[Pair]
-    language: str  # chooses among the subtitles of one recording
+    languages: SubtitleLanguages = SubtitleLanguages()
     manifests: Sequence[Source] = ()  # the clips that these name are left to them
 
     def read(self) -> Iterator[Record | Skip]:
@@ -53,7 +54,7 @@ class Pairs:
 
     def _entries(self, key: str, turns: list[tuple[str, Pair]]) -> Iterator[Record | Skip]:
         try:
-            yield from _read(key, turns, self.language)
+            yield from _read(key, turns, self.languages)
         except BadRecord as error:
             yield as_skip(error, key)
 
@@ -94,7 +95,7 @@ def _likeness(speaker: str, pair: Pair) -> tuple[str, str] | None:
     return audio.name.rpartition("/")[0], vctk_speaker(audio)
 
 
-def _read(key: str, entries: list[tuple[str, Pair]], language: str) -> Iterator[Record | Skip]:
+def _read(key: str, entries: list[tuple[str, Pair]], languages: SubtitleLanguages) -> Iterator[Record | Skip]:
     turns, rows, files = [], [], list[File]()
     for speaker, (audio, sidecars) in entries:
         if audio is None:
@@ -102,7 +103,7 @@ def _read(key: str, entries: list[tuple[str, Pair]], language: str) -> Iterator[
         if not sidecars:
             cure = 'add a .txt or .srt of the same name, or a table; one with no header needs columns=["audio", "text"]'
             raise BadRecord("no transcript", cure, audio.name)
-        sidecars = _in_one_language(sidecars, language, audio)
+        sidecars = languages.choose(sidecars, audio)
         row, text = TableRow(sidecars[0].file.name, {}), None
         for number, (file, tag) in enumerate(sidecars):
             content = _content(file)
@@ -127,23 +128,6 @@ def _read(key: str, entries: list[tuple[str, Pair]], language: str) -> Iterator[
         rows.append(with_cells(row, **cells))
     talk = Conversation(turns, None, rows[0].text(*COLUMNS["language"]))
     yield as_record(talk, rows, key, key if entries[0][0] else stem(key), key, files)
-
-
-def _in_one_language(sidecars: list[Sidecar], language: str, audio: File) -> list[Sidecar]:
-    """Of subtitles in several languages, all but one are translations."""
-    tags = {each.language for each in sidecars} - {""}
-    if len({_primary(tag) for tag in tags}) > 1:
-        if language and (own := [each for each in sidecars if _primary(each.language) == _primary(language)]):
-            return own
-        if own := [each for each in sidecars if not each.language]:
-            return own
-        detail = f'it has {", ".join(sorted(tags))}; name the spoken one, as in language="{min(tags)}"'
-        raise BadRecord("subtitles in several languages", detail, audio.name)
-    return [each._replace(language=each.language or min(tags, default="")) for each in sidecars]
-
-
-def _primary(language: str) -> str:
-    return re.split("[-_]", language.lower())[0]
 
 
 def _content(file: File) -> str | list[Any]:

@@ -14,14 +14,14 @@ from polycorpus.builders.speech.pairs import SIDECAR_SUFFIXES, Pair, Sidecar
 from polycorpus.reports import Doubt, Skip
 
 
-def shard_sources(shards: list[File], language: str) -> list[Source]:
+def shard_sources(shards: list[File]) -> list[Source]:
     """Looking for a `split` in the samples costs a pass over all of them, so the first one tells whether to."""
-    first = (entry for shard in shards for entry in _read(shard, language) if isinstance(entry, Record))
+    first = (entry for shard in shards for entry in _read(shard) if isinstance(entry, Record))
     has_split = any(name in record.rows[0].cells for record in islice(first, 1) for name in SPLIT_COLUMNS)
-    return [Source(each.name, partial(_read, each, language), SIDECAR_COLUMNS, (), has_split) for each in shards]
+    return [Source(each.name, partial(_read, each), SIDECAR_COLUMNS, (), has_split) for each in shards]
 
 
-def _read(shard: File, language: str) -> Iterator[Record | Skip]:
+def _read(shard: File) -> Iterator[Record | Skip]:
     for sample in read_shard(shard):
         if isinstance(sample, Skip):
             yield sample
@@ -32,6 +32,6 @@ def _read(shard: File, language: str) -> Iterator[Record | Skip]:
         if len(audio) > 1:
             yield Doubt(audio[1].name, "sample with several clips", f"only {audio[0].name} is read")
         if audio or sidecars:
-            yield from Pairs([Pair(next(iter(audio), None), sidecars)], language).read()
+            yield from Pairs([Pair(next(iter(audio), None), sidecars)]).read()
         else:
             yield Skip(sample[0].name, "no audio", "this sample has neither audio nor a transcript")

@@ -51,10 +51,15 @@ class Adapters:
 
     def check_model(self, model: PreTrainedModel) -> None:
         """Refuse a model that holds another language's adapter and head."""
-        wanted = self.tokenizer.target_lang
-        loaded = getattr(model, "target_lang", None) or _default_language(model.name_or_path)
-        has_room = model.config.vocab_size >= len(self.tokenizer.encoder)
-        if getattr(model.config, "adapter_attn_dim", None) and (loaded not in (None, wanted) or not has_room):
+        if not getattr(model.config, "adapter_attn_dim", None):
+            return
+        wanted, head_size = self.tokenizer.target_lang, model.config.vocab_size
+        loaded = getattr(model, "target_lang", None)
+        if loaded is None:
+            default = _default_language(model.name_or_path)
+            has_new_head = head_size != len(self.tokenizer.vocab.get(default, ()))  # as when an adapter starts afresh
+            loaded = wanted if has_new_head else default
+        if loaded != wanted or head_size < len(self.tokenizer.encoder):
             raise OptionError(
                 f"The processor's language is {wanted!r}, but the model holds the adapter and head of another. Load "
                 f"the model with from_pretrained(..., target_lang={wanted!r}, ignore_mismatched_sizes=True)."

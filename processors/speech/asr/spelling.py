@@ -44,7 +44,9 @@ class Alphabet:
     def __init__(self, tokens: Iterable[str]) -> None:
         self._characters = frozenset("".join(tokens))
         letters = {each.lower()[0] for each in self._characters if each.isalpha()}
-        self._is_turkic = bool(self._characters & _DOTLESS_I_SIGNS) and letters <= _DOTLESS_I_ALPHABET
+        knows_dotless_i = not self._characters.isdisjoint("ıİ")
+        self._dotless_i_signs = _DOTLESS_I_SIGNS if knows_dotless_i else frozenset()
+        self._is_turkic = knows_dotless_i and letters <= _DOTLESS_I_ALPHABET
 
     def spell(self, text: str, language: str | None) -> str:
         """Return the text in the vocabulary's letter case, without the punctuation that the vocabulary lacks.
@@ -55,7 +57,7 @@ class Alphabet:
         if language:
             has_dotless_i = language_code(language) in _DOTLESS_I_LANGUAGES
         else:
-            has_dotless_i = self._is_turkic or not _DOTLESS_I_SIGNS.isdisjoint(text)
+            has_dotless_i = self._is_turkic or not self._dotless_i_signs.isdisjoint(text)
         return "".join(self._spelled(text, place, has_dotless_i) for place in range(len(text)))
 
     def _spelled(self, text: str, place: int, has_dotless_i: bool) -> str:

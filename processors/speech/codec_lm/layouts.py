@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import numpy as np
+from tokenizers import AddedToken
 
 from polycorpus.digest import digest
 from polycorpus.errors import OptionError
@@ -28,7 +29,7 @@ class Layout:
         names, codes = self._names(width, size)
         vocabulary = tokenizer.get_vocab()
         if missing := [name for name in names if name not in vocabulary]:
-            tokenizer.add_tokens(missing)
+            tokenizer.add_tokens([AddedToken(name, normalized=False) for name in missing])
             vocabulary = tokenizer.get_vocab()
         self.vocab_size: int = max(vocabulary.values()) + 1
         self.reserved = frozenset(vocabulary[name] for name in names)
@@ -56,6 +57,11 @@ class Layout:
         """The place in a frame and the code of each id. The place is -1 for one that is no code."""
         known = (ids >= 0) & (ids < self.vocab_size)
         return np.divmod(np.where(known, self._numbers[ids * known], -1), self.code_ids.shape[1])
+
+    def turn_starts(self, ids: np.ndarray) -> np.ndarray:
+        """Return the positions at which a turn follows one with speech."""
+        ends = np.flatnonzero(ids == self.speech_end) + 1 + len(self.closing)
+        return ends[ends < len(ids)]
 
     def digest(self) -> str:
         return digest(type(self).__name__, self.code_ids.shape, self.before, self.after, self.opening, self.closing)

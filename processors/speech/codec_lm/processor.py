@@ -12,7 +12,6 @@ from transformers import (
     MODEL_FOR_CAUSAL_LM_MAPPING,
     MODEL_FOR_MASKED_LM_MAPPING,
     AutoConfig,
-    AutoTokenizer,
     BatchFeature,
     GenerationConfig,
     PreTrainedTokenizerBase,
@@ -21,12 +20,14 @@ from transformers import (
 from polycorpus.arguments import check_whole
 from polycorpus.errors import BadRecord, OptionError
 from polycorpus.processors.base import CONFIG_NAME, Checkpoint
-from polycorpus.processors.speech.base import CodecProcessor
+from polycorpus.processors.speech.base import CodecProcessor, load_tokenizer
 from polycorpus.processors.speech.codec_files import named_codec
 from polycorpus.processors.speech.codec_lm.decode import DecodedTurn, one_sequence, split_turns
 from polycorpus.processors.speech.codec_lm.layouts import LAYOUTS, layout_name
+from polycorpus.processors.speech.codec_lm.vocabulary import check_sizes, stored_frame
 from polycorpus.processors.speech.codecs import Codec, codec_of
-from polycorpus.processors.speech.turns import Turn, cut_between_turns, row_turns, turn_columns
+from polycorpus.processors.speech.cutting import cut_between_turns
+from polycorpus.processors.speech.turns import Turn, row_turns, turn_columns
 from polycorpus.processors.speech.voices import retagged
 from polycorpus.processors.tokens import pad
 from polycorpus.protocol import Row
@@ -175,7 +176,8 @@ class CodecLMProcessor(CodecProcessor):
 
     def cut_row(self, row: Row, max_length: int) -> Iterator[Row]:
         """Between turns."""
-        return cut_between_turns(row, max_length, {"input_ids": 1, "label_mask": 1})
+        labelled = np.asarray(row["label_mask"], bool)
+        return cut_between_turns(row, max_length, {"input_ids": 1, "label_mask": 1}, labelled)
 
     def identity(self) -> dict[str, str]:
         return {**super().identity(), "layout": self._layout.digest()}
@@ -188,6 +190,7 @@ class CodecLMProcessor(CodecProcessor):
     def load_stock(cls, checkpoint: Checkpoint, **given: Any) -> Self:
         """`audio_tokenizer` may be a codec's name or folder. By default it is the layout's usual one."""
         is_saved = checkpoint.file(CONFIG_NAME) is not None
+        config = None
         if not is_saved and checkpoint.file("config.json"):
             config = checkpoint.load(AutoConfig)
             # BERT and its relatives load under a causal head too, and would then see their targets.
@@ -195,11 +198,27 @@ class CodecLMProcessor(CodecProcessor):
             if type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING or config.is_encoder_decoder or sees_ahead:
                 found = f"{checkpoint.name} is a {config.model_type} checkpoint"
                 raise OptionError(f"{found}. Speech trains CSM, Whisper, a CTC model or a causal language model.")
-        tokenizer = given.pop("tokenizer", None) or checkpoint.load(AutoTokenizer)
-        codec = given.pop("audio_tokenizer", None) or LAYOUTS[layout_name(tokenizer, given.get("layout"))].codec
-        return cls(
-            tokenizer, named_codec(codec, checkpoint) if isinstance(codec, str | os.PathLike) else codec, **given
-        )
+        has_own_tokenizer = given.get("tokenizer") is None
+        tokenizer = given.pop("tokenizer", None) or load_tokenizer(checkpoint)
+        layout = layout_name(tokenizer, given.get("layout"))
+        frame = stored_frame(tokenizer) if layout == "default" and not is_saved else None
+        codec = given.pop("audio_tokenizer", None)
+        if codec is None and frame:
+            raise OptionError(
+                f"{checkpoint.name} has tokens for codes, but no {CONFIG_NAME} to say which codec made them. "
+                "Give that codec as audio_tokenizer= (--codec)."
+            )
+        codec = LAYOUTS[layout].codec if codec is None else codec
+        if isinstance(codec, str | os.PathLike):
+            codec = named_codec(codec, checkpoint)
+        if frame:
+            frame.check_codec(codec_of(codec), checkpoint.name)
+            if codec_of(codec).is_residual:
+                given["num_codebooks"] = given.get("num_codebooks") or frame.width
+        processor = cls(tokenizer, codec, **given)
+        if config is not None and has_own_tokenizer:
+            check_sizes(config, len(tokenizer), processor.vocab_size, checkpoint.name)
+        return processor
 
 
 def _codebooks(codec: Codec, asked: int | None) -> tuple[int, int]:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from polycorpus.processors.speech.cutting import turn_spans
 from polycorpus.processors.tokens import IGNORE
 
 CODEBOOKS = 32
@@ -19,10 +20,21 @@ class Frames(NamedTuple):
     codes: np.ndarray  # [frames * 32]: 0 in text frames
     frame_types: np.ndarray  # [frames]
 
+    def between(self, span: slice) -> "Frames":
+        codes = self.codes[span.start * CODEBOOKS : span.stop * CODEBOOKS]
+        return Frames(self.input_ids[span], codes, self.frame_types[span])
+
     def last(self, count: int | None) -> "Frames":
         if not count:
             return self
         return Frames(self.input_ids[-count:], self.codes[-count * CODEBOOKS :], self.frame_types[-count:])
+
+
+def split_frames(frames: Frames, max_length: int) -> list[Frames]:
+    """Cut a conversation where text follows audio. A single turn over `max_length` stays whole."""
+    is_text = frames.frame_types == TEXT
+    starts = 1 + np.flatnonzero(is_text[1:] & ~is_text[:-1])
+    return [frames.between(span) for span in turn_spans(starts, frames.frame_types == TRAINED_AUDIO, max_length)]
 
 
 def turn_frames(ids: Sequence[int], codes: np.ndarray | None, *, trained: bool) -> Frames:

@@ -6,24 +6,24 @@ from typing import Any, Self
 
 import numpy as np
 from datasets import List, Value
-from transformers import AutoConfig, AutoTokenizer, BatchFeature
+from transformers import AutoConfig, BatchFeature
 
 from polycorpus.errors import BadRecord, OptionError
 from polycorpus.processors.base import Checkpoint
-from polycorpus.processors.speech.base import CodecProcessor
+from polycorpus.processors.speech.base import CodecProcessor, load_tokenizer
 from polycorpus.processors.speech.codecs import codec_of
 from polycorpus.processors.speech.csm.decode import decode_turns
-from polycorpus.processors.speech.csm.frames import CODEBOOKS, Frames, join_frames, lay_out, turn_frames
+from polycorpus.processors.speech.csm.frames import CODEBOOKS, TRAINED_AUDIO, Frames, join_frames, lay_out, turn_frames
+from polycorpus.processors.speech.cutting import cut_between_turns
 from polycorpus.processors.speech.turns import (
     Turn,
     called_conversations,
     conversation_turns,
-    cut_between_turns,
     row_turns,
 )
 from polycorpus.processors.speech.voices import retagged
 from polycorpus.processors.tokens import fresh_generator
-from polycorpus.protocol import Row
+from polycorpus.protocol import LengthLimits, Row
 
 _AUDIO_TOKEN = "<|AUDIO|>"
 
@@ -39,6 +39,7 @@ class CSMProcessor(CodecProcessor):
 
     kinds = ("speech",)
     _retagged = retagged  # for `mix`
+    _length_limits = LengthLimits(row=2048, turn=2048)  # the model's positions
 
     def __call__(
         self,
@@ -126,7 +127,8 @@ class CSMProcessor(CodecProcessor):
 
     def cut_row(self, row: Row, max_length: int) -> Iterator[Row]:
         """Between turns."""
-        return cut_between_turns(row, max_length, {"input_ids": 1, "codes": CODEBOOKS, "frame_types": 1})
+        labelled = np.asarray(row["frame_types"]) == TRAINED_AUDIO
+        return cut_between_turns(row, max_length, {"input_ids": 1, "codes": CODEBOOKS, "frame_types": 1}, labelled)
 
     def save_parts(self, folder: Path) -> None:
         super().save_parts(folder)
@@ -145,5 +147,5 @@ class CSMProcessor(CodecProcessor):
 
             given["audio_tokenizer"] = checkpoint.load(CsmForConditionalGeneration).codec_model.float()
         if "tokenizer" not in given:
-            given["tokenizer"] = checkpoint.load(AutoTokenizer)
+            given["tokenizer"] = load_tokenizer(checkpoint)
         return cls(**given)

@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 import torch
 
+import polycorpus
 from polycorpus import CorpusError, DataCollatorForLatents, DataCollatorForMusic, MusicProcessor
 from polycorpus.errors import CorpusWarning
+from polycorpus.processors.music.acestep import AceStepEncoder
 from polycorpus.rows.latents import TENSORS
 from polycorpus.scripts.demos.music import tiny_acestep
 from support.music import assert_same_batch, noise, skips, write_dataset, write_song
@@ -58,7 +60,7 @@ def test_conditioning_equals_the_pipelines(load, tmp_path, pipeline, sample):
         sample["caption"].strip(),
         sample.get("lyrics", "[Instrumental]").strip(),
         audio_duration=2.6,
-        vocal_language=sample.get("language", "unknown" if "lyrics" in sample else "instrumental"),
+        vocal_language=sample.get("language", "unknown"),
         num_inference_steps=1,
         output_type="latent",
         **{name: sample.get(name) for name in ("bpm", "keyscale", "timesignature")},
@@ -66,6 +68,22 @@ def test_conditioning_equals_the_pipelines(load, tmp_path, pipeline, sample):
     for name in ("encoder_hidden_states", "context_latents"):
         assert torch.equal(batch[name], calls[0][name])
     assert batch["attention_mask"].all() and batch["encoder_attention_mask"].all()
+
+
+@pytest.mark.parametrize(("named", "code"), [("German", "de"), ("zh-CN", "zh"), ("JPN", "ja"), ("zxx", "unknown")])
+def test_a_language_is_given_as_the_code_that_the_pipeline_takes(pipeline, named, code):
+    processor = MusicProcessor.from_acestep(pipeline, min_duration=0)
+    song = {"id": "a", "caption": "folk", "lyrics": "la", "language": named, "audio": noise(0, 0.2, rate=RATE)}
+    batch = DataCollatorForLatents()(polycorpus.process([song], processor))
+    calls = inputs_of(pipeline.transformer)
+    pipeline("folk", "la", audio_duration=0.2, vocal_language=code, num_inference_steps=1, output_type="latent")
+    assert torch.equal(batch["encoder_hidden_states"], calls[0]["encoder_hidden_states"])
+
+
+def test_an_ordinary_song_is_not_cut_from_its_lyrics(pipeline, monkeypatch):
+    monkeypatch.setattr(AceStepEncoder, "_latents", lambda self, audio: torch.zeros(audio.shape[1] // self.hop, 4))
+    song = {"caption": "folk", "lyrics": "first line\nlast line", "audio": np.zeros(250 * RATE, np.float32)}
+    assert MusicProcessor.from_acestep(pipeline).encode_row(song)["length"] == 250 * 25
 
 
 def test_a_prompt_that_is_cut_warns(load, tmp_path, pipeline):

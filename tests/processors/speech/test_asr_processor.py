@@ -16,7 +16,7 @@ from polycorpus.errors import OptionError
 from polycorpus.processors.speech.asr.features import log_mel
 from polycorpus.scripts.demos.asr import save_tiny_whisper, tiny_whisper_processor
 from polycorpus.scripts.demos.tokenizer import byte_tokenizer
-from support.speech import message, noise, texts, write_clip, write_corpus, write_jsonl
+from support.speech import message, noise, srt, texts, write_clip, write_corpus, write_files, write_jsonl
 from support.speech_recognition import RATE, ctc_processor, talk
 
 
@@ -227,3 +227,41 @@ def test_it_saves_beside_the_stock_processor(tmp_path):
     assert ASRProcessor.from_pretrained(tmp_path / "out").fingerprint() == processor.fingerprint()
     assert ASRProcessor.from_pretrained(tmp_path / "out", language="fr").fingerprint() != processor.fingerprint()
     assert AutoProcessor.from_pretrained(tmp_path / "out").feature_extractor.chunk_length == 1
+
+
+SUBTITLES = {"de": "Guten Morgen.", "en": "Good morning.", "fr": "Bonjour."}
+
+
+def subtitled(folder, tags):
+    return write_files(folder, {"talk.wav": 2} | {f"talk.{tag}.srt": srt((0, 1, SUBTITLES[tag])) for tag in tags})
+
+
+@pytest.mark.parametrize(
+    ("tags", "of_processor", "of_builder"),
+    [(["en"], "de", None), (["en"], None, "de"), (["de", "en"], None, None), (["de", "en", "fr"], "German", None)],
+)
+def test_a_translation_has_the_spoken_language_and_the_english_text(
+    stock, load, tmp_path, tags, of_processor, of_builder
+):
+    processor = ASRProcessor.wrap(stock, language=of_processor, task="translate")
+    (row,) = load("speech", subtitled(tmp_path, tags), processor=processor, language=of_builder)["train"]
+    assert spelled(processor, row) == "<|de|><|translate|><|notimestamps|> Good morning.<|endoftext|>"
+
+
+def test_the_language_of_a_translation_is_not_taken_for_the_spoken_one(stock):
+    plain = talk(("Good morning.", 1), language="en")
+    processor = ASRProcessor.wrap(stock, language="de", task="translate")
+    assert spelled(processor, processor.encode_row(plain)[0]).startswith("<|de|><|translate|>")
+    with pytest.raises(OptionError, match="must be told the language"):
+        ASRProcessor.wrap(stock, task="translate").encode_row(plain)
+
+
+def test_subtitles_are_read_only_in_the_language_that_the_task_needs(stock, load, tmp_path):
+    processor = ASRProcessor.wrap(stock, language="German")
+    assert texts(load("speech", subtitled(tmp_path / "a", SUBTITLES), processor=processor)["train"]) == [
+        ["Guten Morgen."]
+    ]
+    with pytest.raises(polycorpus.CorpusError, match="subtitles in another language"):
+        load("speech", subtitled(tmp_path / "b", ["en"]), processor=processor, language="de")
+    with pytest.raises(polycorpus.CorpusError, match="no English subtitles"):
+        load("speech", subtitled(tmp_path / "c", ["de"]), processor=ASRProcessor.wrap(stock, "de", "translate"))
