@@ -5,6 +5,7 @@ from typing import Any
 
 _URL = re.compile(r"""(?<![A-Za-z0-9+.-])[A-Za-z][A-Za-z0-9+.-]{1,30}://[^\s"<>]+""")
 _LOGIN = re.compile(r"(?<=://)[^/?#]*@")
+_LOGIN_IN_PATH = re.compile(r":/?[^/]*@")
 _SECRET_PARAMETER = re.compile(
     r"x-(?:amz|goog|oss)-.*|.*(?:token|signature|secret|password|credential|(?:api|access)[_-]?key(?:[_-]?id)?)s?"
     r"|sig|key|auth|authorization|jwt|hmac|pass|pwd|policy|key-pair-id|googleaccessid|rlkey",
@@ -31,6 +32,18 @@ def _public_url(found: re.Match[str]) -> str:
     if public != parameters:
         url = f"{address}?{'&'.join(public)}" if public else address
     return url + hash_sign + fragment
+
+
+def may_hold_credentials(path: str) -> bool:
+    """Return whether a local path looks as if it was made from a URL with a login or a secret parameter.
+
+    >>> may_hold_credentials("/wav/s3:/me:pw@host/a"), may_hold_credentials("/a?sig=1"), may_hold_credentials("/a@2x")
+    (True, True, False)
+    """
+    if "@" in path and _LOGIN_IN_PATH.search(path):
+        return True
+    parameters = path.partition("?")[2].split("&") if "?" in path else ()
+    return any(_SECRET_PARAMETER.fullmatch(each.partition("=")[0]) for each in parameters)
 
 
 def public_cell(cell: Any) -> Any:

@@ -99,8 +99,8 @@ def _check_columns(names: Any) -> None:
 def _plan(lengths: Any, max_length: int) -> list[list[int]]:
     if np.any(np.asarray(lengths) > max_length):
         warnings.warn(
-            f"Rows over {max_length} tokens are each a pack of their own, which the collator cuts to its max_length. "
-            "To train on all of their tokens, have load_dataset make shorter rows.",
+            f"Rows over {max_length} tokens are each a pack of their own, so those packs are longer than that. "
+            "For shorter rows, give load_dataset the builder's option for length, such as max_length or window.",
             CorpusWarning,
             stacklevel=4,
         )

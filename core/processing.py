@@ -117,7 +117,7 @@ def _dataset(
         result = result.remove_columns(_SKIPS).with_format(None)
     else:
         result = Dataset(features.arrow_schema.empty_table())
-    result.__class__ = CorpusDataset
+    result.__class__, result._is_mapped = CorpusDataset, getattr(dataset, "_is_mapped", True)
     if arrays := [name for name, feature in processor.features().items() if holds_numbers(feature)]:
         result.set_format("numpy", columns=arrays, output_all_columns=True, dtype=None)
     return result, skips

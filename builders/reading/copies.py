@@ -7,7 +7,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from polycorpus.builders.reading.file import File, is_url
-from polycorpus.builders.reading.stamps import content_hash, local_stamp
+from polycorpus.builders.reading.stamps import local_stamp, remembered_hash
 from polycorpus.digest import digest
 from polycorpus.errors import PassingFailure
 from polycorpus.seal import is_intact, seal
@@ -23,7 +23,7 @@ def kept_copy(file: File, parent: Path, fill: Callable[[Path], None], version: i
         version: The version of the copy's format.
     """
     stamp = None if is_url(file.stored) else local_stamp(file.stored)
-    content = None if stamp is None else content_hash(file.stored, stamp, parent.parent)
+    content = None if stamp is None else remembered_hash(file.stored, stamp, parent.parent)
     folder = parent / digest(version, file.member, content or [file.path, file.stamp])
     parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{folder}.lock"):

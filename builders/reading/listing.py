@@ -17,7 +17,7 @@ from polycorpus.builders.reading.own_outputs import OwnOutputs
 from polycorpus.builders.reading.records import as_skip
 from polycorpus.builders.reading.stamps import local_stamp, local_status
 from polycorpus.builders.reading.tables.columns import Columns
-from polycorpus.credentials import without_credentials
+from polycorpus.credentials import may_hold_credentials, without_credentials
 from polycorpus.errors import BadRecord, OptionError, PassingFailure
 from polycorpus.evaluation import split_role
 from polycorpus.media.suffixes import MEDIA_SUFFIXES
@@ -139,7 +139,8 @@ class Files:
         if file := self.listed.get(path):
             return file
         file = self._stat(path)
-        self.probed[path] = file.stamp if file else None
+        if file or is_url(path) or not may_hold_credentials(path):  # layouts try parts of a URL as paths
+            self.probed[path] = file.stamp if file else None
         return file
 
     def listed_like(self, path: str) -> File | None:

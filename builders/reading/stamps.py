@@ -63,8 +63,11 @@ def without_inode(stamp: str) -> str:
 
 def content_hash(path: str, stamp: str, scratch: Path) -> str | None:
     """Return the hash of a file that has this stamp, or None if it cannot be read."""
-    if stamped_size(stamp) < _REMEMBERED_BYTES:
-        return _read_hash(path)
+    return _read_hash(path) if stamped_size(stamp) < _REMEMBERED_BYTES else remembered_hash(path, stamp, scratch)
+
+
+def remembered_hash(path: str, stamp: str, scratch: Path) -> str | None:
+    """Return `content_hash`, and keep it in the cache for as long as the file has this stamp."""
     record = scratch / FOLDER / "hashes" / digest(path)
     known = read_checked(record)
     if known and known["stamp"] == stamp:
