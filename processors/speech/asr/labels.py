@@ -1,12 +1,14 @@
 """Transcripts as Whisper's labels, and the settings with which it generates them."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
 from transformers import GenerationConfig
 from transformers.models.whisper.tokenization_whisper import LANGUAGES, TO_LANGUAGE_CODE
 
-from polycorpus.errors import BadRecord, OptionError
+from polycorpus.errors import BadRecord, CorpusWarning, OptionError
+from polycorpus.processors.speech.asr.english import may_be_english
 from polycorpus.processors.speech.plain_text import plain_ids
 from polycorpus.rows.languages import language_code
 
@@ -45,10 +47,10 @@ class WhisperLabels:
         if self.task == "translate" and code == "en":  # the language of the translation, as in talk.en.srt
             code = stated
         if code is None and self.is_multilingual:
-            raise OptionError(
-                f"Whisper must be told the language that is spoken for {text[:60]!r}. Give the processor "
-                'language="en" or another (--language), or give the rows a `language` column.'
-            )
+            cure = 'Give the processor language="..." (--language), or the rows a `language` column.'
+            if self.task == "translate" or not may_be_english(text):
+                raise OptionError(f"Whisper must be told the language that is spoken for {text[:60]!r}. {cure}")
+            warnings.warn(f"Rows that name no language are taken for English. {cure}", CorpusWarning, stacklevel=1)
         return code or "en"
 
     def text(self, text: str, language: str) -> list[int]:

@@ -166,7 +166,7 @@ class ASRProcessor(CorpusProcessor):
         """Return the language that is spoken in a row. A CTC model can do without, and then it is empty."""
         own = row.get("language")
         if isinstance(self._labels, WhisperLabels):
-            return self._labels.spoken_language(own, self.language, " ".join(turn.text for turn in turns[:3]))
+            return self._labels.spoken_language(own, self.language, " ".join(turn.text for turn in turns))
         if self._adapters and own and not self.language:
             self._adapters.check_row(own)
         return own or self.language or getattr(self.tokenizer, "target_lang", None) or ""

@@ -92,9 +92,12 @@ def test_a_rows_own_language_wins(stock, named, code):
     assert spelled(processor, processor.encode_row(talk(("a", 1), language=named))[0]).startswith(f"<|{code}|>")
 
 
-def test_a_language_is_never_guessed(stock):
+def test_a_language_is_never_guessed_in_silence(stock):
     processor = ASRProcessor.wrap(stock)
-    for text in ("hello", "selamat pagi", "schön"):
+    for text in ("hello", "I met her at the café in Los Angeles, and it rained."):
+        with pytest.warns(CorpusWarning, match="taken for English"):
+            assert spelled(processor, processor.encode_row(talk((text, 1)))[0]).startswith("<|en|>")
+    for text in ("selamat pagi", "Ik weet het niet", "habari yako", "schön", "iPhone 很好", "ngiyabonga kakhulu " * 6):
         with pytest.raises(OptionError, match="--language"):
             processor.encode_row(talk((text, 1)))
     with pytest.raises(BadRecord, match="language unknown"):
