@@ -8,6 +8,9 @@ from typing import Any
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
+from polycorpus.collators.packing.precision import has_flash_attention
+from polycorpus.errors import CorpusError
+
 _TOKEN_TYPES = ("mm_token_type_ids", "token_type_ids")
 # They keep samples apart by themselves, and the masks that they make for `generate` do not fit their `forward`.
 _NEED_NO_MASKS = ("paligemma", "gemma4_unified")
@@ -34,6 +37,11 @@ def image_attention(model: Any, batch: Mapping[str, Any], lengths: list[int]) ->
     name = next((name for name in _TOKEN_TYPES if name in taken and name in batch), None)
     if name is None or model.config.model_type in _NEED_NO_MASKS or not _looks_ahead(model, name):
         return {}
+    if has_flash_attention(model):
+        raise CorpusError(
+            f"{type(model).__name__} reads an image in both directions, which flash attention cannot do in a packed "
+            'batch. Give the model attn_implementation="sdpa".'
+        )
     samples = _masks(model, name, batch[name][0].split(lengths))
 
     def joined(masks: list[torch.Tensor]) -> torch.Tensor:

@@ -89,7 +89,9 @@ def show(
     if model is not None:
         summary["check"] = as_json(check(model, collator, dataset, seed=seed))
     bars = histogram(lengths[0]) if lengths[0].any() else []
-    facts = {name: getattr(view, name) for name in ("limit", "packs", "crops", "per_second", "key")}
+    facts = {
+        name: getattr(view, name) for name in ("limit", "packs", "crops", "per_second", "positions_are_time", "key")
+    }
     return Preview(summary, collator=_described(collator), bars=bars, batches=batches, **facts)
 
 

@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from polycorpus.collators.model_inputs import accepted_inputs
+
 _FOR_THE_LOSS = ("labels", "shift_labels", "logits_to_keep")
 _KEPT_LOGITS = 1024  # of a position: a large vocabulary's would fill the memory
 
@@ -53,7 +55,7 @@ def logits_of(model: torch.nn.Module, batch: Mapping[str, Any]) -> torch.Tensor:
     taken = inspect.signature(model.forward).parameters
     needed = {name for name, each in taken.items() if each.default is each.empty}
     inputs = {name: value for name, value in batch.items() if name not in _FOR_THE_LOSS or name in needed}
-    outputs = model(**_moved(inputs, next(model.parameters()).device))
+    outputs = model(**accepted_inputs(model, _moved(inputs, next(model.parameters()).device)))
     if isinstance(outputs, Mapping):
         outputs = outputs["logits"]
     logits = outputs if torch.is_tensor(outputs) else next(each for each in outputs if each.ndim == 3)

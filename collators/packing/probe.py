@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from functools import partial
 from itertools import chain, islice, zip_longest
 from typing import TYPE_CHECKING, Any
@@ -10,6 +11,7 @@ import torch
 
 from polycorpus.collators.base import Row
 from polycorpus.collators.packing.logits import evaluating, layer_outputs, logits_of, same_random_numbers
+from polycorpus.collators.packing.precision import has_flash_attention, mixed_precision
 from polycorpus.collators.packing.seams import Seams, seams_to_try
 from polycorpus.collators.packing.weightless import stock_model
 from polycorpus.errors import CorpusError, CorpusWarning
@@ -82,14 +84,17 @@ def _collate(collator: "SequenceCollator", rows: list[Any], **options: Any) -> B
 
 def _find_seams(model: torch.nn.Module, collate: Callable[..., Batch], name: str) -> Seams:
     padded = collate(padding_free=False)
-    with evaluating(model, padded) as precisions:
+    with evaluating(model, padded) as precisions, ExitStack() as autocast:
         try:
             real = padded["attention_mask"].reshape(*padded["input_ids"].shape[:2], -1).any(-1)
-            expected, first = logits_of(model, padded)[real], int(real[0].sum())
+            expected, first = _first_logits(model, padded, autocast)[real], int(real[0].sum())
             if not expected.isfinite().all():
                 raise ValueError("its logits are not finite")
         except Exception as error:  # a model of the user's own may get other inputs, by way of `compute_loss`
             problem = f"{name} gave no logits for a padded batch ({error!r})"
+            if has_flash_attention(stock_model(model)):
+                cure = 'Give the model attn_implementation="sdpa".'
+                raise CorpusError(f"{problem}, so it cannot be packed with flash attention. {cure}") from error
             warnings.warn(f"{problem}, so nothing shows that it keeps packed samples apart.", CorpusWarning, 2)
             return Seams()
         on_cpu = next(model.parameters()).device.type == "cpu"  # a GPU may round float32 to TF32
@@ -116,6 +121,15 @@ def _find_seams(model: torch.nn.Module, collate: Callable[..., Batch], name: str
             else:
                 return seams
     raise CorpusError(f"{name} {faults[0]}. {_CURE}{hint}")
+
+
+def _first_logits(model: torch.nn.Module, batch: Batch, autocast: ExitStack) -> torch.Tensor:
+    """Return the logits. If the model's kernels refuse float32, enter mixed precision for this and all later runs."""
+    try:
+        return logits_of(model, batch)
+    except Exception:  # each kernel has its own error for float32
+        autocast.enter_context(mixed_precision(next(model.parameters()).device))
+        return logits_of(model, batch)
 
 
 def _first_changed(batch: Batch, length: int) -> Batch:

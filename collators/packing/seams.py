@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 import torch
 
+from polycorpus.collators.packing.precision import has_flash_attention
+
 
 class Seams(NamedTuple):
     indices: bool = False  # `seq_idx` and `cu_seq_lens`, for the kernels of convolutions and recurrent layers
@@ -34,5 +36,5 @@ def seams_to_try(model: torch.nn.Module) -> list[Seams]:
     # One mask for all layers would undo a sliding window, which a tiny batch is too short to show.
     windowed = any(getattr(each, name, None) for each in configs for name in ("sliding_window", "attention_chunk_size"))
     dtype = getattr(model, "dtype", torch.float32)
-    masked = [] if windowed else [Seams(mask=dtype), Seams(indices=True, mask=dtype)]
+    masked = [] if windowed or has_flash_attention(model) else [Seams(mask=dtype), Seams(indices=True, mask=dtype)]
     return [Seams(), Seams(indices=True), *masked]

@@ -12,7 +12,9 @@ from polycorpus.collators.wrappers import collators_in
 from polycorpus.errors import CorpusWarning, OptionError
 from polycorpus.evaluation import is_held_out, split_role
 from polycorpus.preview.checking.company import find_seams, try_company
+from polycorpus.preview.checking.generation import compare_with_generation
 from polycorpus.preview.checking.inputs import try_inputs, try_pairing
+from polycorpus.preview.checking.new_tokens import find_frozen_new_tokens
 from polycorpus.preview.checking.problems import Checkup, Finding, Problem, checkup_of, problem, told
 from polycorpus.preview.checking.rows import Collator, Sample, changed, sample_rows
 from polycorpus.preview.checking.running import Bench
@@ -90,6 +92,11 @@ def examine(
             findings.append("A sharded model was not run. `polycorpus check`, or check before sharding, runs it whole.")
         elif sample.examples:
             findings[:0] = _on_the_model(Bench(_unwrapped(model), collator), sample)
+        if not _is_sharded(model) and any(weight.requires_grad for weight in model.parameters()):
+            findings += find_frozen_new_tokens(_unwrapped(model), sample.labelled_ids)
+        # Labels at the wrong positions disagree with generation too, which would tell of one fault twice.
+        if not any(isinstance(each, Problem) and each.code in ("label_shift", "sees_labels") for each in findings):
+            findings += compare_with_generation(collator, sample, seconds=max_seconds / 2, seed=seed)
         if len(splits) > 1 or any(map(is_held_out, _split_names(splits[0], sample))):
             findings += _duplicates(splits, view, max_seconds)
     return checkup_of([*findings, *(str(each.message) for each in caught if each.category is CorpusWarning)])
@@ -100,6 +107,8 @@ def _on_the_model(bench: Bench, sample: Sample) -> Iterator[Finding]:
         with changed(bench.collator, padding_free=False):
             findings = list(try_inputs(bench, sample))
         yield from findings
+        if bench.needs_mixed_precision and not torch.is_autocast_enabled(bench.device.type):
+            yield f"{bench.name} runs only in mixed precision, as with flash attention: train it with bf16=True."
         if any(isinstance(each, Problem) and each.code != "loss_far_off" for each in findings):
             yield "The model's other trials wait for a batch with a finite loss."
             return

@@ -26,7 +26,7 @@ from polycorpus.processors.tokens import IGNORE
 Batch = dict[str, Any]
 Collator = Callable[[list[Any]], Mapping[str, Any]]
 
-_LEAST_ROWS = 8  # however long they take
+LEAST_ROWS = 8  # however long they take
 _KEPT_BYTES = 2**28  # of rows that wait for the model, counted by their batches
 
 
@@ -43,6 +43,7 @@ class Example(NamedTuple):
 class Sample:
     examples: list[Example] = field(default_factory=list)  # the smallest first
     extremes: dict[str, tuple[int, str, Batch]] = field(default_factory=dict)  # the longest, the highest id and label
+    labelled_ids: set[int] = field(default_factory=set)
     split_names: set[str] = field(default_factory=set)
     findings: list[Finding] = field(default_factory=list)
 
@@ -71,7 +72,7 @@ def label_count(batch: Mapping[str, Any]) -> int | None:
 def sample_rows(split: Split, collator: Collator, view: View, *, rows: int, seconds: float, seed: int) -> Sample:
     sample, faults, checked, held = Sample(), defaultdict(list), 0, 0
     deadline, drawn = time.monotonic() + seconds, islice(split.sample(rows, seed), rows)
-    outliers = _outliers(split, seconds / 2) if (split.size or 0) > _LEAST_ROWS else []
+    outliers = _outliers(split, seconds / 2) if (split.size or 0) > LEAST_ROWS else []
     seen = {row["id"] for row in outliers if row.get("id")}
     with changed(collator, padding_free=False, padding="longest", pad_to_multiple_of=None):
         for row in chain(outliers, (row for row in drawn if not seen or row.get("id") not in seen)):
@@ -89,7 +90,7 @@ def sample_rows(split: Split, collator: Collator, view: View, *, rows: int, seco
                     held += _note(sample, Example(name, ready, _size(batch), frozenset(batch)), batch, held)
             except Exception as error:  # the collator may be the user's own
                 faults["refused"].append(f"{name} ({told(error)})")
-            if checked >= _LEAST_ROWS and time.monotonic() > deadline:
+            if checked >= LEAST_ROWS and time.monotonic() > deadline:
                 break
     if not checked:
         raise OptionError(f"There are no rows to check in {split.name!r}.")
@@ -111,8 +112,10 @@ def _note(sample: Sample, example: Example, batch: Batch, held: int) -> int:
     for name, figure in {**figures, "size": example.size}.items():
         if figure > sample.extremes.get(name, (-1,))[0]:
             sample.extremes[name] = figure, example.name, batch
+    if "labels" in figures and ids["labels"].ndim == 2:
+        sample.labelled_ids.update(ids["labels"].unique().tolist())
     is_new = not any(each.inputs == example.inputs for each in sample.examples)
-    if held > _KEPT_BYTES and not is_new and len(sample.examples) >= _LEAST_ROWS:
+    if held > _KEPT_BYTES and not is_new and len(sample.examples) >= LEAST_ROWS:
         return 0
     sample.examples.append(example)
     return sum(each.nbytes for each in batch.values() if torch.is_tensor(each))

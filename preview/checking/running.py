@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 import torch
 from accelerate.utils import send_to_device
 
+from polycorpus.collators.model_inputs import accepted_inputs
 from polycorpus.collators.packing.logits import same_random_numbers
+from polycorpus.collators.packing.precision import mixed_precision
 from polycorpus.collators.packing.weightless import stock_model
 from polycorpus.collators.wrappers import collators_in
 from polycorpus.preview.checking.rows import Batch, Collator, Example, label_count
@@ -33,6 +35,7 @@ class Bench:
         self._types = {weight.dtype for weight in model.parameters()}
         self._computed_in: set[Any] = set()
         self._last: Batch = {}
+        self.needs_mixed_precision = False
 
     def collate(self, *examples: Example, training: bool = False) -> Batch:
         """But for `training`, a row gives the same crop and the same masks each time, in any company."""
@@ -48,15 +51,17 @@ class Bench:
                 yield example, batch
 
     def run(self, batch: Batch, *, exact: bool = False) -> Outputs:
-        """With `exact`, float32 weights compute in float32, even under autocast, and each run draws the same."""
-        self._last, narrow, kind = batch, self._types & NARROW, self.device.type
-        precision: Any = nullcontext()
-        if exact and not narrow:
-            precision = torch.autocast(kind, enabled=False)
-        elif narrow and not torch.is_autocast_enabled(kind):  # as such a model is trained
-            precision = torch.autocast(kind, max(narrow, key=str))
-        with precision, same_random_numbers() if exact else nullcontext():
-            outputs = self.model(**send_to_device(batch, self.device))
+        """With `exact`, float32 weights compute in float32 if they can, and each run draws the same."""
+        self._last = batch
+        try:
+            outputs = self._forward(batch, exact)
+        except torch.OutOfMemoryError:
+            raise
+        except Exception:  # each kernel has its own error for float32
+            if self._types & NARROW or self.needs_mixed_precision:
+                raise
+            outputs = self._forward(batch, exact, mixed=True)
+            self.needs_mixed_precision = True
         if isinstance(outputs, tuple | list) and not hasattr(outputs, "loss"):
             outputs = dict(zip(("loss", "logits"), outputs, strict=False))
         elif not isinstance(outputs, Mapping):
@@ -65,10 +70,23 @@ class Bench:
         loss = loss.sum() if torch.is_tensor(loss) and loss.numel() == 1 else None
         return Outputs(loss, logits if torch.is_tensor(logits) else None, outputs.get("aux_loss") is not None)
 
+    def _forward(self, batch: Batch, exact: bool, mixed: bool = False) -> Any:
+        narrow, kind = self._types & NARROW, self.device.type
+        precision: Any = nullcontext()
+        if mixed or self.needs_mixed_precision:
+            precision = mixed_precision(self.device)
+        elif exact and not narrow:
+            precision = torch.autocast(kind, enabled=False)
+        elif narrow and not torch.is_autocast_enabled(kind):  # as such a model is trained
+            precision = torch.autocast(kind, max(narrow, key=str))
+        with precision, same_random_numbers() if exact else nullcontext():
+            return self.model(**accepted_inputs(self.model, send_to_device(batch, self.device)))
+
     @property
     def rounding(self) -> float:
         """By what share two results of `exact` runs may differ, and mean the same."""
-        if self._types & NARROW or self._computed_in & NARROW or getattr(self.stock, "is_quantized", False):
+        is_narrow = (self._types | self._computed_in) & NARROW or self.needs_mixed_precision
+        if is_narrow or getattr(self.stock, "is_quantized", False):
             return 0.1
         return 1e-4 if self.device.type == "cpu" else 1e-2  # a GPU may round float32 to TF32
 

@@ -28,6 +28,10 @@ class ASRView(View):
     def per_second(self) -> float:
         return self.processor.sample_rate
 
+    @property
+    def positions_are_time(self) -> bool:
+        return False
+
     def length(self, row: Row) -> int:
         return self._waveform(row).samples.shape[1]
 

@@ -77,6 +77,11 @@ class View:
         """Positions a second, where lengths read better as time."""
         return None
 
+    @property
+    def positions_are_time(self) -> bool:
+        """Whether a batch's positions have the unit of a row's length, and that is time."""
+        return self.per_second is not None
+
     def length(self, row: Row) -> int:
         """Before the collator cuts it. Here and below, a row has been through the processor."""
         return len(row["input_ids"])

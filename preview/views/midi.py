@@ -28,15 +28,11 @@ class MidiView(View):
         return super().width(longest - self.collator.shifted) + self.collator.shifted
 
     def ends(self, row: Row, sequence: BatchSequence) -> bool | None:
-        """One crop may miss the end; what counts is whether some crop reaches it."""
-        end, ids = self.processor.eos_token_id, np.asarray(row["input_ids"])
-        if end is None or end in sequence["labels"]:
+        """One crop may miss the end, but every token of the row is in some crop."""
+        end = self.processor.eos_token_id
+        if end is None or end in sequence["labels"] or row["input_ids"][-1] == end:
             return end is not None
-        if ids[-1] != end:
-            return None if "offset" in row else False  # of a piece's windows, only the last has the end
-        bars = np.asarray(() if row.get("bar_starts") is None else row["bar_starts"])
-        starts = bars[(bars > 1) & (bars < len(ids) - 1)]
-        return not len(starts) or bool(len(ids) - starts[-1] <= self.kept(np.array([len(ids)]))[0])
+        return None if "offset" in row else False  # of a piece's windows, only the last has the end
 
     def figures(self, row: Row, sequence: BatchSequence, number: int) -> Iterator[Figure]:
         ids, roles = sequence.real("input_ids"), sequence.roles[sequence.roles != PADDING]

@@ -1,5 +1,6 @@
 """From a rendered conversation to token ids, each with its type, and which of them to keep of a long one."""
 
+import re
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -15,6 +16,9 @@ from polycorpus.processors.vision.turns import Rendered
 # A video's other tokens are IMAGE too.
 UNTRAINED, CONTEXT, ANSWER, IMAGE_START, IMAGE, VIDEO_START = range(-1, 5)
 STARTS = {"image": IMAGE_START, "video": VIDEO_START}
+# Special tokens that mark places in a picture, such as <|box_start|>, <ref> and <loc0012>.
+_GROUNDING = re.compile(r"(?<![a-z])(b?box|ref|quad|points?|loc|seg|det|grounding)(?![a-z])", re.IGNORECASE)
+_THINK_TAGS = ("<think>", "</think>")
 _LEADS = ("\n", "?", "0", "a")  # texts to tokenize before a continuation, one of which will not join it
 _LOOK_BACK = 4096  # characters, in which to look for the special token before an answer
 
@@ -40,7 +44,9 @@ class Tokens:
             for number, token in tokenizer.added_tokens_decoder.items()
             if token.special or number in named or (token.content.strip() and token.content in template.source)
         }
-        self._control_ids = np.array(list(self._controls))
+        # A corpus may write the tokens that belong inside an answer. All others are spelled out as text.
+        spelled = (number for number, token in self._controls.items() if not _is_content(token, template))
+        self._control_ids = np.array(list(spelled))
         self.controls = any_of(self._controls.values())
         self._around_media = set(tokenizer.convert_tokens_to_ids(list(template.around_media(self.controls))))
         closes_every_text = tokenizer.is_fast and tokenizer("a").sequence_ids()[-1:] == [None]
@@ -183,6 +189,10 @@ def kept_tokens(types: np.ndarray, limit: int) -> np.ndarray | None:
     from_text = min(room - from_answer, len(text))
     head = from_text // 2
     return np.delete(np.arange(answer + from_answer), text[head : len(text) - (from_text - head)])
+
+
+def _is_content(token: str, template: Template) -> bool:
+    return token in _THINK_TAGS or (bool(_GROUNDING.search(token)) and token not in template.source)
 
 
 def _text_types(rendered: Rendered, offsets: np.ndarray) -> np.ndarray:

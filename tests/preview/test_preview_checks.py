@@ -144,8 +144,10 @@ def test_midi_lacks_its_end_only_if_no_crop_reaches_it(load, tmp_path):
     endless.midi_to_tokens = lambda piece, max_len=None: [1, 5, 6]
     assert codes(show(load("midi", tmp_path, processor=processor), DataCollatorForMidi(processor, 128))) == {}
     assert codes(show(load("midi", tmp_path, processor=processor, window=128), DataCollatorForMidi(processor))) == {}
-    for collator in (DataCollatorForMidi(processor, 8), DataCollatorForMidi(MidiProcessor(endless))):
-        assert codes(show(load("midi", tmp_path), collator)) == {"no_end_token": ["tune.mid"]}
+    plain, short = load("midi", tmp_path), DataCollatorForMidi(processor, 16)
+    assert processor.eos_token_id in short(short.prepare(plain["train"][0]) * 2000)["labels"]
+    assert codes(show(plain, short)) == {}
+    assert codes(show(plain, DataCollatorForMidi(MidiProcessor(endless)))) == {"no_end_token": ["tune.mid"]}
 
 
 def test_a_mask_that_misses_by_chance_is_no_fault():

@@ -76,8 +76,8 @@ def test_it_disturbs_neither_the_random_state_nor_the_dataset_nor_the_collator(l
         warnings.simplefilter("error")
         first = show(data, collator)
     assert state() == before
-    assert any("lose their start" in note for note in first.summary["notes"])
-    with pytest.warns(UserWarning, match="lose their start"):
+    assert any("loses its end" in note for note in first.summary["notes"])
+    with pytest.warns(UserWarning, match="loses its end"):
         collator([data["train"][0]])
     assert show(data, collator).html == first.html != show(data, collator, seed=1).html
 

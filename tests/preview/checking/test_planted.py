@@ -32,7 +32,7 @@ def with_loss(model, loss):
 
 def test_a_batch_that_the_model_does_not_take():
     model, collator, rows = with_midi()
-    assert "unexpected keyword" in only("batch", torch.nn.Linear(2, 2), collator, rows)
+    assert "does not take" in only("batch", torch.nn.Linear(2, 2), collator, rows)
     assert "no single loss" in only("batch", model.model, collator, rows)
     assert "longer than the 32 rows" in only("batch", *with_midi("GPT2LMHeadModel", {"n_positions": 32}))
 
@@ -74,7 +74,7 @@ def test_no_end_token(load, tmp_path):
     talks = load("vision", vision.write_corpus(tmp_path))
     stock.chat_template = stock.chat_template.replace("eos_token", "''")
     with pytest.warns(polycorpus.CorpusWarning, match="learn to stop"):
-        collator = polycorpus.DataCollatorForVisionChat(polycorpus.VisionChatProcessor.wrap(stock))
+        collator = polycorpus.DataCollatorForVisionChat(polycorpus.VisionChatProcessor.wrap(stock, append_eos=False))
     only("no_end_token", vision.tiny_model(stock), collator, talks)
 
 

@@ -25,6 +25,7 @@ from polycorpus import (
     show,
 )
 from polycorpus.rows.dna import reverse_complement
+from polycorpus.scripts.demos.asr import save_tiny_whisper
 from polycorpus.scripts.demos.tokenizer import byte_tokenizer
 from support import dna, midi, music, speech, vision
 from support.preview import Page, audio_of, pixels_of, styled, text_of
@@ -91,7 +92,7 @@ def test_the_image_is_the_crop_and_only_the_answer_is_trained(options):
     cards, _ = drawn(rows, DataCollatorForVisionChat, processor, **options)
     for card in cards:
         name = text_of(next(card.iter("h3")))
-        assert text_of(*styled(card, "trained")) == f"It is {name} ☂</s>"
+        assert text_of(*styled(card, "trained")) == f" It is {name} ☂</s>"
         assert text_of(*styled(card, "context")).endswith("Human: What?\nAssistant: ")
         shown = [each for figure in styled(card, "photos") for each in pixels_of(figure)]
         assert np.array_equal(shown, [np.asarray(pictures[name])[:, 10:40]] if pictures[name] else [])
@@ -186,3 +187,11 @@ def test_latents_show_their_padding():
     cards, _ = drawn(rows, DataCollatorForLatents)
     titles = sorted(text_of(*styled(card, "title")).split() for card in cards)
     assert titles == [["10", "10", "trained", "·", "30", "padding"], ["40", "40", "trained"]]
+
+
+def test_a_recognisers_labels_are_counted_as_tokens_and_not_as_seconds(tmp_path):
+    save_tiny_whisper(tmp_path, seconds=1)
+    processor = polycorpus.ASRProcessor.from_pretrained(tmp_path, language="en")
+    rows = [{"id": "a", "text": "Hello", "audio": {"array": speech.noise(0, 0.5), "sampling_rate": speech.RATE}}]
+    (card,), batch = drawn(rows, polycorpus.DataCollatorForASR, processor)
+    assert f"{batch['labels'].numel()} trained" in text_of(card)

@@ -180,3 +180,13 @@ def test_what_is_not_served_is_refused():
     for message, attempt in attempts.items():
         with pytest.raises(CorpusError, match=message):
             attempt()
+
+
+def test_tokens_for_grounding_and_reasoning_are_the_models_own():
+    stock, own = stock_processor("llava"), ["<think>", "</think>", "<|box_start|>", "<loc0012>", "</ref>"]
+    stock.tokenizer.add_tokens([*own, "<|fim_prefix|>"], special_tokens=True)
+    labels = VisionChatProcessor.wrap(stock)(
+        [say("user", "Where?"), say("assistant", "".join(own) + "<|fim_prefix|>")]
+    )["labels"]
+    tokens = stock.tokenizer.convert_ids_to_tokens(labels[labels != -100])
+    assert [token for token in tokens if len(token) > 1] == [*own, "</s>"]
