@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-slow lint benchmark
+.PHONY: demo test test-slow test-gpu lint benchmark
 
 demo: $(VENV)/installed
 	$(BIN)/polycorpus demo
@@ -12,6 +12,12 @@ test: $(VENV)/installed-dev
 
 test-slow: $(VENV)/installed-dev
 	$(BIN)/python -m pytest -q -n 2 --dist loadfile -m slow
+
+# The recipes at real sizes run on the first visible GPU.
+test-gpu: $(VENV)/installed-dev
+	@$(BIN)/python -c 'import sys, torch; torch.cuda.is_available() or sys.exit("make test-gpu needs a CUDA GPU, and torch finds none. make test-slow runs the same code at tiny size on the CPU.")'
+	HF_HUB_OFFLINE=1 $(BIN)/python -m pytest -q tests/training/test_devices.py tests/builders/engine/test_device_workers.py -k "reach_the_gpu or every_gpu"
+	first="$${CUDA_VISIBLE_DEVICES:-0}"; CUDA_VISIBLE_DEVICES="$${first%%,*}" HF_HUB_OFFLINE=1 POLYCORPUS_TEST_GPU=1 $(BIN)/python -m pytest -q tests/gpu
 
 # mypy cannot follow the package-dir mapping, so it checks an installed copy.
 lint: $(VENV)/installed-dev

@@ -138,11 +138,11 @@ def add_option_flags(group: Any, options: type, prefix: str = "", without: tuple
         name, settings = field.name, _settings(field, hint, prefix)
         if name in without:
             continue
-        if hint is bool:
+        if hint in (bool, bool | None):
             del settings["type"], settings["metavar"], settings["is_path"]
             add_flag(group, name, action="store_true", **settings)
             opposites = dict.fromkeys([f"--no-{name.replace('_', '-')}", f"--no-{name}", f"--no_{name}"])
-            settings["help"] = "do not" if field.default else argparse.SUPPRESS
+            settings["help"] = "do not" if field.default is not False else argparse.SUPPRESS
             group.add_argument(*opposites, action="store_false", **settings)
         elif list[str] in (hint, *get_args(hint)):
             add_flag(group, name, **settings | {"action": "append", "type": str, "metavar": "TEXT"})

@@ -9,6 +9,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 from polycorpus.collators.codec_lm import DataCollatorForCodecLM
 from polycorpus.families.codec_lm import RECIPE
 from polycorpus.processors.speech.codec_lm.processor import CodecLMProcessor
+from polycorpus.protocol import length_limits
 from polycorpus.scripts.cli import exit_on_error
 from polycorpus.scripts.running.lora import train_embeddings
 from polycorpus.scripts.running.recipe import Result, Run
@@ -23,7 +24,9 @@ def main(argv: Sequence[str] | None = None) -> Result:
     given["audio_tokenizer"] = flags.codec
     processor = run.pretrained(CodecLMProcessor, **{name: value for name, value in given.items() if value})
     positions = getattr(run.pretrained(AutoConfig).get_text_config(), "max_position_embeddings", None)
-    flags.max_length = min(filter(None, (flags.max_length, positions)), default=None)
+    usual_length = flags.max_length or length_limits(processor).row
+    if positions and usual_length and positions <= usual_length:
+        flags.max_length = positions
 
     collator = DataCollatorForCodecLM(processor, **run.options(DataCollatorForCodecLM))
     data = load_with_codec(run, processor)

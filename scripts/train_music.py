@@ -78,7 +78,7 @@ def _generate(run: Run, pipeline: Any, row: Any) -> Waveform:
     audio = pipeline.to(run.arguments.device)(
         prompt=song.caption,
         lyrics=song.lyrics,
-        vocal_language=song.language,
+        vocal_language=song.vocal_language,
         audio_duration=flags.sample_seconds,
         generator=torch.Generator().manual_seed(run.arguments.seed),
         **({"guidance_scale": 1.0} if pipeline.is_turbo else {"num_inference_steps": 50}),

@@ -39,7 +39,7 @@ def load_ctc_model(run: Run, processor: ASRProcessor) -> PreTrainedModel:
         processor.save_pretrained(folder)
         save_language_adapter(folder, processor)
 
-    if run.flags.lora_rank:  # under a LoRA, `from_pretrained` would load the checkpoint's default language
+    if run.flags.lora_rank:  # a LoRA's base is loaded as it is stored, in its default language
         run.outputs.save_base = save_base
     return load()
 

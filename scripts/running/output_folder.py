@@ -21,7 +21,7 @@ _WEIGHTS = re.compile(
 # What `from_pretrained` would read beside the weights.
 _BESIDE_WEIGHTS = re.compile(
     r"((generation_|tokenizer_|(video_)?(pre)?processor_)?config|tokenizer|special_tokens_map|added_tokens|vocab"
-    r"|normalizer|chat_template|polycorpus_(processor|model)|trainer_state)\.json|(vocab|merges)\.txt|(tokenizer|spiece)\.model"
+    r"|normalizer|miditok|chat_template|polycorpus_(processor|model)|trainer_state)\.json|(vocab|merges)\.txt|(tokenizer|spiece|sentencepiece\.bpe)\.model"
     r"|chat_template\.jinja|training_args\.bin|audio_tokenizer\.safetensors"
 )
 _PARTS = ("audio_tokenizer", "adapter", "frozen_encoder")  # the subfolders of a saved model

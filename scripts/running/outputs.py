@@ -78,15 +78,13 @@ class Outputs(TrainerCallback):
             causes = ", ".join(f"--{name.replace('_', '-')}" for name in changed)
             raise CorpusError(
                 f"Cannot resume from {self._arguments.resume_from_checkpoint}: the data is not that of the run in "
-                f"{self._resumed_run}. {causes or 'The files, the splits, the builder flags or the processor'} changed. "
-                "Restore the data, or start a new run from those weights by giving the checkpoint as --model."
+                f"{self._resumed_run}. {causes or 'The files, the splits or the processor'} changed. "
+                "Restore the data, or start a new run. To go on with these rows all the same, give --ignore-data-skip."
             )
 
     def train(self, trainer: Trainer) -> None:
-        """Call `trainer.train`. run.yaml is written first, unless it would replace that of another run."""
+        """Call `trainer.train`, with this callback before all others."""
         arguments = self._arguments
-        if arguments.should_save and self.folder.is_free():
-            save_run(self.folder.path, self._settings, self._fingerprint)
         # As it starts, `Trainer` refuses a folder with another run's model, which goes only after the first step.
         # So until `on_train_begin`, which precedes the loggers' and any writing, it is shown a folder with none.
         if not self._is_continued:
@@ -111,6 +109,8 @@ class Outputs(TrainerCallback):
 
     def on_train_begin(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
         self._arguments.output_dir = self._output_dir
+        if args.should_save and self.folder.is_free():
+            save_run(self.folder.path, self._settings, self._fingerprint)
 
     def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **given: Any) -> None:
         self._begin(given["model"])

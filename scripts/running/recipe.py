@@ -29,6 +29,7 @@ from polycorpus.reports import Report, report
 from polycorpus.scripts.flags import HelpFormatter, declare_path, is_path_option, load_corpus
 from polycorpus.scripts.running.adapter_folder import Adapter, find_adapter, from_any_folder
 from polycorpus.scripts.running.attention import set_attention
+from polycorpus.scripts.running.files_fingerprint import files_fingerprint
 from polycorpus.scripts.running.first_check import SetUp, check_first
 from polycorpus.scripts.running.flag_checks import check_flags, choose_lora_rank
 from polycorpus.scripts.running.lora import add_adapter, continue_adapter, merge_adapter
@@ -210,6 +211,8 @@ class Run:
         if self.arguments.should_save:
             with same_random_numbers():
                 found = data_fingerprint(data)
+            if self.flags.streaming:  # of which that covers only the first rows
+                found += f"-{files_fingerprint(self.flags.paths, (self.output_dir, self.flags.cache_dir))}"
         found = next(filter(None, gather_object([found])))
         options = options_of(builder_class(self.kind).OPTIONS) if self.flags.streaming else []
         self.outputs.refuse_other_data(found, [field.name for field, _ in options if not is_path_option(field)])

@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from polycorpus import CorpusWarning, MidiProcessor
-from polycorpus.families import dna, midi
+from polycorpus.families import dna, midi, vision_chat
 from polycorpus.scripts.cli import main
 from polycorpus.scripts.demos.midi import save_tiny_llama
 from polycorpus.scripts.running.config import Config
@@ -23,6 +23,7 @@ from support.midi import song, write
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*rows? kept")
 
+OVERWRITE = "--overwrite-output-dir"
 RUN = """
 kind: midi
 path: tunes
@@ -59,7 +60,7 @@ def test_a_saved_run_repeats_from_any_folder_and_notices_other_data(folder, monk
     saved = yaml.safe_load((folder / "out/run.yaml").read_text())
     assert {"kind": "midi", "path": str(folder / "tunes"), "transpose": 2, "seed": 7}.items() <= saved.items()
     monkeypatch.chdir(folder / "model")
-    repeat = ["train", "--config", folder / "out/run.yaml", "--output-dir", folder / "again"]
+    repeat = ["train", "--config", folder / "out/run.yaml", "--output-dir", folder / "again", OVERWRITE]
     moved = shutil.copytree(folder / "tunes", folder / "moved", copy_function=shutil.copy)
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "The data differs")
@@ -122,6 +123,39 @@ def test_no_secret_is_saved(folder):
 
 
 @pytest.mark.parametrize(
+    ("recipe", "flag", "given", "saved"),
+    [
+        (vision_chat.RECIPE, "image_dir", "tunes", "HERE/tunes"),
+        (vision_chat.RECIPE, "image_base_url", "https://me:key@example.org/a/", "https://example.org/a/"),
+        (vision_chat.RECIPE, "caption_prompt", "tunes", "tunes"),
+        (vision_chat.RECIPE, "caption_prompt", "See https://a:b@example.org/?id=7 now", None),
+        (dna.REGION_RECIPE, "signal", "run.yaml,tunes/0.mid", "HERE/run.yaml,HERE/tunes/0.mid"),
+        (dna.REGION_RECIPE, "genome", "a.bed=run.yaml,b.bed=s3://id:se/cret@b/g", "a.bed=HERE/run.yaml,b.bed=s3://b/g"),
+        (dna.REGION_RECIPE, "genome", "http://example.org:80/a@b.fa", None),
+        (dna.RECIPE, "genome", "https://example.org/g.fa?a=1,2&key=3", "https://example.org/g.fa"),
+        (dna.RECIPE, "regions", '{"g.fa": "run.yaml"}', '{"g.fa": "HERE/run.yaml"}'),
+        (dna.RECIPE, "variants", "tunes=tunes/*.mid", "tunes=HERE/tunes/*.mid"),
+        (
+            dna.RECIPE,
+            "variants",
+            '{"name": "tunes", "data_dir": "tunes", "token": "hf_made_up"}',
+            '{"name": "tunes", "data_dir": "HERE/tunes"}',
+        ),
+        (midi.RECIPE, "tokenizer", "model", "HERE/model"),
+        (midi.RECIPE, "tokenizer", "me/on-the-hub", None),
+        (midi.RECIPE, "resume_from_checkpoint", "model", "HERE/model"),
+        (midi.RECIPE, "run_name", "model", None),
+    ],
+)
+def test_paths_are_saved_absolute_and_without_credentials_and_text_as_it_is(recipe, flag, given, saved, folder):
+    found = started("{path: tunes, model: model}", f"--{flag}={given}", "--set-up-only", recipe=recipe)
+    save_run(folder / "out", found.settings, "rows-1")
+    value = yaml.safe_load(Path("out/run.yaml").read_text())[flag]
+    expected = (saved or given).replace("HERE", str(folder))
+    assert value == ([expected] if flag == "variants" else expected)
+
+
+@pytest.mark.parametrize(
     ("text", "message"),
     [
         (RUN + "learning_rat: 1", "line 15: `learning_rat` is no flag of `polycorpus train midi`. Did you mean `lear"),
@@ -156,9 +190,9 @@ def test_variants_and_streams_repeat(tmp_path, monkeypatch):
     first = run_json("train", "variants", "--config=run.yaml")
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "The data differs")
-        assert run_json("train", "--config", "out/run.yaml")["losses"] == first["losses"]
+        assert run_json("train", "--config", "out/run.yaml", OVERWRITE)["losses"] == first["losses"]
     with pytest.warns(CorpusWarning, match="The data differs"):
-        run_json("train", "--config", "out/run.yaml", "--window-size", 32)
+        run_json("train", "--config", "out/run.yaml", "--window-size", 32, OVERWRITE)
 
 
 def test_a_model_that_sees_its_labels_stops_the_recipe(folder, capsys):
@@ -180,7 +214,7 @@ def test_a_lesser_problem_is_a_warning(folder):
     model.lm_head.weight.data *= 200
     model.save_pretrained("model")
     with pytest.warns(CorpusWarning, match="blind guessing"):
-        assert len(run_json("train", "--config", "run.yaml")["losses"]) == 2
+        assert len(run_json("train", "--config", "run.yaml", "--output-dir=first")["losses"]) == 2
     model.lm_head.weight.data *= float("nan")
     model.save_pretrained("model")
     assert "is nan" in refusal("train", "--config", "run.yaml")

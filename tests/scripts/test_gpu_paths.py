@@ -1,11 +1,18 @@
 """Every recipe to its end, in the ways that it is run on GPUs. The GPU, the kernel and the launcher are stand-ins."""
 
+import json
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 import torch
 
-from support import pretend_gpu
+from support import fsdp_recipes, pretend_gpu
 from support.gpu_stand_ins import flash_attention, launched_with_fsdp
-from support.recipes import RECIPES, Recipe
+from support.recipes import RECIPES, VALUE_PROJECTIONS, Recipe
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 
@@ -45,3 +52,46 @@ def test_under_the_launchers_fsdp(name, flags, lora, tmp_path):
     with launched_with_fsdp():
         result = recipe.train("--use-cpu", "--optim=sgd", f"--lora-rank={lora}", *flags.split())
     recipe.assert_trained(result)
+
+
+@pytest.mark.parametrize(("name", "flags"), [("codec_lm", ""), ("music", ""), *CACHED])
+def test_lora_from_a_bfloat16_checkpoint_under_fsdp(name, flags, tmp_path):
+    recipe = Recipe(name, tmp_path)
+    recipe.store_in_bfloat16()
+    with launched_with_fsdp():
+        result = recipe.train("--use-cpu", "--lora-rank=2", "--bf16", "--learning-rate=1e-3", *flags.split())
+    recipe.assert_trained(result)
+
+
+@pytest.fixture(scope="module")
+def two_ranks(tmp_path_factory):
+    """Run `fsdp_recipes` once under torchrun, on loopback. Returns the recipes by name, and what the launch said."""
+    folder, recipes = tmp_path_factory.mktemp("fsdp"), {}
+    for name in RECIPES:
+        (folder / name).mkdir()
+        recipes[name] = Recipe(name, folder / name)
+    (folder / "flags.json").write_text(json.dumps({name: [each.script, each.flags] for name, each in recipes.items()}))
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = ["--master-addr=127.0.0.1", f"--master-port={free.getsockname()[1]}", "--local-addr=127.0.0.1"]
+    command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", *address]
+    settings = {
+        "GLOO_SOCKET_IFNAME": next(name for _, name in socket.if_nameindex() if name.startswith("lo")),
+        "PYTHONPATH": str(Path(__file__).parents[1]),
+        "OMP_NUM_THREADS": "1",
+        "CUDA_VISIBLE_DEVICES": "",
+        "HF_HUB_OFFLINE": "1",
+    }
+    command += ["-m", fsdp_recipes.__name__, str(folder)]
+    return recipes, subprocess.run(command, env=os.environ | settings, capture_output=True, text=True).stderr
+
+
+@pytest.mark.parametrize("way", fsdp_recipes.WAYS)
+@pytest.mark.parametrize("name", RECIPES)
+def test_two_ranks_of_fsdp_save_the_model_that_ddp_trains(name, way, two_ranks):
+    recipe, said = two_ranks[0][name], two_ranks[1]
+    assert (recipe.folder / f"fsdp-{way}.done").exists(), said[-6000:]
+    sharded, replicated = (recipe.weights(recipe.folder / f"{each}-{way}") for each in ("fsdp", "ddp"))
+    start = recipe.weights(recipe.model)
+    values = [key for key in sharded if key.endswith(VALUE_PROJECTIONS)]
+    difference, update = (sum((each[key] - replicated[key]).norm() for key in values) for each in (sharded, start))
+    assert difference < 0.01 * update

@@ -52,7 +52,8 @@ def test_training_ends_with_a_loss_for_each_corpus(streaming):
     low, high = sorted(metrics[f"eval_{name}_loss"] for name in ("reels", "jigs"))
     assert low < metrics["eval_loss"] < high
     if not streaming:
-        assert run_json("train", "--config", "out/run.yaml")["metrics"]["eval_jigs_loss"] == metrics["eval_jigs_loss"]
+        again = run_json("train", "--config", "out/run.yaml", "--output-dir=again")
+        assert again["metrics"]["eval_jigs_loss"] == metrics["eval_jigs_loss"]
 
 
 def test_flags_that_do_not_fit_the_paths_are_refused():

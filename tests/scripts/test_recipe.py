@@ -23,7 +23,7 @@ def flags(tmp_path):
     write(tmp_path / "tunes", {f"{seed}.mid": song(seed, bars=4) for seed in range(6)})
     save_tiny_llama(tmp_path / "model")
     quiet = "--logging-steps 1 --save-strategy no --report-to none --disable-tqdm=true --use-cpu"
-    places = f"--model {tmp_path}/model --output-dir {tmp_path}/out --cache-dir {tmp_path}/cache"
+    places = f"--model {tmp_path}/model --output-dir {tmp_path}/out --overwrite-output-dir --cache-dir {tmp_path}/cache"
     return f"{quiet} {places} --max-steps 2 --max-length 32 --sample-tokens 0".split()
 
 
@@ -89,7 +89,7 @@ def test_processed_rows_that_hold_their_files_are_built_again_for_another_model(
     MidiProcessor(miditok.TSD(miditok.TokenizerConfig(use_programs=True))).save_pretrained(tmp_path / "other")
     places = ["--processor", tmp_path / "other", "--cache-dir", tmp_path / "cache", "--out", tmp_path / "rows"]
     run("build", "midi", tmp_path / "tunes", *places)
-    assert run_json("train", "midi", tmp_path / "rows", *flags)["rows"] == 6
+    assert run_json("train", "midi", tmp_path / "rows", *flags, "--random-crops")["rows"] == 6
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -27,7 +27,7 @@ def corpus(tmp_path, monkeypatch):
     for seed, text in enumerate(["first words", "then more", "unsaid"]):
         write_clip(tmp_path / f"calls/{seed}.wav", seed, 0.5).with_suffix(".txt").write_text(text)
     soundfile.write("calls/2.wav", 0 * noise(0, 0.5), RATE)
-    return ["speech", "calls", "--cache-dir=cache"]
+    return ["speech", "calls", "--cache-dir=cache", "--language=en"]
 
 
 @pytest.mark.parametrize(

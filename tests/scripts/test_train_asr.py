@@ -33,7 +33,7 @@ def test_the_model_picks_the_recipe_which_reports_error_rates(model, tmp_path, c
             write_clip(tmp_path / f"calls/{split}/{seed}.wav", seed, 0.3 + seed / 2).with_suffix(".txt").write_text(
                 text
             )
-    losses = train(tmp_path, capsys, "--max-steps=150" if model == "ctc" else "--max-steps=60")
+    losses = train(tmp_path, capsys, *["--max-steps=150"] if model == "ctc" else ["--max-steps=60", "--language=en"])
     assert sum(losses[-3:]) < 0.6 * sum(losses[:3])
     scores = json.loads((tmp_path / "out/all_results.json").read_text())
     lines = [json.loads(line) for line in (tmp_path / "out/transcripts_validation.jsonl").read_text().splitlines()]
@@ -46,7 +46,7 @@ def test_the_model_picks_the_recipe_which_reports_error_rates(model, tmp_path, c
 
 def test_cached_features_and_accumulation_leave_the_loss_as_it_is(tmp_path, capsys):
     save_tiny_whisper(tmp_path / "model", seconds=1)
-    flags = ["--language=en", "--timestamps", "--max-steps=2", "--lora-rank=2"]
+    flags = ["--language=en", "--timestamps", "--max-steps=2", "--lora-rank=2", "--overwrite-output-dir"]
     usual = train(tmp_path, capsys, *flags, "--freeze-encoder")
     halves = ["--per-device-train-batch-size=4", "--gradient-accumulation-steps=2"]
     assert train(tmp_path, capsys, *flags, "--cache-features", *halves) == pytest.approx(usual, rel=0.01)

@@ -68,5 +68,5 @@ def test_pushed_latents_train(tmp_path, hub):
         ["push", "music", songs, "me/songs", "--processor", f"{tmp_path}/saved", "--cache-dir", f"{tmp_path}/cache"]
     )
     for flags in ([], ["--latents"]):
-        flags += ["--model", model, "--max-steps", 2, "--sample-seconds", 0.2]
+        flags += ["--model", model, "--max-steps", 2, "--sample-seconds", 0.2, "--overwrite-output-dir"]
         assert len(run(tmp_path, "hf://datasets/me/songs", *flags).losses) == 2

@@ -22,6 +22,7 @@ RECIPES = {
     "regions": ("regions", "DNAProcessor", "eval_results.json", []),
     "music": ("music", "MusicProcessor", "sample.wav", ["--sample-seconds=0.2"]),
 }
+VALUE_PROJECTIONS = ("v_proj.weight", "value.weight", "to_v.weight")
 _QUIET = ["--logging-steps=1", "--save-strategy=no", "--report-to=none", "--disable-tqdm=true"]
 
 
@@ -30,7 +31,8 @@ class Recipe:
 
     def __init__(self, name, folder):
         self.name, self.folder, self.model = name, folder, folder / "model"
-        self.script, self._processor, self._last_file, short = RECIPES[name]
+        self.script, processor, self._last_file, short = RECIPES[name]
+        self.processor = getattr(polycorpus, processor)
         flags = import_module(f"polycorpus.scripts.demos.{self.script}").prepare(folder)
         if "--lora-rank" in flags:
             del flags[flags.index("--lora-rank") : flags.index("--lora-rank") + 2]
@@ -78,10 +80,10 @@ class Recipe:
         folder = result.output_dir
         assert result.losses and torch.tensor(result.losses).isfinite().all()
         assert self._last_file is None or (folder / self._last_file).stat().st_size
-        getattr(polycorpus, self._processor).from_pretrained(folder)
+        self.processor.from_pretrained(folder)
         before, after = self.weights(self.model), self.weights(folder)
         assert all(each.isfinite().all() for each in after.values())
-        values = [key for key in after if key.endswith(("v_proj.weight", "value.weight", "to_v.weight"))]
+        values = [key for key in after if key.endswith(VALUE_PROJECTIONS)]
         changes = [(after[key] - before[key]).norm() / before[key].norm() for key in values]
         assert max(changes) > 0
         # Weights that were lost, and drawn anew, would be as far from the old ones as those are from zero.

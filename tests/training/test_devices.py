@@ -2,6 +2,7 @@
 
 import math
 import os
+import weakref
 from importlib import import_module
 
 import pytest
@@ -10,10 +11,13 @@ import transformers
 from accelerate.utils import send_to_device
 from torch.utils.data import DataLoader
 from torch.utils.data._utils.pin_memory import pin_memory
+from transformers.integrations import deepspeed
 
 from polycorpus import CorpusError, CorpusProcessor
+from polycorpus.scripts.running.recipe import Run
 from support import runs, two_ranks
 from support.music import assert_same_batch
+from support.recipes import Recipe
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -87,6 +91,52 @@ def test_a_stream_that_is_encoded_on_the_gpu_gets_no_workers(tmp_path, monkeypat
     (tmp_path / "again").mkdir()
     with pytest.raises(CorpusError, match="Leave out --dataloader-num-workers"):
         run_recipe(tmp_path / "again", monkeypatch, "vision", *flags, "--dataloader-num-workers=2")
+
+
+def test_several_gpus_without_torchrun_are_refused_before_the_build(tmp_path, monkeypatch):
+    monkeypatch.setattr(transformers.TrainingArguments, "n_gpu", 2)
+    with pytest.raises(CorpusError, match="torchrun --nproc-per-node 2"):
+        run_recipe(tmp_path, monkeypatch, "midi")
+    assert not (tmp_path / "cache").exists()
+
+
+def test_flash_attention_in_float32_is_refused_before_the_build(tmp_path, monkeypatch):
+    with pytest.raises(CorpusError, match="give --bf16"):
+        run_recipe(tmp_path, monkeypatch, "midi", "--attn-implementation=flash_attention_2")
+    assert not (tmp_path / "cache").exists()
+
+
+class Zero3:
+    """Stands in for the config by which transformers knows to partition each model that it makes or loads."""
+
+    def is_zero3(self):
+        return True
+
+
+@pytest.mark.parametrize(
+    ("name", "flags"),
+    [("csm", []), ("codec_lm", []), ("music", []), ("whisper", ["--cache-features"]), ("vision", ["--cache-features"])],
+)
+def test_what_encodes_rows_is_loaded_whole_under_zero_3(name, flags, tmp_path, monkeypatch):
+    class BuildBegins(Exception):
+        pass
+
+    def load(*given, **named):
+        raise BuildBegins
+
+    def from_pretrained(cls, *given, stock=transformers.PreTrainedModel.from_pretrained.__func__, **named):
+        assert not deepspeed.is_deepspeed_zero3_enabled() and "FSDP_CPU_RAM_EFFICIENT_LOADING" not in os.environ
+        loaded.append(cls)
+        return stock(cls, *given, **named)
+
+    recipe, config, loaded = Recipe(name, tmp_path), Zero3(), []
+    monkeypatch.setattr(deepspeed, "_hf_deepspeed_config_weak_ref", weakref.ref(config))
+    monkeypatch.setenv("FSDP_CPU_RAM_EFFICIENT_LOADING", "true")
+    monkeypatch.setattr(transformers.PreTrainedModel, "from_pretrained", classmethod(from_pretrained))
+    monkeypatch.setattr(Run, "load", load)
+    with pytest.raises(BuildBegins):
+        recipe.train(*flags)
+    assert loaded and deepspeed.is_deepspeed_zero3_enabled() and os.environ["FSDP_CPU_RAM_EFFICIENT_LOADING"]
 
 
 def test_forked_loader_workers_never_read_weights_that_are_on_a_gpu(corpora, tmp_path, monkeypatch):

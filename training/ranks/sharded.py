@@ -80,7 +80,7 @@ def sharding(trainer: "transformers.Trainer") -> Iterator[None]:
 def _embeddings_in_root(trainer: "transformers.Trainer") -> Iterator[None]:
     """Hide the embeddings from accelerate where it would fail to make them a unit of their own.
 
-    wav2vec2 has none. CSM's depth decoder shares them. BERT's lie in a module that is a unit too, and its head shares them.
+    wav2vec2 has none. CSM's depth decoder shares them. BERT's lie within another unit, and its head shares them.
     """
     model, plugin = stock_model(trainer.model), trainer.accelerator.state.fsdp_plugin
     units = set(getattr(model, "_no_split_modules", None) or ())

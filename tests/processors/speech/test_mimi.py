@@ -18,6 +18,7 @@ from polycorpus.processors.speech import mimi
 from polycorpus.processors.speech.codecs import codec_of
 from polycorpus.scripts.demos.speech import randomise_codebooks
 from polycorpus.scripts.demos.tokenizer import byte_tokenizer
+from support.pretend_gpu import pretend_gpu
 
 RATE = 2400  # with strides of 4, 3, 2 and 4, a frame is 192 samples
 
@@ -138,6 +139,30 @@ def test_changed_weights_are_noticed():
         edit()
         assert np.array_equal(codec.encode(noise(1000)), stock_codes(model, noise(1000)))
         assert not np.array_equal(codec.encode(noise(1000)), before)
+
+
+def test_changed_codebooks_are_noticed():
+    codec = codec_of(model := small_mimi())
+    before = codec.encode(noise(1000))
+    codec.decode(before)
+    other = small_mimi()
+    for name, buffer in other.named_buffers():
+        buffer *= -1 if name.endswith("embed_sum") else 1
+    model.load_state_dict(other.state_dict())
+    assert np.array_equal(codec.encode(noise(1000)), stock_codes(other, noise(1000)))
+    assert torch.equal(codec.decode(before), codec_of(other).decode(before))
+    assert not np.array_equal(codec.encode(noise(1000)), before)
+
+
+def test_a_codec_encodes_and_decodes_after_each_move_between_devices():
+    codec = codec_of(model := small_mimi())
+    codes = codec.encode(noise(1000))
+    sound = codec.decode(codes)
+    with pretend_gpu():
+        for device in ("cuda", "cpu", "cuda"):
+            model.to(device)
+            assert torch.allclose(codec.decode(codes), sound)
+            assert np.array_equal(codec.encode(noise(1000)), codes)
 
 
 def test_no_tensor_grows_with_the_clip(monkeypatch):
