@@ -46,7 +46,8 @@ class MidiTokCodec:
         self.pad_id, self.vocab_size = tokenizer.pad_token_id, next(spare)
         self.dtype = "int16" if self.vocab_size <= 2**15 else "int32"
         self.drops_pedal = not (config.use_sustain_pedals or getattr(config, "use_control_changes", False))
-        self.special_ids = [self.bos_id, self.eos_id, *(tokenizer.vocab[token] for token in config.special_tokens)]
+        no_music = (token for token in config.special_tokens if not token.startswith("Track_"))  # MMM's are music
+        self.special_ids = [self.bos_id, self.eos_id, *(tokenizer.vocab[token] for token in no_music)]
         self.subwords = None
         if tokenizer.is_trained:
             # Unigram adds base tokens for its own use, whose ids mean something else once learned.
@@ -109,7 +110,8 @@ class MidiTokCodec:
             tokens = [now for now, then in pairs if then.startswith("Velocity") or not now.startswith(_NOTE_STARTS)]
         try:
             if self.tokenizer.one_token_stream:
-                score = self.tokenizer.decode(TokSequence(tokens=tokens))
+                base = [self.tokenizer.vocab[token] for token in tokens]  # by which MMM finds its tracks
+                score = self.tokenizer.decode(TokSequence(tokens=tokens, ids=base))
             else:
                 score = self.tokenizer.decode([TokSequence(tokens=tokens)], self._track_program(tokens))
         except (LookupError, ValueError, TypeError) as error:

@@ -197,7 +197,8 @@ def with_pad_as_eos(kind, setups):
 def test_masks_go_by_position_where_pad_equals_eos(kind, setups, plain):
     collator, end = with_pad_as_eos(kind, setups)
     collator.pad_to_multiple_of = 1000
-    batch = collator(list(plain[kind]))
+    rows = [{"seq": row["seq"]} for row in plain[kind]] if kind == "dna" else list(plain[kind])  # a window has no end
+    batch = collator(rows)
     ids, mask, labels = (batch[name] for name in ("input_ids", "attention_mask", "labels"))
     if kind == "speech":
         ids, mask, labels = ids[..., 0], mask.any(dim=2), labels[..., 0]

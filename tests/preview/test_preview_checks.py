@@ -139,15 +139,15 @@ def test_answers_that_never_end_and_images_that_leave_no_room():
 
 def test_midi_lacks_its_end_only_if_no_crop_reaches_it(load, tmp_path):
     midi.write(tmp_path, {"tune.mid": midi.song()})
-    processor, endless = MidiProcessor(), midi.PitchTokenizer()
-    endless.eos_id = 999
-    endless.midi_to_tokens = lambda piece, max_len=None: [1, 5, 6]
+    processor = MidiProcessor()
     assert codes(show(load("midi", tmp_path, processor=processor), DataCollatorForMidi(processor, 128))) == {}
     assert codes(show(load("midi", tmp_path, processor=processor, window=128), DataCollatorForMidi(processor))) == {}
     plain, short = load("midi", tmp_path), DataCollatorForMidi(processor, 16)
     assert processor.eos_token_id in short(short.prepare(plain["train"][0]) * 2000)["labels"]
     assert codes(show(plain, short)) == {}
-    assert codes(show(plain, DataCollatorForMidi(MidiProcessor(endless)))) == {"no_end_token": ["tune.mid"]}
+    assert codes(show(plain, DataCollatorForMidi(MidiProcessor(endless)))) == {}  # the processor adds its end
+    cut = [{"id": "cut", "input_ids": processor(midi.song())["input_ids"][:-1]}]
+    assert codes(show(cut, DataCollatorForMidi(processor, 128))) == {"no_end_token": ["cut"]}
 
 
 def test_a_mask_that_misses_by_chance_is_no_fault():

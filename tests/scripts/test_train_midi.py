@@ -4,7 +4,7 @@ import pretty_midi
 import pytest
 import torch
 from peft import PeftModel, load_peft_weights
-from transformers import AutoModelForCausalLM, GPT2Config, GPT2LMHeadModel
+from transformers import AutoModelForCausalLM, ByT5Tokenizer, GPT2Config, GPT2LMHeadModel
 
 from polycorpus import CorpusError, MidiProcessor
 from polycorpus.scripts import cli, train_midi
@@ -46,7 +46,18 @@ def test_a_text_model_gets_the_tokenizers_vocabulary(train, tmp_path):
     pretty_midi.PrettyMIDI(str(out / "sample.mid"))
     for flags, message in [("--max-length 200", "at most 96"), ("--lora-rank 2", "100 tokens")]:
         with pytest.raises(CorpusError, match=message):
-            train(f"--model {tmp_path}/model {flags}")
+            train(f"--model {tmp_path}/model --output-dir {tmp_path}/other {flags}")
+
+
+def test_the_pedal_can_be_left_out(train):
+    assert MidiProcessor.from_pretrained(train("--no-sustain --max-length 16 --no-check").output_dir).sustain is False
+
+
+def test_a_model_of_text_takes_the_default_vocabulary(train, tmp_path):
+    GPT2LMHeadModel(GPT2Config(vocab_size=384, **GPT2)).save_pretrained(tmp_path / "model")
+    ByT5Tokenizer().save_pretrained(tmp_path / "model")
+    out = train(f"--model {tmp_path}/model --no-check").output_dir
+    assert AutoModelForCausalLM.from_pretrained(out).config.vocab_size == MidiProcessor().vocab_size
 
 
 def test_a_vocabulary_that_does_not_fit_is_never_guessed(train, tmp_path):

@@ -94,7 +94,7 @@ def test_accumulation_gives_the_loss_of_the_whole_batch(tmp_path):
     flags = [*write_task(tmp_path, lambda n: n % 2)[0], "--objective", "classification"]
     flags += ["--total-batch-size", 12, "--per-device-train-batch-size"]
     assert run(train_dna, tmp_path, *flags, 4).losses == pytest.approx(
-        run(train_dna, tmp_path, *flags, 12).losses, abs=1e-3
+        run(train_dna, tmp_path / "whole", *flags, 12).losses, abs=1e-3
     )
 
 

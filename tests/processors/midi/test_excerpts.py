@@ -24,10 +24,10 @@ TOKENIZERS = [
 ]
 
 
-def changing_piece():
+def changing_piece(parts=2):
     """Its metre, key and tempo change, the last also inside bars. One bar is empty, and one is very full."""
     random, score, tick = np.random.default_rng(0), Score(480), 0
-    tracks = [Track(program=5), Track(program=33)]
+    tracks = [Track(program=5), Track(program=33)][:parts]
     for bar, (beats, unit) in enumerate([(3, 4)] * 4 + [(6, 8)] * 3 + [(4, 4)] * 3):
         length = 1920 * beats // unit
         if bar in (0, 4, 7):
@@ -37,7 +37,7 @@ def changing_piece():
             score.tempos.append(Tempo(tick + 480 * (bar == 2), 60 + 20 * bar))
         for time in range(tick, tick + length, 240) if bar != 3 else ():
             for pitch in random.choice(np.arange(40, 90), 9 if bar == 8 else 1, replace=False):
-                tracks[random.integers(2)].notes.append(Note(time, 120, pitch, random.integers(40, 100)))
+                tracks[random.integers(parts)].notes.append(Note(time, 120, pitch, random.integers(40, 100)))
         tick += length
     score.tracks.extend(tracks)
     return score
@@ -61,6 +61,12 @@ def heard(processor, ids):
     return Counter(notes)
 
 
+def row_of(processor):
+    """MMM writes one track after another, and decodes the tempos of only the first."""
+    piece = changing_piece(1 if type(processor.tokenizer).__name__ == "MMM" else 2)
+    return {"id": "a", **processor.encode_row({"midi": piece, "mood": "calm"})}
+
+
 @pytest.fixture(params=TOKENIZERS, ids=str)
 def processor(request, tmp_path):
     kind, model, settings = request.param
@@ -70,7 +76,7 @@ def processor(request, tmp_path):
 
 @pytest.mark.parametrize("size", [30, 100])
 def test_windows_hold_every_note_as_it_sounds_in_the_piece(processor, size):
-    row = processor.encode_row({"midi": changing_piece(), "mood": "calm"})
+    row = row_of(processor)
     windows = list(processor.cut_row(row, size))
     assert len(windows) > 3 and all(each["length"] == len(each["input_ids"]) <= size for each in windows)
     found = sum((heard(processor, each["input_ids"]) for each in windows), Counter())
@@ -79,7 +85,7 @@ def test_windows_hold_every_note_as_it_sounds_in_the_piece(processor, size):
 
 
 def test_crops_reach_every_note_as_it_sounds_in_the_piece(processor):
-    row = {"id": "a", **processor.encode_row({"midi": changing_piece(), "mood": "calm"})}
+    row = row_of(processor)
     torch.manual_seed(0)
     batch = DataCollatorForMidi(processor, 70)([row] * 300)
     crops = {
@@ -98,9 +104,17 @@ def test_a_window_is_what_miditok_makes_of_those_bars_alone():
     assert last["input_ids"][:-1].tolist() == tokenizer().encode(alone).ids
 
 
+def test_mmm_keeps_its_tracks_apart():
+    processor = MidiProcessor(tokenizer("MMM", base_tokenizer="REMI"))
+    parts = processor.decode(processor(changing_piece())["input_ids"]).instruments
+    assert [(part.program, len(part.notes)) for part in parts] == [
+        (each.program, len(each.notes)) for each in changing_piece().tracks
+    ]
+
+
 def test_no_room_for_the_opening_is_refused():
     processor = MidiProcessor()
-    row = {"id": "a", **processor.encode_row({"midi": changing_piece()})}
+    row = row_of(processor)
     with pytest.raises(CorpusError, match="raise window"):
         list(processor.cut_row(row, 4))
     with pytest.raises(CorpusError, match="max_length=4 leaves no room"):
