@@ -18,6 +18,7 @@ from polycorpus.packing import LENGTHS_COLUMN, unpack
 from polycorpus.processors.base import CorpusProcessor
 from polycorpus.processors.frozen import frozen_part
 from polycorpus.processors.tokens import fresh_generator
+from polycorpus.processors.weight_watch import EditCount
 from polycorpus.protocol import STAMP_COLUMN, processed_rows
 from polycorpus.rows.checksums import CHECKSUMS_COLUMN, Edits, checksum
 
@@ -60,8 +61,7 @@ class CorpusCollator:
     def __call__(self, rows: Sequence[Row]) -> dict[str, Any]:
         if isinstance(rows, Mapping) or not len(rows):
             raise OptionError(f"{type(self).__name__} takes a list of one or more rows.")
-        if frozen := frozen_part(self.processor):
-            frozen.notice_changes()
+        self._notice_changed_weights()
         ready = [each for row in rows for member in unpack(row) for each in self.prepare(member)]
         generator = self._clock and self._clock.generator(ready, self.processed_columns)
         return self.collate(ready, Draws(ready, generator or fresh_generator()))
@@ -183,9 +183,21 @@ class CorpusCollator:
     def _first_stamp(self) -> str | None:
         return None if self.processor is None else self.processor.stamp()
 
+    def _notice_changed_weights(self) -> None:
+        """Have the stamp follow weights that were loaded in place, into a frozen part of the model or a codec."""
+        if frozen := frozen_part(self.processor):
+            frozen.notice_changes()
+        elif self.processor is not None and self._edit_count.has_risen():
+            vars(self).pop("_first_stamp", None)
+
+    @cached_property
+    def _edit_count(self) -> EditCount:
+        return EditCount(self.processor.models())
+
     def _before_forking(self) -> None:
         """The stamp holds a digest of the models' weights, which a forked worker could not read from a GPU."""
         if isinstance(processor := vars(self).get("processor"), CorpusProcessor) and processor.on_accelerator():
+            self._notice_changed_weights()
             _ = self._stamp
 
     def _encoded(self, processor: CorpusProcessor, row: Row) -> list[dict[str, Any]]:
@@ -201,10 +213,13 @@ class CorpusCollator:
 
     def __getstate__(self) -> dict[str, Any]:
         """A processor's models travel as bytes, so that a spawned worker gets them on the CPU, wherever they sit."""
+        if "_edit_count" in vars(self):
+            self._notice_changed_weights()
+        state = {name: value for name, value in vars(self).items() if name != "_edit_count"}
         if self.processor is None or not self.processor.models():
-            return vars(self)
+            return state
         torch.save(self.processor, saved := io.BytesIO())
-        return {**vars(self), "processor": saved}
+        return {**state, "processor": saved}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

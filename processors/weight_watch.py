@@ -1,5 +1,6 @@
 """Noticing that a module's weights have changed in place, and telling that from a move or a cast."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import torch
@@ -81,6 +82,23 @@ class WeightWatch:
         earlier = self.digests if (is_cast and weights) or self.digests[-1:] == [now] else []
         self.digests = [*(each for each in earlier if each != now), now]
         self._weights, self._marks = weights, _marks(list(tensors.values()))
+
+
+class EditCount:
+    """Follows torch's count of the in-place edits to some modules' parameters, which a move or a cast leaves alone."""
+
+    def __init__(self, modules: Iterable[object]) -> None:
+        every = (each for module in modules if isinstance(module, torch.nn.Module) for each in module.parameters())
+        self._parameters = [each for each in every if not each.is_inference()]
+        self._count = self._total()
+
+    def has_risen(self) -> bool:
+        """Return whether there was an edit since the last call."""
+        before, self._count = self._count, self._total()
+        return before != self._count
+
+    def _total(self) -> int:
+        return sum(each._version for each in self._parameters)
 
 
 def _tensors(module: torch.nn.Module) -> dict[str, torch.Tensor]:

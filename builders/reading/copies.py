@@ -7,7 +7,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from polycorpus.builders.reading.file import File, is_url
-from polycorpus.builders.reading.stamps import local_stamp, remembered_hash
+from polycorpus.builders.reading.stamps import local_stamp, read_hash, remembered_hash
 from polycorpus.digest import digest
 from polycorpus.errors import PassingFailure
 from polycorpus.seal import is_intact, seal
@@ -22,7 +22,7 @@ def kept_copy(file: File, parent: Path, fill: Callable[[Path], None], version: i
         fill: Writes the copy into an empty folder.
         version: The version of the copy's format.
     """
-    stamp = None if is_url(file.stored) else local_stamp(file.stored)
+    stamp = _stored_stamp(file)
     content = None if stamp is None else remembered_hash(file.stored, stamp, parent.parent)
     folder = parent / digest(version, file.member, content or [file.path, file.stamp])
     parent.mkdir(parents=True, exist_ok=True)
@@ -34,7 +34,7 @@ def kept_copy(file: File, parent: Path, fill: Callable[[Path], None], version: i
         partial.mkdir()
         try:
             fill(partial)
-            if stamp is not None and local_stamp(file.stored) != stamp:
+            if content and local_stamp(file.stored) != stamp and read_hash(file.stored) != content:
                 raise PassingFailure("file changed while it was read", "load again once it is written", file.name)
             seal(partial)
             shutil.rmtree(folder, ignore_errors=True)
@@ -42,3 +42,10 @@ def kept_copy(file: File, parent: Path, fill: Callable[[Path], None], version: i
         finally:
             shutil.rmtree(partial, ignore_errors=True)
     return folder
+
+
+def _stored_stamp(file: File) -> str | None:
+    """Return the stamp of the local file that holds this one: itself, its archive, or its copy in the cache."""
+    if is_url(file.stored):
+        return None
+    return file.stamp if file.stored == file.path else local_stamp(file.stored)

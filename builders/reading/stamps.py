@@ -63,7 +63,7 @@ def without_inode(stamp: str) -> str:
 
 def content_hash(path: str, stamp: str, scratch: Path) -> str | None:
     """Return the hash of a file that has this stamp, or None if it cannot be read."""
-    return _read_hash(path) if stamped_size(stamp) < _REMEMBERED_BYTES else remembered_hash(path, stamp, scratch)
+    return read_hash(path) if stamped_size(stamp) < _REMEMBERED_BYTES else remembered_hash(path, stamp, scratch)
 
 
 def remembered_hash(path: str, stamp: str, scratch: Path) -> str | None:
@@ -72,15 +72,16 @@ def remembered_hash(path: str, stamp: str, scratch: Path) -> str | None:
     known = read_checked(record)
     if known and known["stamp"] == stamp:
         return str(known["hash"])
-    found = _read_hash(path)
-    if found and local_stamp(path) == stamp:
+    before = local_stamp(path)
+    found = read_hash(path)
+    if found and local_stamp(path) == before:
         with suppress(OSError):  # which only costs the next load the same time
             record.parent.mkdir(parents=True, exist_ok=True)
             write_checked(record, {"stamp": stamp, "hash": found})
     return found
 
 
-def _read_hash(path: str) -> str | None:
+def read_hash(path: str) -> str | None:
     hasher = xxhash.xxh3_128()
     try:
         descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))  # `open` would double a small file's time

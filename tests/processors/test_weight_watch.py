@@ -7,7 +7,14 @@ import pytest
 import torch
 from transformers import Trainer, WhisperForConditionalGeneration
 
-from polycorpus import ASRProcessor, CorpusError, DataCollatorForASR, DataCollatorForVisionChat, VisionChatProcessor
+from polycorpus import (
+    ASRProcessor,
+    CorpusError,
+    DataCollatorForASR,
+    DataCollatorForCSM,
+    DataCollatorForVisionChat,
+    VisionChatProcessor,
+)
 from polycorpus.processors import weight_watch
 from polycorpus.processors.fingerprints import weights_digest
 from polycorpus.processors.frozen import frozen_part
@@ -73,6 +80,22 @@ def test_casts_and_the_same_weights_again_are_no_change(run):
         frozen_part(run.processor).check_weights(run.model)
         for collator in (run.collator, type(run.collator)(run.processor), pickle.loads(pickle.dumps(run.collator))):
             collator(run.rows)
+
+
+def test_other_weights_in_a_codec_are_noticed_and_a_cast_is_not(load, tmp_path):
+    processor = speech.toy_processor()
+    codec = processor.audio_tokenizer
+    codec.extra = torch.nn.Parameter(torch.ones(2))
+    rows = list(load("speech", speech.write_corpus(tmp_path, 1), processor=processor)["train"])
+    collator = DataCollatorForCSM(processor)
+    collator(rows)
+    codec.load_state_dict(codec.state_dict())
+    collator(rows)
+    codec.double()
+    collator(rows)
+    codec.float().load_state_dict(codec.state_dict() | {"extra": torch.zeros(2)})
+    with pytest.raises(CorpusError, match="another codec"):
+        collator(rows)
 
 
 def test_one_value_outside_the_sample_is_found_by_a_whole_reading(monkeypatch):

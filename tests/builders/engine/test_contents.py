@@ -27,8 +27,8 @@ def load(load, tmp_path):
 @pytest.fixture
 def hashed(monkeypatch):
     """The names of the files that are read for their hash alone."""
-    names, stock = [], stamps._read_hash
-    monkeypatch.setattr(stamps, "_read_hash", lambda path: (names.append(Path(path).name), stock(path))[1])
+    names, stock = [], stamps.read_hash
+    monkeypatch.setattr(stamps, "read_hash", lambda path: (names.append(Path(path).name), stock(path))[1])
     return names
 
 
