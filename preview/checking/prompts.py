@@ -83,6 +83,8 @@ class VisionPrompts(Prompts):
         turns = [turn for turn, role in enumerate(roles) if turn and role == "assistant"]
         if not _is_part(row):
             turns = sorted({*turns[:_TURNS_AT_EACH_END], *turns[-_TURNS_AT_EACH_END:]})
+        if roles[0] == "assistant":  # a greeting has no prompt, and may be all that this row trains
+            yield Prompt([[]], is_trained=False)
         for turn in turns:
             messages, images, videos, tools = first_messages(chat, turn)
             options = {"videos": videos, "tools": tools, "add_generation_prompt": True}

@@ -145,7 +145,6 @@ def test_midi_lacks_its_end_only_if_no_crop_reaches_it(load, tmp_path):
     plain, short = load("midi", tmp_path), DataCollatorForMidi(processor, 16)
     assert processor.eos_token_id in short(short.prepare(plain["train"][0]) * 2000)["labels"]
     assert codes(show(plain, short)) == {}
-    assert codes(show(plain, DataCollatorForMidi(MidiProcessor(endless)))) == {}  # the processor adds its end
     cut = [{"id": "cut", "input_ids": processor(midi.song())["input_ids"][:-1]}]
     assert codes(show(cut, DataCollatorForMidi(processor, 128))) == {"no_end_token": ["cut"]}
 

@@ -157,6 +157,8 @@ def test_conversations_that_become_several_rows(template):
     processor = polycorpus.VisionChatProcessor.wrap(tiny_processor("qwen3_5", template))
     collator, rows = polycorpus.DataCollatorForVisionChat(processor), questions()
     rows[1]["messages"][1]["reasoning_content"] = "Hm."
+    greeting = [vision.say("assistant", "Hi."), *rows[0]["messages"], vision.say("user", "Thanks.")]
+    rows.append({"id": "greeting", "messages": greeting, "images": []})
     model = tiny("LlamaForCausalLM", len(processor.tokenizer))
     for form in (rows, polycorpus.process(rows, processor)):
         assert CODE not in found(model, collator, form)

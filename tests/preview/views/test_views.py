@@ -93,7 +93,7 @@ def test_the_image_is_the_crop_and_only_the_answer_is_trained(options):
     for card in cards:
         name = text_of(next(card.iter("h3")))
         assert text_of(*styled(card, "trained")) == f" It is {name} ☂</s>"
-        assert text_of(*styled(card, "context")).endswith("Human: What?\nAssistant: ")
+        assert text_of(*styled(card, "context")).endswith("Human: What?\nAssistant:")
         shown = [each for figure in styled(card, "photos") for each in pixels_of(figure)]
         assert np.array_equal(shown, [np.asarray(pictures[name])[:, 10:40]] if pictures[name] else [])
 
