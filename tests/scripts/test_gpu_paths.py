@@ -54,7 +54,7 @@ def test_under_the_launchers_fsdp(name, flags, lora, tmp_path):
     recipe.assert_trained(result)
 
 
-@pytest.mark.parametrize(("name", "flags"), [("codec_lm", ""), ("music", ""), *CACHED])
+@pytest.mark.parametrize(("name", "flags"), EVERY)
 def test_lora_from_a_bfloat16_checkpoint_under_fsdp(name, flags, tmp_path):
     recipe = Recipe(name, tmp_path)
     recipe.store_in_bfloat16()

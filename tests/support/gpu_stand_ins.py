@@ -66,6 +66,8 @@ def launched_with_fsdp():
         state = trainer.accelerator.state
         state.distributed_type = PartialState._shared_state["distributed_type"] = DistributedType.FSDP
         state.fsdp_plugin, trainer.is_fsdp_enabled = FullyShardedDataParallelPlugin(), True
+        if state.mixed_precision != "no":
+            state.fsdp_plugin.set_mixed_precision(state.mixed_precision)
 
     with (
         mock.patch.dict(os.environ, launcher),
