@@ -4,10 +4,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from datasets import Value
 
 from polycorpus.errors import BadRecord, CorpusError, PassingFailure
 from polycorpus.media.audio import read_audio
+from polycorpus.media.audio_frames import to_float
 from polycorpus.media.levels import Levels, measure_levels
 from polycorpus.protocol import STAMP_COLUMN, Row, RowProcessor, encode_each, processed_features, processed_rows
 from polycorpus.reports import Skip
@@ -99,12 +101,18 @@ class Conversion:
         for row in rows:
             row[CHECKSUMS_COLUMN] = unsealed(asked, self.declared, part=len(rows) > 1)
             if Levels._fields[0] in self.added:  # silence and clipping cannot be seen in codes
-                levels = [measure_levels(read_audio(clip).samples) for clip in row.get("audios") or () if clip]
+                levels = [measure_levels(_samples(clip)) for clip in row.get("audios") or () if clip is not None]
                 row["peak"] = min((each.peak for each in levels), default=None)
                 row["clipped"] = max((each.clipped for each in levels), default=None)
             for name in self.dropped:
                 row.pop(name, None)
         return rows
+
+
+def _samples(clip: Any) -> np.ndarray:
+    """A processor also takes bare samples, at its own rate."""
+    is_bare = isinstance(clip, list) or hasattr(clip, "__array__")
+    return np.atleast_2d(to_float(np.asarray(clip))) if is_bare else read_audio(clip).samples
 
 
 def _made(row: Mapping[str, Any]) -> Iterable[str]:

@@ -15,7 +15,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
-from transformers import AutoModel, GenerationConfig, ProcessorMixin
+from transformers import AutoModel, GenerationConfig, PreTrainedModel, ProcessorMixin
 from transformers.utils import cached_file
 
 from polycorpus.credentials import is_credential, public_cell
@@ -118,6 +118,9 @@ class CorpusProcessor(ProcessorMixin):
     def models(self) -> list[Any]:
         """The torch modules that it holds, for a build to copy to each GPU."""
         return []
+
+    def check_model(self, model: PreTrainedModel) -> None:
+        """Raise a `CorpusError` if `model` would misread these rows. `Trainer` calls it before training."""
 
     def configure_generation(self, config: GenerationConfig) -> None:
         """Set what `generate` must know of the rows that a model was trained on, such as the token that ends them.

@@ -28,7 +28,7 @@ def main(argv: Sequence[str] | None = None) -> Result:
     given = {name: value for name, value in sizes.items() if value is not None}
     if flags.train_projector and not flags.cache_features:
         raise OptionError("--train-projector goes with --cache-features. Without that, the projector trains as it is.")
-    processor = run.pretrained(VisionChatProcessor, append_eos=True, **given)
+    processor = run.pretrained(VisionChatProcessor, **given)
     if (frozen := run.pretrained(AutoModelForImageTextToText) if flags.cache_features else None) is not None:
         processor._freeze(frozen.to(run.arguments.device), leaves_projector=flags.train_projector)
     if flags.no_image_splitting:

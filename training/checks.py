@@ -16,6 +16,7 @@ from polycorpus.collators.packing.weightless import stock_model
 from polycorpus.collators.sequences import SequenceCollator
 from polycorpus.collators.wrappers import collators_in
 from polycorpus.errors import CorpusError, CorpusWarning, OptionError
+from polycorpus.rows.classes import class_names
 from polycorpus.training.models.acestep import AceStepForTraining
 from polycorpus.training.ranks.sharded import is_sharded
 from polycorpus.training.recognition import is_ours, outer_modules
@@ -57,6 +58,23 @@ def refuse_training_what_is_cached(trainer: "transformers.Trainer") -> None:
         if frozen := getattr(collator.processor, "_tower", None) or getattr(collator.processor, "_frozen", None):
             frozen.check(stock := stock_model(trainer.model))
             frozen.check_weights(stock)
+
+
+def refuse_unsuited_model(trainer: "transformers.Trainer") -> None:
+    model = stock_model(trainer.model)
+    for collator in collators_in(trainer.data_collator):
+        if collator.processor is not None and isinstance(model, transformers.PreTrainedModel):
+            collator.processor.check_model(model)
+
+
+def refuse_other_classes(trainer: "transformers.Trainer", rows: object) -> None:
+    """Splits that were loaded by separate calls may each have numbered their own classes."""
+    trained, evaluated = class_names(trainer.train_dataset), class_names(rows)
+    if trained and evaluated and evaluated != trained[: len(evaluated)]:
+        raise CorpusError(
+            f"The training rows number their classes as {trained}, but the evaluation rows as {evaluated}. "
+            "Load all the splits in one call, or give each call the same label_values."
+        )
 
 
 def refuse_data_parallel(trainer: "transformers.Trainer") -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import transformers
 
 from polycorpus.collators.wrappers import collators_in
-from polycorpus.training.checks import check_packing, refuse_data_parallel
+from polycorpus.training.checks import check_packing, refuse_data_parallel, refuse_other_classes
 from polycorpus.training.ranks.sharded import is_sharded, keep_towers_in_root
 
 
@@ -30,6 +30,7 @@ class _Evaluating:
 def evaluating_rows(trainer: "transformers.Trainer", rows: Any) -> Iterator[None]:
     """Around the making of a loader for evaluation."""
     refuse_data_parallel(trainer)
+    refuse_other_classes(trainer, rows)
     keep_towers_in_root(trainer)
     if not is_sharded(trainer):  # a sharded model cannot run before `Trainer` has prepared it
         check_packing(trainer, rows)

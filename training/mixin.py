@@ -9,7 +9,12 @@ from torch.utils.data import DataLoader, IterableDataset
 from polycorpus.collators.wrappers import collators_in
 from polycorpus.training.callbacks.exact_resume import find_place
 from polycorpus.training.checkpoints import load_if_renamed
-from polycorpus.training.checks import check_packing, refuse_data_parallel, refuse_training_what_is_cached
+from polycorpus.training.checks import (
+    check_packing,
+    refuse_data_parallel,
+    refuse_training_what_is_cached,
+    refuse_unsuited_model,
+)
 from polycorpus.training.evaluation import evaluating_rows
 from polycorpus.training.labelled_logits import LabelledLogits, can_leave_out_logits
 from polycorpus.training.losses.mixin import LossMixin
@@ -29,6 +34,7 @@ class CorpusMixin(LossMixin, SavingMixin):
     def train(self, resume_from_checkpoint: str | bool | None = None, *more: Any, **named: Any) -> Any:
         if self._is_ours():
             refuse_data_parallel(self)
+            refuse_unsuited_model(self)
             self._require("Trying padding_free on the model", self._packs(), "_prepare_for_training")
             is_stream = isinstance(self.train_dataset, IterableDataset)
             self._require("Training on a stream", is_stream, "_get_dataloader", "_init_training_state")

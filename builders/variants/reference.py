@@ -4,19 +4,16 @@ FASTA and gzip can only be read from the start. The copy is made once, and serve
 """
 
 import json
-import shutil
+from functools import partial
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from filelock import FileLock
-
 from polycorpus.builders.dna.layouts.genomes import read_genome
+from polycorpus.builders.reading.copies import kept_copy
 from polycorpus.builders.reading.file import File
-from polycorpus.digest import digest
 from polycorpus.errors import BadRecord, CorpusError
 from polycorpus.reports import Skip
 from polycorpus.rows.dna import chromosome_key
-from polycorpus.seal import is_intact, seal
 
 OUTSIDE = "position outside the chromosome"
 _FORMAT_VERSION = 2
@@ -33,11 +30,7 @@ class Window(NamedTuple):
 class Reference:
     def __init__(self, file: File, scratch: Path) -> None:
         self.name = file.name
-        folder = scratch / "genomes" / digest(_FORMAT_VERSION, file.stored, file.member, file.stamp)
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(f"{folder}.lock"):
-            if not is_intact(folder):
-                _copy(file, folder)
+        folder = kept_copy(file, scratch / "genomes", partial(_copy, file), _FORMAT_VERSION)
         self.bases = folder / "bases"
         self.places: dict[str, list[int]] = json.loads((folder / "index.json").read_bytes())  # offset and length
         self.by_key = {chromosome_key(name): name for name in reversed(self.places)}
@@ -68,16 +61,9 @@ class Reference:
 
 
 def _copy(file: File, folder: Path) -> None:
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir()
-    try:
-        with (folder / "bases").open("wb") as bases:
-            places = _write_bases(file, bases)
-        (folder / "index.json").write_text(json.dumps(places))
-    except BaseException:
-        shutil.rmtree(folder)
-        raise
-    seal(folder)
+    with (folder / "bases").open("wb") as bases:
+        places = _write_bases(file, bases)
+    (folder / "index.json").write_text(json.dumps(places))
 
 
 def _write_bases(file: File, bases: IO[bytes]) -> dict[str, list[int]]:

@@ -15,6 +15,7 @@ from polycorpus.protocol import STAMP_COLUMN, Row, RowProcessor
 from polycorpus.reports import Report
 from polycorpus.rows.cells import cell_value
 from polycorpus.rows.checksums import CHECKSUMS_COLUMN, Edits, with_new_digests
+from polycorpus.rows.classes import class_names
 from polycorpus.rows.speech import speaker_number
 
 CORPUS_COLUMN = "corpus"
@@ -83,6 +84,9 @@ def _difference(one: Corpus, other: Corpus) -> str | None:
     if not (one.kind and other.kind) and (apart := ({*one.columns} ^ {*other.columns}) - _OPTIONAL):
         return f"only one has the columns {', '.join(sorted(apart))}. They must be of one kind."
     ours, theirs = one.features or {}, other.features or {}
+    names = class_names(one), class_names(other)
+    if all(names) and names[0] != names[1]:
+        return f"their labels stand for {names[0]} in one and {names[1]} in the other. Give both the same label_values."
     if unlike := [name for name in ours if ours[name] != theirs.get(name, ours[name])]:
         return f"`{unlike[0]}` is {ours[unlike[0]]} in one and {theirs[unlike[0]]} in the other. Cast or remove it."
     if one.report and other.report:

@@ -25,6 +25,7 @@ _PARTS = {
     "downloads": "files fetched from the web",
     "unpacked": "the contents of tar archives",
     "genomes": "copies of reference genomes",
+    "exports": "Arrow copies of exported rows that a recipe trained on",
 }
 
 

@@ -12,10 +12,13 @@ from datasets.info import DatasetInfosDict
 
 from polycorpus.builders.reading.file import is_url
 from polycorpus.builders.reading.hub_inputs import read_card
+from polycorpus.builders.reading.stamps import local_stamp
+from polycorpus.digest import digest
 from polycorpus.errors import CorpusError, OptionError
 from polycorpus.evaluation import split_role
 from polycorpus.hub.card import CARD_NAME, parse_card
 from polycorpus.hub.client import hub_api, hub_errors
+from polycorpus.hub.ownership import split_patterns
 from polycorpus.protocol import STAMP_COLUMN, RowProcessor, holds_numbers
 from polycorpus.scripts.flags import builder_options, location_of
 
@@ -53,7 +56,7 @@ def load_stored(flags: argparse.Namespace, processor: RowProcessor, **given: Any
 
 def _opened(flags: argparse.Namespace) -> Any:
     where, path = location_of(flags.path), Path(flags.path)
-    settings = {"cache_dir": flags.cache_dir, "streaming": flags.streaming}
+    settings = {"cache_dir": _cache_for(path, flags.cache_dir), "streaming": flags.streaming}
     if _is_saved(path):
         data = datasets.load_from_disk(flags.path)
         data = data if isinstance(data, dict) else datasets.DatasetDict({_split_of(str(data.split)): data})
@@ -65,17 +68,27 @@ def _opened(flags: argparse.Namespace) -> Any:
             is_processed = set(pq.read_schema(path).names) >= _MARKS
         except (OSError, pa.ArrowException):  # for the builder to explain
             return None
-        files = {_split_of(path.stem): flags.path}
+        files = {_split_of(path.stem): [flags.path]}
         return datasets.load_dataset("parquet", data_files=files, **settings) if is_processed else None
     revision = flags.revision or where.get("revision")
     info = None if "data_files" in where else _described(where, revision, flags.repo_config)
     if info is None or not set(info.features or ()) >= _MARKS:
         return None
     if "repo_id" not in where and is_url(flags.path):
-        files = {str(name): f"{flags.path.rstrip('/')}/data/{name}-*.parquet" for name in info.splits}
+        declared = split_patterns(parse_card(read_card(where["data_dir"], {})), flags.repo_config or "default")
+        files = {name: [f"{flags.path.rstrip('/')}/{each}" for each in group] for name, group in declared.items()}
         return datasets.load_dataset("parquet", data_files=files, **settings)
     name = where.get("repo_id") or str(path.resolve())
     return datasets.load_dataset(name, flags.repo_config, revision=revision, **settings)
+
+
+def _cache_for(path: Path, cache_dir: str | None) -> str | None:
+    """Return a cache folder for these very files: `datasets` would know local ones by their modification time alone."""
+    if not path.exists():
+        return cache_dir
+    files = [path] if path.is_file() else sorted(path.glob("data/*.parquet"))
+    stamps = digest([local_stamp(str(file)) for file in files])
+    return str(Path(cache_dir or datasets.config.HF_DATASETS_CACHE, "polycorpus", "exports", stamps))
 
 
 def _described(where: dict[str, str], revision: str | None, config: str | None) -> datasets.DatasetInfo | None:

@@ -116,3 +116,20 @@ def test_resuming_on_other_rows_stops(corpora, tmp_path, form):
     with pytest.raises(CorpusError, match="Cannot resume: the training rows differ"):
         train(16, checkpoint)
     assert train(16, checkpoint, ignore_data_skip=True) == 2
+
+
+def test_evaluating_rows_whose_classes_are_numbered_otherwise_stops(load, tmp_path):
+    def rows(name, labels):
+        (tmp_path / name).write_text(
+            "sequence,label\n" + "".join(f"ACG{'T' * n},{each}\n" for n, each in enumerate(labels))
+        )
+        return load("dna", data_files=str(tmp_path / name), split="train")
+
+    model = transformers.BertForSequenceClassification(tiny_masked_lm(num_labels=3).config)
+    collator = polycorpus.DataCollatorForDNA(polycorpus.DNAProcessor(), objective="classification")
+    trainer = Trainer(
+        model, runs.arguments(tmp_path / "out", use_cpu=True), collator, rows("a.csv", ["exon", "intron", "utr"])
+    )
+    assert trainer.evaluate(rows("b.csv", ["utr", "intron", "exon"]))["eval_loss"] > 0
+    with pytest.raises(CorpusError, match="number their classes"):
+        trainer.evaluate(rows("c.csv", ["intron", "utr"]))

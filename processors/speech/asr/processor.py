@@ -134,7 +134,7 @@ class ASRProcessor(CorpusProcessor):
         if isinstance(self._labels, WhisperLabels):
             self._labels.configure_generation(config, self.language)
 
-    def _check_model(self, model: PreTrainedModel) -> None:
+    def check_model(self, model: PreTrainedModel) -> None:
         """Refuse a model that would read these labels as another language's."""
         if self._adapters:
             self._adapters.check_model(model)

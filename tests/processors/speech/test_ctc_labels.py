@@ -142,10 +142,10 @@ def test_mms_never_falls_back_on_english(mms):
 def test_a_model_with_another_languages_adapter_is_refused(mms, tmp_path, language):
     processor = ASRProcessor.from_pretrained(mms, language=language)
     with pytest.raises(OptionError, match=f"target_lang='{language}'"):
-        processor._check_model(Wav2Vec2ForCTC.from_pretrained(mms))
+        processor.check_model(Wav2Vec2ForCTC.from_pretrained(mms))
     model = Wav2Vec2ForCTC.from_pretrained(mms, target_lang=language, ignore_mismatched_sizes=True)
-    processor._check_model(model)
-    processor._check_model(Wav2Vec2ForCTC.from_pretrained(mms, vocab_size=40, ignore_mismatched_sizes=True))
+    processor.check_model(model)
+    processor.check_model(Wav2Vec2ForCTC.from_pretrained(mms, vocab_size=40, ignore_mismatched_sizes=True))
     model.save_pretrained(tmp_path)
     processor.save_pretrained(tmp_path)
-    processor._check_model(Wav2Vec2ForCTC.from_pretrained(tmp_path))
+    processor.check_model(Wav2Vec2ForCTC.from_pretrained(tmp_path))
