@@ -17,27 +17,27 @@ import datasets
 from datasets import Features, Value
 
 import polycorpus
-from polycorpus.builders.engine.accounts import Accounts
+from polycorpus.builders.corpus.collector import collector_paused
+from polycorpus.builders.corpus.file import File, is_url
+from polycorpus.builders.corpus.inputs import Location, list_inputs
+from polycorpus.builders.corpus.records import Record, Source
+from polycorpus.builders.corpus.splits import OfficialSplits, free_name
 from polycorpus.builders.engine.build import build
 from polycorpus.builders.engine.cache import Cache
 from polycorpus.builders.engine.convert import Job
 from polycorpus.builders.engine.encode import Encoder, Result
 from polycorpus.builders.engine.near.apply import settled
-from polycorpus.builders.engine.near.sketches import Likeness
-from polycorpus.builders.engine.plan import Placed, SplitPlan
+from polycorpus.builders.engine.near.sketches import Deduplicator
+from polycorpus.builders.engine.plan import SplitAssignment, SplitPlan
 from polycorpus.builders.engine.request import Request
 from polycorpus.builders.engine.selection import Selection
 from polycorpus.builders.engine.stream import Shard, plan_shards, stream_rows
 from polycorpus.builders.engine.stream_files import StreamFiles
+from polycorpus.builders.engine.usage import UsageTracker
 from polycorpus.builders.engine.workers import Executor, local_executor
+from polycorpus.builders.formats.downloads import shown_url
+from polycorpus.builders.formats.tables.columns import Columns, Roles
 from polycorpus.builders.options import NearOptions, Options
-from polycorpus.builders.reading.collector import collector_paused
-from polycorpus.builders.reading.downloads import shown_url
-from polycorpus.builders.reading.file import File, is_url
-from polycorpus.builders.reading.inputs import Location, list_inputs
-from polycorpus.builders.reading.records import Record, Source
-from polycorpus.builders.reading.splits import OfficialSplits, free_name
-from polycorpus.builders.reading.tables.columns import Columns, Roles
 from polycorpus.digest import digest, digest_texts
 from polycorpus.errors import CorpusError, CorpusWarning, OptionError
 from polycorpus.filtered import filtered_description
@@ -98,7 +98,7 @@ class CorpusBuilder(datasets.GeneratorBasedBuilder):
             self._cache = Cache(root / name, Request(location, listing, root, self.options, self._recipe()))
             if not (known := self._cache.offline_build()):
                 self.files, self._by_split, self._named_by = listing()
-                self._accounts = Accounts(self.files, self.COLUMNS)
+                self._accounts = UsageTracker(self.files, self.COLUMNS)
                 self.configure()
                 known = {"config_id": self._cache_key()}  # or `datasets` would pickle the processor to hash it
             super().__init__(cache_dir=str(root), dataset_name=name, **known)
@@ -156,11 +156,11 @@ class CorpusBuilder(datasets.GeneratorBasedBuilder):
         declared = self.processor.features() if self.processor else {}
         return [name for name, feature in declared.items() if holds_numbers(feature)]
 
-    def _arrange(self, placed: Iterator[Placed]) -> Iterator[Placed]:
+    def _arrange(self, placed: Iterator[SplitAssignment]) -> Iterator[SplitAssignment]:
         """Join or leave out records once their splits are known. `survey` sees the result."""
         return placed
 
-    def _likeness(self) -> Likeness:
+    def _likeness(self) -> Deduplicator:
         """How to tell near-duplicates, for a builder whose options are `NearOptions`."""
         raise NotImplementedError
 

@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 
 import torch
 
-from polycorpus.collators.packing.weightless import stock_model
+from polycorpus.collators.packing.meta_model import stock_model
 from polycorpus.errors import CorpusError
 from polycorpus.processors.frozen import inferring
 

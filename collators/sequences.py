@@ -10,9 +10,9 @@ import torch
 from torch.utils.data import get_worker_info
 
 from polycorpus.collators.base import CorpusCollator, Row
+from polycorpus.collators.packing.boundaries import SequenceBoundaries
+from polycorpus.collators.packing.meta_model import blueprint, on_meta_device, stock_model
 from polycorpus.collators.packing.probe import try_packing
-from polycorpus.collators.packing.seams import Seams
-from polycorpus.collators.packing.weightless import blueprint, on_meta_device, stock_model
 from polycorpus.errors import OptionError
 from polycorpus.families.base import SequenceOptions
 from polycorpus.processors.tokens import IGNORE
@@ -51,7 +51,9 @@ class SequenceCollator(SequenceOptions, CorpusCollator):
 
     model: torch.nn.Module | None = field(default=None, kw_only=True, repr=False)
 
-    _seams = cast(Seams | None, None)  # what the model needs, once it is tried; no field, since it is no option
+    _seams = cast(
+        SequenceBoundaries | None, None
+    )  # what the model needs, once it is tried; no field, since it is no option
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -71,7 +73,7 @@ class SequenceCollator(SequenceOptions, CorpusCollator):
             try_packing(self, self.model, rows)
         starts = (batch["position_ids"][0] == 0).nonzero()[:, 0].tolist()
         lengths = np.diff([*starts, batch["position_ids"].shape[1]]).tolist()
-        return batch | (self._seams or Seams()).inputs(lengths) | self.packed_inputs(batch, lengths)
+        return batch | (self._seams or SequenceBoundaries()).inputs(lengths) | self.packed_inputs(batch, lengths)
 
     def packed_inputs(self, batch: dict[str, Any], lengths: list[int]) -> dict[str, Any]:
         """The inputs to add to a packed batch, or to replace in it, for a family with its own positions or masks.

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from datasets import Value
 
-from polycorpus.errors import BadRecord, CorpusError, PassingFailure
+from polycorpus.errors import BadRecord, CorpusError, TransientError
 from polycorpus.media.audio import read_audio
 from polycorpus.media.audio_frames import to_float
 from polycorpus.media.levels import Levels, measure_levels
@@ -59,7 +59,7 @@ class Conversion:
         skips: list[Skip] = []
         for place, row in enumerate(rows):
             output, source = encoded.get(place), str(row["source"] or row["id"])
-            if isinstance(output, PassingFailure):  # or the skip would be cached for good
+            if isinstance(output, TransientError):  # or the skip would be cached for good
                 raise output.at(source)
             if row.get(STAMP_COLUMN) is not None and not _is_one_row(output):
                 done.append(self._as_it_is(row, output))

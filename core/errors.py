@@ -30,7 +30,7 @@ class BadRecord(CorpusError):
         return type(self)(self.reason, self.detail, source)
 
 
-class PassingFailure(BadRecord):
+class TransientError(BadRecord):
     """A failure that may not happen again, such as a timeout: the next load tries the record anew."""
 
 

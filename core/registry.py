@@ -33,8 +33,8 @@ FAMILIES = {family.name: family for family in _OURS}
 _NAMES = (
     *(str(target) for family in _OURS for target in (family.processor, family.collator) if target),
     "builders.base:CorpusBuilder",
-    "builders.reading.records:Record",
-    "builders.reading.records:Source",
+    "builders.corpus.records:Record",
+    "builders.corpus.records:Source",
     "collators.base:CorpusCollator",
     "collators.sequences:SequenceCollator",
     "errors:BadRecord",

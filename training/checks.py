@@ -11,15 +11,15 @@ from accelerate.utils import broadcast_object_list
 from torch.utils.data import IterableDataset
 
 from polycorpus.collators.packing.logits import same_random_numbers
+from polycorpus.collators.packing.meta_model import stock_model
 from polycorpus.collators.packing.probe import ROWS_SEEN, give_model, try_packing
-from polycorpus.collators.packing.weightless import stock_model
 from polycorpus.collators.sequences import SequenceCollator
 from polycorpus.collators.wrappers import collators_in
 from polycorpus.errors import CorpusError, CorpusWarning, OptionError
 from polycorpus.rows.classes import class_names
 from polycorpus.training.models.acestep import AceStepForTraining
+from polycorpus.training.ownership import is_ours, outer_modules
 from polycorpus.training.ranks.sharded import is_sharded
-from polycorpus.training.recognition import is_ours, outer_modules
 
 
 def check_packing(trainer: "transformers.Trainer", dataset: Any) -> None:

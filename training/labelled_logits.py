@@ -16,10 +16,10 @@ import transformers
 from torch import Tensor
 
 from polycorpus.collators.packing.logits import same_random_numbers
-from polycorpus.collators.packing.weightless import stock_model
+from polycorpus.collators.packing.meta_model import stock_model
 from polycorpus.processors.tokens import IGNORE
+from polycorpus.training.ownership import is_compiled
 from polycorpus.training.ranks.sharded import is_sharded
-from polycorpus.training.recognition import is_compiled
 
 Batch = Mapping[str, Any]
 Loss = Callable[[Batch], Tensor]

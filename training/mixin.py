@@ -18,9 +18,9 @@ from polycorpus.training.checks import (
 from polycorpus.training.evaluation import evaluating_rows
 from polycorpus.training.labelled_logits import LabelledLogits, can_leave_out_logits
 from polycorpus.training.losses.mixin import LossMixin
+from polycorpus.training.ownership import is_compiled, is_ours, needing
 from polycorpus.training.packed_attention import attention_by_sample
 from polycorpus.training.ranks.sharded import is_sharded, sharding
-from polycorpus.training.recognition import is_compiled, is_ours, needing
 from polycorpus.training.resuming import refuse_other_rows
 from polycorpus.training.saving import SavingMixin
 

@@ -10,12 +10,12 @@ import torch
 import transformers
 from transformers.utils import ADAPTER_CONFIG_NAME, CONFIG_NAME
 
-from polycorpus.collators.packing.weightless import stock_model
+from polycorpus.collators.packing.meta_model import stock_model
 from polycorpus.collators.wrappers import collators_in
 from polycorpus.errors import CorpusError, CorpusWarning
 from polycorpus.processors.base import CorpusProcessor
 from polycorpus.rows.classes import class_names
-from polycorpus.training.recognition import TrainerMixin, outer_modules
+from polycorpus.training.ownership import TrainerMixin, outer_modules
 
 # Not config.json: with that beside an adapter, transformers looks for the base model's weights there too.
 MODEL_SETTINGS_NAME = "polycorpus_model.json"

@@ -11,7 +11,7 @@ import transformers  # not `Trainer` itself: importing that calls `install`, whi
 
 from polycorpus.training.checks import refuse_misuse_of_sft, refuse_smoothing_for_songs
 from polycorpus.training.mixin import CorpusMixin
-from polycorpus.training.recognition import is_ours, needing
+from polycorpus.training.ownership import is_ours, needing
 
 
 def install(module: ModuleType) -> None:

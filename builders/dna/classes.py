@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from datasets import Features
 
-from polycorpus.builders.reading.file import File
+from polycorpus.builders.corpus.file import File
 from polycorpus.errors import BadRecord
 
 MOST_CLASSES = 10_000

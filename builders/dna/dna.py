@@ -11,6 +11,8 @@ import pyarrow as pa
 from datasets import Value
 
 from polycorpus.builders.base import CorpusBuilder
+from polycorpus.builders.corpus.file import File, is_url
+from polycorpus.builders.corpus.records import Record, Source, as_skip
 from polycorpus.builders.dna import survey, windows
 from polycorpus.builders.dna.labels import LABEL_COLUMNS, Labels
 from polycorpus.builders.dna.layouts.genomes import GENOME_SUFFIXES, MAX_BASES, Chromosome
@@ -19,11 +21,9 @@ from polycorpus.builders.dna.likeness import sequence_likeness
 from polycorpus.builders.dna.options import EVERY, WINDOW_SIZE, DNAOptions, files_named
 from polycorpus.builders.dna.spans import Span, clipped, read_spans
 from polycorpus.builders.dna.windows import Stretch, Tiling, block_at, block_group, block_size, window_rows
-from polycorpus.builders.engine.near.sketches import Likeness
-from polycorpus.builders.reading.file import File, is_url
-from polycorpus.builders.reading.records import Record, Source, as_skip
-from polycorpus.builders.reading.tables.columns import SPLIT_COLUMNS
-from polycorpus.builders.reading.tables.table import TABLE_SUFFIXES, TableRow
+from polycorpus.builders.engine.near.sketches import Deduplicator
+from polycorpus.builders.formats.tables.columns import SPLIT_COLUMNS
+from polycorpus.builders.formats.tables.table import TABLE_SUFFIXES, TableRow
 from polycorpus.digest import digest, digest_bytes
 from polycorpus.errors import BadRecord, CorpusWarning, OptionError
 from polycorpus.protocol import Row
@@ -126,7 +126,7 @@ class DNA(CorpusBuilder):
             checked_letters(row.sequence)
             yield {"chrom": row.name, "start": row.start, "end": row.end, "seq": row.sequence, **label}
 
-    def _likeness(self) -> Likeness:
+    def _likeness(self) -> Deduplicator:
         return sequence_likeness(self.convert)
 
     def _windows(self, stretch: Stretch, name: str, label: Row) -> Iterator[pa.Table | Skip]:

@@ -7,10 +7,10 @@ from typing import Any
 
 from datasets import ClassLabel, List, Value
 
+from polycorpus.builders.corpus.file import File
 from polycorpus.builders.dna.classes import BACKGROUND, MOST_CLASSES, distinct_words, names_of_values, stored_feature
-from polycorpus.builders.reading.file import File
-from polycorpus.builders.reading.tables.delimited import column_name
-from polycorpus.builders.reading.tables.table import TableRow
+from polycorpus.builders.formats.tables.delimited import column_name
+from polycorpus.builders.formats.tables.table import TableRow
 from polycorpus.errors import BadRecord, OptionError
 from polycorpus.rows.classes import named_targets, target_feature
 

@@ -5,9 +5,17 @@ from functools import partial
 
 import numpy as np
 
+from polycorpus.builders.corpus.records import Record
 from polycorpus.builders.engine.encode import Result
-from polycorpus.builders.engine.near.sketches import TOKENS, Likeness, Sketch, mixed, number_of, sampled, shared_tokens
-from polycorpus.builders.reading.records import Record
+from polycorpus.builders.engine.near.sketches import (
+    TOKENS,
+    Deduplicator,
+    Sketch,
+    mixed,
+    number_of,
+    sampled,
+    shared_tokens,
+)
 from polycorpus.reports import Skip
 from polycorpus.rows.dna import BASES, reverse_complement
 
@@ -21,8 +29,8 @@ _CODES[list((BASES + BASES.lower()).encode())] = [*range(4)] * 2
 _SEPARATOR = "N" * _WORD
 
 
-def sequence_likeness(convert: Callable[[Record], Iterable[Result]]) -> Likeness:
-    return Likeness(partial(_sketches, convert), partial(shared_tokens, least=_NEAR), by_row=True)
+def sequence_likeness(convert: Callable[[Record], Iterable[Result]]) -> Deduplicator:
+    return Deduplicator(partial(_sketches, convert), partial(shared_tokens, least=_NEAR), by_row=True)
 
 
 def _sketches(convert: Callable[[Record], Iterable[Result]], record: Record) -> Iterator[Sketch]:

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from polycorpus.builders.corpus.file import File, format_suffix
+from polycorpus.builders.corpus.listing import absolute, is_within
 from polycorpus.builders.dna.layouts.table import CHROMOSOME_COLUMNS
+from polycorpus.builders.formats.tables.delimited import column_name
 from polycorpus.builders.options import NearOptions
-from polycorpus.builders.reading.file import File, format_suffix
-from polycorpus.builders.reading.listing import absolute, is_within
-from polycorpus.builders.reading.tables.delimited import column_name
 from polycorpus.errors import OptionError
 from polycorpus.options import option
 from polycorpus.rows.dna import chromosome_key, chromosome_spellings

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from operator import itemgetter
 
+from polycorpus.builders.corpus.file import File
 from polycorpus.builders.dna.layouts.bed import read_bed
 from polycorpus.builders.dna.layouts.gff import is_gff, read_gff
 from polycorpus.builders.dna.layouts.table import coordinate
-from polycorpus.builders.reading.file import File
-from polycorpus.builders.reading.tables.table import TableRow
+from polycorpus.builders.formats.tables.table import TableRow
 from polycorpus.errors import BadRecord, OptionError
 from polycorpus.reports import Skip
 from polycorpus.rows.dna import chromosome_key

@@ -7,13 +7,13 @@ from itertools import chain, islice
 from operator import attrgetter
 from typing import NamedTuple
 
+from polycorpus.builders.corpus.file import File, is_url
 from polycorpus.builders.dna.layouts.genomes import Chromosome, read_genome
 from polycorpus.builders.dna.layouts.table import Listed, read_sequences, until_broken
 from polycorpus.builders.dna.options import HeldOut
 from polycorpus.builders.dna.spans import Span
 from polycorpus.builders.dna.windows import block_at, block_size
-from polycorpus.builders.reading.file import File, is_url
-from polycorpus.builders.reading.tables.table import TABLE_SUFFIXES, TableRow
+from polycorpus.builders.formats.tables.table import TABLE_SUFFIXES, TableRow
 from polycorpus.digest import digest_bytes
 from polycorpus.errors import OptionError
 from polycorpus.reports import Skip

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from polycorpus.builders.corpus.records import as_skip
 from polycorpus.builders.dna.spans import Span
-from polycorpus.builders.reading.records import as_skip
 from polycorpus.errors import BadRecord
 from polycorpus.reports import Skip
 from polycorpus.rows.dna import checked_letters, chromosome_key, is_dna

@@ -21,12 +21,12 @@ from filelock import FileLock, Timeout
 from huggingface_hub import is_offline_mode
 
 import polycorpus
+from polycorpus.builders.corpus.file import is_url
+from polycorpus.builders.corpus.listing import Corpus
 from polycorpus.builders.engine.contents import Contents
 from polycorpus.builders.engine.convert import Job
 from polycorpus.builders.engine.reads import CHANGED, Reads, Stamps, local_stamps, outside
 from polycorpus.builders.engine.request import Request
-from polycorpus.builders.reading.file import is_url
-from polycorpus.builders.reading.listing import Files
 from polycorpus.errors import CorpusError
 from polycorpus.hub.outside import OUTSIDE_FILE
 from polycorpus.seal import is_intact, read_checked, seal, sealed_checksums, write_checked
@@ -55,7 +55,7 @@ class Cache:
         if self.is_offline:
             raise self._needs_hub("it can be neither built anew nor streamed")
 
-    def choose(self, builds: Path, files: Files) -> Path:
+    def choose(self, builds: Path, files: Corpus) -> Path:
         """The build to serve, among those of one key; or else a folder that does not exist."""
         self.builds, self.files = builds, files
         self.contents, self.chosen = Contents(files), None

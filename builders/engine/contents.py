@@ -16,11 +16,11 @@ from pathlib import Path
 
 from datasets.utils import tqdm
 
+from polycorpus.builders.corpus.file import format_suffix, is_url
+from polycorpus.builders.corpus.listing import Corpus, is_within
+from polycorpus.builders.corpus.stamps import content_hash, stamped_size
 from polycorpus.builders.engine.reads import Reads, Stamps, local_stamps
 from polycorpus.builders.options import Options
-from polycorpus.builders.reading.file import format_suffix, is_url
-from polycorpus.builders.reading.listing import Files, is_within
-from polycorpus.builders.reading.stamps import content_hash, stamped_size
 from polycorpus.credentials import without_credentials
 from polycorpus.digest import digest_texts
 from polycorpus.media.suffixes import MEDIA_SUFFIXES
@@ -34,7 +34,7 @@ _OPENING_BYTES = 2**15  # what opening a file costs, counted as bytes
 class Contents:
     """One load's view of the files. It hashes each at most once, however many builds it is compared with."""
 
-    def __init__(self, files: Files) -> None:
+    def __init__(self, files: Corpus) -> None:
         self.files = files
         self._hashes: dict[tuple[str, str], str | None] = {}
         self._urls = {without_credentials(url): url for url in (files.root, *files.probed) if is_url(url)}

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from polycorpus.builders.corpus.file import has_surrogates
+from polycorpus.builders.corpus.listing import Corpus
+from polycorpus.builders.corpus.records import CHUNK_BYTES, Record, as_skip
+from polycorpus.builders.corpus.stamps import SeenFiles, noting_reads
 from polycorpus.builders.engine.encode import Encoder, Result
-from polycorpus.builders.engine.plan import Placed, SplitPlan
-from polycorpus.builders.reading.file import has_surrogates
-from polycorpus.builders.reading.listing import Files
-from polycorpus.builders.reading.records import CHUNK_BYTES, Record, as_skip
-from polycorpus.builders.reading.stamps import SeenFiles, noting_reads
+from polycorpus.builders.engine.plan import SplitAssignment, SplitPlan
 from polycorpus.credentials import public_cell, without_credentials
 from polycorpus.errors import BadRecord, CorpusError, OptionError
 from polycorpus.reports import Doubt, Skip
@@ -48,7 +48,7 @@ class Job:
 
     kind: str
     reads: str
-    files: Files
+    files: Corpus
     plan: SplitPlan
     schema: pa.Schema
     chunk_records: int
@@ -59,10 +59,10 @@ class Job:
     store: Store | None = None  # a stream keeps nothing
     chunk_growth: int = 1  # how many times as many records a chunk may come to hold; a stream's must come steadily
 
-    def chunks(self, entries: Iterable[Placed]) -> Iterator[list[Placed]]:
+    def chunks(self, entries: Iterable[SplitAssignment]) -> Iterator[list[SplitAssignment]]:
         """A chunk has a fixed cost, so a build's grow as it goes on: never to where the last one keeps it waiting."""
         least = max(self.chunk_records, self.encoder.processor.batch_size if self.encoder else 1)
-        chunk: list[Placed] = []
+        chunk: list[SplitAssignment] = []
         weight = 0
         for count, placed in enumerate(entries):
             size = least * min(1 + count // (32 * least), self.chunk_growth)
@@ -78,14 +78,14 @@ class Job:
         start = f"No rows{where} came from {self.files.root}"
         return CorpusError(f"{start}: it holds no records. This builder reads {self.reads}.")
 
-    def __call__(self, chunk: list[Placed]) -> Converted:
+    def __call__(self, chunk: list[SplitAssignment]) -> Converted:
         seen: SeenFiles = {}
         with noting_reads(seen) if self.store else nullcontext():
             converted = self._convert(chunk)
         converted.seen = seen
         return converted
 
-    def _convert(self, chunk: list[Placed]) -> Converted:
+    def _convert(self, chunk: list[SplitAssignment]) -> Converted:
         self.prefetch([placed.entry for placed in chunk if isinstance(placed.entry, Record)])
         converted = ((placed.entry, self._plain(placed)) for placed in chunk)
         pieces: list[Any] = []
@@ -101,7 +101,7 @@ class Job:
                 outcomes.append(Outcome(entry.source, split, given, number, draw, identity, count, skips))
         return Converted(self._to_table(pieces), outcomes, self.files.take_probed())
 
-    def _plain(self, placed: Placed) -> list[Result]:
+    def _plain(self, placed: SplitAssignment) -> list[Result]:
         record = placed.entry
         if isinstance(record, Skip):
             return [record]

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import pyarrow as pa
 
-from polycorpus.builders.reading.records import Record, as_skip
+from polycorpus.builders.corpus.records import Record, as_skip
 from polycorpus.errors import BadRecord
 from polycorpus.protocol import STAMP_COLUMN, Row, RowProcessor, TableRows, encode_each, whole_rows
 from polycorpus.reports import Skip

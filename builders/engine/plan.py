@@ -6,20 +6,20 @@ from functools import cached_property
 from itertools import chain
 from typing import NamedTuple
 
-from polycorpus.builders.engine.accounts import Accounts
+from polycorpus.builders.corpus.notes import is_note
+from polycorpus.builders.corpus.records import Record, Source
+from polycorpus.builders.corpus.splits import OfficialSplits
 from polycorpus.builders.engine.selection import Selection
+from polycorpus.builders.engine.usage import UsageTracker
+from polycorpus.builders.formats.tables.table import NOT_THIS_TABLE
 from polycorpus.builders.options import Options
-from polycorpus.builders.reading.notes import is_note
-from polycorpus.builders.reading.records import Record, Source
-from polycorpus.builders.reading.splits import OfficialSplits
-from polycorpus.builders.reading.tables.table import NOT_THIS_TABLE
 from polycorpus.digest import hash_text
 from polycorpus.errors import OptionError
 from polycorpus.evaluation import is_held_out
 from polycorpus.reports import Doubt, Skip
 
 
-class Placed(NamedTuple):
+class SplitAssignment(NamedTuple):
     """A record, or a skip, on its way to a split."""
 
     entry: Record | Skip
@@ -42,9 +42,9 @@ class SplitPlan:
     named_splits: tuple[str, ...]
     options: Options
     selection: Selection
-    accounts: Accounts
+    accounts: UsageTracker
     as_given: bool  # whether the user, and not the corpus, has named the splits
-    arrange: Callable[[Iterator[Placed]], Iterator[Placed]] = iter
+    arrange: Callable[[Iterator[SplitAssignment]], Iterator[SplitAssignment]] = iter
 
     def __post_init__(self) -> None:
         self._plain_folders = self.official.plain_folders() if self.official else set()
@@ -74,13 +74,13 @@ class SplitPlan:
             return list(self.sources)
         return [split if split in self.sources else "train"]
 
-    def everything(self) -> Iterator[Placed]:
+    def everything(self) -> Iterator[SplitAssignment]:
         return chain.from_iterable(self.place(given, range(len(sources))) for given, sources in self.sources.items())
 
-    def place(self, given: str, source_numbers: range) -> Iterator[Placed]:
+    def place(self, given: str, source_numbers: range) -> Iterator[SplitAssignment]:
         return self.arrange(self._place(given, source_numbers))
 
-    def _place(self, given: str, source_numbers: range) -> Iterator[Placed]:
+    def _place(self, given: str, source_numbers: range) -> Iterator[SplitAssignment]:
         remaining = self.options.limit
         for number in source_numbers:
             for entry in self._entries(given, self.sources[given][number]):
@@ -123,12 +123,12 @@ class SplitPlan:
         entries = ((entry, name) for name in splits for each in self.sources[name] for entry in self._read(name, each))
         return {entry.identity: name for entry, name in entries if isinstance(entry, Record) and entry.identity}
 
-    def _placed(self, entry: Record | Skip, given: str, number: int) -> Placed:
+    def _placed(self, entry: Record | Skip, given: str, number: int) -> SplitAssignment:
         if isinstance(entry, Record):
             if entry.split:
-                return Placed(entry, entry.split, given, number)
+                return SplitAssignment(entry, entry.split, given, number)
             if given == "train" and self.options.validation_fraction:
                 draw = group_draw(entry.group, self.options.seed)
                 split = "validation" if draw < self.options.validation_fraction else "train"
-                return Placed(entry, split, given, number, draw)
-        return Placed(entry, given, given, number)
+                return SplitAssignment(entry, split, given, number, draw)
+        return SplitAssignment(entry, given, given, number)

@@ -19,11 +19,11 @@ from urllib.parse import urlsplit
 
 import pyarrow as pa
 
+from polycorpus.builders.corpus.file import is_url
 from polycorpus.builders.engine.convert import Job
-from polycorpus.builders.engine.handover import pack
-from polycorpus.builders.engine.plan import Placed
+from polycorpus.builders.engine.plan import SplitAssignment
+from polycorpus.builders.engine.shared_memory import pack
 from polycorpus.builders.engine.workers import Conversions, Executor
-from polycorpus.builders.reading.file import is_url
 from polycorpus.errors import CorpusError, OptionError
 
 logger = logging.getLogger("polycorpus")
@@ -113,7 +113,7 @@ def _connected(address: str) -> Iterator[None]:
         ray.shutdown()
 
 
-def _convert_on_cluster(job: Job, chunks: Iterable[list[Placed]]) -> Conversions:
+def _convert_on_cluster(job: Job, chunks: Iterable[list[SplitAssignment]]) -> Conversions:
     import ray
 
     packed_job = ray.put(ray.cloudpickle.dumps(job))
@@ -139,7 +139,7 @@ def _convert_on_cluster(job: Job, chunks: Iterable[list[Placed]]) -> Conversions
                 )
 
 
-def _waves(chunks: Iterable[list[Placed]]) -> Iterator[deque[bytes]]:
+def _waves(chunks: Iterable[list[SplitAssignment]]) -> Iterator[deque[bytes]]:
     wave: deque[bytes] = deque()
     size = 0
     for chunk in chunks:

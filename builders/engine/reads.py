@@ -1,6 +1,6 @@
 """What a build has read.
 
-Files that are not listed, such as media outside the corpus folder, only a build can discover. So it notes them, along
+Corpus that are not listed, such as media outside the corpus folder, only a build can discover. So it notes them, along
 with the records that failed for a reason that may pass.
 """
 
@@ -17,10 +17,10 @@ from typing import Self
 
 import pyarrow as pa
 
+from polycorpus.builders.corpus.file import is_url
+from polycorpus.builders.corpus.listing import Corpus, is_within, parents
+from polycorpus.builders.corpus.stamps import SeenFiles
 from polycorpus.builders.engine.convert import Converted, Job, Outcome
-from polycorpus.builders.reading.file import is_url
-from polycorpus.builders.reading.listing import Files, is_within, parents
-from polycorpus.builders.reading.stamps import SeenFiles
 
 Stamps = dict[str, str | None]  # by path; None where there was no file
 
@@ -73,7 +73,7 @@ def _passing(outcome: Outcome) -> list[list[str]]:
     return [[skip.source, skip.reason] for skip in outcome.skips if skip._passing]
 
 
-def local_stamps(files: Files, probed: Mapping[str, str | None]) -> Stamps:
+def local_stamps(files: Corpus, probed: Mapping[str, str | None]) -> Stamps:
     """The listed and the probed files on this machine. An archive stands for its members."""
 
     @cache

@@ -8,10 +8,10 @@ from typing import Any
 
 import datasets
 
+from polycorpus.builders.corpus.file import is_url
+from polycorpus.builders.corpus.inputs import Inputs, Location
+from polycorpus.builders.corpus.listing import Corpus, absolute, parents
 from polycorpus.builders.options import Options
-from polycorpus.builders.reading.file import is_url
-from polycorpus.builders.reading.inputs import Inputs, Location
-from polycorpus.builders.reading.listing import Files, absolute, parents
 from polycorpus.digest import digest
 
 
@@ -44,18 +44,18 @@ class Request:
     def uses_hub(self) -> bool:
         return any(self._hub_names(vars(self.options)))
 
-    def local_files(self) -> Files:
+    def local_files(self) -> Corpus:
         """The listing, if the corpus itself is not on the Hub; else an empty one."""
-        return Files("", (), {}, self.cache_root) if any(self._hub_names()) else self.listing().files
+        return Corpus("", (), {}, self.cache_root) if any(self._hub_names()) else self.listing().files
 
-    def changed_remotely(self, files: Files) -> list[str]:
+    def changed_remotely(self, files: Corpus) -> list[str]:
         """By listing again, since a file system may describe a file otherwise when it is asked for that one alone."""
         if self.location.repo_id or not any(map(is_url, files.listed)):  # a repository is read at one commit
             return []
         now = self.listing().files.listed
         return [path for path, file in files.listed.items() if now.get(path, file).stamp != file.stamp]
 
-    def folders(self, files: Files) -> list[str]:
+    def folders(self, files: Corpus) -> list[str]:
         """The local folders that the user gave as the corpus. The common folder of `data_files` may be far wider."""
         if self.location.repo_id or self.location.data_dir is not None:
             return [] if is_url(files.root) else [files.root]

@@ -6,13 +6,13 @@ from dataclasses import replace
 from numbers import Real
 from typing import Any
 
+from polycorpus.builders.corpus.groups import linked_groups
+from polycorpus.builders.corpus.records import Record, Source
 from polycorpus.builders.engine.kept import KeptColumn, typed
+from polycorpus.builders.formats.tables.columns import Roles, first_present
+from polycorpus.builders.formats.tables.delimited import column_name
+from polycorpus.builders.formats.tables.table import TableRow
 from polycorpus.builders.options import Options
-from polycorpus.builders.reading.groups import linked_groups
-from polycorpus.builders.reading.records import Record, Source
-from polycorpus.builders.reading.tables.columns import Roles, first_present
-from polycorpus.builders.reading.tables.delimited import column_name
-from polycorpus.builders.reading.tables.table import TableRow
 from polycorpus.errors import OptionError
 from polycorpus.reports import Skip
 

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from polycorpus.builders.corpus.file import format_suffix
+from polycorpus.builders.corpus.records import Record
 from polycorpus.builders.engine.convert import Job, OutcomeFilter
-from polycorpus.builders.engine.plan import Placed, SplitPlan
+from polycorpus.builders.engine.plan import SplitAssignment, SplitPlan
 from polycorpus.builders.engine.stream_files import StreamFiles
-from polycorpus.builders.reading.file import format_suffix
-from polycorpus.builders.reading.records import Record
-from polycorpus.builders.reading.tables.json_values import JSON_SUFFIXES
+from polycorpus.builders.formats.tables.json_values import JSON_SUFFIXES
 from polycorpus.digest import hash_text
 from polycorpus.errors import CorpusError
 from polycorpus.protocol import Row
@@ -76,7 +76,7 @@ def _rows(table: pa.Table, array_columns: list[str]) -> list[Row]:
     return [dict(zip(names, cells, strict=True)) for cells in zip(*columns, strict=True)]
 
 
-def _in_shards(plan: SplitPlan, split: str, shards: tuple[Shard, ...]) -> Iterator[Placed]:
+def _in_shards(plan: SplitPlan, split: str, shards: tuple[Shard, ...]) -> Iterator[SplitAssignment]:
     wanted: dict[tuple[str, range, int], set[int]] = {}
     for shard in shards:
         wanted.setdefault((shard.given_split, shard.source_numbers, shard.stripes), set()).add(shard.stripe)

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 
-from polycorpus.builders.engine.plan import Placed, SplitPlan
-from polycorpus.builders.reading.file import File
-from polycorpus.builders.reading.listing import Files
-from polycorpus.builders.reading.stamps import content_hash, local_stamp, without_inode
+from polycorpus.builders.corpus.file import File
+from polycorpus.builders.corpus.listing import Corpus
+from polycorpus.builders.corpus.stamps import content_hash, local_stamp, without_inode
+from polycorpus.builders.engine.plan import SplitAssignment, SplitPlan
 from polycorpus.errors import CorpusError
 from polycorpus.media.suffixes import MEDIA_SUFFIXES
 
@@ -17,7 +17,7 @@ _FILES_A_SOURCE = 16  # more are its records' own files, each of which is read w
 class StreamFiles:
     """The local files that a stream's sources are read from. The smaller ones are hashed, and survive a `touch`."""
 
-    def __init__(self, files: Files, plan: SplitPlan) -> None:
+    def __init__(self, files: Corpus, plan: SplitPlan) -> None:
         self._scratch = files.scratch
         tables = {file.name: file for file in files.listed.values() if file.suffix not in MEDIA_SUFFIXES}
         self._by_source: dict[tuple[str, int], list[File]] = {}
@@ -36,7 +36,7 @@ class StreamFiles:
             found = content_hash(file.path, file.stamp, self._scratch)
             self._hashes[file.path] = found if local_stamp(file.path) == file.stamp else None
 
-    def check(self, chunk: Iterable[Placed]) -> None:
+    def check(self, chunk: Iterable[SplitAssignment]) -> None:
         """Raise if a file that these records were read from is not what it was when the stream was loaded."""
         for source in {(placed.given_split, placed.source_number) for placed in chunk}:
             for file in self._by_source.get(source, ()):

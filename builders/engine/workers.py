@@ -14,12 +14,12 @@ from dataclasses import replace
 from functools import partial
 
 from polycorpus.builders.engine.convert import Converted, Job
-from polycorpus.builders.engine.handover import Slot, pack
-from polycorpus.builders.engine.plan import Placed
+from polycorpus.builders.engine.plan import SplitAssignment
+from polycorpus.builders.engine.shared_memory import Slot, pack
 from polycorpus.errors import CorpusError, OptionError
 
 Conversions = Generator[Converted, None, None]  # a table's memory may be overwritten once the next is asked for
-Executor = Callable[[Job, Iterable[list[Placed]]], Conversions]
+Executor = Callable[[Job, Iterable[list[SplitAssignment]]], Conversions]
 _CHUNKS_AHEAD = 3  # for each worker: enough to keep it busy, few enough to bound memory
 _NO_FORKED_GPU = (
     "The processor uses a GPU, but none of its models() is on one, so its workers were forked and cannot. Leave out "
@@ -35,7 +35,7 @@ def local_executor(num_proc: int | None) -> Executor:
     return partial(_locally, num_proc=num_proc or None)
 
 
-def _locally(job: Job, chunks: Iterable[list[Placed]], num_proc: int | None) -> Conversions:
+def _locally(job: Job, chunks: Iterable[list[SplitAssignment]], num_proc: int | None) -> Conversions:
     if num_proc != 1 and job.encoder and job.encoder.processor.on_accelerator():
         from polycorpus.builders.engine.devices.pool import on_devices  # which needs torch
 
@@ -43,7 +43,7 @@ def _locally(job: Job, chunks: Iterable[list[Placed]], num_proc: int | None) -> 
     return _in_workers(job, chunks, num_proc) if num_proc and num_proc > 1 else (job(chunk) for chunk in chunks)
 
 
-def _in_workers(job: Job, chunks: Iterable[list[Placed]], num_proc: int) -> Conversions:
+def _in_workers(job: Job, chunks: Iterable[list[SplitAssignment]], num_proc: int) -> Conversions:
     forks, ahead = sys.platform == "linux", _CHUNKS_AHEAD * num_proc
     slots = [Slot() for _ in range(ahead)] if forks else []
     context = multiprocessing.get_context("fork" if forks else "spawn")

@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 from datasets import Value
 
 from polycorpus.builders.base import CorpusBuilder
+from polycorpus.builders.corpus.file import File, stem
+from polycorpus.builders.corpus.records import CHUNK_BYTES, Record, Source, as_skip
+from polycorpus.builders.corpus.relocate import split_by_manifest
+from polycorpus.builders.formats.tables.delimited import column_name
+from polycorpus.builders.formats.tables.table import NotThisTable, TableRow, map_rows, object_row, read_table
 from polycorpus.builders.latents.layouts.manifest import TENSOR_SUFFIXES, is_temporary, read_manifests
-from polycorpus.builders.reading.file import File, stem
-from polycorpus.builders.reading.records import CHUNK_BYTES, Record, Source, as_skip
-from polycorpus.builders.reading.relocate import split_by_manifest
-from polycorpus.builders.reading.tables.delimited import column_name
-from polycorpus.builders.reading.tables.table import NotThisTable, TableRow, map_rows, object_row, read_table
 from polycorpus.digest import digest_bytes
-from polycorpus.errors import BadRecord, PassingFailure
+from polycorpus.errors import BadRecord, TransientError
 from polycorpus.protocol import Row
 from polycorpus.reports import Skip
 from polycorpus.rows.latents import TENSORS, check_widths, dump_metadata, latent_columns, load_metadata
@@ -95,7 +95,7 @@ class Latents(CorpusBuilder):
             is_opened = is_asked or file.path in self._headers or len(self._headers) < _SURVEYED
             try:
                 yield _described(record, self._header(file, file.name).row) if is_opened else record
-            except PassingFailure as error:
+            except TransientError as error:
                 yield as_skip(error, file.name)
 
     def _table_records(self, table: File) -> Iterator[Record | Skip]:
@@ -126,7 +126,7 @@ class Latents(CorpusBuilder):
             plain = {key: cell for key, cell in row.cells.items() if isinstance(cell, str | int | float)}
             header = Header(self._with_metadata(replace(row, cells=plain), row.cells.get("metadata")), ())
             header = header._replace(widths=tuple(read_tensors(row.cells)[1].items()))
-        except PassingFailure:
+        except TransientError:
             raise
         except BadRecord:
             pass  # `convert` reports it

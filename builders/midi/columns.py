@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
-from polycorpus.builders.reading.tables.delimited import column_name
-from polycorpus.builders.reading.tables.table import TableRow
+from polycorpus.builders.formats.tables.delimited import column_name
+from polycorpus.builders.formats.tables.table import TableRow
 from polycorpus.media.midi import MIDI_COLUMNS
 
 MIDI_SUFFIXES = (".mid", ".midi", ".kar")

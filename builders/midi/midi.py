@@ -9,17 +9,17 @@ from typing import Any
 from datasets import List, Value
 
 from polycorpus.builders.base import CorpusBuilder
-from polycorpus.builders.engine.near.sketches import Likeness, Sketch, number_of
+from polycorpus.builders.corpus.file import MAX_FILE_BYTES, File
+from polycorpus.builders.corpus.records import Record, Source
+from polycorpus.builders.engine.near.sketches import Deduplicator, Sketch, number_of
+from polycorpus.builders.formats.tables.columns import SPLIT_COLUMNS
+from polycorpus.builders.formats.tables.table import TABLE_SUFFIXES, TableRow
 from polycorpus.builders.midi.columns import COLUMNS, FILE_COLUMNS, MIDI_SUFFIXES, condition_cells, condition_columns
 from polycorpus.builders.midi.layouts.files import Entry, Reader
 from polycorpus.builders.midi.layouts.tables import TEST_FLAG, Catalogue
 from polycorpus.builders.midi.likeness import compare_tunes, tune_sketch
 from polycorpus.builders.midi.timeout import time_limit
 from polycorpus.builders.options import NearOptions
-from polycorpus.builders.reading.file import MAX_FILE_BYTES, File
-from polycorpus.builders.reading.records import Record, Source
-from polycorpus.builders.reading.tables.columns import SPLIT_COLUMNS
-from polycorpus.builders.reading.tables.table import TABLE_SUFFIXES, TableRow
 from polycorpus.digest import digest
 from polycorpus.errors import BadRecord, OptionError
 from polycorpus.media.midi import MAX_FILE_SIZE, Piece
@@ -136,8 +136,8 @@ class Midi(CorpusBuilder):
             raise BadRecord("no notes")
         return content, piece
 
-    def _likeness(self) -> Likeness:
-        return Likeness(self._sketches, compare_tunes)
+    def _likeness(self) -> Deduplicator:
+        return Deduplicator(self._sketches, compare_tunes)
 
     def _sketches(self, record: Record[Entry]) -> Iterator[Sketch]:
         values = {name: condition_values(cell) for name, cell in record.content.conditions.items()}

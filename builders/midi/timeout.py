@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from polycorpus.errors import PassingFailure
+from polycorpus.errors import TransientError
 
 
 class _Late(BaseException):
@@ -40,4 +40,4 @@ def time_limit(seconds: float | None, *, may_hang: bool) -> Iterator[None]:
             yield
         check()
     except _Late:
-        raise PassingFailure("timed out", f"not done after {seconds:g} s; raise timeout to keep it") from None
+        raise TransientError("timed out", f"not done after {seconds:g} s; raise timeout to keep it") from None

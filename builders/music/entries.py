@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from polycorpus.builders.reading.file import File, stem
-from polycorpus.builders.reading.records import CHUNK_BYTES, Record
-from polycorpus.builders.reading.tables.table import TableRow, by_column_name
+from polycorpus.builders.corpus.file import File, stem
+from polycorpus.builders.corpus.records import CHUNK_BYTES, Record
+from polycorpus.builders.formats.tables.table import TableRow, by_column_name
 from polycorpus.digest import hash_text
 from polycorpus.errors import BadRecord
 from polycorpus.protocol import Row

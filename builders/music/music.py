@@ -10,15 +10,15 @@ from typing import Any, Literal, cast
 from datasets import Audio, List, Value
 
 from polycorpus.builders.base import CorpusBuilder
+from polycorpus.builders.corpus.file import File
+from polycorpus.builders.corpus.media import Media
+from polycorpus.builders.corpus.records import Record, Source
+from polycorpus.builders.formats.tables.table import TABLE_SUFFIXES
 from polycorpus.builders.music.entries import COLUMNS, Entry, Prompting
 from polycorpus.builders.music.layouts.parquet import embedded_file
 from polycorpus.builders.music.sidecars import SIDECAR_SUFFIXES
 from polycorpus.builders.music.sources import find_sources, list_companions
 from polycorpus.builders.options import WebOptions
-from polycorpus.builders.reading.file import File
-from polycorpus.builders.reading.media import Media
-from polycorpus.builders.reading.records import Record, Source
-from polycorpus.builders.reading.tables.table import TABLE_SUFFIXES
 from polycorpus.media.audio import AUDIO_SUFFIXES, LazyAudio, Waveform, decode_audio, measure_audio
 from polycorpus.options import option
 from polycorpus.protocol import Row

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import islice
 
+from polycorpus.builders.corpus.file import File, fold, stem
+from polycorpus.builders.corpus.listing import Corpus
+from polycorpus.builders.formats.tables.json_values import read_document
+from polycorpus.builders.formats.tables.table import TableRow, object_row
 from polycorpus.builders.music.tags import read_tags
-from polycorpus.builders.reading.file import File, fold, stem
-from polycorpus.builders.reading.listing import Files
-from polycorpus.builders.reading.tables.json_values import read_document
-from polycorpus.builders.reading.tables.table import TableRow, object_row
 from polycorpus.errors import BadRecord
 from polycorpus.rows.song import SPELLINGS, Song
 
@@ -26,7 +26,7 @@ _LABEL = re.compile(rf"^({_FIELDS})[ \t]*:", re.IGNORECASE | re.MULTILINE)
 
 
 class Sidecars:
-    def __init__(self, files: Files) -> None:
+    def __init__(self, files: Corpus) -> None:
         self.files = files
         self._by_path = {fold(path): file for path, file in files.listed.items() if file.suffix in SIDECAR_SUFFIXES}
         self._tags: dict[str, TableRow] = {}  # each split reads them all

@@ -6,17 +6,17 @@ from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 
+from polycorpus.builders.corpus.file import File, filesystem, format_suffix, is_url
+from polycorpus.builders.corpus.listing import Corpus, is_within
+from polycorpus.builders.corpus.notes import is_note
+from polycorpus.builders.corpus.records import Source, as_skip
+from polycorpus.builders.corpus.relocate import split_by_manifest
+from polycorpus.builders.formats.tables.json_values import JSON_SUFFIXES, read_document, read_json
 from polycorpus.builders.music.entries import COLUMNS, Prompting, cells_of
 from polycorpus.builders.music.layouts.dataset_json import DatasetJSON
 from polycorpus.builders.music.layouts.folder import CSV_SUFFIXES, Folder, stem_key
 from polycorpus.builders.music.layouts.parquet import read_parquet
 from polycorpus.builders.music.sidecars import SIDECAR_SUFFIXES, Sidecars
-from polycorpus.builders.reading.file import File, filesystem, format_suffix, is_url
-from polycorpus.builders.reading.listing import Files, is_within
-from polycorpus.builders.reading.notes import is_note
-from polycorpus.builders.reading.records import Source, as_skip
-from polycorpus.builders.reading.relocate import split_by_manifest
-from polycorpus.builders.reading.tables.json_values import JSON_SUFFIXES, read_document, read_json
 from polycorpus.errors import BadRecord
 from polycorpus.media.audio import AUDIO_SUFFIXES
 from polycorpus.reports import Skip
@@ -25,7 +25,7 @@ _COMPANIONS = (*SIDECAR_SUFFIXES, *CSV_SUFFIXES)
 _PARQUET_COLUMNS = COLUMNS | {name: (name,) for name in ("audio", "id", "num_samples", "gain")}
 
 
-def list_companions(files: Files) -> None:
+def list_companions(files: Corpus) -> None:
     """Add the sidecars and tables beside the listed songs, which `data_files="songs/*.mp3"` does not match."""
     songs = (file for file in files.listed.values() if file.suffix in AUDIO_SUFFIXES and file.stored == file.path)
     folders: set[str] = set()
@@ -43,7 +43,7 @@ def list_companions(files: Files) -> None:
                     files.add(path)
 
 
-def find_sources(given: list[File], files: Files, prompting: Prompting, *, by_name: bool) -> list[Source]:
+def find_sources(given: list[File], files: Corpus, prompting: Prompting, *, by_name: bool) -> list[Source]:
     stems = {stem_key(file.path) for file in files.listed.values() if file.suffix in AUDIO_SUFFIXES}
     sidecars = Sidecars(files)
     texts = [file for file in given if file.suffix != ".json" or stem_key(file.path) not in stems]

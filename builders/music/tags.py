@@ -5,7 +5,7 @@ from typing import Any
 
 import av
 
-from polycorpus.builders.reading.file import File
+from polycorpus.builders.corpus.file import File
 from polycorpus.errors import BadRecord
 from polycorpus.rows.song import parse_bpm, stated
 

@@ -5,14 +5,14 @@ from collections import defaultdict
 from collections.abc import Iterable
 from operator import itemgetter
 
+from polycorpus.builders.corpus.file import File
+from polycorpus.builders.corpus.listing import Corpus
 from polycorpus.builders.dna.options import EVERY, HeldOut, files_named, is_named
 from polycorpus.builders.dna.spans import Span, clipped, merged
 from polycorpus.builders.dna.survey import check_held_out
 from polycorpus.builders.dna.windows import block_group, block_size
+from polycorpus.builders.formats.downloads import download, is_web_url
 from polycorpus.builders.options import WebOptions
-from polycorpus.builders.reading.downloads import download, is_web_url
-from polycorpus.builders.reading.file import File
-from polycorpus.builders.reading.listing import Files
 from polycorpus.builders.regions.negatives import Match, draw_negatives
 from polycorpus.builders.regions.options import RegionOptions
 from polycorpus.builders.variants.reference import Reference, Window
@@ -65,7 +65,7 @@ class Atlas:
 class Genomes:
     """`genome=`: one for all the files of regions, or one for each."""
 
-    def __init__(self, options: RegionOptions, files: Files) -> None:
+    def __init__(self, options: RegionOptions, files: Corpus) -> None:
         self.options, self.scratch = options, files.scratch
         self.given = options.genome if isinstance(options.genome, dict) else {EVERY: str(options.genome)}
         # A web URL is fetched by the build alone, so a cache hit needs no network.

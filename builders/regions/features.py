@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator, Sequence, Set
 from functools import partial
 
+from polycorpus.builders.corpus.file import File, format_suffix
 from polycorpus.builders.dna.layouts.table import CHROMOSOME_COLUMNS, coordinate, until_broken
 from polycorpus.builders.dna.spans import Span, read_features, span_of
-from polycorpus.builders.reading.file import File, format_suffix
-from polycorpus.builders.reading.tables.table import TABLE_SUFFIXES, NotThisTable, TableRow, read_table
+from polycorpus.builders.formats.tables.table import TABLE_SUFFIXES, NotThisTable, TableRow, read_table
 from polycorpus.errors import BadRecord
 from polycorpus.evaluation import split_role
 from polycorpus.reports import Skip

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 from datasets import ClassLabel, List, Value
 
 from polycorpus.builders.base import CorpusBuilder
+from polycorpus.builders.corpus.file import File
+from polycorpus.builders.corpus.records import Record, Source, as_skip
 from polycorpus.builders.dna.classes import BACKGROUND
 from polycorpus.builders.dna.labels import Labels
 from polycorpus.builders.dna.layouts.bed import BED_SUFFIXES
@@ -17,11 +19,9 @@ from polycorpus.builders.dna.layouts.table import CHROMOSOME_COLUMNS
 from polycorpus.builders.dna.likeness import sequence_likeness
 from polycorpus.builders.dna.spans import Span, span_of
 from polycorpus.builders.dna.windows import too_many_n
-from polycorpus.builders.engine.near.sketches import Likeness
+from polycorpus.builders.engine.near.sketches import Deduplicator
 from polycorpus.builders.engine.selection import Selection
-from polycorpus.builders.reading.file import File
-from polycorpus.builders.reading.records import Record, Source, as_skip
-from polycorpus.builders.reading.tables.table import TABLE_SUFFIXES, TableRow, map_rows
+from polycorpus.builders.formats.tables.table import TABLE_SUFFIXES, TableRow, map_rows
 from polycorpus.builders.regions.atlas import Atlas, Genomes
 from polycorpus.builders.regions.features import is_table, label_names, read_rows, strand_of, window_span
 from polycorpus.builders.regions.negatives import TOLERANCE
@@ -183,7 +183,7 @@ class Regions(CorpusBuilder):
         if (wrong := reasons.get(_PAST_THE_END, 0)) > kept:
             raise CorpusError(f"{wrong} regions lie past their chromosome's end: is genome= another assembly?")
 
-    def _likeness(self) -> Likeness:
+    def _likeness(self) -> Deduplicator:
         return sequence_likeness(self.convert)
 
     def _fits(self, feature: Feature) -> bool:

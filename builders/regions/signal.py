@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from polycorpus.builders.reading.file import File
+from polycorpus.builders.corpus.file import File
 from polycorpus.builders.variants.reference import Reference, Window
 from polycorpus.errors import BadRecord, CorpusError, OptionError
 from polycorpus.rows.dna import chromosome_key

@@ -6,14 +6,14 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import groupby
 
-from polycorpus.builders.engine.plan import Placed
-from polycorpus.builders.reading.records import Record, as_skip
+from polycorpus.builders.corpus.records import Record, as_skip
+from polycorpus.builders.engine.plan import SplitAssignment
 from polycorpus.builders.speech.cleaning import unfit
 from polycorpus.builders.speech.sounds import Sounds
 from polycorpus.builders.speech.speakers import name_key
 from polycorpus.builders.speech.turns import Conversation, Turn
 from polycorpus.digest import digest
-from polycorpus.errors import BadRecord, PassingFailure
+from polycorpus.errors import BadRecord, TransientError
 from polycorpus.reports import Skip
 
 _WAITING_BYTES = 2**27  # of the clips that wait for more of their speaker
@@ -28,13 +28,13 @@ class Arranger:
     _spoken: dict[str, float] = field(default_factory=partial(defaultdict, float))
     _listed_in: dict[tuple[str, str], int] = field(default_factory=dict)
 
-    def __call__(self, every: Iterator[Placed]) -> Iterator[Placed]:
+    def __call__(self, every: Iterator[SplitAssignment]) -> Iterator[SplitAssignment]:
         limit = self.sounds.options.join_clips
         for _, of_source in groupby(every, key=lambda placed: placed.source_number):
             capped = (self._capped(placed, number) for number, placed in enumerate(of_source))
             yield from _joined(capped, limit) if limit else (placed for placed, _ in capped)
 
-    def _capped(self, placed: Placed, number: int) -> tuple[Placed, float]:
+    def _capped(self, placed: SplitAssignment, number: int) -> tuple[SplitAssignment, float]:
         """With its seconds."""
         record, given, source = placed.entry, placed.given_split, placed.source_number
         if not isinstance(record, Record):
@@ -62,7 +62,7 @@ class Arranger:
             return None
         try:
             seconds = self.sounds.seconds(turn.clip, talk.manifest)
-        except PassingFailure:
+        except TransientError:
             raise
         except BadRecord:
             return 0.0
@@ -72,11 +72,11 @@ class Arranger:
         return seconds if self._spoken[speaker] <= cap + 1e-6 else None
 
 
-def _joined(every: Iterator[tuple[Placed, float]], limit: float) -> Iterator[Placed]:
-    waiting: dict[str, tuple[list[Placed], float]] = {}
+def _joined(every: Iterator[tuple[SplitAssignment, float]], limit: float) -> Iterator[SplitAssignment]:
+    waiting: dict[str, tuple[list[SplitAssignment], float]] = {}
     weight = 0
 
-    def flushed(key: str) -> Placed:
+    def flushed(key: str) -> SplitAssignment:
         nonlocal weight
         joined = _as_one(waiting.pop(key)[0])
         weight -= joined.entry.weight if isinstance(joined.entry, Record) else 0
@@ -102,7 +102,7 @@ def _joined(every: Iterator[tuple[Placed, float]], limit: float) -> Iterator[Pla
     yield from map(flushed, list(waiting))
 
 
-def _as_one(members: list[Placed]) -> Placed:
+def _as_one(members: list[SplitAssignment]) -> SplitAssignment:
     first, *others = records = [placed.entry for placed in members if isinstance(placed.entry, Record)]
     if not others:
         return members[0]

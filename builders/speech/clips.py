@@ -4,9 +4,9 @@ import posixpath
 import re
 from functools import cached_property
 
-from polycorpus.builders.reading.downloads import is_web_url, shown_url
-from polycorpus.builders.reading.file import File
-from polycorpus.builders.reading.listing import Files
+from polycorpus.builders.corpus.file import File
+from polycorpus.builders.corpus.listing import Corpus
+from polycorpus.builders.formats.downloads import is_web_url, shown_url
 from polycorpus.builders.speech.turns import Clip
 from polycorpus.errors import BadRecord
 from polycorpus.evaluation import split_role
@@ -46,7 +46,7 @@ def telling_folder(name: str) -> str:
 class ClipFinder:
     """Never raises: `convert` reports a reference that leads nowhere, with its conversation."""
 
-    def __init__(self, files: Files) -> None:
+    def __init__(self, files: Corpus) -> None:
         self.files = files
 
     def at(self, reference: str, manifest: File) -> Clip:

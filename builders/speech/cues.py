@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
-from polycorpus.builders.reading.file import File
+from polycorpus.builders.corpus.file import File
 from polycorpus.builders.speech.turns import Clip, Turn
 from polycorpus.reports import Doubt, Skip
 

@@ -7,13 +7,13 @@ from collections.abc import Callable, Mapping
 from itertools import islice
 from typing import NamedTuple
 
-from polycorpus.builders.reading.file import File, fold, stem
-from polycorpus.builders.reading.tables.json_values import read_json
-from polycorpus.builders.reading.tables.table import object_row
+from polycorpus.builders.corpus.file import File, fold, stem
+from polycorpus.builders.formats.tables.json_values import read_json
+from polycorpus.builders.formats.tables.table import object_row
 from polycorpus.builders.speech.clips import without_format_folders
 from polycorpus.builders.speech.layouts.vctk import without_microphone
 from polycorpus.builders.speech.layouts.whisper import segments_of
-from polycorpus.errors import BadRecord, PassingFailure
+from polycorpus.errors import BadRecord, TransientError
 from polycorpus.rows.languages import language_code
 from polycorpus.rows.speech import AUDIO_COLUMNS
 
@@ -100,7 +100,7 @@ def _is_manifest(file: File) -> bool:
     """A manifest may have the name of one of its recordings."""
     try:
         values = [entry[1] for entry in islice(read_json(file), 2) if isinstance(entry, tuple)]
-    except PassingFailure:
+    except TransientError:
         raise
     except BadRecord:
         return False  # its reader reports it

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import cast
 
-from polycorpus.builders.reading.file import File
-from polycorpus.builders.reading.records import Record
-from polycorpus.builders.reading.tables.table import TableRow
+from polycorpus.builders.corpus.file import File
+from polycorpus.builders.corpus.records import Record
+from polycorpus.builders.formats.tables.table import TableRow
 from polycorpus.builders.speech.turns import Clip, Conversation, as_record
 
 PART_SECONDS = 300  # a part is held in memory, decoded, and is one worker's task

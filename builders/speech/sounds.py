@@ -8,13 +8,13 @@ from dataclasses import replace
 from functools import partial
 from typing import IO, Any, NamedTuple, cast
 
-from polycorpus.builders.reading.file import File, stem
-from polycorpus.builders.reading.media import Media
-from polycorpus.builders.reading.records import Record, as_skip
+from polycorpus.builders.corpus.file import File, stem
+from polycorpus.builders.corpus.media import Media
+from polycorpus.builders.corpus.records import Record, as_skip
 from polycorpus.builders.speech.cleaning import at_loudness, trimmed, unfit
 from polycorpus.builders.speech.options import SpeechOptions
 from polycorpus.builders.speech.turns import Clip, Conversation, Turn
-from polycorpus.errors import BadRecord, PassingFailure
+from polycorpus.errors import BadRecord, TransientError
 from polycorpus.media.audio import LazyAudio, Waveform, audio_seconds, decode_audio, encode_wav
 from polycorpus.media.audio_segments import SegmentReader
 from polycorpus.media.levels import measure_levels
@@ -32,7 +32,7 @@ class Sound(NamedTuple):
     doubt: Doubt | None
 
 
-class Heard(NamedTuple):
+class DecodedTurn(NamedTuple):
     """A turn that is kept. One of text alone has nothing more."""
 
     turn: Turn
@@ -45,7 +45,7 @@ class Sounds:
     def __init__(self, media: Media, options: SpeechOptions) -> None:
         self.media, self.options, self.segments = media, options, SegmentReader()
 
-    def hear(self, record: Record[Conversation], processor: RowProcessor | None) -> Iterator[Heard | Skip]:
+    def hear(self, record: Record[Conversation], processor: RowProcessor | None) -> Iterator[DecodedTurn | Skip]:
         """Each turn, or why it is left out."""
         talk, waiting, held = record.content, record.content.turns[::-1], 0
         is_timed, manifest = talk.is_one_recording, talk.manifest
@@ -56,7 +56,7 @@ class Sounds:
                 if turn.skip or (clip := turn.clip) is None:
                     if processor is not None and not (turn.text or turn.skip):
                         raise BadRecord("malformed message", "it has neither text nor audio")
-                    yield turn.skip or Heard(turn)
+                    yield turn.skip or DecodedTurn(turn)
                     continue
                 sound = self.read(clip, manifest)
                 yield from [sound.doubt] if sound.doubt else []
@@ -69,7 +69,7 @@ class Sounds:
                     audio = self._samples(sound)  # our processors are spared a second decoding
                 else:
                     audio = LazyAudio(partial(self._again, clip, manifest))
-            except PassingFailure:
+            except TransientError:
                 raise
             except BadRecord as error:
                 waiting += turn.fragments[::-1]  # only some of its cues may be at fault
@@ -77,7 +77,9 @@ class Sounds:
                 continue
             start = clip.start if is_timed else None if talk.is_joined else clip.origin
             levels = measure_levels(sound.waveform.samples) if processor else ()
-            yield Heard(turn, audio, None if start is None else start + sound.lead, (sound.waveform.duration, *levels))
+            yield DecodedTurn(
+                turn, audio, None if start is None else start + sound.lead, (sound.waveform.duration, *levels)
+            )
 
     def read(self, clip: Clip, manifest: File | None) -> Sound:
         opener, limit, doubt = partial(self._open, clip, manifest), self.options.max_duration, None

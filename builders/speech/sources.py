@@ -3,12 +3,12 @@
 from collections.abc import Set
 from functools import partial
 
-from polycorpus.builders.reading.archives.shards import SHARD_SUFFIX
-from polycorpus.builders.reading.file import File, stem
-from polycorpus.builders.reading.listing import Files
-from polycorpus.builders.reading.manifests import find_manifests, is_note
-from polycorpus.builders.reading.records import Source
-from polycorpus.builders.reading.tables.table import NotThisTable, read_table
+from polycorpus.builders.corpus.file import File, stem
+from polycorpus.builders.corpus.listing import Corpus
+from polycorpus.builders.corpus.manifests import find_manifests, is_note
+from polycorpus.builders.corpus.records import Source
+from polycorpus.builders.formats.archives.shards import SHARD_SUFFIX
+from polycorpus.builders.formats.tables.table import NotThisTable, read_table
 from polycorpus.builders.speech.clips import RECORDING_SUFFIXES, ClipFinder
 from polycorpus.builders.speech.layouts import commonvoice, lhotse
 from polycorpus.builders.speech.layouts.kaldi import is_kaldi, kaldi_source
@@ -43,7 +43,7 @@ _NEEDS = (
 
 
 def find_sources(
-    listed: list[File], files: Files, options: SpeechOptions, languages: SubtitleLanguages
+    listed: list[File], files: Corpus, options: SpeechOptions, languages: SubtitleLanguages
 ) -> list[Source]:
     audio = one_microphone([file for file in listed if file.suffix in _RECORDINGS])
     shards = [file for file in listed if file.suffix == SHARD_SUFFIX]

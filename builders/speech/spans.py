@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from polycorpus.builders.reading.tables.columns import first_present
-from polycorpus.builders.reading.tables.table import TableRow
+from polycorpus.builders.formats.tables.columns import first_present
+from polycorpus.builders.formats.tables.table import TableRow
 from polycorpus.builders.speech.layouts.subtitles import clock_seconds
 from polycorpus.builders.speech.turns import Clip
 from polycorpus.errors import BadRecord

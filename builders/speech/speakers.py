@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from functools import lru_cache
 from itertools import count
 
-from polycorpus.builders.reading.file import stem
-from polycorpus.builders.reading.records import Record
+from polycorpus.builders.corpus.file import stem
+from polycorpus.builders.corpus.records import Record
 from polycorpus.builders.speech.clips import telling_folder
 from polycorpus.builders.speech.turns import Conversation, Turn, clips_of, with_cells
 from polycorpus.errors import OptionError

@@ -10,18 +10,18 @@ from typing import Any
 from datasets import Audio, List, Value
 
 from polycorpus.builders.base import CorpusBuilder
-from polycorpus.builders.engine.plan import Placed
-from polycorpus.builders.reading.archives.shards import SHARD_SUFFIX
-from polycorpus.builders.reading.file import File
-from polycorpus.builders.reading.media import Media
-from polycorpus.builders.reading.records import Record, Source
-from polycorpus.builders.reading.tables.table import TABLE_SUFFIXES
+from polycorpus.builders.corpus.file import File
+from polycorpus.builders.corpus.media import Media
+from polycorpus.builders.corpus.records import Record, Source
+from polycorpus.builders.engine.plan import SplitAssignment
+from polycorpus.builders.formats.archives.shards import SHARD_SUFFIX
+from polycorpus.builders.formats.tables.table import TABLE_SUFFIXES
 from polycorpus.builders.speech.arranging import Arranger
 from polycorpus.builders.speech.clips import RECORDING_SUFFIXES
 from polycorpus.builders.speech.layouts.table import COLUMNS, Table
 from polycorpus.builders.speech.options import SpeechOptions
 from polycorpus.builders.speech.pairs import SIDECAR_SUFFIXES
-from polycorpus.builders.speech.sounds import Heard, Sounds
+from polycorpus.builders.speech.sounds import DecodedTurn, Sounds
 from polycorpus.builders.speech.sources import find_sources, layout_of
 from polycorpus.builders.speech.speakers import Speakers, qualify_speakers
 from polycorpus.builders.speech.subtitle_languages import SubtitleLanguages
@@ -83,7 +83,7 @@ class Speech(CorpusBuilder):
             self.doubt(doubt.source, doubt.reason, doubt.detail)
         deque(records if self._arranger else (), maxlen=0)  # so that it decides in order, for streams too
 
-    def _arrange(self, placed: Iterator[Placed]) -> Iterator[Placed]:
+    def _arrange(self, placed: Iterator[SplitAssignment]) -> Iterator[SplitAssignment]:
         return self._arranger(placed) if self._arranger else placed
 
     def metadata(self) -> dict[str, Any]:
@@ -114,10 +114,10 @@ class Speech(CorpusBuilder):
             raise BadRecord("no audio", "none of its messages has an audio part")
         if self.processor is not None:
             check_text_size(*(turn.text for turn in talk.turns))
-        runs: list[list[Heard]] = [[]]
+        runs: list[list[DecodedTurn]] = [[]]
         skips, survives = [], talk.is_one_recording or talk.is_joined
         for heard in self._sounds.hear(record, self.processor):
-            if isinstance(heard, Heard):
+            if isinstance(heard, DecodedTurn):
                 runs[-1].append(heard)
             elif isinstance(heard, Doubt):
                 yield heard
@@ -150,7 +150,7 @@ class Speech(CorpusBuilder):
             else:
                 yield _measured(piece) | {"id": f"{row['id']}#{number}" if len(pieces) > 1 else row["id"]}
 
-    def _row(self, run: list[Heard], talk: Conversation) -> Row:
+    def _row(self, run: list[DecodedTurn], talk: Conversation) -> Row:
         turns, clips = [heard.turn for heard in run], [heard for heard in run if heard.measures]
         starts, durations = [heard.start for heard in clips], [heard.measures[0] for heard in clips]
         return {

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from polycorpus.builders.reading.file import File
+from polycorpus.builders.corpus.file import File
 from polycorpus.builders.speech.pairs import Sidecar
 from polycorpus.errors import BadRecord
 from polycorpus.rows.languages import language_code

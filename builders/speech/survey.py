@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from polycorpus.builders.reading.records import Record
+from polycorpus.builders.corpus.records import Record
 from polycorpus.builders.speech.speakers import Speakers, folder_of, is_like_a_speaker, name_key
 from polycorpus.builders.speech.turns import Conversation, Turn
 from polycorpus.reports import Doubt

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from polycorpus.builders.reading.file import File, stem
-from polycorpus.builders.reading.records import Record
-from polycorpus.builders.reading.tables.table import TableRow
+from polycorpus.builders.corpus.file import File, stem
+from polycorpus.builders.corpus.records import Record
+from polycorpus.builders.formats.tables.table import TableRow
 from polycorpus.digest import digest
 from polycorpus.reports import Skip
 

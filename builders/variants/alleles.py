@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping, Set
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from polycorpus.builders.corpus.file import File
 from polycorpus.builders.dna.labels import number_of
 from polycorpus.builders.dna.layouts.table import CHROMOSOME_COLUMNS, coordinate
-from polycorpus.builders.reading.file import File
-from polycorpus.builders.reading.tables.table import TABLE_SUFFIXES, TableRow, read_table
+from polycorpus.builders.formats.tables.table import TABLE_SUFFIXES, TableRow, read_table
 from polycorpus.builders.variants.layouts.vcf import PerAllele, read_vcf
 from polycorpus.errors import BadRecord, OptionError
 from polycorpus.reports import Skip

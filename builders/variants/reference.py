@@ -8,9 +8,9 @@ from functools import partial
 from pathlib import Path
 from typing import IO, NamedTuple
 
+from polycorpus.builders.corpus.copies import kept_copy
+from polycorpus.builders.corpus.file import File
 from polycorpus.builders.dna.layouts.genomes import read_genome
-from polycorpus.builders.reading.copies import kept_copy
-from polycorpus.builders.reading.file import File
 from polycorpus.errors import BadRecord, CorpusError
 from polycorpus.reports import Skip
 from polycorpus.rows.dna import chromosome_key

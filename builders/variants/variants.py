@@ -8,18 +8,18 @@ from typing import Any
 from datasets import Value
 
 from polycorpus.builders.base import CorpusBuilder
+from polycorpus.builders.corpus.file import File
+from polycorpus.builders.corpus.records import Record, Source
 from polycorpus.builders.dna.labels import Labels
 from polycorpus.builders.dna.layouts.table import until_broken
 from polycorpus.builders.dna.options import MAX_WINDOW_SIZE, WINDOW_SIZE
 from polycorpus.builders.dna.survey import are_compared
 from polycorpus.builders.dna.windows import block_at, block_group
+from polycorpus.builders.formats.downloads import download, is_web_url
+from polycorpus.builders.formats.tables.columns import first_present
+from polycorpus.builders.formats.tables.delimited import column_name
+from polycorpus.builders.formats.tables.table import TABLE_SUFFIXES, TableRow, map_rows
 from polycorpus.builders.options import Options, WebOptions
-from polycorpus.builders.reading.downloads import download, is_web_url
-from polycorpus.builders.reading.file import File
-from polycorpus.builders.reading.records import Record, Source
-from polycorpus.builders.reading.tables.columns import first_present
-from polycorpus.builders.reading.tables.delimited import column_name
-from polycorpus.builders.reading.tables.table import TABLE_SUFFIXES, TableRow, map_rows
 from polycorpus.builders.variants.alleles import NEEDED, by_allele, check_alleles, has_value, read_rows, variant_of
 from polycorpus.builders.variants.reference import OUTSIDE, Reference
 from polycorpus.errors import BadRecord, CorpusError, OptionError

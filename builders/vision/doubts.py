@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
-from polycorpus.builders.reading.tables.delimited import column_name
-from polycorpus.builders.reading.tables.table import TableRow
+from polycorpus.builders.formats.tables.delimited import column_name
+from polycorpus.builders.formats.tables.table import TableRow
 from polycorpus.errors import BadRecord
 from polycorpus.reports import Doubt
 from polycorpus.rows.vision import columns, texts_of

@@ -10,11 +10,11 @@ from functools import cached_property
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote, urlsplit
 
-from polycorpus.builders.reading.archives import archive_stem
-from polycorpus.builders.reading.archives.shards import HeldFile
-from polycorpus.builders.reading.downloads import is_web_url, shown_url
-from polycorpus.builders.reading.file import File, fold, is_url, stem
-from polycorpus.builders.reading.listing import Files, absolute, is_within, join, parents
+from polycorpus.builders.corpus.file import File, fold, is_url, stem
+from polycorpus.builders.corpus.listing import Corpus, absolute, is_within, join, parents
+from polycorpus.builders.formats.archives import archive_stem
+from polycorpus.builders.formats.archives.shards import HeldFile
+from polycorpus.builders.formats.downloads import is_web_url, shown_url
 from polycorpus.digest import digest_bytes
 from polycorpus.errors import BadRecord, OptionError
 from polycorpus.evaluation import split_role
@@ -48,7 +48,7 @@ class Found(NamedTuple):
 
 
 class Finder:
-    def __init__(self, files: Files, image_dir: str | None, base_url: str | None, allow_urls: bool) -> None:
+    def __init__(self, files: Corpus, image_dir: str | None, base_url: str | None, allow_urls: bool) -> None:
         self.files, self.base_url, self.allow_urls = files, base_url, allow_urls
         self.folders = () if image_dir is None else (self._list(image_dir),)
 
@@ -163,7 +163,7 @@ def _split_of(name: str) -> str | None:
 class Packed:
     """Images named as if their archives had been unpacked. A lookup takes no longer with many archives."""
 
-    def __init__(self, files: Files, image_dirs: tuple[str, ...]) -> None:
+    def __init__(self, files: Corpus, image_dirs: tuple[str, ...]) -> None:
         self.files, self.image_dirs = files, image_dirs
         members: dict[str, list[File]] = defaultdict(list)
         for file in files.listed.values():

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from polycorpus.builders.reading.file import File
+from polycorpus.builders.corpus.file import File
 from polycorpus.builders.vision.finder import Found
 from polycorpus.errors import BadRecord
 from polycorpus.media.image import MAX_IMAGE_BYTES, Picture, decode_image

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from polycorpus.builders.formats.downloads import is_web_url
 from polycorpus.builders.options import NearOptions, WebOptions
-from polycorpus.builders.reading.downloads import is_web_url
 from polycorpus.errors import OptionError
 from polycorpus.options import option
 from polycorpus.rows.vision import CAPTION_PROMPT

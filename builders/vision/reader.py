@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from polycorpus.builders.reading.file import File
-from polycorpus.builders.reading.records import Record, as_skip
-from polycorpus.builders.reading.tables.table import TableRow
+from polycorpus.builders.corpus.file import File
+from polycorpus.builders.corpus.records import Record, as_skip
+from polycorpus.builders.formats.tables.table import TableRow
 from polycorpus.builders.vision.doubts import doubts_of
 from polycorpus.builders.vision.finder import Finder, Found, id_text
 from polycorpus.builders.vision.roles import ID_COLUMNS, MEDIA_COLUMNS, READ_COLUMNS

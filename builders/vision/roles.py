@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Set
 
-from polycorpus.builders.reading.tables.columns import Roles
-from polycorpus.builders.reading.tables.table import TableRow
+from polycorpus.builders.formats.tables.columns import Roles
+from polycorpus.builders.formats.tables.table import TableRow
 from polycorpus.errors import BadRecord
 from polycorpus.rows.vision import columns
 from polycorpus.rows.vision.questions import is_listing, read_choices

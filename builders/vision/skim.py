@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from polycorpus.builders.reading.file import File
-from polycorpus.builders.reading.records import Source
-from polycorpus.builders.reading.tables.table import TableRow, read_table
+from polycorpus.builders.corpus.file import File
+from polycorpus.builders.corpus.records import Source
+from polycorpus.builders.formats.tables.table import TableRow, read_table
 from polycorpus.builders.vision.reader import Reader
 from polycorpus.builders.vision.roles import is_chat_table
 from polycorpus.media.suffixes import VIDEO_SUFFIXES

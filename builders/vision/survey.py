@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from polycorpus.builders.reading.file import File, fold, stem
-from polycorpus.builders.reading.records import Record
+from polycorpus.builders.corpus.file import File, fold, stem
+from polycorpus.builders.corpus.records import Record
 from polycorpus.builders.vision.reader import Sample
 from polycorpus.builders.vision.shape import needs
 from polycorpus.reports import Doubt

@@ -5,15 +5,15 @@ from functools import partial
 from typing import Any
 
 from polycorpus.builders.base import CorpusBuilder
+from polycorpus.builders.corpus.file import File
+from polycorpus.builders.corpus.groups import linked_groups
+from polycorpus.builders.corpus.records import Record, Source
 from polycorpus.builders.engine.encode import Result
-from polycorpus.builders.engine.near.sketches import Likeness, Sketch
-from polycorpus.builders.reading.archives.shards import SHARD_SUFFIX
-from polycorpus.builders.reading.downloads import download_all
-from polycorpus.builders.reading.file import File
-from polycorpus.builders.reading.groups import linked_groups
-from polycorpus.builders.reading.records import Record, Source
-from polycorpus.builders.reading.tables.delimited import column_name
-from polycorpus.builders.reading.tables.table import TABLE_SUFFIXES
+from polycorpus.builders.engine.near.sketches import Deduplicator, Sketch
+from polycorpus.builders.formats.archives.shards import SHARD_SUFFIX
+from polycorpus.builders.formats.downloads import download_all
+from polycorpus.builders.formats.tables.delimited import column_name
+from polycorpus.builders.formats.tables.table import TABLE_SUFFIXES
 from polycorpus.builders.vision.finder import Finder
 from polycorpus.builders.vision.layouts import find_sources
 from polycorpus.builders.vision.likeness import PictureSketcher, compare_pictures
@@ -122,8 +122,8 @@ class Vision(CorpusBuilder):
         verdict = self._over("max_tokens", row["length"])
         yield _left_out(record, row, *verdict) if verdict else row | row["_stored"]
 
-    def _likeness(self) -> Likeness:
-        return Likeness(partial(self._sketches, PictureSketcher(self.media)), compare_pictures)
+    def _likeness(self) -> Deduplicator:
+        return Deduplicator(partial(self._sketches, PictureSketcher(self.media)), compare_pictures)
 
     def _sketches(self, sketcher: PictureSketcher, record: Record[Sample]) -> Iterator[Sketch]:
         if not all(map(self._filtered, record.content.conversations)):

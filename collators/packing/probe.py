@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from polycorpus.collators.base import Row
+from polycorpus.collators.packing.boundaries import SequenceBoundaries, seams_to_try
 from polycorpus.collators.packing.logits import evaluating, layer_outputs, logits_of, same_random_numbers
+from polycorpus.collators.packing.meta_model import stock_model
 from polycorpus.collators.packing.precision import has_flash_attention, mixed_precision
-from polycorpus.collators.packing.seams import Seams, seams_to_try
-from polycorpus.collators.packing.weightless import stock_model
 from polycorpus.errors import CorpusError, CorpusWarning
 from polycorpus.packing import unpack
 from polycorpus.processors.tokens import IGNORE
@@ -82,7 +82,7 @@ def _collate(collator: "SequenceCollator", rows: list[Any], **options: Any) -> B
         return other(rows)
 
 
-def _find_seams(model: torch.nn.Module, collate: Callable[..., Batch], name: str) -> Seams:
+def _find_seams(model: torch.nn.Module, collate: Callable[..., Batch], name: str) -> SequenceBoundaries:
     padded = collate(padding_free=False)
     with evaluating(model, padded) as precisions, ExitStack() as autocast:
         try:
@@ -96,7 +96,7 @@ def _find_seams(model: torch.nn.Module, collate: Callable[..., Batch], name: str
                 cure = 'Give the model attn_implementation="sdpa".'
                 raise CorpusError(f"{problem}, so it cannot be packed with flash attention. {cure}") from error
             warnings.warn(f"{problem}, so nothing shows that it keeps packed samples apart.", CorpusWarning, 2)
-            return Seams()
+            return SequenceBoundaries()
         on_cpu = next(model.parameters()).device.type == "cpu"  # a GPU may round float32 to TF32
         rounding = 0.1 if precisions & {torch.float16, torch.bfloat16} else 1e-4 if on_cpu else 1e-2
         # Quantized layers may scale all tokens together.

@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from polycorpus.errors import BadRecord, PassingFailure
+from polycorpus.errors import BadRecord, TransientError
 from polycorpus.media.read_errors import read_failure
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".gif", ".webp", ".avif", ".bmp", ".tif", ".tiff", ".ppm")
@@ -77,7 +77,7 @@ def decode_image(content: bytes, *, for_pixels: bool = True) -> Picture:
     except BadRecord:
         raise
     except MemoryError as error:
-        raise PassingFailure("out of memory", "there was too little to decode the image") from error
+        raise TransientError("out of memory", "there was too little to decode the image") from error
     except Exception as error:  # Pillow's decoders meet damage with errors of almost every class
         raise BadRecord("broken image", str(error)) from error
 

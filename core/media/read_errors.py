@@ -2,7 +2,7 @@
 
 import errno
 
-from polycorpus.errors import BadRecord, PassingFailure
+from polycorpus.errors import BadRecord, TransientError
 
 # These follow from a path, or from a seek to where a damaged header points.
 _LASTING = (errno.EINVAL, errno.EOVERFLOW, errno.EISDIR, errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP, errno.ENOENT)
@@ -25,6 +25,6 @@ def passing_cause(error: BaseException | None) -> OSError | None:
 def read_failure(error: Exception, name: str) -> BadRecord:
     """What to raise for an error in opening or reading the file `name`."""
     if cause := passing_cause(error):
-        return PassingFailure("unreadable file", cause.strerror or str(cause), name)
+        return TransientError("unreadable file", cause.strerror or str(cause), name)
     reason = "missing file" if isinstance(error, FileNotFoundError) else "unreadable file"
     return BadRecord(reason, getattr(error, "strerror", None) or str(error), name)

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import torch
 
+from polycorpus.collators.packing.boundaries import SequenceBoundaries
 from polycorpus.collators.packing.probe import ROWS_SEEN, give_model, try_packing
-from polycorpus.collators.packing.seams import Seams
 from polycorpus.collators.sequences import SequenceCollator
 from polycorpus.collators.wrappers import collators_in
 from polycorpus.errors import CorpusError
@@ -40,7 +40,7 @@ def find_seams(bench: Bench, sample: Sample) -> Iterator[Finding]:
             collator.padding_free = False  # so that the other trials can go on
         except KeyError:  # a subclass has taken `position_ids` away, and `try_company` shows what comes of that
             collator.model = None
-        if not had_model and collator._seams not in (None, Seams()):
+        if not had_model and collator._seams not in (None, SequenceBoundaries()):
             yield "Packing needs masks from the model. Trainer gives it to the collator; in your own loop, set model=."
 
 

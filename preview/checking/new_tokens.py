@@ -10,7 +10,7 @@ import torch
 from transformers import PreTrainedModel
 from transformers.utils import cached_file
 
-from polycorpus.collators.packing.weightless import stock_model
+from polycorpus.collators.packing.meta_model import stock_model
 from polycorpus.preview.checking.problems import Finding, problem
 
 _ROWS_AT_ONCE = 4096

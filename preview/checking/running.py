@@ -9,8 +9,8 @@ from accelerate.utils import send_to_device
 
 from polycorpus.collators.model_inputs import accepted_inputs
 from polycorpus.collators.packing.logits import same_random_numbers
+from polycorpus.collators.packing.meta_model import stock_model
 from polycorpus.collators.packing.precision import mixed_precision
-from polycorpus.collators.packing.weightless import stock_model
 from polycorpus.collators.wrappers import collators_in
 from polycorpus.preview.checking.rows import Batch, Collator, Example, label_count
 

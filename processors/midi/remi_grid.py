@@ -31,7 +31,7 @@ class Grid:
         return self.start.searchsorted(ticks, side="right") - 1
 
     def snap(self, ticks: np.ndarray) -> np.ndarray:
-        """Onto positions. Halves go to the even one, counted from where the beat last changed."""
+        """Onto positions. VQAFiles go to the even one, counted from where the beat last changed."""
         if not self.uneven:
             return ticks
         changes = np.diff(self.step, prepend=0) != 0

@@ -13,7 +13,7 @@ def files_fingerprint(paths: Sequence[str], others: Collection[str | Path | None
     """Return a hash of the names and sizes of the files at `paths`, which stays the same when they are moved.
 
     Args:
-        paths: Files, folders or globs. A URL adds nothing.
+        paths: Corpus, folders or globs. A URL adds nothing.
         others: Folders that may lie among them and hold no corpus, such as the cache.
     """
     skipped = {Path(each).resolve() for each in others if each}

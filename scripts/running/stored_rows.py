@@ -10,9 +10,9 @@ import pyarrow.parquet as pq
 import yaml
 from datasets.info import DatasetInfosDict
 
-from polycorpus.builders.reading.file import is_url
-from polycorpus.builders.reading.hub_inputs import read_card
-from polycorpus.builders.reading.stamps import local_stamp
+from polycorpus.builders.corpus.file import is_url
+from polycorpus.builders.corpus.hub_inputs import read_card
+from polycorpus.builders.corpus.stamps import local_stamp
 from polycorpus.digest import digest
 from polycorpus.errors import CorpusError, OptionError
 from polycorpus.evaluation import split_role

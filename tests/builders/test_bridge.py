@@ -9,7 +9,7 @@ import pytest
 
 import polycorpus
 from polycorpus.builders import bridge
-from polycorpus.errors import BadRecord, OptionError, PassingFailure
+from polycorpus.errors import BadRecord, OptionError, TransientError
 from support.speech import write_corpus, write_jsonl
 
 
@@ -92,7 +92,7 @@ def test_builder_modules_keep_the_real_open_and_path(load, tmp_path):
         assert "open" not in vars(sys.modules[f"polycorpus.builders.{name}"])
 
 
-@pytest.mark.parametrize("error", [BadRecord("why", "more", "a.wav"), PassingFailure("why"), OptionError("why")])
+@pytest.mark.parametrize("error", [BadRecord("why", "more", "a.wav"), TransientError("why"), OptionError("why")])
 def test_errors_survive_pickling(error):
     copy = pickle.loads(pickle.dumps(error))
     assert (type(copy), str(copy)) == (type(error), str(error))

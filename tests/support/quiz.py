@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import polycorpus
-from polycorpus.builders.reading.tables.table import TABLE_SUFFIXES, map_rows, read_table
+from polycorpus.builders.formats.tables.table import TABLE_SUFFIXES, map_rows, read_table
 
 
 class Quiz(polycorpus.CorpusBuilder):

@@ -6,14 +6,14 @@ from typing import Any
 import torch
 
 from polycorpus.collators.base import CorpusCollator
-from polycorpus.collators.packing.weightless import stock_model
+from polycorpus.collators.packing.meta_model import stock_model
 from polycorpus.errors import OptionError
 from polycorpus.training.losses import objectives
 from polycorpus.training.losses.objectives import Batch, Objective
 from polycorpus.training.models.acestep import AceStepForTraining
 from polycorpus.training.models.csm import CSMForTraining
 from polycorpus.training.models.weighted_lm import causal_by_class, weighted_model
-from polycorpus.training.recognition import outer_modules
+from polycorpus.training.ownership import outer_modules
 from polycorpus.user_code import is_users
 
 

@@ -12,7 +12,7 @@ from polycorpus.training.labelled_logits import LabelledLogits
 from polycorpus.training.losses.objectives import Batch
 from polycorpus.training.losses.update import UpdateLoss
 from polycorpus.training.models.weighted_lm import loss_metrics, loss_sums, weighted_model
-from polycorpus.training.recognition import TrainerMixin
+from polycorpus.training.ownership import TrainerMixin
 
 
 class LossMixin(TrainerMixin):

@@ -5,7 +5,7 @@ import torch
 from transformers import MODEL_FOR_MASKED_LM_MAPPING
 
 from polycorpus.collators.model_inputs import accepted_inputs
-from polycorpus.collators.packing.weightless import stock_model
+from polycorpus.collators.packing.meta_model import stock_model
 from polycorpus.errors import OptionError
 from polycorpus.processors.dna.processor import DNAProcessor
 from polycorpus.processors.frozen import inferring

@@ -13,7 +13,7 @@ from polycorpus.arguments import check_number
 from polycorpus.collators.model_inputs import accepted_inputs
 from polycorpus.errors import CorpusWarning, OptionError
 from polycorpus.processors.tokens import IGNORE
-from polycorpus.training.recognition import needing, outer_modules
+from polycorpus.training.ownership import needing, outer_modules
 
 
 class WeightedLM(torch.nn.Module):

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterator, Mapping
 
+from polycorpus.builders.corpus.file import File
 from polycorpus.builders.dna.layouts.table import parse_position
-from polycorpus.builders.reading.file import File
-from polycorpus.builders.reading.tables.columns import Columns
-from polycorpus.builders.reading.tables.delimited import column_name, parse_cells
-from polycorpus.builders.reading.tables.table import TableRow
+from polycorpus.builders.formats.tables.columns import Columns
+from polycorpus.builders.formats.tables.delimited import column_name, parse_cells
+from polycorpus.builders.formats.tables.table import TableRow
 from polycorpus.reports import Skip
 
 BED_SUFFIXES = (".bed", ".narrowpeak", ".broadpeak", ".regionpeak")

@@ -11,9 +11,9 @@ from typing import IO, NamedTuple
 
 from Bio import SeqIO
 
-from polycorpus.builders.reading.file import File
-from polycorpus.builders.reading.records import as_skip
-from polycorpus.builders.reading.streams import read_line
+from polycorpus.builders.corpus.file import File
+from polycorpus.builders.corpus.records import as_skip
+from polycorpus.builders.formats.streams import read_line
 from polycorpus.errors import BadRecord
 from polycorpus.reports import Skip
 from polycorpus.rows.dna import refuse_protein

@@ -6,10 +6,10 @@ from dataclasses import replace
 from itertools import islice
 from urllib.parse import unquote
 
+from polycorpus.builders.corpus.file import File
 from polycorpus.builders.dna.layouts.table import parse_position
-from polycorpus.builders.reading.file import File
-from polycorpus.builders.reading.tables.delimited import HEADER_SEARCH_LINES
-from polycorpus.builders.reading.tables.table import TableRow, object_row
+from polycorpus.builders.formats.tables.delimited import HEADER_SEARCH_LINES
+from polycorpus.builders.formats.tables.table import TableRow, object_row
 from polycorpus.reports import Skip
 
 GFF_SUFFIXES = (".gff", ".gff3", ".gtf")

@@ -4,12 +4,12 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
+from polycorpus.builders.corpus.file import File
+from polycorpus.builders.corpus.records import as_skip
 from polycorpus.builders.dna.labels import LABEL_COLUMNS
 from polycorpus.builders.dna.layouts.genomes import MAX_BASES
-from polycorpus.builders.reading.file import File
-from polycorpus.builders.reading.records import as_skip
-from polycorpus.builders.reading.tables.table import Made, TableRow, map_rows, read_table
-from polycorpus.errors import BadRecord, PassingFailure
+from polycorpus.builders.formats.tables.table import Made, TableRow, map_rows, read_table
+from polycorpus.errors import BadRecord, TransientError
 from polycorpus.reports import Skip
 
 CHROMOSOME_COLUMNS = ("chrom", "chromosome", "chr")
@@ -43,7 +43,7 @@ def until_broken(file: File, read: Callable[[File], Iterator[Made]]) -> Iterator
     """What `read` gives, and then a skip if the rest of the file cannot be read."""
     try:
         yield from read(file)
-    except PassingFailure:
+    except TransientError:
         raise
     except BadRecord as error:
         yield as_skip(error, file.name)

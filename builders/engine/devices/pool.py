@@ -15,7 +15,7 @@ import torch
 
 from polycorpus.builders.engine.convert import Converted, Job
 from polycorpus.builders.engine.devices.worker import Reply, Worker, packed_job
-from polycorpus.builders.engine.plan import Placed
+from polycorpus.builders.engine.plan import SplitAssignment
 from polycorpus.errors import CorpusWarning
 
 _ALONE_SECONDS = 30.0  # a shorter build would spend more on starting workers than it gains
@@ -33,7 +33,9 @@ def visible_devices(models: Sequence[Any]) -> list[torch.device]:
     return []
 
 
-def on_devices(job: Job, chunks: Iterable[list[Placed]], num_proc: int | None) -> Generator[Converted, None, None]:
+def on_devices(
+    job: Job, chunks: Iterable[list[SplitAssignment]], num_proc: int | None
+) -> Generator[Converted, None, None]:
     """`num_proc` workers take the devices in turn. By default, a build that proves long gets one for each."""
     assert job.encoder
     devices, chunks = visible_devices(job.encoder.processor.models()), iter(chunks)
@@ -50,7 +52,7 @@ def on_devices(job: Job, chunks: Iterable[list[Placed]], num_proc: int | None) -
             yield from _in_workers(job, chain([chunk], chunks), [*islice(cycle(devices), num_proc or len(devices))])
 
 
-def _in_workers(job: Job, chunks: Iterator[list[Placed]], devices: list[torch.device]) -> Iterator[Converted]:
+def _in_workers(job: Job, chunks: Iterator[list[SplitAssignment]], devices: list[torch.device]) -> Iterator[Converted]:
     idle: SimpleQueue[Worker] = SimpleQueue()
 
     def convert(chunk: bytes) -> Reply:

@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from polycorpus.builders.corpus.records import Record
 from polycorpus.builders.engine.convert import Job
 from polycorpus.builders.engine.encode import Result
 from polycorpus.builders.engine.near.census import Address, addressed, take_census
 from polycorpus.builders.engine.near.index import Index
-from polycorpus.builders.engine.near.sketches import Likeness
+from polycorpus.builders.engine.near.sketches import Deduplicator
 from polycorpus.builders.engine.near.verdicts import Loss, Losses, leading_draws
-from polycorpus.builders.engine.plan import Placed
+from polycorpus.builders.engine.plan import SplitAssignment
 from polycorpus.builders.engine.workers import Executor
-from polycorpus.builders.reading.records import Record
 from polycorpus.reports import Skip
 
 
@@ -29,14 +29,14 @@ class Thinned(NamedTuple):
 
 @dataclass
 class Arrangement:
-    inner: Callable[[Iterator[Placed]], Iterator[Placed]]
+    inner: Callable[[Iterator[SplitAssignment]], Iterator[SplitAssignment]]
     by_row: bool
     failures: dict[Address, Skip]
     sides: dict[float, str] = field(default_factory=dict)  # of the groups that do not follow their own draw
     losses: dict[Address, dict[int, Loss]] = field(default_factory=dict)
     is_one_group: bool = False
 
-    def __call__(self, entries: Iterator[Placed]) -> Iterator[Placed]:
+    def __call__(self, entries: Iterator[SplitAssignment]) -> Iterator[SplitAssignment]:
         for address, placed in addressed(self.inner(entries)):
             entry, losses = self.failures.get(address, placed.entry), self.losses.get(address)
             if losses and isinstance(entry, Record) and self.by_row:
@@ -50,7 +50,7 @@ class Arrangement:
             yield placed._replace(entry=entry, split=split, draw=0.0 if self.is_one_group else None)
 
 
-def settled(job: Job, executor: Executor, likeness: Likeness, *, drop: bool) -> Job:
+def settled(job: Job, executor: Executor, likeness: Deduplicator, *, drop: bool) -> Job:
     if len(job.plan.names) == 1 and not drop:
         return job
     census = take_census(job, executor, likeness.sketch)

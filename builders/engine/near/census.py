@@ -12,12 +12,12 @@ import numpy as np
 import pyarrow as pa
 from datasets.utils import tqdm
 
+from polycorpus.builders.corpus.records import Record
 from polycorpus.builders.engine.convert import Job
 from polycorpus.builders.engine.near.sketches import SCHEMA, TOKENS, Sketch
-from polycorpus.builders.engine.plan import Placed
+from polycorpus.builders.engine.plan import SplitAssignment
 from polycorpus.builders.engine.reads import Reads
 from polycorpus.builders.engine.workers import Executor
-from polycorpus.builders.reading.records import Record
 from polycorpus.protocol import Row
 from polycorpus.reports import Skip
 
@@ -25,7 +25,7 @@ Address: TypeAlias = tuple[str, int, int]  # a given split, the number of a sour
 _NUMBERS = ("exact", "says", "worth", "locus", "start", "end")
 
 
-def addressed(entries: Iterable[Placed]) -> Iterator[tuple[Address, Placed]]:
+def addressed(entries: Iterable[SplitAssignment]) -> Iterator[tuple[Address, SplitAssignment]]:
     """An address is the same whichever sources are read, as a stream's readers each take some."""
     seen: Counter[tuple[str, int]] = Counter()
     for placed in entries:
@@ -56,7 +56,7 @@ def take_census(job: Job, executor: Executor, sketch: Callable[[Record], Iterabl
     addresses, splits, draws, counts = list[Address](), list[str](), list[float](), list[int]()
     failures, waiting, reads, store = dict[Address, Skip](), deque[Address](), Reads(), _Store()
 
-    def records() -> Iterator[Placed]:
+    def records() -> Iterator[SplitAssignment]:
         for address, placed in addressed(job.plan.everything()):
             if isinstance(placed.entry, Record):
                 waiting.append(address)

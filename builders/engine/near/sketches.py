@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from polycorpus.builders.reading.records import Record
+from polycorpus.builders.corpus.records import Record
 from polycorpus.digest import hash_text
 
 TOKENS = 32
@@ -30,7 +30,7 @@ _TYPES = (pa.string(), pa.uint64(), pa.binary(), pa.binary(), pa.uint64(), pa.in
 SCHEMA = pa.schema(zip(Sketch._fields, _TYPES, strict=True))
 
 
-class Likeness(NamedTuple):
+class Deduplicator(NamedTuple):
     """A kind's way to tell near-duplicates."""
 
     sketch: Callable[[Record], Iterable[Sketch]]  # at least one for a record that gives rows; runs in the workers

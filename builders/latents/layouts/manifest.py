@@ -3,14 +3,14 @@
 import posixpath
 from collections.abc import Callable, Iterator, Mapping
 
-from polycorpus.builders.reading.file import File
-from polycorpus.builders.reading.listing import Files
-from polycorpus.builders.reading.notes import is_note
-from polycorpus.builders.reading.records import as_skip
-from polycorpus.builders.reading.relocate import relocate
-from polycorpus.builders.reading.tables.json_values import read_document
-from polycorpus.builders.reading.tables.table import by_column_name
-from polycorpus.errors import BadRecord, PassingFailure
+from polycorpus.builders.corpus.file import File
+from polycorpus.builders.corpus.listing import Corpus
+from polycorpus.builders.corpus.notes import is_note
+from polycorpus.builders.corpus.records import as_skip
+from polycorpus.builders.corpus.relocate import relocate
+from polycorpus.builders.formats.tables.json_values import read_document
+from polycorpus.builders.formats.tables.table import by_column_name
+from polycorpus.errors import BadRecord, TransientError
 from polycorpus.evaluation import split_role
 from polycorpus.reports import Skip
 
@@ -22,7 +22,7 @@ def is_temporary(name: str) -> bool:
 
 
 def read_manifests(
-    given: list[File], files: Files, doubt: Callable[[str, str, str], None], *, official: bool
+    given: list[File], files: Corpus, doubt: Callable[[str, str, str], None], *, official: bool
 ) -> dict[File, list[File | Skip]]:
     """A JSON file of another name than manifest.json is one if it lists a split, or if there is nothing else."""
     texts = [file for file in given if file.suffix == ".json" and not is_note(file)]
@@ -34,7 +34,7 @@ def read_manifests(
         if split_role(posixpath.basename(file.name)):
             try:
                 splits[file] = list(_listing(file, files))
-            except PassingFailure:
+            except TransientError:
                 raise
             except BadRecord as error:
                 doubt(file.name, "a file named for a split is not read", f"{error.reason}: {error.detail}")
@@ -46,7 +46,7 @@ def read_manifests(
     return rest | splits
 
 
-def _listing(manifest: File, files: Files) -> Iterator[File | Skip]:
+def _listing(manifest: File, files: Corpus) -> Iterator[File | Skip]:
     values = read_document(manifest)
     is_object = len(values) == 1 and isinstance(values[0], Mapping)
     entries = by_column_name(values[0]).get("samples") if is_object else values

@@ -10,8 +10,8 @@ from typing import IO, Any
 import safetensors.torch
 import torch
 
-from polycorpus.builders.reading.file import File
-from polycorpus.builders.reading.streams import allowed_bytes, drain
+from polycorpus.builders.corpus.file import File
+from polycorpus.builders.formats.streams import allowed_bytes, drain
 from polycorpus.errors import BadRecord
 from polycorpus.media.lfs import refuse_lfs_pointer
 from polycorpus.rows.latents import load_metadata

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from polycorpus.builders.corpus.file import File
+from polycorpus.builders.corpus.records import Record, as_skip
+from polycorpus.builders.formats.tables.table import TableRow, map_rows, read_table
 from polycorpus.builders.midi.columns import FILE_COLUMNS, condition_cells
 from polycorpus.builders.midi.layouts.tables import Catalogue
-from polycorpus.builders.reading.file import File
-from polycorpus.builders.reading.records import Record, as_skip
-from polycorpus.builders.reading.tables.table import TableRow, map_rows, read_table
 from polycorpus.digest import digest_bytes
-from polycorpus.errors import BadRecord, PassingFailure
+from polycorpus.errors import BadRecord, TransientError
 from polycorpus.media.midi import Piece
 from polycorpus.reports import Doubt, Skip
 
@@ -71,7 +71,7 @@ class Reader:
                 if isinstance(row, TableRow) and row.get(*FILE_COLUMNS) is not None:
                     return _bytes_in(row) is not None
         except BadRecord as error:  # a reader meets it again, and reports it
-            return isinstance(error, PassingFailure)
+            return isinstance(error, TransientError)
         return False
 
     def content(self, midi: bytes | File) -> bytes:

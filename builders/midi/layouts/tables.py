@@ -6,16 +6,16 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 
+from polycorpus.builders.corpus.file import File, fold, stem
+from polycorpus.builders.corpus.listing import Corpus, join
+from polycorpus.builders.corpus.notes import is_note
+from polycorpus.builders.corpus.records import as_skip
+from polycorpus.builders.corpus.relocate import relocate
+from polycorpus.builders.formats.tables.columns import SPLIT_COLUMNS
+from polycorpus.builders.formats.tables.json_values import read_document
+from polycorpus.builders.formats.tables.side_tables import FilesByName, joined, split_mark, strictest
+from polycorpus.builders.formats.tables.table import NotThisTable, TableRow, object_row, read_table
 from polycorpus.builders.midi.columns import FILE_COLUMNS, MIDI_SUFFIXES
-from polycorpus.builders.reading.file import File, fold, stem
-from polycorpus.builders.reading.listing import Files, join
-from polycorpus.builders.reading.notes import is_note
-from polycorpus.builders.reading.records import as_skip
-from polycorpus.builders.reading.relocate import relocate
-from polycorpus.builders.reading.tables.columns import SPLIT_COLUMNS
-from polycorpus.builders.reading.tables.json_values import read_document
-from polycorpus.builders.reading.tables.side_tables import FilesByName, joined, split_mark, strictest
-from polycorpus.builders.reading.tables.table import NotThisTable, TableRow, object_row, read_table
 from polycorpus.errors import BadRecord
 from polycorpus.evaluation import split_role
 from polycorpus.reports import Doubt, Skip
@@ -27,7 +27,7 @@ _CURE = 'name the column of its MIDI files, as in columns={{"midi": "{}"}}'
 class Catalogue:
     """The pieces to read, and what is said of each. Where no MIDI file is given, they are those that tables name."""
 
-    def __init__(self, pieces: list[File], tables: list[File], files: Files, wanted: Set[str], by_name: bool) -> None:
+    def __init__(self, pieces: list[File], tables: list[File], files: Corpus, wanted: Set[str], by_name: bool) -> None:
         """`wanted` are columns to hold beyond those that options name. `by_name` lets train.csv tell a split."""
         self.pieces = {file.path: file for file in pieces}
         self.rows: dict[str, list[TableRow]] = {}

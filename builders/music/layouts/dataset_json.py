@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping
 from pathlib import PureWindowsPath
 from typing import Any
 
+from polycorpus.builders.corpus.file import File
+from polycorpus.builders.corpus.records import Record, as_skip
+from polycorpus.builders.corpus.relocate import relocate
+from polycorpus.builders.formats.downloads import is_web_url, shown_url
+from polycorpus.builders.formats.tables.table import object_row
 from polycorpus.builders.music.entries import AUDIO_COLUMNS, Prompting, bare_record, cells_of
 from polycorpus.builders.music.sidecars import Sidecars
-from polycorpus.builders.reading.downloads import is_web_url, shown_url
-from polycorpus.builders.reading.file import File
-from polycorpus.builders.reading.records import Record, as_skip
-from polycorpus.builders.reading.relocate import relocate
-from polycorpus.builders.reading.tables.table import object_row
 from polycorpus.errors import BadRecord
 from polycorpus.reports import Skip
 from polycorpus.rows.song import parse_flag, stated

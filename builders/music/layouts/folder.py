@@ -4,14 +4,14 @@ from collections.abc import Iterator, Set
 from dataclasses import replace
 from typing import Any
 
+from polycorpus.builders.corpus.file import File, fold, stem
+from polycorpus.builders.corpus.notes import is_note
+from polycorpus.builders.corpus.records import Record, as_skip
+from polycorpus.builders.corpus.relocate import relocate
+from polycorpus.builders.formats.tables.side_tables import FilesByName, joined, split_mark, strictest
+from polycorpus.builders.formats.tables.table import NotThisTable, TableRow, read_table
 from polycorpus.builders.music.entries import AUDIO_COLUMNS, Prompting, bare_record
 from polycorpus.builders.music.sidecars import CAPTIONS, LYRICS, Sidecars
-from polycorpus.builders.reading.file import File, fold, stem
-from polycorpus.builders.reading.notes import is_note
-from polycorpus.builders.reading.records import Record, as_skip
-from polycorpus.builders.reading.relocate import relocate
-from polycorpus.builders.reading.tables.side_tables import FilesByName, joined, split_mark, strictest
-from polycorpus.builders.reading.tables.table import NotThisTable, TableRow, read_table
 from polycorpus.errors import BadRecord
 from polycorpus.media.audio import AUDIO_SUFFIXES
 from polycorpus.reports import Skip

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import PureWindowsPath
 from typing import Any
 
+from polycorpus.builders.corpus.file import File
+from polycorpus.builders.corpus.records import Record, as_skip
+from polycorpus.builders.formats.tables.table import NotThisTable, TableRow, read_table
 from polycorpus.builders.music.entries import Prompting, bare_record
-from polycorpus.builders.reading.file import File
-from polycorpus.builders.reading.records import Record, as_skip
-from polycorpus.builders.reading.tables.table import NotThisTable, TableRow, read_table
 from polycorpus.digest import digest, digest_bytes
 from polycorpus.errors import BadRecord
 from polycorpus.media.audio import encode_wav, read_audio

@@ -7,10 +7,10 @@ so they would leak the held-out ones. `invalidated.tsv` was voted down, and `oth
 import posixpath
 from collections.abc import Iterable
 
-from polycorpus.builders.reading.file import File
-from polycorpus.builders.reading.tables.table import read_table
+from polycorpus.builders.corpus.file import File
+from polycorpus.builders.formats.tables.table import read_table
 from polycorpus.builders.speech.turns import base_name
-from polycorpus.errors import BadRecord, PassingFailure
+from polycorpus.errors import BadRecord, TransientError
 
 _SPLITS = ("train.tsv", "dev.tsv", "test.tsv")
 _REJECTED = ("invalidated.tsv", "other.tsv")
@@ -37,7 +37,7 @@ def passed_over(listed: Iterable[File], *, official_splits: bool) -> set[File]:
 def _has_clips(file: File) -> bool:
     try:
         return any(read_table(file, lambda names: not names.isdisjoint({"client_id", "up_votes"})))
-    except PassingFailure:
+    except TransientError:
         raise
     except BadRecord:  # it is some other table, or its reader reports it
         return False

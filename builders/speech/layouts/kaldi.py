@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator
 from functools import partial
 
-from polycorpus.builders.reading.file import File
-from polycorpus.builders.reading.records import Record, Source, as_skip
-from polycorpus.builders.reading.tables.table import TableRow
+from polycorpus.builders.corpus.file import File
+from polycorpus.builders.corpus.records import Record, Source, as_skip
+from polycorpus.builders.formats.tables.table import TableRow
 from polycorpus.builders.speech.clips import ClipFinder
 from polycorpus.builders.speech.layouts.librispeech import keyed_lines
 from polycorpus.builders.speech.recordings import recording_parts

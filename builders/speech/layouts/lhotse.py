@@ -4,9 +4,9 @@ import posixpath
 from collections.abc import Iterator, Set
 from typing import Any
 
-from polycorpus.builders.reading.file import File
-from polycorpus.builders.reading.records import Record, as_skip
-from polycorpus.builders.reading.tables.table import TableRow, object_row, read_table
+from polycorpus.builders.corpus.file import File
+from polycorpus.builders.corpus.records import Record, as_skip
+from polycorpus.builders.formats.tables.table import TableRow, object_row, read_table
 from polycorpus.builders.speech.clips import ClipFinder
 from polycorpus.builders.speech.turns import Clip, Conversation, Turn, as_record
 from polycorpus.errors import BadRecord

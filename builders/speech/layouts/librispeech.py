@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from polycorpus.builders.reading.file import File
-from polycorpus.builders.reading.records import Record
-from polycorpus.builders.reading.tables.table import TableRow
+from polycorpus.builders.corpus.file import File
+from polycorpus.builders.corpus.records import Record
+from polycorpus.builders.formats.tables.table import TableRow
 from polycorpus.builders.speech.clips import ClipFinder
 from polycorpus.builders.speech.turns import utterance
 from polycorpus.reports import Skip

@@ -5,9 +5,9 @@
 
 from collections.abc import Iterator
 
-from polycorpus.builders.reading.file import File
-from polycorpus.builders.reading.records import Record
-from polycorpus.builders.reading.tables.table import object_row
+from polycorpus.builders.corpus.file import File
+from polycorpus.builders.corpus.records import Record
+from polycorpus.builders.formats.tables.table import object_row
 from polycorpus.builders.speech.clips import ClipFinder
 from polycorpus.builders.speech.layouts.librispeech import keyed_lines
 from polycorpus.builders.speech.turns import utterance

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from polycorpus.builders.reading.records import Record
-from polycorpus.builders.reading.tables.table import TableRow
+from polycorpus.builders.corpus.records import Record
+from polycorpus.builders.formats.tables.table import TableRow
 from polycorpus.builders.speech.turns import Clip, Conversation, Turn, as_record, with_cells
 from polycorpus.errors import BadRecord
 from polycorpus.reports import Doubt, Skip

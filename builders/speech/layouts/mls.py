@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 
-from polycorpus.builders.reading.file import File
-from polycorpus.builders.reading.records import Record
-from polycorpus.builders.reading.tables.delimited import HEADER_SEARCH_LINES
-from polycorpus.builders.reading.tables.table import TableRow
+from polycorpus.builders.corpus.file import File
+from polycorpus.builders.corpus.records import Record
+from polycorpus.builders.formats.tables.delimited import HEADER_SEARCH_LINES
+from polycorpus.builders.formats.tables.table import TableRow
 from polycorpus.builders.speech.clips import ClipFinder
 from polycorpus.builders.speech.layouts.librispeech import keyed_lines
 from polycorpus.builders.speech.turns import base_name, utterance

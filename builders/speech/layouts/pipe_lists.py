@@ -12,10 +12,10 @@ from difflib import SequenceMatcher
 from functools import partial
 from itertools import islice
 
-from polycorpus.builders.reading.file import File, stem
-from polycorpus.builders.reading.records import Record, Source
-from polycorpus.builders.reading.tables.delimited import HEADER_SEARCH_LINES, column_name, parse_cells
-from polycorpus.builders.reading.tables.table import object_row
+from polycorpus.builders.corpus.file import File, stem
+from polycorpus.builders.corpus.records import Record, Source
+from polycorpus.builders.formats.tables.delimited import HEADER_SEARCH_LINES, column_name, parse_cells
+from polycorpus.builders.formats.tables.table import object_row
 from polycorpus.builders.speech.clips import RECORDING_SUFFIXES, ClipFinder
 from polycorpus.builders.speech.layouts.table import COLUMNS
 from polycorpus.builders.speech.turns import utterance, with_cells

@@ -11,10 +11,10 @@ from functools import cache, partial
 from itertools import chain, starmap
 from typing import Any
 
-from polycorpus.builders.reading.file import File, stem
-from polycorpus.builders.reading.records import Record, Source, as_skip
-from polycorpus.builders.reading.tables.json_values import read_document
-from polycorpus.builders.reading.tables.table import TableRow, object_row
+from polycorpus.builders.corpus.file import File, stem
+from polycorpus.builders.corpus.records import Record, Source, as_skip
+from polycorpus.builders.formats.tables.json_values import read_document
+from polycorpus.builders.formats.tables.table import TableRow, object_row
 from polycorpus.builders.speech.cues import Cue, cue_turns
 from polycorpus.builders.speech.layouts.subtitles import has_times, may_have_times, read_cues
 from polycorpus.builders.speech.layouts.table import COLUMNS, speaker_of
@@ -26,7 +26,7 @@ from polycorpus.builders.speech.recordings import recording_parts
 from polycorpus.builders.speech.spans import stated_seconds
 from polycorpus.builders.speech.subtitle_languages import SubtitleLanguages
 from polycorpus.builders.speech.turns import Clip, Conversation, Turn, as_record, clips_of, with_cells
-from polycorpus.errors import BadRecord, PassingFailure
+from polycorpus.errors import BadRecord, TransientError
 from polycorpus.reports import Doubt, Skip
 
 SIDECAR_COLUMNS = {role: COLUMNS[role] for role in ("audio", "text", "speaker", "language", "duration", "id")}
@@ -178,7 +178,7 @@ def _differs(file: File, turns: list[Turn], audio: File) -> bool:
             cues = [Cue("", 9 * n, 9 * n + 1, [line]) for n, line in enumerate(content.splitlines())]
         else:
             return False
-    except PassingFailure:
+    except TransientError:
         raise
     except BadRecord:
         return False

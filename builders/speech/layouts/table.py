@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from polycorpus.builders.reading.file import File
-from polycorpus.builders.reading.records import Record, Source, as_skip
-from polycorpus.builders.reading.tables.json_values import JSON_SUFFIXES
-from polycorpus.builders.reading.tables.table import TableRow, read_table
+from polycorpus.builders.corpus.file import File
+from polycorpus.builders.corpus.records import Record, Source, as_skip
+from polycorpus.builders.formats.tables.json_values import JSON_SUFFIXES
+from polycorpus.builders.formats.tables.table import TableRow, read_table
 from polycorpus.builders.speech import spans
 from polycorpus.builders.speech.clips import ClipFinder
 from polycorpus.builders.speech.layouts.messages import MESSAGE_COLUMNS, message_doubts, messages_record

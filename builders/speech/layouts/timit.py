@@ -2,7 +2,7 @@
 
 import re
 
-from polycorpus.builders.reading.file import File
+from polycorpus.builders.corpus.file import File
 
 _CLIP = re.compile(r"/([fm][a-z]{3}\d)/s[axi]\d+\.\w+\Z", re.IGNORECASE)
 _TEXT = re.compile(r"\d+ \d+ (.+)")

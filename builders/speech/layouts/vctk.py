@@ -2,7 +2,7 @@
 
 import re
 
-from polycorpus.builders.reading.file import File
+from polycorpus.builders.corpus.file import File
 
 _CLIP = re.compile(r"/([ps]\d+)/\1_\d{3}(_mic[12])?\.\w+\Z")
 

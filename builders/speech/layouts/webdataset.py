@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import islice
 
-from polycorpus.builders.reading.archives.shards import read_shard
-from polycorpus.builders.reading.file import File
-from polycorpus.builders.reading.records import Record, Source
-from polycorpus.builders.reading.tables.columns import SPLIT_COLUMNS
+from polycorpus.builders.corpus.file import File
+from polycorpus.builders.corpus.records import Record, Source
+from polycorpus.builders.formats.archives.shards import read_shard
+from polycorpus.builders.formats.tables.columns import SPLIT_COLUMNS
 from polycorpus.builders.speech.clips import RECORDING_SUFFIXES
 from polycorpus.builders.speech.layouts.sidecars import SIDECAR_COLUMNS, Pairs
 from polycorpus.builders.speech.pairs import SIDECAR_SUFFIXES, Pair, Sidecar

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from polycorpus.builders.reading.tables.table import by_column_name
+from polycorpus.builders.formats.tables.table import by_column_name
 from polycorpus.builders.speech.cues import Cue
 from polycorpus.rows.speech import AUDIO_COLUMNS
 

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator, Set
 from urllib.parse import unquote
 
-from polycorpus.builders.reading.file import File
-from polycorpus.builders.reading.tables.columns import Columns
-from polycorpus.builders.reading.tables.table import TableRow
+from polycorpus.builders.corpus.file import File
+from polycorpus.builders.formats.tables.columns import Columns
+from polycorpus.builders.formats.tables.table import TableRow
 from polycorpus.errors import BadRecord
 from polycorpus.reports import Skip
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
-from polycorpus.builders.reading.tables.table import TableRow
+from polycorpus.builders.formats.tables.table import TableRow
 from polycorpus.reports import Skip
 
 _LONGEST_INDEX = 64  # a longer cell is a picture

@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from polycorpus.builders.reading.file import File, stem
-from polycorpus.builders.reading.records import Source, as_skip
-from polycorpus.builders.reading.tables.json_members import Member
-from polycorpus.builders.reading.tables.table import TableRow, object_row
+from polycorpus.builders.corpus.file import File, stem
+from polycorpus.builders.corpus.records import Source, as_skip
+from polycorpus.builders.formats.tables.json_members import Member
+from polycorpus.builders.formats.tables.table import TableRow, object_row
 from polycorpus.builders.vision.finder import id_text
 from polycorpus.builders.vision.layouts.documents import joined, keyed_rows
 from polycorpus.builders.vision.reader import Entries, Reader

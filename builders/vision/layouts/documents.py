@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 
-from polycorpus.builders.reading.file import File
-from polycorpus.builders.reading.tables.json_members import Member, read_members
-from polycorpus.builders.reading.tables.table import TableRow, object_row
+from polycorpus.builders.corpus.file import File
+from polycorpus.builders.formats.tables.json_members import Member, read_members
+from polycorpus.builders.formats.tables.table import TableRow, object_row
 from polycorpus.builders.vision.roles import MEDIA_COLUMNS
 from polycorpus.reports import Skip
 from polycorpus.rows.vision.columns import CHAT_COLUMNS

@@ -2,10 +2,10 @@
 
 from functools import partial
 
-from polycorpus.builders.reading.file import File
-from polycorpus.builders.reading.records import Source, as_skip
-from polycorpus.builders.reading.tables.json_members import Member, read_members
-from polycorpus.builders.reading.tables.table import object_row
+from polycorpus.builders.corpus.file import File
+from polycorpus.builders.corpus.records import Source, as_skip
+from polycorpus.builders.formats.tables.json_members import Member, read_members
+from polycorpus.builders.formats.tables.table import object_row
 from polycorpus.builders.vision.layouts.documents import keyed_rows, member_row
 from polycorpus.builders.vision.reader import Entries, Reader
 from polycorpus.builders.vision.roles import is_chat_table, roles_read

@@ -3,11 +3,11 @@
 import re
 from functools import partial
 
-from polycorpus.builders.reading.archives import archive_stem
-from polycorpus.builders.reading.archives.shards import read_shard, sample_key
-from polycorpus.builders.reading.file import File, stem
-from polycorpus.builders.reading.records import Record, Source
-from polycorpus.builders.reading.tables.columns import SPLIT_COLUMNS
+from polycorpus.builders.corpus.file import File, stem
+from polycorpus.builders.corpus.records import Record, Source
+from polycorpus.builders.formats.archives import archive_stem
+from polycorpus.builders.formats.archives.shards import read_shard, sample_key
+from polycorpus.builders.formats.tables.columns import SPLIT_COLUMNS
 from polycorpus.builders.vision.layouts.documents import joined
 from polycorpus.builders.vision.layouts.sidecars import sample_entries
 from polycorpus.builders.vision.reader import Entries, Reader

@@ -5,19 +5,19 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from polycorpus.builders.reading.downloads import is_web_url
-from polycorpus.builders.reading.file import File, stem
-from polycorpus.builders.reading.listing import Files
-from polycorpus.builders.reading.manifests import find_sidecars, lone_texts
-from polycorpus.builders.reading.records import Record, Source, as_skip
-from polycorpus.builders.reading.tables.columns import SPLIT_COLUMNS
-from polycorpus.builders.reading.tables.json_values import read_document
-from polycorpus.builders.reading.tables.table import TableRow, object_row
+from polycorpus.builders.corpus.file import File, stem
+from polycorpus.builders.corpus.listing import Corpus
+from polycorpus.builders.corpus.manifests import find_sidecars, lone_texts
+from polycorpus.builders.corpus.records import Record, Source, as_skip
+from polycorpus.builders.formats.downloads import is_web_url
+from polycorpus.builders.formats.tables.columns import SPLIT_COLUMNS
+from polycorpus.builders.formats.tables.json_values import read_document
+from polycorpus.builders.formats.tables.table import TableRow, object_row
 from polycorpus.builders.vision.layouts.documents import joined
 from polycorpus.builders.vision.reader import Entries, Reader
 from polycorpus.builders.vision.roles import ID_COLUMNS, MEDIA_COLUMNS
 from polycorpus.builders.vision.skim import Skimmed
-from polycorpus.errors import BadRecord, PassingFailure
+from polycorpus.errors import BadRecord, TransientError
 from polycorpus.media.image import IMAGE_SUFFIXES
 from polycorpus.media.suffixes import VIDEO_SUFFIXES
 from polycorpus.reports import Skip
@@ -54,7 +54,7 @@ def sample_entries(
         else:
             raise BadRecord("no caption", _NO_CAPTION, first.name)
     except BadRecord as error:
-        if isinstance(error, PassingFailure) and record and error.source == record.name:
+        if isinstance(error, TransientError) and record and error.source == record.name:
             raise  # as for a manifest: the corpus's columns may depend on it
         return [as_skip(error, first.name)]
     if media and (own := _own_media(cells, media, is_packed)):
@@ -78,7 +78,7 @@ def _names_of(file: File) -> tuple[str, str]:
     return name, name.partition(".")[2]
 
 
-def unlisted_media(listed: list[File], files: Files) -> list[File]:
+def unlisted_media(listed: list[File], files: Corpus) -> list[File]:
     """With `data_files="*.json"`, the picture of a sidecar is not among the corpus's files."""
     if files.is_whole or any(file.suffix in (*IMAGE_SUFFIXES, *VIDEO_SUFFIXES) for file in listed):
         return []
@@ -123,7 +123,7 @@ class Loose:
     def _try_record(self, file: File) -> None:
         try:
             header = sidecar_row(file).cells.keys()
-        except PassingFailure:
+        except TransientError:
             raise
         except BadRecord:  # it is tried as a table, which reports any fault
             return

@@ -4,9 +4,9 @@ from collections.abc import Callable, Set
 from functools import partial
 from itertools import islice
 
-from polycorpus.builders.reading.file import File
-from polycorpus.builders.reading.records import Source
-from polycorpus.builders.reading.tables.table import NotThisTable, TableRow, read_table
+from polycorpus.builders.corpus.file import File
+from polycorpus.builders.corpus.records import Source
+from polycorpus.builders.formats.tables.table import NotThisTable, TableRow, read_table
 from polycorpus.builders.vision.layouts.borrowed import with_borrowed_images
 from polycorpus.builders.vision.reader import Entries, Reader
 from polycorpus.builders.vision.roles import is_chat_table, names_media, roles_read

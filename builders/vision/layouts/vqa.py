@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 from functools import partial
 
-from polycorpus.builders.reading.file import File
-from polycorpus.builders.reading.records import Source
-from polycorpus.builders.reading.tables.json_members import Member
-from polycorpus.builders.reading.tables.table import TableRow, object_row
+from polycorpus.builders.corpus.file import File
+from polycorpus.builders.corpus.records import Source
+from polycorpus.builders.formats.tables.json_members import Member
+from polycorpus.builders.formats.tables.table import TableRow, object_row
 from polycorpus.builders.vision.finder import id_text
 from polycorpus.builders.vision.layouts.documents import joined, keyed_rows
 from polycorpus.builders.vision.reader import Entries, Reader
@@ -21,7 +21,7 @@ _COLUMNS |= {name: (name,) for name in ("question_id", "answers", "multiple_choi
 
 
 @dataclass
-class Halves:
+class VQAFiles:
     questions: list[File] = field(default_factory=list)
     annotations: dict[File, tuple[str, str]] = field(default_factory=dict)  # each with the ids of its first
 

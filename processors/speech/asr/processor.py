@@ -17,7 +17,7 @@ from transformers import (
 )
 
 from polycorpus.digest import digest
-from polycorpus.errors import BadRecord, OptionError, PassingFailure
+from polycorpus.errors import BadRecord, OptionError, TransientError
 from polycorpus.processors.base import Checkpoint, CorpusProcessor
 from polycorpus.processors.fingerprints import tokenizer_digest, vocabulary_digest
 from polycorpus.processors.resample import resample
@@ -183,7 +183,7 @@ class ASRProcessor(CorpusProcessor):
                     raise BadRecord("context turn", "it has no audio, or a training_mask of 0")
                 samples = self._samples(turn.audio)
                 yield Segment(number, samples, start, self._text(turn.text, len(samples), language))
-            except PassingFailure:
+            except TransientError:
                 raise
             except BadRecord as error:
                 left_out.append(error)

@@ -6,8 +6,8 @@ import struct
 import pytest
 from Bio.SeqIO.FastaIO import SimpleFastaParser
 
+from polycorpus.builders.corpus.file import File
 from polycorpus.builders.dna.layouts import genomes
-from polycorpus.builders.reading.file import File
 from polycorpus.errors import BadRecord
 from polycorpus.reports import Skip
 

@@ -13,8 +13,8 @@ import pyarrow as pa
 import pytest
 
 from polycorpus import CorpusError, report
+from polycorpus.builders.corpus.file import File
 from polycorpus.builders.engine import writer
-from polycorpus.builders.reading.file import File
 from support import dna, speech, vision
 
 pytestmark = pytest.mark.filterwarnings("ignore::polycorpus.errors.CorpusWarning")

@@ -12,8 +12,8 @@ from types import SimpleNamespace
 import pytest
 
 from polycorpus import CorpusError
+from polycorpus.builders.corpus import stamps
 from polycorpus.builders.engine import contents
-from polycorpus.builders.reading import stamps
 from support import dna, speech
 
 pytestmark = pytest.mark.filterwarnings("ignore::polycorpus.errors.CorpusWarning")

@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from polycorpus.builders.engine import handover
+from polycorpus.builders.corpus.file import File
+from polycorpus.builders.corpus.records import Record
+from polycorpus.builders.engine import shared_memory
 from polycorpus.builders.engine.writer import SplitWriter
-from polycorpus.builders.reading.file import File
-from polycorpus.builders.reading.records import Record
 from polycorpus.reports import Skip
 from support.speech import write_clip, write_corpus
 
@@ -17,7 +17,7 @@ from support.speech import write_clip, write_corpus
 def test_packed_records_come_back_whole():
     file = File("a.wav", "s3://b/a.wav", 3, "3:1", "s3://b/a.wav", storage={"s3": {"anon": True}})
     chunk = [Record("a", "a.wav", "group", (file, {"x": [1]}), "a.csv:2", weight=3), Skip("b", "why", fault=False)]
-    back = pickle.loads(handover.pack(chunk))
+    back = pickle.loads(shared_memory.pack(chunk))
     assert back == chunk and back[0].content[0].storage == file.storage
 
 
@@ -39,7 +39,7 @@ def test_the_writer_keeps_no_hold_on_a_table(size, tmp_path):
 
 def test_rows_of_every_size_pass_through_workers(load, monkeypatch, tmp_path):
     """Chunks too small for a slot, fitting one and too large, in more chunks than there are slots."""
-    monkeypatch.setattr(handover, "_LARGEST", 2**20)
+    monkeypatch.setattr(shared_memory, "_LARGEST", 2**20)
     write_corpus(tmp_path / "corpus", 80)
     for number in range(80):
         write_clip(tmp_path / f"corpus/clip{number}.wav", number, seconds=(0.1, 5, 5, 12, 20)[number // 4 % 5])

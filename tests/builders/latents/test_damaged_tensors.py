@@ -3,8 +3,8 @@
 import pytest
 import torch
 
+from polycorpus.builders.corpus.file import File
 from polycorpus.builders.latents.layouts.tensor_files import read_sample
-from polycorpus.builders.reading.file import File
 from polycorpus.errors import BadRecord
 
 

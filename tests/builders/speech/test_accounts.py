@@ -12,7 +12,7 @@ import pytest
 import soundfile
 
 from polycorpus import CorpusError, report
-from polycorpus.builders.reading import file as file_module
+from polycorpus.builders.corpus import file as file_module
 from support.layouts import layouts, write
 from support.speech import RATE, message, noise, roles, samples_of, skips, srt, texts, toy_processor, write_files
 

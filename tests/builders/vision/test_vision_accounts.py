@@ -10,7 +10,7 @@ import random
 import pytest
 
 from polycorpus import CorpusError, report
-from polycorpus.builders.reading import file
+from polycorpus.builders.corpus import file
 from support.vision import record
 from support.vision_corpora import gist, with_warnings, write_files
 

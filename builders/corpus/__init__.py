@@ -1,0 +1,1 @@
+"""The files of a corpus: listing them, finding those that records name, and telling their splits."""

@@ -1,0 +1,254 @@
+"""One input file, wherever it is: on disk, in a zip archive or behind a URL."""
+
+import io
+import os
+import posixpath
+import re
+import struct
+import unicodedata
+import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import IO, Any
+
+import fsspec
+import pyarrow as pa
+from huggingface_hub.utils import httpx
+
+from polycorpus.builders.corpus.stamps import note_read
+from polycorpus.builders.formats.compression import COMPRESSIONS, DAMAGE, decompressed
+from polycorpus.builders.formats.streams import MAX_EXPANSION, Reopened, allowed_bytes, drain, read_line
+from polycorpus.errors import BadRecord, TransientError
+from polycorpus.media.read_errors import passing_cause, read_failure
+from polycorpus.store import is_disk_full
+
+MAX_FILE_BYTES = 2**31 - 2**20  # for files read whole: an Arrow cell holds just under 2 GiB
+_SMALL_BYTES = 2**25  # cheap to hold in memory, or to fetch twice
+_SHORT_TEXT = 2**13
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
+
+
+def is_url(path: str) -> bool:
+    return "://" in path and bool(_URL.match(path))
+
+
+def has_surrogates(text: str) -> bool:
+    """File names and JSON escapes can yield half a character, which Arrow and tokenizers refuse."""
+    return not text.isascii() and bool(_SURROGATE.search(text))
+
+
+def stem(name: str) -> str:
+    """As `splitext` gives it, which is several times slower.
+
+    >>> [stem(name) for name in ("a.b/c.d.wav", "a.b/c", "a/.wav", "a..wav")]
+    ['a.b/c.d', 'a.b/c', 'a/.wav', 'a.']
+    """
+    rest, _, last = name.rpartition(".")
+    return rest if rest[-1:] not in "./" and "/" not in last else posixpath.splitext(name)[0]
+
+
+def fold(path: str) -> str:
+    """As Windows and macOS compare names: letter case and the form of accents do not count."""
+    return unicodedata.normalize("NFC", path).casefold()
+
+
+def format_suffix(name: str) -> str:
+    """The suffix that tells the format, in lower case: ".jsonl" for "A.JSONL.gz"."""
+    suffix = _last_suffix(name)
+    return _last_suffix(stem(name)) if suffix in COMPRESSIONS else suffix
+
+
+def _last_suffix(name: str) -> str:
+    return name[len(stem(name)) :].lower()
+
+
+def filesystem(url: str, storage: Mapping[str, Any]) -> Any:
+    protocol = url.partition("://")[0]
+    return fsspec.filesystem(protocol, **storage.get(protocol, {}))
+
+
+@dataclass(slots=True)  # never changed; but `frozen` would take a quarter of a listing's time
+class File:
+    name: str  # relative to the corpus, with forward slashes: what rows and reports show
+    path: str  # absolute, or a URL; an archive counts as a folder
+    size: int
+    stamp: str  # changes when the content does
+    stored: str  # what to open: `path` itself, its unpacked copy, or the zip archive that holds `member`
+    member: str | None = None
+    storage: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)  # fsspec options by protocol
+    columns: Any = field(default=None, compare=False, repr=False)  # of a table: the user's `columns=`, see tables.py
+    suffix: str = field(init=False, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        self.suffix = format_suffix(self.path)
+
+    def __hash__(self) -> int:
+        return hash(self.path)
+
+    @property
+    def local_path(self) -> str | None:
+        """A path that other programs can open, if there is one."""
+        return None if self.member or is_url(self.stored) else self.stored
+
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        """The bytes as stored, seekable. Any failure to read or decode them inside the block names this file."""
+        if self.stored == self.path:
+            note_read(self.path, self.stamp)
+        try:
+            with open_stored(self.stored, self.storage) if self.member is None else self._open_member() as stream:
+                yield stream
+        except BadRecord as error:
+            if passing_cause(error) and not isinstance(error, TransientError):
+                raise read_failure(error, self.name) from error
+            raise error.at(error.source or self.name) from error
+        except UnicodeDecodeError as error:
+            raise BadRecord("not UTF-8 text", "save the file as UTF-8", self.name) from error
+        except FileNotFoundError as error:
+            # It was there when it was listed, and can come back with the same stamp.
+            raise (BadRecord if self.stamp == "broken" else TransientError)("missing file", source=self.name) from error
+        except Exception as error:
+            if is_disk_full(error):  # a write inside the block, which is no fault of this file
+                raise
+            if passing_cause(error):
+                raise read_failure(error, self.name) from error
+            if not isinstance(error, (OSError, *DAMAGE, zipfile.BadZipFile, pa.ArrowException, httpx.HTTPError)):
+                raise
+            detail = getattr(error, "strerror", None) or str(error)
+            if is_url(self.stored) or isinstance(error, MemoryError):  # a broken connection looks like a cut file
+                raise TransientError("unreadable file", detail, self.name) from error
+            detail = detail if getattr(error, "errno", None) else f"damaged, cut off or of another format ({detail})"
+            raise BadRecord("unreadable file", detail, self.name) from error
+
+    @contextmanager
+    def open_decompressed(self) -> Iterator[IO[bytes]]:
+        """A checksum comes last, so a compressed file is read through once before anything of it is used."""
+        if self._compression and self._can_read_twice:
+            _check_compressed(self)
+        with self._decompressed() as stream:
+            yield stream
+
+    @contextmanager
+    def open_text(self) -> Iterator[IO[str]]:
+        """UTF-8, without a BOM, every line ending as "\\n"."""
+        with self.open_decompressed() as stream, io.TextIOWrapper(stream, encoding="utf-8-sig") as text:
+            yield text
+
+    def lines(self) -> Iterator[str]:
+        with self.open_text() as text:
+            while line := read_line(text):
+                yield line.removeprefix("\ufeff")  # `cat` leaves the BOM of each file that it joins
+
+    def check_size(self, limit: int) -> None:
+        if self.size > limit:
+            raise BadRecord("file too large", f"{self.size:,} bytes, over the limit of {limit:,}", self.name)
+
+    def read_bytes(self, limit: int = MAX_FILE_BYTES) -> bytes:
+        self.check_size(limit)
+        with self.open() as stream:
+            content = stream.read()
+        if self.stored == self.path:
+            note_read(self.path, self.stamp, content)
+        return content
+
+    def read_text(self, limit: int = 2**24) -> str:
+        """The whole of a small text file, such as a sidecar."""
+        with self.open_text() as stream:
+            text = stream.read(min(limit + 1, _SHORT_TEXT))  # a read sets aside all the memory that it may need
+            text += stream.read(limit + 1 - len(text)) if len(text) == _SHORT_TEXT else ""
+        if len(text) > limit:
+            raise BadRecord("file too large", f"over the limit of {limit:,} characters", self.name)
+        return text
+
+    def quick_bytes(self) -> bytes | None:
+        """All of a short, plain, local file, for a pass over very many. None for any other, and on any failure."""
+        if self.size >= _SHORT_TEXT or self._compression or not (path := self.local_path):
+            return None
+        try:
+            with open(path, "rb", buffering=0) as stream:
+                return content if len(content := stream.read(_SHORT_TEXT)) == self.size else None
+        except OSError:
+            return None
+
+    @property
+    def _compression(self) -> str | None:
+        return COMPRESSIONS.get(_last_suffix(self.path))
+
+    @property
+    def _can_read_twice(self) -> bool:
+        return self.size <= _SMALL_BYTES or not is_url(self.stored)
+
+    @contextmanager
+    def _decompressed(self) -> Iterator[IO[bytes]]:
+        with self.open() as stream:
+            if self._compression is None:
+                yield stream
+                return
+            detail = f"over {MAX_EXPANSION} times its size; decompress it yourself if you trust it"
+            refusal = BadRecord("compressed file expands too far", detail)
+            with decompressed(stream, self._compression, allowed_bytes(self.size), refusal) as content:
+                yield content
+
+    def _open_member(self) -> IO[bytes]:
+        """zipfile compares a checksum only at a member's end, which a reader of one segment or column never reaches."""
+        if self.size <= _SMALL_BYTES:
+            with _zip_stream(self) as stream:
+                return io.BytesIO(stream.read(self.size + 1))
+        if self._can_read_twice:
+            _check_member(self)
+        return _zip_stream(self)
+
+
+# Many rows may come from one file. A failure is not remembered, and a changed file has another stamp.
+@lru_cache(maxsize=4096)
+def _check_compressed(file: File) -> None:
+    with file._decompressed() as stream:
+        drain(stream)
+
+
+@lru_cache(maxsize=4096)
+def _check_member(file: File) -> None:
+    with _zip_stream(file) as stream:
+        drain(stream)
+
+
+def _zip_stream(file: File) -> IO[bytes]:
+    archive = _Archive(file.stored, file.stamp.split("/")[0], os.getpid(), file.storage)
+    with zip_errors():
+        return (_remote_zip if is_url(file.stored) else _local_zip)(archive).open(file.member or "")
+
+
+@contextmanager
+def zip_errors() -> Iterator[None]:
+    """zipfile meets a damaged header with errors of many classes."""
+    try:
+        yield
+    except (ValueError, KeyError, RuntimeError, OverflowError, struct.error) as error:
+        raise zipfile.BadZipFile(str(error)) from error
+
+
+def open_stored(location: str, storage: Mapping[str, Any]) -> IO[bytes]:
+    # Local names never pass through fsspec, which reads "::" and brackets in them as syntax.
+    return filesystem(location, storage).open(location, "rb") if is_url(location) else open(location, "rb")
+
+
+@dataclass(frozen=True)
+class _Archive:
+    location: str
+    stamp: str
+    process: int  # a forked worker must not share its parent's file position
+    storage: Mapping[str, Any] = field(compare=False)
+
+
+# A manifest may name the members of many archives in any order, and reading an index takes as long as it is.
+@lru_cache(maxsize=1024)
+def _local_zip(archive: _Archive) -> zipfile.ZipFile:
+    return zipfile.ZipFile(Reopened(archive.location))
+
+
+@lru_cache(maxsize=16)  # each holds a block of its file
+def _remote_zip(archive: _Archive) -> zipfile.ZipFile:
+    return zipfile.ZipFile(open_stored(archive.location, archive.storage))

@@ -1,0 +1,87 @@
+"""Accounting for all that the user brought: the columns and files that nothing read, and the doubts that they raise."""
+
+import warnings
+from collections import Counter
+from collections.abc import Set
+from contextlib import suppress
+from typing import Any
+
+from polycorpus.builders.corpus.file import File
+from polycorpus.builders.corpus.listing import Corpus, join
+from polycorpus.builders.corpus.records import Record, Source
+from polycorpus.builders.formats.tables.columns import Roles, first_present
+from polycorpus.errors import BadRecord, CorpusWarning
+from polycorpus.media.suffixes import MEDIA_SUFFIXES, VIDEO_SUFFIXES
+from polycorpus.reports import Doubt, Skip
+
+MAX_UNUSED = 1000  # columns, and files, that a report names
+_CELLS_TRIED = 100  # of an unread column, to see whether it names media
+
+
+class UsageTracker:
+    def __init__(self, files: Corpus, roles: Roles) -> None:
+        self.files, self.roles = files, roles
+        self.doubts: dict[str, Doubt] = {}  # the first for each reason
+        self.warns = False  # at once, since a stream has no report
+        self._media = tuple(set(files.suffixes) & set(MEDIA_SUFFIXES))
+        self._media += VIDEO_SUFFIXES if ".jpg" in self._media else ()
+        self._used: set[str] = set()  # files, by name
+        self._unread: dict[tuple[str, str], str] = {}  # by key and own name: the first table that has it
+        self._tried: Counter[tuple[str, str]] = Counter()
+        self._header: Any = None  # the last one seen, and those of its columns that are not read
+        self._keys: list[str] = []
+
+    def doubt(self, doubt: Doubt) -> None:
+        if self.doubts.setdefault(doubt.reason, doubt) is doubt and self.warns:
+            warnings.warn(str(doubt), CorpusWarning, stacklevel=2)
+
+    def skipped(self, skip: Skip) -> None:
+        self._used.add(skip.source)
+
+    def read(self, source: Source, record: Record) -> None:
+        self._used.add(source.name)
+        if record.source != record.place:
+            self._used.add(record.source)
+        self._used.update(file.name for file in record.files)
+        for row in record.rows:
+            if row.spelling is not self._header or not row.spelling:
+                self._header, header = row.spelling, row.header
+                read = {first_present(names, header) for names in (source.columns or self.roles).values()}
+                self._keys = [key for key in header if key not in read] if source.columns or self.roles else []
+                for key in self._keys if len(self._unread) < MAX_UNUSED else ():
+                    self._unread.setdefault((key, header[key]), row.place.rsplit(":", 1)[0].rsplit("#", 1)[0])
+            for key in self._keys if self._media else ():
+                if (cell := row.cells.get(key)) and self._tried[source.name, key] < _CELLS_TRIED:
+                    self._tried[source.name, key] += 1
+                    self._check_media(cell, row.header[key], source, record)
+
+    def unused(self, sources: list[Source], looked_at: Set[str], *, is_whole: bool) -> dict[str, str]:
+        """What each is. Unless the corpus was read whole, only the files of other formats are known to be unused."""
+        unread = self._unread.items()
+        columns = {name: f"a column of {table}" for (key, name), table in unread if key not in looked_at}
+        used = self._used.union(file.name for source in sources for file in source.files)
+        used |= {name.rsplit(":", 1)[0].rsplit("#", 1)[0] for name in used if ":" in name or "#" in name}
+        listed = (file.name for path, file in self.files.listed.items() if path not in self.files.named)
+        names = sorted({*self.files.others, *(listed if is_whole else ())} - used, key=lambda n: (n.count("/"), n))
+        more = {f"{len(names) - MAX_UNUSED:,} more files": "not listed"} if len(names) > MAX_UNUSED else {}
+        outputs = {f"{name}/": "an output of polycorpus" for name in self.files.outputs[:MAX_UNUSED]}
+        return columns | outputs | dict.fromkeys(names[:MAX_UNUSED], "a file") | more
+
+    def _check_media(self, cell: Any, name: str, source: Source, record: Record) -> None:
+        cell = cell[0] if isinstance(cell, list) else cell
+        is_embedded = isinstance(cell, dict) and isinstance(cell.get("bytes"), bytes)
+        path = cell.get("path") if isinstance(cell, dict) else cell
+        if is_embedded or (isinstance(path, str) and self._is_other_media(path.strip(), source, record)):
+            cure = f'to read it as the {(role := next(iter(self.roles), "media"))}, pass columns={{"{role}": "{name}"}}'
+            self.doubt(Doubt(record.place or source.name, f"the column {name!r} holds media that is not read", cure))
+
+    def _is_other_media(self, path: str, source: Source, record: Record) -> bool:
+        if not path.lower().endswith(self._media):
+            return False
+        own = [record.source, *(file.name for file in record.files)]
+        if any(name.rpartition("/")[2] == path.replace("\\", "/").rpartition("/")[2] for name in own):
+            return False
+        manifest = File(source.name, join(self.files.root, source.name or "-"), 0, "", "")
+        with suppress(BadRecord):
+            return bool(self.files.resolve(path, manifest))
+        return self.files.has_name(path)

@@ -1,0 +1,1 @@
+"""Tables, JSON, archives, compressed files and downloads, for every builder."""

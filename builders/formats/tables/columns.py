@@ -1,0 +1,71 @@
+"""A table's column names: as its file spells them, and as `columns=` renames them."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from polycorpus.builders.formats.tables.delimited import SEPARATORS, Header, column_name, parse_cells
+from polycorpus.errors import OptionError
+
+Roles = Mapping[str, Sequence[str]]  # for each of our names, the columns that may hold it; the first one there counts
+SPLIT_COLUMNS = ("split", "set", "subset", "partition")
+_REMEMBERED_HEADERS = 1024
+
+
+@dataclass
+class Columns:
+    """What the user's options say of every table in a corpus."""
+
+    roles: Roles = field(default_factory=dict)
+    given: Mapping[str, str] | Sequence[str | None] | None = None  # `columns=`
+    wanted: frozenset[str] | None = frozenset()  # by other options, beyond what a layout reads; None for all
+    _headers: dict[tuple[str, ...], dict[str, str]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        known = {*self.roles, *(name for names in self.roles.values() for name in names), *SPLIT_COLUMNS}
+        ours = [column_name(name) for name in self.given] if isinstance(self.given, Mapping) else []
+        if self.roles and (unknown := [name for name in ours if name not in known]):
+            names = ", ".join([*self.roles, "split"])
+            raise OptionError(f"columns= maps our names to the table's, and {unknown[0]!r} is none of ours: {names}.")
+        listed = [column_name(name) for name in self.given or () if name]
+        if len(set(listed)) < len(listed):
+            raise OptionError(f"columns= has a name twice: {list(self.given or ())}.")
+
+    def spelling(self, header: tuple[str, ...]) -> dict[str, str]:
+        """The key of each of these columns in a row's cells, with its own name, in their order."""
+        if header not in self._headers:
+            if len(self._headers) >= _REMEMBERED_HEADERS:
+                self._headers.clear()
+            spelling: dict[str, str] = {}
+            for number, (key, name) in enumerate(zip(self.keys(map(column_name, header)), header, strict=True), 1):
+                spelling[key if key and key not in spelling else f"column_{number}"] = (
+                    name.strip() or f"column {number}"
+                )
+            self._headers[header] = spelling
+        return self._headers[header]
+
+    def keys(self, names: Iterable[str]) -> list[str]:
+        """A column that would otherwise be read in place of the one that `columns=` names steps aside."""
+        names = list(names)
+        pairs = self.given.items() if isinstance(self.given, Mapping) else ()
+        renamed = {column_name(theirs): column_name(ours) for ours, theirs in pairs if column_name(theirs) in names}
+        aliases = [(role, *each) for role, each in {**self.roles, "split": SPLIT_COLUMNS}.items()]
+        rivals = {name for ours in renamed.values() for each in [(ours,), *aliases] if ours in each for name in each}
+        return [renamed.get(name) or (f"source_{name}" if name in rivals else name) for name in names]
+
+    def listed_header(self, lines: Sequence[str]) -> Header | None:
+        """For a list given as `columns=`: the separator that cuts most of these lines into so many cells."""
+        if self.given is None or isinstance(self.given, Mapping):
+            return None
+        lines, names = [line.strip("\n") for line in lines if line.strip(" \n,;|\t")], [*self.given]
+
+        def fitting(separator: str) -> int:
+            rows = (parse_cells(line, separator) or line.split(separator) for line in lines)
+            return sum(len(cells) >= len(names) and not any(map(str.strip, cells[len(names) :])) for cells in rows)
+
+        separator = max(reversed(SEPARATORS), key=fitting)
+        fits = 2 * fitting(separator) >= len(lines) > 0
+        return Header(0, separator, [name or "" for name in names], False) if fits else None
+
+
+def first_present(names: Iterable[str], header: Mapping[str, object]) -> str | None:
+    return next((name for name in names if name in header), None)

@@ -1,1 +1,0 @@
-"""Files, archives, tables, JSON and downloads, for every builder."""
