@@ -128,7 +128,7 @@ def add_corpus_flags(parser: argparse.ArgumentParser, kind: str, *, without: tup
     add_flag(group, "revision", help="which revision of a Hub dataset")
     for field, hint in options_of(builder_class(kind).OPTIONS):
         if field.name not in without:
-            switch = {"nargs": "?", "const": True} if bool in (hint, *get_args(hint)) else {}
+            switch: dict[str, Any] = {"nargs": "?", "const": True} if bool in (hint, *get_args(hint)) else {}
             add_flag(group, field.name, **_settings(field, hint, _PREFIX), **switch, action=Merge)
 
 
@@ -145,7 +145,8 @@ def add_option_flags(group: Any, options: type, prefix: str = "", without: tuple
             settings["help"] = "do not" if field.default is not False else argparse.SUPPRESS
             group.add_argument(*opposites, action="store_false", **settings)
         elif list[str] in (hint, *get_args(hint)):
-            add_flag(group, name, **settings | {"action": "append", "type": str, "metavar": "TEXT"})
+            settings.update(action="append", type=str, metavar="TEXT")
+            add_flag(group, name, **settings)
         else:
             add_flag(group, name, **settings)
 

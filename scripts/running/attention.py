@@ -12,7 +12,7 @@ _DIFFUSERS_NAMES = {"flash_attention_2": "flash", "sdpa": "native"}
 
 
 def set_attention(model: torch.nn.Module, name: str) -> None:
-    stock = stock_model(model)
+    stock: Any = stock_model(model)
     try:
         if hasattr(stock, "set_attn_implementation"):
             stock.set_attn_implementation(name)

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import torch
 from safetensors import safe_open
 from safetensors.torch import save_file
 from transformers import AutoModelForCTC, AutoTokenizer, PreTrainedModel
@@ -47,7 +48,7 @@ def load_ctc_model(run: Run, processor: ASRProcessor) -> PreTrainedModel:
 def save_language_adapter(folder: Path, processor: ASRProcessor) -> None:
     """Copy a saved model's adapter and head to the file that `from_pretrained(..., target_lang=...)` reads."""
     language = getattr(processor.tokenizer, "target_lang", None)
-    weights = {}
+    weights: dict[str, torch.Tensor] = {}
     for path in folder.glob("model*.safetensors") if language else ():
         with safe_open(path, "pt") as file:
             names = (name for name in file.offset_keys() if ".adapter_layer." in name or name.startswith("lm_head."))

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 import transformers
@@ -82,7 +82,8 @@ def _embeddings_in_root(trainer: "transformers.Trainer") -> Iterator[None]:
 
     wav2vec2 has none. CSM's depth decoder shares them. BERT's lie within another unit, and its head shares them.
     """
-    model, plugin = stock_model(trainer.model), trainer.accelerator.state.fsdp_plugin
+    model: Any = stock_model(trainer.model)
+    plugin = trainer.accelerator.state.fsdp_plugin
     units = set(getattr(model, "_no_split_modules", None) or ())
     try:
         embeddings = model.get_input_embeddings()
