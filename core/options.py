@@ -15,7 +15,13 @@ Parsed = TypeVar("Parsed")
 
 
 def option(
-    default: Any, help: str, *, minimum: float | None = None, maximum: float | None = None, kw_only: bool = False
+    default: Any,
+    help: str,
+    *,
+    minimum: float | None = None,
+    maximum: float | None = None,
+    kw_only: bool = False,
+    is_path: bool = False,
 ) -> Any:
     """A dataclass field that is checked against its annotation, and becomes a flag of the commands.
 
@@ -25,8 +31,9 @@ def option(
         minimum: The least number allowed.
         maximum: The greatest.
         kw_only: Whether it can be given only by its name.
+        is_path: Whether it names files or URLs, which run.yaml makes absolute and strips of credentials.
     """
-    metadata = {"help": help, "minimum": minimum, "maximum": maximum}
+    metadata = {"help": help, "minimum": minimum, "maximum": maximum, "is_path": is_path}
     return dataclasses.field(default=default, metadata=metadata, kw_only=kw_only or dataclasses.MISSING)
 
 

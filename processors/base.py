@@ -22,6 +22,7 @@ from polycorpus.credentials import is_credential, public_cell
 from polycorpus.digest import digest
 from polycorpus.errors import CorpusError, OptionError
 from polycorpus.hub.ownership import PROCESSOR_NAME, processor_folder
+from polycorpus.processors.whole_weights import whole_weights
 from polycorpus.protocol import Row
 from polycorpus.store import Store
 from polycorpus.user_code import code_digest, is_users
@@ -46,6 +47,7 @@ class Checkpoint:
             self.name, name, subfolder=self.subfolder, _raise_exceptions_for_missing_entries=False, **hub
         )
 
+    @whole_weights()
     def load(self, loader: Any, part: str = "", **arguments: Any) -> Any:
         """`loader.from_pretrained` on this checkpoint, or on its subfolder `part`."""
         subfolder = "/".join(name for name in (self.subfolder, part) if name)

@@ -25,7 +25,6 @@ from polycorpus.scripts.flag_values import Merge, metavar_of, parse_value
 from polycorpus.scripts.running.mixes import Paths, add_mix_flags
 
 _PREFIX = "builder."
-_UNDECLARED_PATHS = "image_dir image_base_url regions genome subset signal codec tokenizer variants".split()  # noqa: SIM905
 
 
 class HelpFormatter(argparse.HelpFormatter):
@@ -159,7 +158,7 @@ def _settings(field: dataclasses.Field, hint: Any, prefix: str) -> dict[str, Any
 
 
 def is_path_option(field: dataclasses.Field) -> bool:
-    return bool(field.metadata.get("is_path", field.name in _UNDECLARED_PATHS))
+    return bool(field.metadata.get("is_path"))
 
 
 def add_flag(parser: Any, name: str, *, is_path: bool = False, **settings: Any) -> None:

@@ -3,6 +3,7 @@
 import copy
 import json
 import warnings
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from polycorpus.errors import CorpusError, CorpusWarning
 from polycorpus.processors.base import CorpusProcessor
 from polycorpus.rows.classes import class_names
 from polycorpus.training.ownership import TrainerMixin, outer_modules
+from polycorpus.training.ranks.sharded import saving_whole_model
 
 # Not config.json: with that beside an adapter, transformers looks for the base model's weights there too.
 MODEL_SETTINGS_NAME = "polycorpus_model.json"
@@ -42,7 +44,9 @@ class SavingMixin(TrainerMixin):
         self._configure_model()
         arguments, self.args = self.args, _without_tokens(self.args)  # they are pickled beside the model
         try:
-            super().save_model(str(folder), _internal_call=True)  # which pushes nothing yet
+            # A checkpoint stays sharded, for the run to resume from.
+            with nullcontext() if _internal_call else saving_whole_model(self):
+                super().save_model(str(folder), _internal_call=True)  # which pushes nothing yet
         finally:
             self.args = arguments
         if self.args.should_save:

@@ -60,7 +60,7 @@ class DNAOptions(GenomeOptions):
     )
     step: int | None = option(None, "bases from one window's start to the next (default: the window size)", minimum=1)
     regions: str | dict[str, str] | None = option(
-        None, "a BED file, or one for each genome file: cut windows inside its regions only"
+        None, "a BED file, or one for each genome file: cut windows inside its regions only", is_path=True
     )
 
 

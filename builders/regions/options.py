@@ -10,13 +10,17 @@ from polycorpus.options import option
 @dataclass(frozen=True, kw_only=True)
 class RegionOptions(GenomeOptions):
     genome: str | dict[str, str] | None = option(
-        None, "the reference genome (FASTA, 2bit or GenBank): a path or a URL, or one for each file of regions"
+        None,
+        "the reference genome (FASTA, 2bit or GenBank): a path or a URL, or one for each file of regions",
+        is_path=True,
     )
     window_size: int = option(WINDOW_SIZE, "bases around each summit or centre", minimum=1, maximum=MAX_WINDOW_SIZE)
     label_column: list[str] | str | None = option(None, "take the labels from this column, or from several")
     multi_label: bool = option(True, "several files give a 0 or 1 for each; if false, the classes 1, 2 and so on")
     negatives: float = option(0.0, "background windows for each region, matched in GC content", minimum=0, maximum=100)
-    signal: list[str] | str | None = option(None, "bigWig files, whose mean over each window is its label")
+    signal: list[str] | str | None = option(
+        None, "bigWig files, whose mean over each window is its label", is_path=True
+    )
     signal_bins: int | None = option(None, "take the means over so many equal parts of the window", minimum=1)
 
     def __post_init__(self) -> None:

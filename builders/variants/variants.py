@@ -35,7 +35,7 @@ _LIKELY_CAUSES = "a wrong assembly (such as hg19 for hg38), or 0-based positions
 
 @dataclass(frozen=True, kw_only=True)
 class VariantOptions(Options):
-    genome: str | None = option(None, "the reference genome (FASTA, 2bit or GenBank): a path or a URL")
+    genome: str | None = option(None, "the reference genome (FASTA, 2bit or GenBank): a path or a URL", is_path=True)
     window_size: int = option(WINDOW_SIZE, "bases around each variant; even", minimum=2, maximum=MAX_WINDOW_SIZE)
     label_column: str | None = option(None, "the column or INFO key of the labels (default: `label`, if there is one)")
     label_values: dict[str, float] | None = option(None, "the number for each label that is a word")
@@ -43,7 +43,9 @@ class VariantOptions(Options):
         None, "keep the rows whose columns have these values (one, or a list)"
     )
     indels: bool = option(False, "read indels and longer substitutions too, which only a causal model scores")
-    subset: str | None = option(None, "keep the variants that this table or VCF lists too: a path or a URL")
+    subset: str | None = option(
+        None, "keep the variants that this table or VCF lists too: a path or a URL", is_path=True
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -13,8 +13,10 @@ from polycorpus.rows.vision.questions import ChoiceKey
 
 @dataclass(frozen=True, kw_only=True)
 class VisionOptions(NearOptions, WebOptions):
-    image_dir: str | None = option(None, "a folder or an archive that holds the images")
-    image_base_url: str | None = option(None, "download the images that are not found from under this address")
+    image_dir: str | None = option(None, "a folder or an archive that holds the images", is_path=True)
+    image_base_url: str | None = option(
+        None, "download the images that are not found from under this address", is_path=True
+    )
     min_image_size: int = option(10, "skip images with a side of fewer pixels", minimum=0)
     caption_prompt: str = option(CAPTION_PROMPT, "the question that a caption answers")
     max_turns: int | None = option(None, "skip conversations of more messages", minimum=1)

@@ -12,7 +12,9 @@ _MODEL = "HuggingFaceTB/SmolLM2-360M"
 @dataclass
 class Flags(SequenceOptions):
     max_length: int | None = option(None, "tokens a row (default: 2048, or one whole turn)", minimum=2)
-    codec: str | None = option(None, "Mimi, EnCodec, DAC, XCodec2 or SNAC, by name or folder (default: the layout's)")
+    codec: str | None = option(
+        None, "Mimi, EnCodec, DAC, XCodec2 or SNAC, by name or folder (default: the layout's)", is_path=True
+    )
     num_codebooks: int | None = option(None, "how many of the codec's to use (default: up to 8)", minimum=1)
     layout: Literal["default", "orpheus", "llasa"] | None = option(None, "of the tokens (default: the tokenizer's)")
     drop_repeated_frames: bool = option(False, "leave out frames whose first code repeats, as Orpheus's data does")

@@ -60,9 +60,11 @@ class Flags(RunFlags):
     soft_masked_weight: float = option(0.01, "a lowercase base's weight in the loss")
     sample_tokens: int = option(100, "the most that a causal model adds in sample.fa", minimum=1)
     variants: list[str] | None = option(
-        None, 'a VCF or table, NAME=PATH, or JSON of "name", "sign" and any options of ./builders/variants; repeatable'
+        None,
+        'a VCF or table, NAME=PATH, or JSON of "name", "sign" and any options of ./builders/variants; repeatable',
+        is_path=True,
     )
-    genome: str | None = option(None, "their reference: a path or a URL")
+    genome: str | None = option(None, "their reference: a path or a URL", is_path=True)
     label_column: str | None = option(None, "their column or INFO key of labels; or the table's, to predict them")
     variant_sign: Literal[1, -1] = option(1, "-1 where a high label means harmful")
     indels: bool = option(False, "score indels too, with a causal model")

@@ -18,7 +18,9 @@ class MidiOptions(SequenceOptions):
 @dataclass
 class Flags(MidiOptions):
     max_length: int | None = option(None, "tokens a crop (default: the window or 1024, if the model can)")
-    tokenizer: str | None = option(None, "a saved MidiProcessor or MidiTok tokenizer, or REMI (default: the model's)")
+    tokenizer: str | None = option(
+        None, "a saved MidiProcessor or MidiTok tokenizer, or REMI (default: the model's)", is_path=True
+    )
     sustain: bool | None = option(
         None, "lengthen the notes that the sustain pedal holds (default: as the tokenizer does)"
     )

@@ -41,7 +41,6 @@ from polycorpus.scripts.running.saved_run import settings_of
 from polycorpus.scripts.running.stored_rows import load_stored
 from polycorpus.training.callbacks.exact_resume import ExactResume
 from polycorpus.training.data_fingerprint import data_fingerprint
-from polycorpus.training.ranks.sharded import saving_whole_model
 
 _TRAINING_PATHS = ("output_dir", "resume_from_checkpoint", "deepspeed", "fsdp_config", "accelerator_config")
 _SHUFFLED_BYTES = 2**30
@@ -237,7 +236,7 @@ class Run:
 
     def save(self, trainer: Trainer, processor: CorpusProcessor | None) -> None:
         """Save the model (with LoRA, its adapter) and the processor, side by side. Every rank must call this."""
-        with self.saving(), saving_whole_model(trainer):
+        with self.saving():
             trainer.processing_class = processor
             trainer.save_model()
 
