@@ -25,7 +25,6 @@ from polycorpus.scripts.flag_values import Merge, metavar_of, parse_value
 from polycorpus.scripts.running.mixes import Paths, add_mix_flags
 
 _PREFIX = "builder."
-_UNDECLARED_PATHS = "image_dir image_base_url regions genome subset signal codec tokenizer variants".split()  # noqa: SIM905
 
 
 class HelpFormatter(argparse.HelpFormatter):
@@ -128,7 +127,7 @@ def add_corpus_flags(parser: argparse.ArgumentParser, kind: str, *, without: tup
     add_flag(group, "revision", help="which revision of a Hub dataset")
     for field, hint in options_of(builder_class(kind).OPTIONS):
         if field.name not in without:
-            switch = {"nargs": "?", "const": True} if bool in (hint, *get_args(hint)) else {}
+            switch: dict[str, Any] = {"nargs": "?", "const": True} if bool in (hint, *get_args(hint)) else {}
             add_flag(group, field.name, **_settings(field, hint, _PREFIX), **switch, action=Merge)
 
 
@@ -145,7 +144,8 @@ def add_option_flags(group: Any, options: type, prefix: str = "", without: tuple
             settings["help"] = "do not" if field.default is not False else argparse.SUPPRESS
             group.add_argument(*opposites, action="store_false", **settings)
         elif list[str] in (hint, *get_args(hint)):
-            add_flag(group, name, **settings | {"action": "append", "type": str, "metavar": "TEXT"})
+            settings.update(action="append", type=str, metavar="TEXT")
+            add_flag(group, name, **settings)
         else:
             add_flag(group, name, **settings)
 
@@ -158,7 +158,7 @@ def _settings(field: dataclasses.Field, hint: Any, prefix: str) -> dict[str, Any
 
 
 def is_path_option(field: dataclasses.Field) -> bool:
-    return bool(field.metadata.get("is_path", field.name in _UNDECLARED_PATHS))
+    return bool(field.metadata.get("is_path"))
 
 
 def add_flag(parser: Any, name: str, *, is_path: bool = False, **settings: Any) -> None:
