@@ -1,7 +1,8 @@
 """A table's column names: as its file spells them, and as `columns=` renames them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from polycorpus.builders.formats.tables.delimited import SEPARATORS, Header, column_name, parse_cells
 from polycorpus.errors import OptionError
@@ -18,6 +19,9 @@ class Columns:
     roles: Roles = field(default_factory=dict)
     given: Mapping[str, str] | Sequence[str | None] | None = None  # `columns=`
     wanted: frozenset[str] | None = frozenset()  # by other options, beyond what a layout reads; None for all
+    transform: Callable[[dict[str, Any]], Any] | None = None
+    path_pattern: str | None = None
+    encoding: str | None = None  # of every text file; None for UTF-8
     _headers: dict[tuple[str, ...], dict[str, str]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
