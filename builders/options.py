@@ -1,5 +1,6 @@
 """The options of `load_dataset`. Each is declared once, here or in a builder, and the command line reads them too."""
 
+import codecs
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -25,15 +26,26 @@ class Options:
         None, "keep the records whose columns have these values (one, or a list)"
     )
     group_by: str | None = option(None, "the column whose values validation_fraction keeps together")
+    transform: Callable[[dict[str, Any]], Any] | None = option(
+        None, "a function from a source record to one with our column names, a list of them, or None"
+    )
+    path_pattern: str | None = option(None, "make columns from each file's path, as in {composer}/*")
+    exclude: list[str | int] | str | None = option(None, "the ids to leave out, or a file that lists them")
+    encoding: str | None = option(None, "the encoding of the text files, such as cp1252 (default: UTF-8)")
 
     def __post_init__(self) -> None:
+        if self.encoding is not None:
+            try:
+                codecs.lookup(self.encoding)
+            except LookupError:
+                raise OptionError(f"encoding={self.encoding!r} is unknown. Give a name such as cp1252.") from None
         if not self.validation_fraction < 1:
             raise OptionError(f"validation_fraction must be below 1, not {self.validation_fraction}.")
 
 
 @dataclass(frozen=True, kw_only=True)
 class NearOptions(Options):
-    """For builders that can tell near-duplicates, by their `_likeness`."""
+    """For builders that can tell near-duplicates, by their `deduplicator`."""
 
     near_duplicates: Literal["group", "drop"] | None = option(
         None, "keep near-copies on one side of every split (group), or also keep only one of them (drop)"
