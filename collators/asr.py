@@ -47,14 +47,17 @@ class DataCollatorForASR(ASROptions, CorpusCollator):
             raise OptionError(f"{type(self).__name__} takes an ASRProcessor, not a {type(self.processor).__name__}.")
         if not -math.inf < self.min_snr <= self.max_snr:
             raise OptionError(f"min_snr must be a number of at most max_snr, which is {self.max_snr:g}.")
-        if self.processor._frozen and (self.speed or self.noise):
+        frozen = self.processor.frozen_part()
+        if frozen is None:
+            return
+        if self.speed or self.noise:
             raise OptionError("speed and noise change what the encoder hears, so its outputs cannot be cached.")
-        if self.processor._frozen:
-            self.processor._frozen.refuse_spec_augment()
+        frozen.refuse_spec_augment()
 
     def collate(self, rows: list[Row], draws: Draws) -> dict[str, Any]:
         labels = [np.asarray(row["labels"]) for row in rows]
-        if frozen := self.processor._frozen:
+        frozen = self.processor.frozen_part()
+        if frozen is not None:
             frozen.check()
             inputs: dict[str, Any] = {"encoder_outputs": frozen.outputs([row["encoder_states"] for row in rows])}
         else:

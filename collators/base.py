@@ -16,7 +16,6 @@ from polycorpus.errors import BadRecord, CorpusError, CorpusWarning, OptionError
 from polycorpus.options import checked, options_of
 from polycorpus.packing import LENGTHS_COLUMN, unpack
 from polycorpus.processors.base import CorpusProcessor
-from polycorpus.processors.frozen import frozen_part
 from polycorpus.processors.tokens import fresh_generator
 from polycorpus.processors.weight_watch import EditCount
 from polycorpus.protocol import STAMP_COLUMN, processed_rows
@@ -151,7 +150,7 @@ class CorpusCollator:
         stamp = row.get(STAMP_COLUMN)
         if stamp is None or self._stamp is None or self._stamp == stamp:
             return
-        frozen = frozen_part(self.processor)
+        frozen = None if self.processor is None else self.processor.frozen_part()
         if frozen is not None and stamp in frozen.fitting_stamps(self._stamp):
             return
         theirs, ours = stamp.split(), str(self._stamp).split()
@@ -174,7 +173,7 @@ class CorpusCollator:
 
     @property
     def _stamp(self) -> str | None:
-        frozen = frozen_part(self.processor)
+        frozen = None if self.processor is None else self.processor.frozen_part()
         if frozen is None or self._first_stamp is None:
             return self._first_stamp
         return frozen.fitting_stamps(self._first_stamp)[-1]
@@ -185,7 +184,8 @@ class CorpusCollator:
 
     def _notice_changed_weights(self) -> None:
         """Have the stamp follow weights that were loaded in place, into a frozen part of the model or a codec."""
-        if frozen := frozen_part(self.processor):
+        frozen = None if self.processor is None else self.processor.frozen_part()
+        if frozen is not None:
             frozen.notice_changes()
         elif self.processor is not None and self._edit_count.has_risen():
             vars(self).pop("_first_stamp", None)

@@ -54,7 +54,7 @@ class DataCollatorForVisionChat(VisionChatOptions, SequenceCollator):
         parts = self.processor._parts()
         if self.stacked and (self.padding_free or parts.pixels is None or parts.pixels.tiled):
             raise OptionError("stacked gives each row one image, so it goes with neither padding_free nor tiles.")
-        if self.stacked and self.processor._tower:
+        if self.stacked and self.processor.frozen_part():
             raise OptionError("stacked gives pixels, so it does not go with the processor's frozen=.")
         if self.train_on == "all" and is_a(self.processor._wrapped, "PaliGemmaProcessor"):
             raise OptionError('PaliGemma sees all of a question at once, so train_on="all" would show it its labels.')
@@ -69,7 +69,7 @@ class DataCollatorForVisionChat(VisionChatOptions, SequenceCollator):
         return self._encoded(self.processor.with_pixels(), row)
 
     def prepare(self, row: Row) -> list[Row]:
-        if tower := self.processor._tower:
+        if tower := self.processor.frozen_part():
             tower.check(self.model)
         return [each for ready in super().prepare(row) for each in self._relabelled(ready)]
 
@@ -96,7 +96,7 @@ class DataCollatorForVisionChat(VisionChatOptions, SequenceCollator):
         stamp = row.get(STAMP_COLUMN)
         if stamp is not None and stamp.startswith(_FIRST_FORMAT):
             stamp = f"{str(self._stamp).split()[0]} {stamp.removeprefix(_FIRST_FORMAT)}"
-        if not self.processor._tower and str(stamp).startswith(f"{self._stamp} vision_tower="):
+        if not self.processor.frozen_part() and str(stamp).startswith(f"{self._stamp} vision_tower="):
             self.warn_once("These rows hold a vision tower's outputs. To use them, give the processor frozen=model.")
             return
         is_old = stamp == str(self._stamp).partition(" chat_template=")[0]
@@ -169,7 +169,7 @@ class DataCollatorForVisionChat(VisionChatOptions, SequenceCollator):
         cached = row.get("pixels") is not None
         cells: dict[str, Any] = {kind: row.get(f"_{kind}s", row.get(f"{kind}s")) for kind in STARTS}
         cells |= {"image": row["pixels"]} if cached else {}
-        features = row.get("image_features") if self.processor._tower and not self._needs_pixels else None
+        features = row.get("image_features") if self.processor.frozen_part() and not self._needs_pixels else None
         if features is not None and len(features) != count:
             raise CorpusError(f"Row {row.get('id')!r} has tokens for {count} images, but not as many `image_features`.")
         for kind, own in cells.items():

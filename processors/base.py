@@ -22,6 +22,7 @@ from polycorpus.credentials import is_credential, public_cell
 from polycorpus.digest import digest
 from polycorpus.errors import CorpusError, OptionError
 from polycorpus.hub.ownership import PROCESSOR_NAME, processor_folder
+from polycorpus.processors.frozen import FrozenPart
 from polycorpus.processors.whole_weights import whole_weights
 from polycorpus.protocol import Row
 from polycorpus.store import Store
@@ -120,6 +121,10 @@ class CorpusProcessor(ProcessorMixin):
     def models(self) -> list[Any]:
         """The torch modules that it holds, for a build to copy to each GPU."""
         return []
+
+    def frozen_part(self) -> FrozenPart | None:
+        """Return the part of the user's model whose outputs the rows cache, if it was given one as `frozen=`."""
+        return None
 
     def check_model(self, model: PreTrainedModel) -> None:
         """Raise a `CorpusError` if `model` would misread these rows. `Trainer` calls it before training."""

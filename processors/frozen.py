@@ -22,6 +22,14 @@ class FrozenPart(abc.ABC):
     def module(self) -> torch.nn.Module:
         """The layers whose outputs are cached."""
 
+    @abc.abstractmethod
+    def check(self, trained: torch.nn.Module | None = None) -> None:
+        """Raise an `OptionError` if training would change the part, in its own model or in `trained`."""
+
+    @abc.abstractmethod
+    def check_weights(self, trained: torch.nn.Module) -> None:
+        """Raise an `OptionError` if `trained` has other weights than those that made the cached outputs."""
+
     def digest(self) -> str:
         return self.watch.digest(self.module)
 
@@ -44,11 +52,6 @@ class FrozenPart(abc.ABC):
                 f"The {self.NAME}'s outputs are cached, but its weights have changed since the rows were loaded. Load "
                 "the weights first, and then call load_dataset with the processor again, or leave out frozen=."
             )
-
-
-def frozen_part(processor: object) -> FrozenPart | None:
-    parts = (getattr(processor, name, None) for name in ("_tower", "_frozen"))
-    return next((part for part in parts if isinstance(part, FrozenPart)), None)
 
 
 def refuse_trainable(weights: Iterable[tuple[str, torch.Tensor]], part: str, cure: str) -> None:

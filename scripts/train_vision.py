@@ -50,9 +50,10 @@ def main(argv: Sequence[str] | None = None) -> Result:
 
 def _around_the_cache(run: Run, model: Any, processor: VisionChatProcessor) -> Any:
     """What is cached is frozen, and gets no LoRA. A projector that trains does so in full."""
-    assert processor._tower
-    cached = set(processor._tower.module.requires_grad_(False).modules())
-    projector = {each for path, each in owner_in(model).named_modules() if path in processor._tower.projector}
+    tower = processor.frozen_part()
+    assert tower is not None
+    cached = set(tower.module.requires_grad_(False).modules())
+    projector = {each for path, each in owner_in(model).named_modules() if path in tower.projector}
     spared, whole = ([name for name, each in model.named_modules() if each in part] for part in (cached, projector))
     return run.with_lora(model, exclude_modules=spared, modules_to_save=whole or None)
 

@@ -55,8 +55,10 @@ def _takes(collator: SequenceCollator, row: Any) -> bool:
 def refuse_training_what_is_cached(trainer: "transformers.Trainer") -> None:
     """The model that trains may be another instance than the one that was given as `frozen`."""
     for collator in collators_in(trainer.data_collator):
-        if frozen := getattr(collator.processor, "_tower", None) or getattr(collator.processor, "_frozen", None):
-            frozen.check(stock := stock_model(trainer.model))
+        frozen = None if collator.processor is None else collator.processor.frozen_part()
+        if frozen is not None:
+            stock = stock_model(trainer.model)
+            frozen.check(stock)
             frozen.check_weights(stock)
 
 

@@ -247,6 +247,9 @@ class VisionChatProcessor(CorpusProcessor):
         state = tokenizer_digest(self.tokenizer), settings, type(self._wrapped).__name__, self._wrapping.state()
         return (*state, self._tower.settings()) if self._tower else state
 
+    def frozen_part(self) -> Tower | None:
+        return self._tower
+
     def models(self) -> list[Any]:
         return [self._tower.module] if self._tower else []
 

@@ -17,7 +17,6 @@ from polycorpus import (
 )
 from polycorpus.processors import weight_watch
 from polycorpus.processors.fingerprints import weights_digest
-from polycorpus.processors.frozen import frozen_part
 from polycorpus.scripts.demos.asr import save_tiny_whisper
 from support import speech, vision
 from support.vision_families import tiny_model, tiny_processor
@@ -62,7 +61,7 @@ def test_changed_weights_are_refused_until_the_rows_are_built_again(run, edit, t
     fresh = run.build()
     assert fresh[0]["encoding"] != run.rows[0]["encoding"]
     run.collator(fresh)
-    frozen_part(run.processor).check_weights(run.model)
+    run.processor.frozen_part().check_weights(run.model)
     with pytest.raises(CorpusError, match="made with another"):
         run.collator(run.rows)
 
@@ -77,7 +76,7 @@ def test_casts_and_the_same_weights_again_are_no_change(run):
     run.model.load_state_dict({name: each.clone() for name, each in run.model.state_dict().items()})
     for dtype in (torch.float32, torch.float16, torch.bfloat16, torch.float32):
         run.model.to(dtype)
-        frozen_part(run.processor).check_weights(run.model)
+        run.processor.frozen_part().check_weights(run.model)
         for collator in (run.collator, type(run.collator)(run.processor), pickle.loads(pickle.dumps(run.collator))):
             collator(run.rows)
 

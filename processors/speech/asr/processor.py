@@ -243,6 +243,9 @@ class ASRProcessor(CorpusProcessor):
             "frozen": bool(self._frozen),
         }
 
+    def frozen_part(self) -> FrozenEncoder | None:
+        return self._frozen
+
     def models(self) -> list[Any]:
         return [self._frozen.encoder] if self._frozen else []
 
