@@ -50,7 +50,7 @@ class CorpusCollator:
 
     def __post_init__(self) -> None:
         for field, hint in options_of(type(self)):
-            if hint is not bool and checked(field, hint, getattr(self, field.name, field.default)) == math.inf:
+            if checked(field, hint, getattr(self, field.name, field.default)) == math.inf:
                 raise OptionError(f"{field.name} must be finite.")
         if "processor" in vars(self) and self.kind not in getattr(self.processor, "kinds", ()):
             found = type(self.processor).__name__

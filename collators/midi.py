@@ -44,6 +44,22 @@ class DataCollatorForMidi(MidiOptions, SequenceCollator):
         super().__post_init__()
         self._codec = self.processor._codec
         self._carried = set(self._codec.special_ids) - {self._codec.eos_id, self._codec.pad_id}
+        self._read_conditions()
+
+    def check_row(self, row: Row) -> None:
+        """Also take the rows that the processor made before a later corpus added conditions to it."""
+        if row.get(STAMP_COLUMN) not in self._earlier_stamps:
+            super().check_row(row)
+
+    def prepare(self, row: Row) -> list[Row]:
+        if self._additions != len(self.processor._controls.added):  # a corpus was loaded after this collator was made
+            vars(self).pop("_first_stamp", None)
+            self._read_conditions()
+        return super().prepare(row)
+
+    def _read_conditions(self) -> None:
+        self._additions = len(self.processor._controls.added)
+        self._earlier_stamps = self.processor.earlier_stamps()
         self._augment = None
         if self.transpose or self.velocity_shift:
             self._augment = Augmenter(self._codec, self._conditions(), self.transpose, self.velocity_shift)

@@ -12,7 +12,8 @@ from polycorpus.arguments import check_whole
 from polycorpus.errors import OptionError
 from polycorpus.evaluation import is_held_out
 from polycorpus.mixes.cached import mix_cached
-from polycorpus.mixes.rows import CORPUS_COLUMN, Corpus, Relabelling, shared_features
+from polycorpus.mixes.corpora import CORPUS_COLUMN, MixedCorpus, check_corpora
+from polycorpus.mixes.rows import Relabelling
 from polycorpus.mixes.shares import Shares
 from polycorpus.protocol import RowProcessor
 
@@ -32,7 +33,7 @@ def mix(
     processor: RowProcessor | None = None,
     shared_speakers: bool = False,
 ) -> Any:
-    """Corpora of one kind as one, with a `corpus` column. Only training rows are weighted: the rest are joined whole.
+    """Join corpora of one kind, and add a `corpus` column. Only training rows are weighted: the rest are joined whole.
 
     Args:
         corpora: By name, what `load_dataset` returned for each: all with their splits, or all as one split.
@@ -41,7 +42,8 @@ def mix(
         temperature: In place of weights: a share is a corpus's size to the power of 1 / temperature.
         size: Of the mixed training split, in the unit of `by`. By default, the least that leaves no row out.
         seed: Decides the order, and which rows make up a part of a pass.
-        processor: The one that made the rows. Processed speech needs it, to write the new speaker numbers.
+        processor: The one that made the rows. Processed speech needs it, to write the new speaker numbers. So does MIDI
+            whose corpora have different conditions.
         shared_speakers: The corpora number their speakers alike already, so leave numbers and names as they are.
     """
     if not isinstance(corpora, Mapping) or not corpora or isinstance(corpora, DatasetDict | IterableDatasetDict):
@@ -50,30 +52,31 @@ def mix(
         if not isinstance(name, str) or not _NAME.fullmatch(name):
             raise OptionError(f"A corpus's name may hold letters, digits, '_', '.' and '-', which {name!r} does not.")
     check_whole("seed", seed, 0)
+    if processor is not None and not isinstance(processor, RowProcessor):
+        raise OptionError(f"mix takes a polycorpus processor, not a {type(processor).__name__}.")
     shares = Shares(tuple(corpora), weights, by, temperature, size)
-    parts = [Corpus.of(name, data) for name, data in corpora.items()]
-    has_splits = {isinstance(data, Mapping) for data in corpora.values()}
-    if len(has_splits) > 1 or (not any(has_splits) and len({is_held_out(*part.splits) for part in parts}) > 1):
-        raise OptionError("Give mix every corpus with all its splits, or the same split of each.")
-    features = shared_features(parts)
+    parts = [MixedCorpus.of(name, data) for name, data in corpora.items()]
+    has_splits = _have_splits(corpora, parts)
+    check_corpora(parts, processor)
     relabelling = Relabelling.of(parts, processor, shared_speakers)
+
+    only_split = next(iter(parts[0].splits))
     splits: dict[str, dict[str, Any]] = {}
     for part in parts:
         for split, rows in part.splits.items():
-            splits.setdefault(split if any(has_splits) else next(iter(parts[0].splits)), {})[part.name] = rows
-    if "train" in splits or (any(has_splits) and shares.are_set):
+            splits.setdefault(split if has_splits else only_split, {})[part.name] = rows
+    if "train" in splits or (has_splits and shares.are_set):
         shares.check_training_rows(splits.get("train", {}))
     if any(isinstance(rows, IterableDataset) for part in parts for rows in part.splits.values()):
-        made: Any = IterableDatasetDict(
-            {split: _stream(split, each, shares, relabelling, features, seed) for split, each in splits.items()}
-        )
+        streams = {split: _stream(split, members, shares, relabelling, seed) for split, members in splits.items()}
+        mixed = IterableDatasetDict(streams)
     else:
-        made = mix_cached(splits, parts, shares, relabelling, features, seed)
-    return made if any(has_splits) else next(iter(made.values()))
+        mixed = mix_cached(splits, parts, shares, relabelling, seed)
+    return mixed if has_splits else mixed[only_split]
 
 
 def by_corpus(dataset: Any) -> dict[str, Any]:
-    """A mixed split as one for each corpus in it. As `Trainer`'s `eval_dataset`, it gives `eval_<name>_loss`.
+    """Return a mixed split's rows by corpus. As `Trainer`'s `eval_dataset`, it gives `eval_<name>_loss`.
 
     Args:
         dataset: One split of what `mix` returned, cached or streamed, and not packed.
@@ -82,7 +85,8 @@ def by_corpus(dataset: Any) -> dict[str, Any]:
         column = dataset.select_columns(CORPUS_COLUMN).with_format("arrow")[:][CORPUS_COLUMN]
         names = column.to_numpy()
         return {name: dataset.select(np.flatnonzero(names == name)) for name in column.unique().to_pylist()}
-    if isinstance(dataset, IterableDataset) and (listed := dataset.info.description.partition(_STREAM_NOTE)[2]):
+    if isinstance(dataset, IterableDataset) and _STREAM_NOTE in dataset.info.description:
+        listed = dataset.info.description.partition(_STREAM_NOTE)[2]
         return {name: dataset.filter(partial(_is_from, name)) for name in listed.split()}
     raise OptionError(f"by_corpus takes one split of what mix returned, with its `{CORPUS_COLUMN}` and not packed.")
 
@@ -91,17 +95,30 @@ def _is_from(name: str, row: Mapping[str, Any]) -> bool:
     return row[CORPUS_COLUMN] == name
 
 
+def _have_splits(corpora: Mapping[str, Any], parts: list[MixedCorpus]) -> bool:
+    """Return whether the corpora are given with all their splits, and refuse them if they are not given alike."""
+    are_dicts = [isinstance(data, Mapping) for data in corpora.values()]
+    if all(are_dicts):
+        return True
+    if any(are_dicts) or len({is_held_out(*part.splits) for part in parts}) > 1:
+        raise OptionError("Give mix every corpus with all its splits, or the same split of each.")
+    return False
+
+
 def _stream(
-    split: str, members: Mapping[str, Any], shares: Shares, relabelling: Relabelling, features: Any, seed: int
+    split: str, members: Mapping[str, Dataset | IterableDataset], shares: Shares, relabelling: Relabelling, seed: int
 ) -> IterableDataset:
     from polycorpus.mixes.interleaved import interleave
 
     weights = shares.for_streams() if split == "train" else None
-    streams = {
-        name: rows.to_iterable_dataset(min(len(rows), _SHARDS)) if isinstance(rows, Dataset) else rows
-        for name, rows in members.items()
-        if (weights is None or weights[name]) and (isinstance(rows, IterableDataset) or len(rows))
-    }
-    stream = interleave(streams, weights, shares.size_of, relabelling, features, split, seed)
+    streams = {}
+    for name, rows in members.items():
+        if weights is not None and not weights[name]:
+            continue
+        if isinstance(rows, IterableDataset):
+            streams[name] = rows
+        elif len(rows):
+            streams[name] = rows.to_iterable_dataset(min(len(rows), _SHARDS))
+    stream = interleave(streams, weights, shares.size_of, relabelling, split, seed)
     stream.info.description = _STREAM_NOTE + " ".join(streams)
     return stream

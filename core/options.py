@@ -1,4 +1,4 @@
-"""Options as dataclass fields, declared once: the checks and the command's flags both come from them."""
+"""Options as dataclass fields. Each is declared once, and its checks and its flag both come from that declaration."""
 
 import dataclasses
 import difflib
@@ -6,12 +6,18 @@ import inspect
 import os
 from collections.abc import Mapping
 from numbers import Integral, Real
-from types import UnionType
+from types import NoneType, UnionType
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+
+import numpy as np
 
 from polycorpus.errors import OptionError
 
 Parsed = TypeVar("Parsed")
+
+
+class OptionTypeError(OptionError):
+    """A value that is not of its option's type. The command exits with status 2 for it."""
 
 
 def option(
@@ -23,13 +29,13 @@ def option(
     kw_only: bool = False,
     is_path: bool = False,
 ) -> Any:
-    """A dataclass field that is checked against its annotation, and becomes a flag of the commands.
+    """Declare a dataclass field that is checked against its annotation, and becomes a flag of the commands.
 
     Args:
         default: Its value when none is given.
         help: One line for `--help`.
         minimum: The least number allowed.
-        maximum: The greatest.
+        maximum: The greatest number allowed.
         kw_only: Whether it can be given only by its name.
         is_path: Whether it names files or URLs, which run.yaml makes absolute and strips of credentials.
     """
@@ -38,7 +44,7 @@ def option(
 
 
 def options_of(cls: type) -> list[tuple[dataclasses.Field, Any]]:
-    """The fields that `option` made, with their types. A class that declares fields becomes a dataclass here."""
+    """Return the fields that `option` made, with their types. A class that declares fields becomes a dataclass here."""
     for each in reversed(cls.__mro__):
         if dataclasses.is_dataclass(each) and inspect.get_annotations(each) and "__init__" not in vars(each):
             dataclasses.dataclass(each, eq=False, frozen=each.__dataclass_params__.frozen)  # type: ignore[attr-defined]
@@ -47,32 +53,67 @@ def options_of(cls: type) -> list[tuple[dataclasses.Field, Any]]:
     return [(field, hints.get(field.name, field.type)) for field in fields]
 
 
+def option_values(cls: type, holder: object) -> dict[str, Any]:
+    """Return the attributes of `holder` that `cls` declares as options, by name."""
+    return {field.name: getattr(holder, field.name) for field, _ in options_of(cls)}
+
+
 def parse_options(cls: type[Parsed], given: Mapping[str, Any], others: tuple[str, ...] = ()) -> Parsed:
-    """`cls`, a dataclass, from a user's arguments. `others` are the names that its caller has taken already."""
+    """Return the dataclass `cls`, made from a user's arguments, each of which is checked.
+
+    Args:
+        cls: A dataclass of options.
+        given: The arguments, by name.
+        others: The names that the caller has taken already. An error lists them too.
+    """
     fields = {field.name: (field, hint) for field, hint in options_of(cls)}
-    for name in given.keys() - fields.keys():
-        known = [*fields, *others]
-        guess = "".join(f" Did you mean {close}?" for close in difflib.get_close_matches(name, known, n=1))
-        raise OptionError(f"Unknown option {name!r}.{guess} The options are: {', '.join(known)}.")
+    for name in given:
+        if name not in fields:
+            known = [*fields, *others]
+            guess = "".join(f" Did you mean {close}?" for close in difflib.get_close_matches(name, known, n=1))
+            raise OptionError(f"Unknown option {name!r}.{guess} The options are: {', '.join(known)}.")
     return cls(**{name: checked(*fields[name], value) for name, value in given.items()})
 
 
 def checked(field: dataclasses.Field, hint: Any, value: Any) -> Any:
-    try:
-        value = _conform(value, hint)
-    except TypeError:
-        expected = hint.__name__ if type(hint) is type else str(hint).replace("typing.", "")
-        raise OptionError(f"{field.name} must be {expected}, not {value!r}.") from None
-    low, high = field.metadata.get("minimum"), field.metadata.get("maximum")
-    if isinstance(value, Real) and low is not None and not value >= low:
-        raise OptionError(f"{field.name} must be at least {low}, not {value!r}.")
-    if isinstance(value, Real) and high is not None and not value <= high:
-        raise OptionError(f"{field.name} must be at most {high}, not {value!r}.")
+    """Return an option's value as a plain Python object, or raise if its type or its range is wrong."""
+    value = checked_type(field.name, hint, value)
+    if isinstance(value, Real):
+        low, high = field.metadata.get("minimum"), field.metadata.get("maximum")
+        if low is not None and not value >= low:  # written so that NaN fails
+            raise OptionError(f"{field.name} must be at least {low}, not {value!r}.")
+        if high is not None and not value <= high:
+            raise OptionError(f"{field.name} must be at most {high}, not {value!r}.")
     return value
 
 
+def checked_type(name: str, hint: Any, value: Any) -> Any:
+    """Return a value as the plain Python type that `hint` names, or raise an `OptionTypeError`.
+
+    >>> checked_type("seed", int | None, np.int64(3))
+    3
+    """
+    try:
+        return _conform(value, hint)
+    except TypeError:
+        expected = hint.__name__ if type(hint) is type else str(hint)
+        expected = expected.replace("typing.", "").replace("collections.abc.", "")
+        raise OptionTypeError(f"{name} must be {expected}, not {value!r}.") from None
+
+
+def alternatives(hint: Any) -> list[Any]:
+    """Return the types that a hint allows, apart from None.
+
+    >>> alternatives(int | str | None), alternatives(int)
+    ([<class 'int'>, <class 'str'>], [<class 'int'>])
+    """
+    if get_origin(hint) in (UnionType, Union):
+        return [each for each in get_args(hint) if each is not NoneType]
+    return [hint]
+
+
 def _conform(value: Any, hint: Any) -> Any:
-    """`value` as the plain Python type that `hint` names, so that equal options give equal cache keys."""
+    """Convert a value to the type of `hint`, so that equal options give equal cache keys, or raise a `TypeError`."""
     origin, arguments = get_origin(hint), get_args(hint)
     if hint is Any:
         return value
@@ -83,17 +124,24 @@ def _conform(value: Any, hint: Any) -> Any:
             except TypeError:
                 continue
     elif origin is Literal:
-        if value in arguments:
-            return value
+        for choice in arguments:
+            if isinstance(value, bool) == isinstance(choice, bool) and value == choice:  # True equals 1
+                return choice
     elif origin is list:
-        if isinstance(value, list | tuple | set | frozenset):
+        if isinstance(value, list | tuple):
+            return [_conform(item, arguments[0]) for item in value]
+        if isinstance(value, set | frozenset):
             items = [_conform(item, arguments[0]) for item in value]
-            return sorted(items) if isinstance(value, set | frozenset) else items
+            return sorted(items, key=lambda item: (type(item).__name__, item))
     elif origin is dict:
         if isinstance(value, Mapping):
             return {_conform(key, arguments[0]): _conform(item, arguments[1]) for key, item in value.items()}
+    elif hint is bool:
+        if isinstance(value, bool | np.bool_):
+            return bool(value)
     elif hint in (int, float):
-        if isinstance(value, Integral if hint is int else Real) and not isinstance(value, bool):
+        allowed = Integral if hint is int else Real
+        if isinstance(value, allowed) and not isinstance(value, bool):
             return hint(value)
     elif hint is str and isinstance(value, os.PathLike):
         return os.fspath(value)

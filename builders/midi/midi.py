@@ -64,9 +64,9 @@ class Midi(CorpusBuilder):
         self.reader = Reader(self.options.max_file_size, by_notes, condition_columns(known))
         self._layouts: dict[tuple[str, ...], tuple[Catalogue, list[File]]] = {}
         self._listed: set[str] = set()  # the conditions that have several values in a cell
-        if self.processor and not all(known.values()):
-            self.processor.condition_on = self._with_values(known)  # type: ignore[attr-defined]
-            self._fingerprint = self.processor.fingerprint()
+        if self.processor and getattr(self.processor, "open_conditions", None):
+            self.processor.add_conditions(self._condition_values(known))  # type: ignore[attr-defined]
+            self.processor_changed()
 
     def sources(self, files: list[File]) -> list[Source]:
         catalogue, embedding = self._layout(files)
@@ -88,17 +88,18 @@ class Midi(CorpusBuilder):
             if embedding and not pieces:  # what else a Hub dataset holds is not about its rows
                 tables = [file for file in tables if file.suffix == ".parquet"]
             wanted = set().union(*self.reader.conditions.values())
-            catalogue = Catalogue(pieces, tables, self.files, wanted, by_name=self._named_by == "nobody")
+            catalogue = Catalogue(pieces, tables, self.files, wanted, by_name=self.splits_named_by == "nobody")
             self._layouts[key] = catalogue, [] if pieces else embedding
         return self._layouts[key]
 
     def _described(self) -> Iterator[TableRow]:
         """What tables say of every piece in every split, whatever `where` and `limit` leave out."""
-        for catalogue, embedding in map(self._layout, self._by_split.values()):
+        for catalogue, embedding in map(self._layout, self.files_by_split.values()):
             yield from map(catalogue.row, catalogue.pieces.values())
             yield from (row for each in embedding for row in self.reader.table_rows(each) if isinstance(row, TableRow))
 
-    def _with_values(self, known: dict[str, list[str]]) -> dict[str, list[str]]:
+    def _condition_values(self, known: dict[str, list[str]]) -> dict[str, set[str]]:
+        """Return this corpus's values of each condition. `known` holds those that the processor has already."""
         found: dict[str, set[str]] = {name: set() for name in known}
         columns: dict[str, None] = {}
         for row in self._described():
@@ -113,7 +114,7 @@ class Midi(CorpusBuilder):
                 else "No table that names its files was read"
             )
             raise OptionError(f"condition_on names `{lacking[0]}`, of which this corpus gives no value. {has}.")
-        return {name: known[name] or sorted(found[name]) for name in known}
+        return found
 
     def survey(self, records: Iterator[Record]) -> None:
         for row in self._described() if self.reader.conditions else ():
@@ -136,7 +137,7 @@ class Midi(CorpusBuilder):
             raise BadRecord("no notes")
         return content, piece
 
-    def _likeness(self) -> Deduplicator:
+    def deduplicator(self) -> Deduplicator:
         return Deduplicator(self._sketches, compare_tunes)
 
     def _sketches(self, record: Record[Entry]) -> Iterator[Sketch]:

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from datasets import Dataset, DatasetDict, Features, concatenate_datasets
+from datasets import ClassLabel, Dataset, DatasetDict, concatenate_datasets
 
 import polycorpus
 from polycorpus.digest import digest, hash_text
 from polycorpus.filtered import derived_description
 from polycorpus.hub.pushable import CorpusDataset, CorpusDatasetDict
-from polycorpus.mixes.rows import CORPUS_COLUMN, Corpus, Relabelling, mixed_id
+from polycorpus.mixes.corpora import CORPUS_COLUMN, MixedCorpus
+from polycorpus.mixes.rows import Relabelling, mixed_id
 from polycorpus.mixes.shares import Shares, drawn_rows
 from polycorpus.reports import Report, Skip, stored_fields
 
@@ -22,12 +23,12 @@ _ROWS_A_WRITE = 256
 
 def mix_cached(
     splits: Mapping[str, Mapping[str, Dataset]],
-    parts: list[Corpus],
+    parts: list[MixedCorpus],
     shares: Shares,
     relabelling: Relabelling,
-    features: Any,
     seed: int,
 ) -> DatasetDict:
+    """Return the mixed splits. `splits` holds each split's rows by corpus."""
     made, facts = CorpusDatasetDict(), {}
     for split, members in splits.items():
         chosen = {name: np.arange(len(rows)) for name, rows in members.items()}
@@ -36,7 +37,7 @@ def mix_cached(
             for name, repeats in shares.repeats({name: each.sum() for name, each in sizes.items()}).items():
                 chosen[name] = drawn_rows(sizes[name], repeats, np.random.default_rng([seed, hash_text(name)]))
             facts = _facts(sizes, chosen)
-        made[split] = _gathered(members, chosen, relabelling, features, seed if split == "train" else None)
+        made[split] = _gathered(members, chosen, relabelling, seed if split == "train" else None)
     mixed = {"by": shares.by, "seed": int(seed), "corpora": facts}
     summary = _joined_report(parts, made.num_rows, mixed, relabelling)
     sources = [rows for members in splits.values() for rows in members.values()]
@@ -46,6 +47,7 @@ def mix_cached(
 
 
 def _facts(sizes: Mapping[str, np.ndarray], chosen: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    """Return what the report says of each corpus's share of the training rows."""
     amounts = {name: float(sizes[name][rows % max(len(sizes[name]), 1)].sum()) for name, rows in chosen.items()}
     return {
         name: {
@@ -59,13 +61,11 @@ def _facts(sizes: Mapping[str, np.ndarray], chosen: Mapping[str, np.ndarray]) ->
 
 
 def _gathered(
-    members: Mapping[str, Dataset],
-    chosen: Mapping[str, np.ndarray],
-    relabelling: Relabelling,
-    features: Features,
-    seed: int | None,
+    members: Mapping[str, Dataset], chosen: Mapping[str, np.ndarray], relabelling: Relabelling, seed: int | None
 ) -> Dataset:
-    """`chosen` counts on through a corpus's repeats. Without a seed, the rows stay in order."""
+    """Write one split. `chosen` counts on through a corpus's repeats. Without a seed, the rows stay in order."""
+    features = relabelling.features
+    assert features is not None  # only streams lack them
     counts = np.array([len(rows) for rows in members.values()])
     owners = np.repeat(np.arange(len(members)), [len(rows) for rows in chosen.values()])
     copies, places = np.divmod(np.concatenate(list(chosen.values())), counts[owners])
@@ -73,20 +73,21 @@ def _gathered(
     order = np.arange(len(places)) if seed is None else np.random.default_rng(seed).permutation(len(places))
     if len(order):
         known = [(name, rows._fingerprint) for name, rows in members.items()], hash_text(places.tobytes().hex())
-        joined = concatenate_datasets([rows.with_format(None) for rows in members.values()])
+        joined = concatenate_datasets([_fitted(rows, name, relabelling) for name, rows in members.items()])
         labels: dict[str, Any] = {"names": list(members), "owners": owners[order], "copies": copies[order]}
         mixed = (
             joined.select(places[order], keep_in_memory=True)
             .with_format("arrow")
             .map(
-                partial(_relabelled, relabelling=relabelling, schema=features.arrow_schema, **labels),
+                partial(_relabelled, relabelling=relabelling, **labels),
                 batched=True,
                 with_indices=True,
                 batch_size=_ROWS_A_WRITE,
                 writer_batch_size=_ROWS_A_WRITE,
                 features=features,
+                remove_columns=joined.column_names,
                 # Given, so that `datasets` does not pickle the processor to hash it.
-                new_fingerprint=digest(polycorpus.__version__, known, seed, relabelling.key(), repr(features)),
+                new_fingerprint=digest(polycorpus.__version__, known, seed, relabelling.key()),
                 desc="Mixing",
             )
         )
@@ -99,47 +100,82 @@ def _gathered(
     return mixed.with_format("numpy", shown["columns"], output_all_columns=True, **shown["format_kwargs"])
 
 
+def _fitted(rows: Dataset, corpus: str, relabelling: Relabelling) -> Dataset:
+    """Return rows that can be concatenated with the other corpora's. A column of another type gets another name."""
+    rows = rows.with_format(None)
+    new_names = {column: f"{corpus}/{column}" for column in relabelling.joined.changed_columns(corpus)}
+    return rows.rename_columns(new_names) if new_names else rows
+
+
 def _relabelled(
     table: pa.Table,
     numbers: list[int],
     *,
     relabelling: Relabelling,
-    schema: pa.Schema,
     names: list[str],
     owners: np.ndarray,
     copies: np.ndarray,
 ) -> pa.Table:
-    corpora = [names[owner] for owner in owners[numbers]]
+    """Return the rows of the mix that have these `numbers`, given them as their corpora hold them."""
+    assert relabelling.features is not None
+    owners = owners[numbers]
+    corpora = [names[owner] for owner in owners]
     ids = list(map(mixed_id, corpora, copies[numbers].tolist(), table["id"].to_pylist()))
-    changed = relabelling.of_table(table, corpora) | {"id": ids, CORPUS_COLUMN: corpora}
-    columns = []
+    changed = {"id": pa.array(ids), CORPUS_COLUMN: pa.array(corpora)}
+    if relabelling.changes_cells:
+        changed |= _changed_columns(table, owners, names, relabelling)
+    schema, columns = relabelling.features.arrow_schema, []
     for field in schema:
-        if field.name in changed or field.name not in table.column_names:
-            columns.append(pa.array(changed.get(field.name, [None] * len(table)), field.type))
-        else:
+        if field.name in changed:
+            columns.append(changed[field.name])
+        elif field.name in table.column_names:
             columns.append(table[field.name])
+        else:
+            columns.append(pa.nulls(len(table), field.type))
     return pa.table(columns, schema=schema)
 
 
-def _joined_report(parts: list[Corpus], rows: dict[str, int], mixed: Any, relabelling: Relabelling) -> Report:
+def _changed_columns(
+    table: pa.Table, owners: np.ndarray, names: list[str], relabelling: Relabelling
+) -> dict[str, pa.ChunkedArray]:
+    """Return the columns that change. Each corpus's rows are changed together, and then put back in order."""
+    parts = []
+    for owner in np.unique(owners):
+        corpus = names[owner]
+        stored = {column: column for column in relabelling.columns_to_read()}
+        stored |= {column: f"{corpus}/{column}" for column in relabelling.joined.changed_columns(corpus)}
+        own = pa.table({column: table[name] for column, name in stored.items() if name in table.column_names})
+        parts.append(relabelling.of_table(own.filter(owners == owner), corpus))
+    by_corpus = np.argsort(owners, kind="stable")
+    changed = pa.concat_tables(parts, promote_options="default").take(np.argsort(by_corpus))
+    return {name: changed[name] for name in changed.column_names}
+
+
+def _joined_report(
+    parts: list[MixedCorpus], rows: dict[str, int], mixed: dict[str, Any], relabelling: Relabelling
+) -> Report:
+    """Return one report, in which each corpus's skips and unused files start with its name."""
     built = {part.name: part.report for part in parts if part.report}
     first = next(iter(built.values()), Report(parts[0].kind or "mixed", 1, {}, {}, {}, {}, "none", []))
     metadata = first.metadata | {"mix": mixed}
     if "speakers" in metadata:
         metadata["speakers"] = {
-            relabelling.name(at, who): relabelling.number(at, number)
-            for at, each in built.items()
-            for who, number in each.metadata.get("speakers", {}).items()
+            relabelling.speaker_name(corpus, speaker): relabelling.speaker_number(corpus, number)
+            for corpus, report in built.items()
+            for speaker, number in report.metadata.get("speakers", {}).items()
         }
+    label = relabelling.joined.features.get("label")
+    if "labels" in metadata and isinstance(label, ClassLabel) and relabelling.joined.class_numbers:
+        metadata["labels"] = label.names
+
+    reasons = Counter[str]()
+    skips, unused, doubts = [], {}, []
+    for corpus, report in built.items():
+        reasons.update(report.reasons)
+        skips += [Skip(f"{corpus}/{skip.source}", *stored_fields(skip)[1:]) for skip in report.skipped]
+        unused |= {f"{corpus}/{name}": what for name, what in report.unused.items()}
+        doubts += [f"{corpus}: {doubt}" for doubt in report.doubts]
+    options = {corpus: report.options for corpus, report in built.items()}
     return Report(
-        first.kind,
-        first.format_version,
-        rows,
-        dict(sum((Counter(each.reasons) for each in built.values()), Counter[str]())),
-        {name: each.options for name, each in built.items()},
-        metadata,
-        "none",
-        [Skip(f"{at}/{skip.source}", *stored_fields(skip)[1:]) for at, each in built.items() for skip in each.skipped],
-        {f"{at}/{name}": what for at, each in built.items() for name, what in each.unused.items()},
-        [f"{at}: {doubt}" for at, each in built.items() for doubt in each.doubts],
+        first.kind, first.format_version, rows, dict(reasons), options, metadata, "none", skips, unused, doubts
     )

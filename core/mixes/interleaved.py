@@ -16,7 +16,8 @@ from datasets import DatasetInfo, Features, IterableDataset, NamedSplit, iterabl
 from polycorpus.digest import hash_text
 from polycorpus.errors import CorpusError
 from polycorpus.internals import require
-from polycorpus.mixes.rows import CORPUS_COLUMN, Relabelling, mixed_id
+from polycorpus.mixes.corpora import CORPUS_COLUMN
+from polycorpus.mixes.rows import Relabelling, mixed_id
 from polycorpus.protocol import Row
 
 require(iterable_dataset, "ExamplesIterable", "DataSourcesShufflingDisallowed")
@@ -36,9 +37,10 @@ class _Reader:
     place: str = "0"  # among the readers
 
     def __call__(self) -> Iterator[tuple[int, Row]]:
-        """The corpus that is furthest behind its share comes next, until each has been read through."""
+        """Yield from the corpus that is furthest behind its share, until each has been read through."""
         passes = {name: self._passes(name) for name in self.own}
-        coming = {name: first for name in passes if (first := next(passes[name], None))}
+        firsts = {name: next(rows, None) for name, rows in passes.items()}
+        coming = {name: first for name, first in firsts.items() if first is not None}
         served = dict.fromkeys(coming, 0.0)
         for key in count():
             if all(copy for copy, _ in coming.values()):
@@ -54,10 +56,13 @@ class _Reader:
                 del coming[name]
 
     def _passes(self, name: str) -> Iterator[tuple[int | str, Row]]:
-        """Each row with the mark of its copy. A reader whose shards have none repeats the whole corpus's."""
+        """Yield each row with the number of its pass. A reader whose shards have no row reads the whole corpus."""
         is_borrowed = False
-        for number in count() if self.weights else [0]:
-            examples, row = (self.whole if is_borrowed else self.own)[name].shard_data_sources(1, 0), None
+        numbers = count() if self.weights else range(1)
+        for number in numbers:
+            source = self.whole[name] if is_borrowed else self.own[name]
+            examples = source.shard_data_sources(1, 0)
+            row = None
             if number:
                 with suppress(iterable_dataset.DataSourcesShufflingDisallowed):
                     seeds = [self.seed, number, hash_text(self.place)]
@@ -106,10 +111,11 @@ def interleave(
     weights: Mapping[str, float] | None,
     size_of: Callable[[str, Row], float],
     relabelling: Relabelling,
-    features: Features | None,
     split: str,
     seed: int,
 ) -> IterableDataset:
+    """Return one stream that takes turns among `streams`, so that each has its share."""
+    features = relabelling.features
     # Not the streams themselves: in a DataLoader's worker, each would take its share of the shards a second time.
     whole = {name: stream.with_format(None)._prepare_ex_iterable_for_iteration() for name, stream in streams.items()}
     examples = _Interleaved(_Reader(whole, whole, weights, size_of, relabelling, seed), features)

@@ -17,6 +17,8 @@ _MOST_GROWTH = 100  # times the corpora's own size, unless `size` asks for it
 
 @dataclass
 class Shares:
+    """The arguments of `mix` that decide each corpus's share, checked."""
+
     names: tuple[str, ...]
     weights: Mapping[str, float] | None
     by: str
@@ -49,28 +51,33 @@ class Shares:
                 raise OptionError(f"{name} has no train rows. To only evaluate on it, give it the weight 0.")
 
     def sizes_of(self, name: str, rows: Dataset) -> np.ndarray:
-        """Each row's, in the unit of `by`."""
+        """Return each row's size, in the unit of `by`."""
         if self.by == "rows" or not len(rows):
             return np.ones(len(rows))
         column = _COLUMNS[self.by]
-        cells = rows.select_columns(column).with_format("arrow")[:][column] if column in rows.column_names else None
-        if cells is None or cells.null_count or not (sizes := cells.to_numpy().astype(np.float64)).sum() > 0:
+        if column not in rows.column_names:
+            raise self._unmeasured(name)
+        cells = rows.select_columns(column).with_format("arrow")[:][column]
+        sizes = cells.to_numpy().astype(np.float64)
+        if cells.null_count or not sizes.sum() > 0:
             raise self._unmeasured(name)
         return sizes / 3600 if self.by == "hours" else sizes
 
     def size_of(self, name: str, row: Mapping[str, Any]) -> float:
-        """For a stream, which needs no unit. It is never 0, or such rows would be all that the stream gives."""
-        if (size := 1 if self.by == "rows" else row.get(_COLUMNS[self.by])) is None:
+        """Return the size of a stream's row. It is never 0, or such rows would be all that the stream gives."""
+        size = 1 if self.by == "rows" else row.get(_COLUMNS[self.by])
+        if size is None:
             raise self._unmeasured(name)
         return max(float(size), 0.01)
 
     def repeats(self, totals: Mapping[str, float]) -> dict[str, float]:
-        """The passes over each corpus, from their sizes.
+        """Return the number of passes over each corpus, given their sizes.
 
         >>> Shares(("a", "b"), {"a": 1, "b": 1}, "rows", None, None).repeats({"a": 10, "b": 4})
         {'a': 1.0, 'b': 2.5}
         """
-        if not (totals := {name: total for name, total in totals.items() if total}):
+        totals = {name: total for name, total in totals.items() if total}
+        if not totals:
             return {}
         power, largest = 1 / (self.temperature or 1), max(totals.values())
         weights = self.weights or {name: (total / largest) ** power for name, total in totals.items()}
@@ -94,7 +101,7 @@ class Shares:
 
 
 def drawn_rows(sizes: np.ndarray, repeats: float, generator: np.random.Generator) -> np.ndarray:
-    """Whole passes, then drawn rows up to the nearest size. Row `i` of pass `n` is `n * len(sizes) + i`."""
+    """Return whole passes, then drawn rows up to the nearest size. Row `i` of pass `n` is `n * len(sizes) + i`."""
     passes, order = int(repeats), generator.permutation(len(sizes))
     middles = np.cumsum(sizes[order]) - sizes[order] / 2
     count = int(np.searchsorted(middles, (repeats - passes) * sizes.sum()))

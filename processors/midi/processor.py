@@ -1,7 +1,7 @@
 """MIDI to token ids, and back."""
 
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,7 +10,6 @@ import numpy as np
 from datasets import List, Value
 from transformers import BatchFeature, GenerationConfig
 
-from polycorpus.digest import digest
 from polycorpus.errors import BadRecord, CorpusError, CorpusWarning, OptionError
 from polycorpus.media.midi import MIDI_COLUMNS
 from polycorpus.processors.base import Checkpoint, CorpusProcessor
@@ -37,8 +36,8 @@ class MidiProcessor(CorpusProcessor):
         tokenizer: That, or any object with `midi_to_tokens(PrettyMIDI, max_len=None)` and `pad_id`.
         sustain: Lengthen the notes that the sustain pedal holds. That is the default with the default tokenizer.
             With another, the default is that tokenizer's own ids, and a build warns of a pedal that they leave out.
-        condition_on: The columns whose values start each row as control tokens. The first corpus that is loaded with
-            this processor gives their values, unless this is a dict that lists them.
+        condition_on: The columns whose values start each row as control tokens. Each corpus that is loaded with
+            this processor adds its values, unless this is a dict that lists them.
     """
 
     kinds = ("midi",)
@@ -64,6 +63,27 @@ class MidiProcessor(CorpusProcessor):
         self._controls = Controls(given)
         if self._controls.values and self._codec.vocab_size is None:
             raise OptionError("Control tokens follow the vocabulary, so the tokenizer needs a vocab_size.")
+
+    @property
+    def open_conditions(self) -> list[str]:
+        """The columns of `condition_on` whose values were not listed, and so come from the corpora."""
+        return list(self._controls.open_columns)
+
+    def add_conditions(self, values: Mapping[str, Iterable[str]]) -> None:
+        """Give a control token to each new value of the `open_conditions`. No other token changes its number.
+
+        Args:
+            values: A corpus's values, by column.
+        """
+        self._controls.learn(values)
+
+    def earlier_stamps(self) -> list[str]:
+        """Return the stamps of the rows that were made before conditions were added. Those rows are still right."""
+        if not self._controls.added:
+            return []
+        stamp = self.stamp()
+        *earlier, current = self._controls.digests()
+        return [stamp.replace(f"controls={current}", f"controls={each}") for each in earlier]
 
     @property
     def vocab_size(self) -> int | None:
@@ -189,7 +209,7 @@ class MidiProcessor(CorpusProcessor):
         return cut_at_bars(row, self._count_controls(np.asarray(row["input_ids"])), max_length, self._codec.grammar)
 
     def identity(self) -> dict[str, str]:
-        controls = {"controls": digest(list(self.condition_on.items()))} if self._controls.values else {}
+        controls = {"controls": self._controls.digests()[-1]} if self._controls.values else {}
         return {"vocabulary": self._codec.identity(), **controls, **({"sustain": "on"} if self.sustain else {})}
 
     def cache_state(self) -> Any:
@@ -198,7 +218,8 @@ class MidiProcessor(CorpusProcessor):
     def settings(self) -> dict[str, Any]:
         kind = {"tokenizer_class": type(self.tokenizer).__name__, "own_class": not is_stock(self.tokenizer)}
         # As pairs, since the file's keys are sorted, and the columns' order numbers the tokens.
-        chosen = {"sustain": self.sustain, "condition_on": list(self.condition_on.items()) or None}
+        chosen = {"sustain": self.sustain, "condition_on": list(self._controls.first.items()) or None}
+        chosen["added_conditions"] = self._controls.added or None
         return kind | {name: value for name, value in chosen.items() if value is not None}
 
     def save_parts(self, folder: Path) -> None:
@@ -207,6 +228,14 @@ class MidiProcessor(CorpusProcessor):
 
     @classmethod
     def load_saved(cls, checkpoint: Checkpoint, settings: dict[str, Any], **given: Any) -> Self:
+        processor = cls._load_saved(checkpoint, settings, **given)
+        if "condition_on" not in given:
+            for pairs in settings.get("added_conditions", ()):
+                processor._controls.add(pairs)
+        return processor
+
+    @classmethod
+    def _load_saved(cls, checkpoint: Checkpoint, settings: dict[str, Any], **given: Any) -> Self:
         saved = {"sustain": settings.get("sustain"), "condition_on": dict(settings.get("condition_on", ()))}
         given = {name: value for name, value in saved.items() if value not in (None, {})} | given
         if given.get("tokenizer") is not None:

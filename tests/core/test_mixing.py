@@ -14,7 +14,7 @@ from polycorpus import CorpusError, by_corpus, mix, pack, process, report
 from polycorpus.rows.checksums import Edits
 from polycorpus.scripts.demos.dna import tiny_causal_lm
 from polycorpus.scripts.demos.tokenizer import byte_tokenizer
-from support import codec_lms, runs, speech
+from support import codec_lms, midi, runs, speech
 from support.speech import message
 
 SIZES = {"books": 24, "talks": 5}
@@ -212,3 +212,50 @@ def test_a_held_out_row_gets_the_draws_that_it_gets_outside_the_mix(corpora):
     assert set(mixed) == set(SIZES)
     for name, rows in mixed.items():
         assert torch.equal(collator(list(rows))["labels"], collator(list(alone[name]["validation"]))["labels"])
+
+
+def labelled(load, folder, tables, **options):
+    """A DNA corpus for each list of class names, with one row a name."""
+    corpora = {}
+    for name, labels in tables.items():
+        rows = "".join(f"{'ACGT' * (number + 1)},{label}\n" for number, label in enumerate(labels))
+        (folder / f"{name}.csv").write_text("seq,label\n" + rows)
+        corpora[name] = load("dna", folder / f"{name}.csv", **options)
+    return corpora
+
+
+@pytest.mark.parametrize("streaming", [False, True])
+def test_classes_are_renumbered_to_those_of_all_corpora(streaming, load, tmp_path):
+    tables = {"a": ["promoter", "exon", "NA"], "b": ["enhancer", "Promoter", "enhancer"]}
+    rows = mix(labelled(load, tmp_path, tables, streaming=streaming, processor=polycorpus.DNAProcessor()))["train"]
+    assert rows.features["label"].names == ["enhancer", "exon", "Promoter"]
+    found = {(row["corpus"], len(row["seq"]) // 4): row["label"] for row in rows}
+    assert found == {("a", 1): 2, ("a", 2): 1, ("a", 3): None, ("b", 1): 0, ("b", 2): 2, ("b", 3): 0}
+
+
+@pytest.mark.parametrize("streaming", [False, True])
+def test_conditions_come_from_every_corpus_that_a_processor_loads(streaming, load, tmp_path):
+    cells = {"a": [("Bach", "fugue")] * 2, "b": [("Bach", ["dance"]), ("Alkan", ["etude", "fugue"])]}
+    processor, corpora = polycorpus.MidiProcessor(condition_on=["composer", "genre"]), {}
+    for name, pieces in cells.items():
+        midi.write(tmp_path / name, {f"{number}.mid": midi.song(number, bars=4) for number in range(2)})
+        records = [{"file_name": f"{n}.mid", "composer": who, "genre": genre} for n, (who, genre) in enumerate(pieces)]
+        speech.write_jsonl(tmp_path / name / "metadata.jsonl", records)
+        corpora[name] = load("midi", tmp_path / name, processor=processor, window=64, streaming=streaming)
+        if name == "a":
+            early_collator = polycorpus.DataCollatorForMidi(processor, transpose=1)
+            early_collator([next(iter(corpora[name]["train"]))])
+            early_prompt = processor.prompt({"composer": "Bach", "genre": "fugue"})["input_ids"]
+    assert processor.condition_on == {"composer": ["Bach", "Alkan"], "genre": ["fugue", "dance", "etude"]}
+    processor.save_pretrained(tmp_path / "saved")
+    saved = polycorpus.MidiProcessor.from_pretrained(tmp_path / "saved")
+    assert torch.equal(saved.prompt({"composer": "Bach", "genre": "fugue"})["input_ids"], early_prompt)
+
+    apart = [row for data in corpora.values() for row in data["train"]]
+    mixed = list(mix(corpora, processor=processor)["train"])
+    assert len({(row["corpus"], row["source"]) for row in mixed}) == 4
+    assert {row["encoding"] for row in mixed} == {saved.stamp()}
+    for rows, collator in [(apart, early_collator), (mixed, polycorpus.DataCollatorForMidi(saved))]:
+        for row, ids in zip(rows, collator(rows)["input_ids"].tolist(), strict=True):
+            controls = saved.prompt({name: row[name] for name in ("composer", "genre")})["input_ids"][0, :-1].tolist()
+            assert ids[: len(controls)] == controls
