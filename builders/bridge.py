@@ -7,9 +7,8 @@
 import functools
 import inspect
 import os
-import sys
+from importlib import import_module
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import datasets
@@ -19,6 +18,7 @@ from polycorpus.builders.array_format import mend_array_format
 from polycorpus.internals import moved, require
 from polycorpus.registry import KINDS, builder_class
 
+_ADAPTER = "polycorpus.builders.adapter"
 _BUILDER_HOOKS = ("_download_and_prepare", "_build_cache_dir", "_as_dataset", "_get_dataset_fingerprint")
 
 
@@ -43,21 +43,21 @@ def _find_our_builders() -> None:
         require(datasets.GeneratorBasedBuilder, *_BUILDER_HOOKS)
         revision = inspect.signature(original).bind(path, *args, **kwargs).arguments.get("revision")
         # With no `data_files` here, `datasets` lists nothing and guesses no splits.
-        return datasets.load.DatasetModule(_module_of(kind), "0", {"revision": revision})
+        arguments = {"revision": revision, "builder_class": _import_builder(kind)}
+        return datasets.load.DatasetModule(_ADAPTER, "0", arguments)
 
     factory.serves_polycorpus = True  # type: ignore[attr-defined]
     setattr(datasets.load, hook, factory)
 
 
-def _module_of(kind: str) -> str:
-    """`datasets` takes a module that holds one builder, and a user's file may hold several."""
-    module = ModuleType(f"polycorpus.builders.registered_{kind}")
+def _import_builder(kind: str) -> type:
     try:
-        vars(module)["Builder"] = builder_class(kind)
+        import_module(_ADAPTER)
+        return builder_class(kind)
     except ImportError as error:
-        raise moved(f"what this names ({error})") if (error.name or "").startswith("datasets") else error from None
-    sys.modules[module.__name__] = module
-    return module.__name__
+        if (error.name or "").startswith("datasets"):
+            raise moved(f"what this names ({error})") from None
+        raise
 
 
 def _kind_at(path: str) -> str | None:

@@ -25,7 +25,8 @@ from polycorpus.hub.pushable import CorpusDataset, CorpusDatasetDict
 from polycorpus.protocol import STAMP_COLUMN, Row, RowProcessor, holds_numbers
 from polycorpus.reports import Report, Skip, stored_fields
 from polycorpus.rows.cells import cell_value
-from polycorpus.rows.checksums import seal, seal_row
+from polycorpus.rows.checksums import add_checksums as seal
+from polycorpus.rows.checksums import add_row_checksums as seal_row
 from polycorpus.store import Store
 
 logger = logging.getLogger("polycorpus")

@@ -40,7 +40,7 @@ class LengthLimits(NamedTuple):
 
 
 def length_limits(processor: RowProcessor | None) -> LengthLimits:
-    return getattr(processor, "_length_limits", LengthLimits())
+    return getattr(processor, "length_limits", LengthLimits())
 
 
 def speech_task(processor: RowProcessor | None) -> tuple[str, bool]:

@@ -24,7 +24,7 @@ from polycorpus.errors import CorpusError, OptionError
 from polycorpus.hub.ownership import PROCESSOR_NAME, processor_folder
 from polycorpus.processors.frozen import FrozenPart
 from polycorpus.processors.whole_weights import whole_weights
-from polycorpus.protocol import Row
+from polycorpus.protocol import LengthLimits, Row
 from polycorpus.store import Store
 from polycorpus.user_code import code_digest, is_users
 
@@ -63,6 +63,7 @@ class CorpusProcessor(ProcessorMixin):
     kinds: ClassVar[tuple[str, ...]]  # the builders that take it
     format_version: ClassVar[int] = 1  # of its saved files and of its processed columns
     batch_size: ClassVar[int] = 1  # the most rows that a build gives `encode_rows`; 64 for a class that defines it
+    length_limits: ClassVar[LengthLimits] = LengthLimits()  # for speech rows, unless the user gives `max_length`
     chat_template: Any = None
     _store: Store | None = None
 
@@ -72,8 +73,6 @@ class CorpusProcessor(ProcessorMixin):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         """Everything calls `encode_rows`, so it must lead to whichever of the two the class has defined last."""
         super().__init_subclass__(**kwargs)
-        if "_encode_row" in vars(cls):
-            raise OptionError(f"{cls.__name__} defines _encode_row, which nothing calls: name it encode_row.")
         one, many = cls.encode_row, cls.encode_rows
         last = next(vars(each) for each in cls.__mro__ if {"encode_row", "encode_rows"} & vars(each).keys())
         if "encode_rows" not in last:

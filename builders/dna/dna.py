@@ -85,7 +85,7 @@ class DNA(CorpusBuilder):
 
     def _survey_words(self, records: Iterator[Record]) -> None:
         """Read every label. A stream of remote tables may never end, so it is read only for labels that were named."""
-        is_remote_stream = self._is_stream and any(is_url(file.stored) for file in self.inputs)
+        is_remote_stream = self.is_stream and any(is_url(file.stored) for file in self.inputs)
         if self.labels.named or not is_remote_stream:
             contents = (record.content for record in records if not isinstance(record.content, Stretch))
             self.labels.number_words(label["label"] for _, _, label in contents)
@@ -126,7 +126,7 @@ class DNA(CorpusBuilder):
             checked_letters(row.sequence)
             yield {"chrom": row.name, "start": row.start, "end": row.end, "seq": row.sequence, **label}
 
-    def _likeness(self) -> Deduplicator:
+    def deduplicator(self) -> Deduplicator:
         return sequence_likeness(self.convert)
 
     def _windows(self, stretch: Stretch, name: str, label: Row) -> Iterator[pa.Table | Skip]:

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +21,11 @@ from polycorpus.errors import CorpusError, CorpusWarning, OptionError
 from polycorpus.reports import INLINE_SKIPS, Skip, stored_fields
 
 _SIDES = ("train", "validation")
+
+
+class SplitSize(NamedTuple):
+    rows: int
+    bytes: int
 
 
 class SkipLog:
@@ -50,7 +55,7 @@ def build(
     name: str,
     review: Callable[[int, Mapping[str, int]], None],
     reads: Reads,
-) -> tuple[dict[str, tuple[int, int]], SkipLog]:
+) -> tuple[dict[str, SplitSize], SkipLog]:
     """Write the splits that have rows, and the skips, and fill `reads`. Returns each split's rows and bytes."""
     for leftover in folder.iterdir():  # of a build that was killed
         leftover.unlink()
@@ -68,7 +73,7 @@ def build(
         for converted in stack.enter_context(closing(executor(job, job.chunks(job.plan.everything())))):
             reads.add(converted)
             undecided = fraction and not all(writers[side].rows for side in _SIDES)
-            judged = list(outcome_filter.judge(converted))
+            judged = list(outcome_filter.judge(converted.outcomes))
             for outcome, _ in judged:
                 for skip in outcome.skips:
                     log.add(skip)
@@ -97,7 +102,8 @@ def build(
     reads.save(folder)
     log.name = f"skips-{digest(log.digest)}.jsonl"
     (folder / "skips.part").replace(folder / log.name)
-    return {split: (each.rows, each.path.stat().st_size) for split, each in writers.items() if each.rows}, log
+    sizes = {split: SplitSize(each.rows, each.path.stat().st_size) for split, each in writers.items() if each.rows}
+    return sizes, log
 
 
 def _by_split(table: pa.Table, judged: list[tuple[Outcome, int]]) -> dict[str, pa.Table]:
@@ -106,7 +112,8 @@ def _by_split(table: pa.Table, judged: list[tuple[Outcome, int]]) -> dict[str, p
     for outcome, start in judged:
         if not outcome.rows:
             continue
-        if (own := runs[outcome.split]) and own[-1][1] == start:
+        own = runs[outcome.split]
+        if own and own[-1][1] == start:
             own[-1][1] += outcome.rows
         else:
             own.append([start, start + outcome.rows])

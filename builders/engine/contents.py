@@ -17,7 +17,8 @@ from pathlib import Path
 from datasets.utils import tqdm
 
 from polycorpus.builders.corpus.file import format_suffix, is_url
-from polycorpus.builders.corpus.listing import Corpus, is_within
+from polycorpus.builders.corpus.listing import Corpus
+from polycorpus.builders.corpus.paths import is_within
 from polycorpus.builders.corpus.stamps import content_hash, stamped_size
 from polycorpus.builders.engine.reads import Reads, Stamps, local_stamps
 from polycorpus.builders.options import Options

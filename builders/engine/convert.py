@@ -1,10 +1,10 @@
 """Records to Arrow rows, a chunk at a time. Cached builds, their workers, Ray and streams all run this code."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import nullcontext
-from dataclasses import dataclass, field
+from contextlib import AbstractContextManager, closing, nullcontext
+from dataclasses import dataclass, field, replace
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pyarrow as pa
 
@@ -12,13 +12,19 @@ from polycorpus.builders.corpus.file import has_surrogates
 from polycorpus.builders.corpus.listing import Corpus
 from polycorpus.builders.corpus.records import CHUNK_BYTES, Record, as_skip
 from polycorpus.builders.corpus.stamps import SeenFiles, noting_reads
-from polycorpus.builders.engine.encode import Encoder, Result
+from polycorpus.builders.engine.encode import Encoder
+from polycorpus.builders.engine.exclusion import Exclusion, excluded
 from polycorpus.builders.engine.plan import SplitAssignment, SplitPlan
+from polycorpus.builders.engine.steps import Result, Step, batch_size_of, run_steps
 from polycorpus.credentials import public_cell, without_credentials
 from polycorpus.errors import BadRecord, CorpusError, OptionError
+from polycorpus.protocol import Row
 from polycorpus.reports import Doubt, Skip
-from polycorpus.rows.checksums import seal
+from polycorpus.rows.checksums import add_checksums
 from polycorpus.store import Store
+
+if TYPE_CHECKING:
+    from torch.nn import Module
 
 
 class Outcome(NamedTuple):
@@ -55,13 +61,33 @@ class Job:
     duplicates_within_source: bool
     prefetch: Callable[[list[Record]], None]
     convert: Callable[[Record], Iterable[Result]]
-    encoder: Encoder | None
+    steps: tuple[Step, ...]  # the builder's
+    encoder: Encoder | None  # the last step
+    exclusion: Exclusion
     store: Store | None = None  # a stream keeps nothing
     chunk_growth: int = 1  # how many times as many records a chunk may come to hold; a stream's must come steadily
 
+    @property
+    def all_steps(self) -> tuple[Step, ...]:
+        return self.steps if self.encoder is None else (*self.steps, self.encoder)
+
+    def models(self) -> list["Module"]:
+        return [model for step in self.all_steps for model in step.models()]
+
+    def on_accelerator(self) -> bool:
+        """Return whether a step holds a model that forked workers cannot use."""
+        if self.encoder is not None and self.encoder.processor.on_accelerator():
+            return True
+        weights = (weight for step in self.steps for model in step.models() for weight in model.parameters())
+        return any(weight.device.type != "cpu" for weight in weights)
+
+    def without_steps(self) -> "Job":
+        """Return a job that only converts records, to see what becomes of them. It stores no column."""
+        return replace(self, steps=(), encoder=None, exclusion=Exclusion(), schema=pa.schema([]))
+
     def chunks(self, entries: Iterable[SplitAssignment]) -> Iterator[list[SplitAssignment]]:
         """A chunk has a fixed cost, so a build's grow as it goes on: never to where the last one keeps it waiting."""
-        least = max(self.chunk_records, self.encoder.processor.batch_size if self.encoder else 1)
+        least = max(self.chunk_records, batch_size_of(self.all_steps))
         chunk: list[SplitAssignment] = []
         weight = 0
         for count, placed in enumerate(entries):
@@ -81,25 +107,41 @@ class Job:
     def __call__(self, chunk: list[SplitAssignment]) -> Converted:
         seen: SeenFiles = {}
         with noting_reads(seen) if self.store else nullcontext():
-            converted = self._convert(chunk)
-        converted.seen = seen
-        return converted
+            pieces, outcomes = self.run(chunk)
+        return Converted(self._to_table(pieces), outcomes, self.files.take_probed(), seen)
 
-    def _convert(self, chunk: list[SplitAssignment]) -> Converted:
+    def run(self, chunk: list[SplitAssignment]) -> tuple[list[Row | pa.Table], list[Outcome]]:
+        """Return a chunk's rows, as dicts or tables whose checksums are still to come, and each record's outcome."""
         self.prefetch([placed.entry for placed in chunk if isinstance(placed.entry, Record)])
-        converted = ((placed.entry, self._plain(placed)) for placed in chunk)
-        pieces: list[Any] = []
+        pieces: list[Row | pa.Table] = []
         outcomes = []
-        with self.encoder.processor.remembering_in(self.store) if self.encoder and self.store else nullcontext():
-            every = self.encoder.encoded(converted) if self.encoder else (results for _, results in converted)
-            for (entry, split, given, number, draw), results in zip(chunk, every, strict=True):
+        with self._remembering():
+            for (entry, split, given, number, draw), results in zip(chunk, self._results(chunk), strict=True):
+                if self.exclusion.ids:
+                    results = list(self.exclusion.apply(results, entry.source))
                 skips = [result for result in results if isinstance(result, Skip)]
                 kept = [result for result in results if not isinstance(result, Skip)]
                 pieces += kept
                 count = sum(1 if isinstance(row, dict) else len(row) for row in kept)
                 identity = entry.identity if isinstance(entry, Record) else None
                 outcomes.append(Outcome(entry.source, split, given, number, draw, identity, count, skips))
-        return Converted(self._to_table(pieces), outcomes, self.files.take_probed())
+        return pieces, outcomes
+
+    def _remembering(self) -> AbstractContextManager[object]:
+        if self.store is None:
+            return nullcontext()
+        if self.encoder is None:
+            return closing(self.store)
+        return self.encoder.processor.remembering_in(self.store)
+
+    def _results(self, chunk: list[SplitAssignment]) -> Iterator[list[Result]]:
+        if not self.all_steps:
+            return map(self._plain, chunk)
+        encode_table = None
+        if self.encoder is not None and not self.steps:
+            encode_table = self.encoder.encode_table
+        conversions = ((placed.entry, self._plain(placed)) for placed in chunk)
+        return run_steps(self.all_steps, conversions, self.store, encode_table)
 
     def _plain(self, placed: SplitAssignment) -> list[Result]:
         record = placed.entry
@@ -108,6 +150,8 @@ class Job:
         shared = {"id": record.id, "source": record.source, "split": placed.split}
         if "://" in record.id or "://" in record.source:
             shared = {name: without_credentials(text) for name, text in shared.items()}
+        if self.exclusion.ids and self.exclusion.matches(shared["id"]):
+            return [excluded(record.source, shared["id"])]
         if record.kept:
             shared |= public_cell(record.kept)
         try:
@@ -117,7 +161,7 @@ class Job:
         except BadRecord as error:
             return [as_skip(error, record.source, record.place)]
 
-    def _to_table(self, pieces: list[Any]) -> pa.Table:
+    def _to_table(self, pieces: list[Row | pa.Table]) -> pa.Table:
         tables = []
         try:
             for are_dicts, run in groupby(pieces, key=lambda piece: isinstance(piece, dict)):
@@ -127,7 +171,7 @@ class Job:
                     tables += [table.select(self.schema.names).cast(self.schema) for table in run]
         except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError) as error:
             raise OptionError(f"A {self.kind} row does not fit the features that were declared: {error}") from error
-        return seal(pa.concat_tables(tables or [self.schema.empty_table()]))
+        return add_checksums(pa.concat_tables(tables or [self.schema.empty_table()]))
 
 
 def _filled(result: Result, shared: dict[str, Any]) -> Result:
@@ -146,10 +190,10 @@ class OutcomeFilter:
     job: Job
     _kept: dict[tuple[str, str], tuple[int, str]] = field(default_factory=dict)
 
-    def judge(self, converted: Converted) -> Iterator[tuple[Outcome, int]]:
-        """Each outcome, and where its rows start in the table. A duplicate's outcome has no rows."""
+    def judge(self, outcomes: list[Outcome]) -> Iterator[tuple[Outcome, int]]:
+        """Yield each outcome, and where its rows start in the table. A duplicate's outcome has no rows."""
         offset = 0
-        for outcome in converted.outcomes:
+        for outcome in outcomes:
             start, offset = offset, offset + outcome.rows
             if outcome.identity is not None and outcome.rows:
                 key, here = (outcome.given_split, outcome.identity), (outcome.source_number, outcome.source)
@@ -165,6 +209,6 @@ class OutcomeFilter:
 
     def check(self, skip: Skip) -> None:
         if isinstance(skip, Doubt):
-            self.job.plan.accounts.doubt(skip)
+            self.job.plan.usage.doubt(skip)
         elif skip.fault and self.job.plan.options.on_error == "raise":
             raise BadRecord(skip.reason, f'{skip.detail} (on_error="skip" leaves it out)'.lstrip(), skip.source)

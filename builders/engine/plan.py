@@ -42,14 +42,14 @@ class SplitPlan:
     named_splits: tuple[str, ...]
     options: Options
     selection: Selection
-    accounts: UsageTracker
+    usage: UsageTracker
     as_given: bool  # whether the user, and not the corpus, has named the splits
     arrange: Callable[[Iterator[SplitAssignment]], Iterator[SplitAssignment]] = iter
 
     def __post_init__(self) -> None:
         self._plain_folders = self.official.plain_folders() if self.official else set()
         if self.official and self.official.doubt:
-            self.accounts.doubt(self.official.doubt)
+            self.usage.doubt(self.official.doubt)
         if self.options.validation_fraction:
             taken = {*self.named_splits, *(self.sources if self.as_given else ())} & {
                 "validation",
@@ -91,10 +91,13 @@ class SplitPlan:
                     if not remaining:
                         return
 
+    def source_of(self, placed: SplitAssignment) -> Source:
+        return self.sources[placed.given_split][placed.source_number]
+
     def unused(self) -> dict[str, str]:
         looked_at = self.selection.looked_at | set(self.official.columns.values() if self.official else ())
         sources = [source for sources in self.sources.values() for source in sources]
-        return self.accounts.unused(sources, looked_at, is_whole=not self.options.limit)
+        return self.usage.unused(sources, looked_at, is_whole=not self.options.limit)
 
     def _read(self, given: str, source: Source) -> Iterator[Record | Skip]:
         if self.official is None:
@@ -105,15 +108,15 @@ class SplitPlan:
         held_out = self._held_out if given == "train" else {}
         for entry in self._read(given, source):
             if isinstance(entry, Record):
-                self.accounts.read(source, entry)
+                self.usage.read(source, entry)
                 if entry.identity in held_out:
                     yield Skip(entry.source, "also held out", f"it is kept in {held_out[entry.identity]}", fault=False)
                 else:
                     yield self.selection.apply(entry)
             elif isinstance(entry, Doubt):
-                self.accounts.doubt(entry)
+                self.usage.doubt(entry)
             elif not (entry.reason == NOT_THIS_TABLE and is_note(entry.source)):
-                self.accounts.skipped(entry)
+                self.usage.skipped(entry)
                 yield entry
 
     @cached_property

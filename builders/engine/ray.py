@@ -117,7 +117,7 @@ def _convert_on_cluster(job: Job, chunks: Iterable[list[SplitAssignment]]) -> Co
     import ray
 
     packed_job = ray.put(ray.cloudpickle.dumps(job))
-    has_models = job.encoder is not None and bool(job.encoder.processor.models())
+    has_models = bool(job.models())
     for wave in _waves(chunks):
         failures = 0
         while wave:
@@ -206,7 +206,7 @@ class _Actor:
         for file in islice(job.files.listed.values(), _FILES_CHECKED):
             if not is_url(file.stored) and file.stamp != "broken":
                 os.stat(file.stored)  # or this node would report every file as missing
-        for model in job.encoder.processor.models() if job.encoder and self.on_gpu else ():
+        for model in job.models() if self.on_gpu else ():
             if hasattr(model, "to"):
                 model.to("cuda")
         return job

@@ -1,10 +1,9 @@
 """What a build has read.
 
-Corpus that are not listed, such as media outside the corpus folder, only a build can discover. So it notes them, along
+Files that are not listed, such as media outside the corpus folder, only a build can discover. So it notes them, along
 with the records that failed for a reason that may pass.
 """
 
-import dataclasses
 import json
 import os
 import posixpath
@@ -15,10 +14,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Self
 
-import pyarrow as pa
-
 from polycorpus.builders.corpus.file import is_url
-from polycorpus.builders.corpus.listing import Corpus, is_within, parents
+from polycorpus.builders.corpus.listing import Corpus
+from polycorpus.builders.corpus.paths import is_within, parents
 from polycorpus.builders.corpus.stamps import SeenFiles
 from polycorpus.builders.engine.convert import Converted, Job, Outcome
 
@@ -58,7 +56,7 @@ class Reads:
 
     def still_fail(self, job: Job) -> bool:
         """Try the failed records alone, so that one dead URL does not cost a whole build at each load."""
-        expected, trial = dict(self.failures), dataclasses.replace(job, encoder=None, schema=pa.schema([]))
+        expected, trial = dict(self.failures), job.without_steps()
         records = enumerate(islice(job.plan.everything(), max(expected) + 1))
         found: list[list[list[str]]] = []
         probed: Stamps = {}

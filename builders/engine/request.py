@@ -10,7 +10,8 @@ import datasets
 
 from polycorpus.builders.corpus.file import is_url
 from polycorpus.builders.corpus.inputs import Inputs, Location
-from polycorpus.builders.corpus.listing import Corpus, absolute, parents
+from polycorpus.builders.corpus.listing import Corpus
+from polycorpus.builders.corpus.paths import absolute, parents
 from polycorpus.builders.options import Options
 from polycorpus.digest import digest
 

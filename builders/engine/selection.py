@@ -9,6 +9,7 @@ from typing import Any
 from polycorpus.builders.corpus.groups import linked_groups
 from polycorpus.builders.corpus.records import Record, Source
 from polycorpus.builders.engine.kept import KeptColumn, typed
+from polycorpus.builders.engine.scan import Observer
 from polycorpus.builders.formats.tables.columns import Roles, first_present
 from polycorpus.builders.formats.tables.delimited import column_name
 from polycorpus.builders.formats.tables.table import TableRow
@@ -16,6 +17,7 @@ from polycorpus.builders.options import Options
 from polycorpus.errors import OptionError
 from polycorpus.reports import Skip
 
+_NAMES_SHOWN = 100
 # Several times quicker than `replace`, which would take a tenth of a build of short records.
 _FOR_WORKERS = operator.attrgetter(
     "id", "source", "group", "content", "place", "split", "identity", "weight", "continued"
@@ -61,7 +63,8 @@ class SourceRecord(Mapping[str, Any]):
         return next(spelled, None) or first_present((name, *self._roles.get(name, ())), header)
 
     def __getitem__(self, name: str) -> Any:
-        if (key := self.key(name)) is None:
+        key = self.key(name)
+        if key is None:
             return self._facts[name]
         self._looked_at.add(key)
         cell = self._row.cells.get(key, "" if self._row.is_text else None)
@@ -100,36 +103,53 @@ class Selection:
         names = {column_name(name) for name in self.named}
         return frozenset(names.union(*(self.roles.get(name, ()) for name in names)))
 
-    def survey(self, sources: Iterable[Source], taken: Iterable[str]) -> None:
-        """Check the options' names, and learn the kept types and the linked groups. `taken` are our columns."""
-        missing = self.named | dict.fromkeys(self._renames.values(), "columns")
-        taken, seen, links = set(taken), dict[str, None](), set[tuple[str, ...]]()
-        records = ((source, entry) for source in sources for entry in source.read() if isinstance(entry, Record))
-        for source, record in records if missing or self.keep else ():
-            views = self._views(record)
-            if missing:
-                seen |= dict.fromkeys(name for view in views for name in view if len(seen) < 100)
-                missing = {name: by for name, by in missing.items() if not any(name in view for view in views)}
-            for name in self._all(record, source, taken) if self.keep is True else self._keeps:
-                shown = f"source_{name}" if name in taken else name
-                self.kept.setdefault(name, KeptColumn(shown)).observe([view.get(name) for view in views])
-            if self.group_by and len(values := self._group_values(views)) > 1:
-                links.add(tuple(values))
-            if not (missing or self.keep or self.group_by):
-                break
-        if missing and seen:
-            name, by = next(iter(missing.items()))
-            raise OptionError(f"{by} names the column {name!r}, which no record has. They have: {', '.join(seen)}.")
-        self.groups = linked_groups(map(list, links)) if links else {}
+    def observers(self, taken: Iterable[str]) -> list[Observer]:
+        """Return what these options need to see of the scan, if anything. `taken` are the rows' own columns."""
+        self._missing = self.named | dict.fromkeys(self._renames.values(), "columns")
+        self._taken = set(taken)
+        self._seen: dict[str, None] = {}  # the first columns, for a message
+        self._links: set[tuple[str, ...]] = set()
+        return [self._observe] if self._missing or self.keep else []
+
+    def _observe(self, source: Source, record: Record) -> bool:
+        """Look for the columns that the options name, and learn the kept types and the linked groups."""
+        views = self._views(record)
+        if self._missing:
+            if len(self._seen) < _NAMES_SHOWN:
+                self._seen |= dict.fromkeys(name for view in views for name in view)
+            self._missing = {name: by for name, by in self._missing.items() if not any(name in view for view in views)}
+        kept_names = self._all(record, source, self._taken) if self.keep is True else self._keeps
+        for name in kept_names:
+            shown = f"source_{name}" if name in self._taken else name
+            self.kept.setdefault(name, KeptColumn(shown)).observe([view.get(name) for view in views])
+        if self.group_by:
+            values = self._group_values(views)
+            if len(values) > 1:
+                self._links.add(tuple(values))
+        return bool(self._missing or self.keep or self.group_by)
+
+    def finish_scan(self) -> None:
+        """Raise if no record has a column that an option names, and join the groups that records link."""
+        if self._missing and self._seen:
+            name, option = next(iter(self._missing.items()))
+            known = ", ".join(self._seen)
+            raise OptionError(f"{option} names the column {name!r}, which no record has. They have: {known}.")
+        if self._links:
+            self.groups = linked_groups(map(list, self._links))
+            self._links = set()
 
     def apply(self, record: Record) -> Record | Skip:
-        """The record without its source rows, which no worker needs; or a skip if `where` leaves it out."""
+        """Return the record without its source rows, which no worker needs; or a skip if `where` leaves it out."""
         if not (self.where or self.kept or self.group_by):
-            return Record(*_FOR_WORKERS(record)) if record.rows or record.files else record
+            if record.rows or record.files:
+                return Record(*_FOR_WORKERS(record), kept=record.kept)
+            return record
         views = self._views(record)
         if self.where and not all(map(self._matches, views)):
-            return Skip(record.source, "left out by where", record.place * (record.place != record.source), fault=False)
+            place = "" if record.place == record.source else record.place
+            return Skip(record.source, "left out by where", place, fault=False)
         kept = {each.name: each.cell([view.get(name) for view in views]) for name, each in self.kept.items()}
+        kept |= record.kept or {}
         values = self._group_values(views) if self.group_by else []
         group = self.groups.get(values[0], values[0]) if values else record.group
         return replace(record, rows=(), files=(), kept=kept or None, group=group)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import pyarrow as pa
+from datasets import Features, Image
 
 from polycorpus.builders.corpus.file import format_suffix
 from polycorpus.builders.corpus.records import Record
@@ -45,21 +46,39 @@ def plan_shards(plan: SplitPlan, split: str) -> tuple[Shard, ...]:
     return tuple(shards)
 
 
+class StreamReader:
+    """Makes the rows of any shards of a job."""
+
+    def __init__(self, job: Job, features: Features, array_columns: list[str]) -> None:
+        self.job, self.features, self.array_columns = job, features, array_columns
+        self.files = StreamFiles(job.files, job.plan)
+
+    def examples(self, split: str, shards: tuple[Shard, ...]) -> Iterator[tuple[int, Row]]:
+        """Yield the numbered rows. `datasets` takes a stream's rows as they come, so their images are decoded here."""
+        rows = stream_rows(self.job, self.files, split, shards, self.array_columns)
+        if any(isinstance(getattr(each, "feature", each), Image) for each in self.features.values()):
+            rows = map(self.features.decode_example, rows)
+        return enumerate(rows)
+
+
 def stream_rows(
     job: Job, files: StreamFiles, split: str, shards: tuple[Shard, ...], array_columns: list[str]
 ) -> Iterator[Row]:
     outcome_filter, every_shard = OutcomeFilter(job), plan_shards(job.plan, split)
     last_skip, kept = None, 0
-    for skip in job.files.skips if every_shard[0] in shards else ():
+    listing_skips = job.files.skips if every_shard[0] in shards else []
+    for skip in listing_skips:
         outcome_filter.check(skip)
-        logger.warning("Skipped %s", last_skip := skip)
+        logger.warning("Skipped %s", skip)
+        last_skip = skip
     for chunk in job.chunks(_in_shards(job.plan, split, shards)):
         files.check(chunk)
         converted = job(chunk)
         rows = _rows(converted.table, array_columns)
-        for outcome, start in outcome_filter.judge(converted):
+        for outcome, start in outcome_filter.judge(converted.outcomes):
             for skip in outcome.skips:
-                logger.warning("Skipped %s", last_skip := skip)
+                logger.warning("Skipped %s", skip)
+                last_skip = skip
             kept += outcome.rows
             yield from rows[start : start + outcome.rows]
     if kept or split != "train" or len(shards) < len(every_shard):

@@ -7,7 +7,8 @@ from contextlib import suppress
 from typing import Any
 
 from polycorpus.builders.corpus.file import File
-from polycorpus.builders.corpus.listing import Corpus, join
+from polycorpus.builders.corpus.listing import Corpus
+from polycorpus.builders.corpus.paths import join
 from polycorpus.builders.corpus.records import Record, Source
 from polycorpus.builders.formats.tables.columns import Roles, first_present
 from polycorpus.errors import BadRecord, CorpusWarning

@@ -36,7 +36,7 @@ def local_executor(num_proc: int | None) -> Executor:
 
 
 def _locally(job: Job, chunks: Iterable[list[SplitAssignment]], num_proc: int | None) -> Conversions:
-    if num_proc != 1 and job.encoder and job.encoder.processor.on_accelerator():
+    if num_proc != 1 and job.on_accelerator():
         from polycorpus.builders.engine.devices.pool import on_devices  # which needs torch
 
         return on_devices(job, chunks, num_proc)

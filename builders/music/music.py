@@ -48,7 +48,7 @@ class Music(CorpusBuilder):
 
     def sources(self, files: list[File]) -> list[Source]:
         prompting = Prompting(self.options.custom_tag, self.options.tag_position)
-        return find_sources(files, self.files, prompting, by_name=self._named_by == "nobody")
+        return find_sources(files, self.files, prompting, by_name=self.splits_named_by == "nobody")
 
     def columns(self) -> dict[str, Any]:
         text, number = Value("string"), Value("float64")

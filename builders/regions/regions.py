@@ -183,7 +183,7 @@ class Regions(CorpusBuilder):
         if (wrong := reasons.get(_PAST_THE_END, 0)) > kept:
             raise CorpusError(f"{wrong} regions lie past their chromosome's end: is genome= another assembly?")
 
-    def _likeness(self) -> Deduplicator:
+    def deduplicator(self) -> Deduplicator:
         return sequence_likeness(self.convert)
 
     def _fits(self, feature: Feature) -> bool:

@@ -1,6 +1,5 @@
 """`./builders/speech`: recordings and their transcripts, as conversations."""
 
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -13,7 +12,6 @@ from polycorpus.builders.base import CorpusBuilder
 from polycorpus.builders.corpus.file import File
 from polycorpus.builders.corpus.media import Media
 from polycorpus.builders.corpus.records import Record, Source
-from polycorpus.builders.engine.plan import SplitAssignment
 from polycorpus.builders.formats.archives.shards import SHARD_SUFFIX
 from polycorpus.builders.formats.tables.table import TABLE_SUFFIXES
 from polycorpus.builders.speech.arranging import Arranger
@@ -45,7 +43,7 @@ class Speech(CorpusBuilder):
     OPTIONS = SpeechOptions
     options: SpeechOptions
     CHUNK_RECORDS = 4
-    _CHUNK_GROWTH = 16
+    CHUNK_GROWTH = 16
     DUPLICATES_WITHIN_SOURCE = False
 
     def configure(self) -> None:
@@ -81,10 +79,9 @@ class Speech(CorpusBuilder):
             self._speakers = Speakers.found(self._survey.names)
         for doubt in self._survey.speaker_doubts(self._speakers, is_settled=bool(per)):
             self.doubt(doubt.source, doubt.reason, doubt.detail)
-        deque(records if self._arranger else (), maxlen=0)  # so that it decides in order, for streams too
 
-    def _arrange(self, placed: Iterator[SplitAssignment]) -> Iterator[SplitAssignment]:
-        return self._arranger(placed) if self._arranger else placed
+    def arranger(self) -> Arranger | None:
+        return self._arranger
 
     def metadata(self) -> dict[str, Any]:
         return {"speakers": self._speakers.numbers}

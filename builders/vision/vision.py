@@ -79,7 +79,7 @@ class Vision(CorpusBuilder):
     def survey(self, records: Iterator[Record[Sample]]) -> None:
         options, survey, links = self.options, Survey(), []
         suffixes = {file.suffix for file in self.files.listed.values()}
-        is_brief = self._is_stream or SHARD_SUFFIX in suffixes
+        is_brief = self.is_stream or SHARD_SUFFIX in suffixes
         is_whole = not (options.limit or options.where)
         for count, record in enumerate(records, 1):
             survey.observe(record)
@@ -122,7 +122,7 @@ class Vision(CorpusBuilder):
         verdict = self._over("max_tokens", row["length"])
         yield _left_out(record, row, *verdict) if verdict else row | row["_stored"]
 
-    def _likeness(self) -> Deduplicator:
+    def deduplicator(self) -> Deduplicator:
         return Deduplicator(partial(self._sketches, PictureSketcher(self.media)), compare_pictures)
 
     def _sketches(self, sketcher: PictureSketcher, record: Record[Sample]) -> Iterator[Sketch]:

@@ -59,7 +59,7 @@ class WatchedRow(dict[str, Any]):
 
 
 def unsealed(asked: Iterable[str], made: Iterable[str], *, part: bool = False) -> str:
-    """The cell without its digests. `seal` adds them once the row is as it will be stored."""
+    """The cell without its digests. `add_checksums` adds them once the row is as it will be stored."""
     return _names(frozenset(asked), frozenset(made), part)
 
 
@@ -69,7 +69,7 @@ def _names(asked: frozenset[str], made: frozenset[str], part: bool) -> str:
     return _UNSEALED + " | ".join([*(" ".join(sorted(map(quote, each))) for each in (read, made)), *["part"] * part])
 
 
-def seal(table: pa.Table) -> pa.Table:
+def add_checksums(table: pa.Table) -> pa.Table:
     """Fill in the digests, for all rows that name the same columns at once."""
     if CHECKSUMS_COLUMN not in table.column_names:
         return table
@@ -94,8 +94,8 @@ def seal(table: pa.Table) -> pa.Table:
     return table.set_column(place, table.field(place), cells)
 
 
-def seal_row(row: dict[str, Any]) -> dict[str, Any]:
-    """`seal`, for a row that is in no table."""
+def add_row_checksums(row: dict[str, Any]) -> dict[str, Any]:
+    """Fill in the digests of a row that is in no table."""
     if not (names := row.get(CHECKSUMS_COLUMN) or "").startswith(_UNSEALED):
         return row
     read, made, *part = (field.split() for field in names[1:].split(" | "))

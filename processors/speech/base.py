@@ -27,7 +27,7 @@ _STACK_ROWS, _STACK_SECONDS = 64, 600
 class CodecProcessor(CorpusProcessor):
     """A text tokenizer and a codec. A build keeps each clip's codes for every processor with that codec."""
 
-    _length_limits = LengthLimits(row=2048)
+    length_limits = LengthLimits(row=2048)
     _scope: tuple[str, str | None] = ("", None)  # a build's processor, and its codec's fingerprint
     _kept_codec: Codec | None = None  # it may hold weights that took time to rearrange
     _ahead: Mapping[int, np.ndarray] = {}  # codes, by the id of a cell of the batch under way

@@ -37,8 +37,7 @@ def on_devices(
     job: Job, chunks: Iterable[list[SplitAssignment]], num_proc: int | None
 ) -> Generator[Converted, None, None]:
     """`num_proc` workers take the devices in turn. By default, a build that proves long gets one for each."""
-    assert job.encoder
-    devices, chunks = visible_devices(job.encoder.processor.models()), iter(chunks)
+    devices, chunks = visible_devices(job.models()), iter(chunks)
     if num_proc and not devices:
         _warn("num_proc has no effect on models that are spread over devices, offloaded or under autocast")
     if len(devices) < (1 if num_proc else 2):

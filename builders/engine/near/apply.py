@@ -11,10 +11,10 @@ import numpy as np
 from polycorpus.builders.corpus.records import Record
 from polycorpus.builders.engine.convert import Job
 from polycorpus.builders.engine.encode import Result
-from polycorpus.builders.engine.near.census import Address, addressed, take_census
+from polycorpus.builders.engine.near.duplicates import Loss, Losses, leading_draws
 from polycorpus.builders.engine.near.index import Index
+from polycorpus.builders.engine.near.sketch_pass import Address, addressed, sketch_pass
 from polycorpus.builders.engine.near.sketches import Deduplicator
-from polycorpus.builders.engine.near.verdicts import Loss, Losses, leading_draws
 from polycorpus.builders.engine.plan import SplitAssignment
 from polycorpus.builders.engine.workers import Executor
 from polycorpus.reports import Skip
@@ -50,25 +50,25 @@ class Arrangement:
             yield placed._replace(entry=entry, split=split, draw=0.0 if self.is_one_group else None)
 
 
-def settled(job: Job, executor: Executor, likeness: Deduplicator, *, drop: bool) -> Job:
+def resolve_duplicates(job: Job, executor: Executor, deduplicator: Deduplicator, *, drop: bool) -> Job:
     if len(job.plan.names) == 1 and not drop:
         return job
-    census = take_census(job, executor, likeness.sketch)
+    sketches = sketch_pass(job, executor, deduplicator.sketch)
     index, arrangement = (
-        Index(census, likeness.compare),
-        Arrangement(job.plan.arrange, likeness.by_row, census.failures),
+        Index(sketches, deduplicator.compare),
+        Arrangement(job.plan.arrange, deduplicator.by_row, sketches.failures),
     )
-    if len(draws := np.unique(census.draws[~np.isnan(census.draws)]).tolist()):
+    if len(draws := np.unique(sketches.draws[~np.isnan(sketches.draws)]).tolist()):
         leaders = dict(zip(draws, draws, strict=True)) | leading_draws(index)
         arrangement.sides = _sides(leaders, job.plan.options.validation_fraction)
         arrangement.is_one_group = len(set(leaders.values())) == 1
-    if census.addresses:
-        splits = list(map(arrangement.sides.get, census.draws.tolist(), census.splits))
-        losses = Losses(index, splits, by_row=likeness.by_row)
+    if sketches.addresses:
+        splits = list(map(arrangement.sides.get, sketches.draws.tolist(), sketches.splits))
+        losses = Losses(index, splits, by_row=deduplicator.by_row)
         losses.leave_out_leaks()
         if drop:
             losses.leave_out_copies()
-        arrangement.losses = {census.addresses[record]: parts for record, parts in losses.by_record()}
+        arrangement.losses = {sketches.addresses[record]: parts for record, parts in losses.by_record()}
     plan = dataclasses.replace(job.plan, arrange=arrangement)
     return dataclasses.replace(job, plan=plan, convert=partial(_thinned_rows, job.convert))
 

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from polycorpus.builders.engine.near.census import Census
+from polycorpus.builders.engine.near.sketch_pass import SketchTable
 from polycorpus.builders.engine.near.sketches import TOKENS, mixed
 
 WHOLE = 2**TOKENS - 1
@@ -22,7 +22,7 @@ Matches = dict[int, int]  # by an earlier sketch: a bit for each part of this on
 
 @dataclass
 class Index:
-    census: Census
+    sketches: SketchTable
     compare: Callable[[np.ndarray, np.ndarray], np.ndarray]
 
     def matches(
@@ -31,9 +31,9 @@ class Index:
         """Each sketch of `order` that is near earlier ones, in that order.
 
         With `among`, only the later ones are looked up, and only among so many first ones. With `salts`, a uint64 for
-        each sketch of the census, only those of one salt match.
+        each sketch of the table, only those of one salt match.
         """
-        exact = self.census.numbers["exact"][order]
+        exact = self.sketches.numbers["exact"][order]
         order, among = order[exact > 0], among and int((exact[:among] > 0).sum())
         salt = np.zeros(len(order), np.uint64) if salts is None else mixed(salts[order])
         _, firsts, inverse = np.unique(exact[exact > 0] ^ salt, return_index=True, return_inverse=True)
@@ -80,9 +80,9 @@ class Index:
 
     def _keys(self, order: np.ndarray, salt: np.ndarray) -> np.ndarray:
         """Sorted, each a token above the rank of a sketch that has it."""
-        content = self.census.content[order]
+        content = self.sketches.content[order]
         ranks = np.flatnonzero(content >= 0)
-        keys = self.census.tokens[content[ranks]].astype(np.uint64)
+        keys = self.sketches.tokens[content[ranks]].astype(np.uint64)
         keys ^= salt[ranks, None]
         keys <<= _HALF
         keys |= ranks.astype(np.uint64)[:, None]
@@ -90,7 +90,7 @@ class Index:
         return keys.reshape(-1)
 
     def _compared(self, ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
-        details, content = self.census.details, self.census.content
+        details, content = self.sketches.details, self.sketches.content
         parts = np.zeros((len(ours), TOKENS), bool)
         for low in range(0, len(ours), _PAIRS):
             some = slice(low, low + _PAIRS)

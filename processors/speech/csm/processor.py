@@ -39,7 +39,7 @@ class CSMProcessor(CodecProcessor):
 
     kinds = ("speech",)
     _retagged = retagged  # for `mix`
-    _length_limits = LengthLimits(row=2048, turn=2048)  # the model's positions
+    length_limits = LengthLimits(row=2048, turn=2048)  # the model's positions
 
     def __call__(
         self,

@@ -23,12 +23,12 @@ Loss = tuple[str, str]  # a reason and a detail
 
 def leading_draws(index: Index) -> dict[float, float]:
     """A group is known by its draw. One that is at least half a copy of larger or earlier groups takes a leader's."""
-    census = index.census
-    draws, exact = census.draws[census.record], census.numbers["exact"]
+    sketches = index.sketches
+    draws, exact = sketches.draws[sketches.record], sketches.numbers["exact"]
     drawn = np.flatnonzero(~np.isnan(draws) & (exact > 0))
     drawn = drawn[np.sort(np.unique(exact[drawn] ^ mixed(draws[drawn].view(np.uint64)), return_index=True)[1])]
     groups, firsts, inverse, sizes = np.unique(draws[drawn], return_index=True, return_inverse=True, return_counts=True)
-    worth = np.bincount(inverse, census.numbers["worth"][drawn])
+    worth = np.bincount(inverse, sketches.numbers["worth"][drawn])
     order = drawn[np.lexsort((firsts[inverse], -worth[inverse], -sizes[inverse]))]
     leaders: dict[float, float] = {}
     for draw, found in groupby(index.matches(order), key=lambda each: float(draws[each[0]])):
@@ -46,15 +46,15 @@ class Losses:
     """The units that are left out. A unit is a row or a whole record, and is known by its first sketch."""
 
     def __init__(self, index: Index, splits: list[str], *, by_row: bool) -> None:
-        """`splits` are those of the census's records, once groups have moved."""
-        self.index, self.census, self.splits = index, index.census, splits
-        self.unit = np.arange(len(self.census.record)) - (0 if by_row else self.census.part)
+        """`splits` are those of the sketched records, once groups have moved."""
+        self.index, self.sketches, self.splits = index, index.sketches, splits
+        self.unit = np.arange(len(self.sketches.record)) - (0 if by_row else self.sketches.part)
         self.by_unit: dict[int, Loss] = {}
 
     def leave_out_leaks(self) -> None:
         """Of two near rows in different splits, the one that is held out more firmly stays."""
-        census = self.census
-        tiers = np.array(list(map(_tier, self.splits, np.isnan(census.draws))))[census.record]
+        sketches = self.sketches
+        tiers = np.array(list(map(_tier, self.splits, np.isnan(sketches.draws))))[sketches.record]
         for tier in np.unique(tiers)[1:]:
             held = self._kept(tiers < tier)
             for sketch, matches in self.index.matches(np.append(held, self._kept(tiers == tier)), among=len(held)):
@@ -62,12 +62,12 @@ class Losses:
 
     def leave_out_copies(self) -> None:
         """Within each split. All the sketches of a copy are near those of one kept unit, in the same order."""
-        census, unit = self.census, self.unit
+        sketches, unit = self.sketches, self.unit
         sizes, kept = np.bincount(unit)[unit], self._kept(unit >= 0)
         place = (sizes << 32 | np.arange(len(unit)) - unit).astype(np.uint64)
-        splits = np.array(list(map(number_of, self.splits)), np.uint64)[census.record]
-        order = kept[np.argsort(-np.bincount(unit, census.numbers["worth"])[unit[kept]], kind="stable")]
-        salts = mixed(mixed(place) ^ splits) ^ census.numbers["says"]
+        splits = np.array(list(map(number_of, self.splits)), np.uint64)[sketches.record]
+        order = kept[np.argsort(-np.bincount(unit, sketches.numbers["worth"])[unit[kept]], kind="stable")]
+        salts = mixed(mixed(place) ^ splits) ^ sketches.numbers["says"]
         for first, found in groupby(self.index.matches(order, salts=salts), key=lambda each: int(unit[each[0]])):
             originals = [self._originals(*each) for each in found]
             common = [each for each in originals[0] if all(each in others for others in originals[1:])]
@@ -78,7 +78,7 @@ class Losses:
         """Each record that loses something, with the numbers of its parts."""
         records: dict[int, dict[int, Loss]] = defaultdict(dict)
         for unit, loss in self.by_unit.items():
-            records[int(self.census.record[unit])][int(self.census.part[unit])] = loss
+            records[int(self.sketches.record[unit])][int(self.sketches.part[unit])] = loss
         return iter(records.items())
 
     def _kept(self, wanted: np.ndarray) -> np.ndarray:
@@ -93,15 +93,17 @@ class Losses:
 
     def _overlap(self, ours: int, theirs: int) -> bool:
         """As windows do whose step is under their size."""
-        census = self.census
-        locus, start, end = (census.numbers[name] for name in ("locus", "start", "end"))
+        sketches = self.sketches
+        locus, start, end = (sketches.numbers[name] for name in ("locus", "start", "end"))
         if locus[ours] != locus[theirs] or start[ours] == start[theirs]:
             return False
-        is_one_source = census.addresses[census.record[ours]][:2] == census.addresses[census.record[theirs]][:2]
+        is_one_source = sketches.addresses[sketches.record[ours]][:2] == sketches.addresses[sketches.record[theirs]][:2]
         return is_one_source and bool(start[ours] < end[theirs] and start[theirs] < end[ours])
 
     def _told(self, sketch: int) -> str:
-        return f"like {self.census.names[sketch].as_py()}, which is kept in {self.splits[self.census.record[sketch]]}"
+        return (
+            f"like {self.sketches.names[sketch].as_py()}, which is kept in {self.splits[self.sketches.record[sketch]]}"
+        )
 
 
 def _best(matches: Matches, among: list[int]) -> int:

@@ -35,7 +35,7 @@ def addressed(entries: Iterable[SplitAssignment]) -> Iterator[tuple[Address, Spl
 
 
 @dataclass
-class Census:
+class SketchTable:
     """Arrays have an entry for each sketch, in the corpus's order, unless they say otherwise."""
 
     addresses: list[Address]  # of the records that have sketches
@@ -51,8 +51,8 @@ class Census:
     details: np.ndarray  # [contents, bytes]
 
 
-def take_census(job: Job, executor: Executor, sketch: Callable[[Record], Iterable[Sketch]]) -> Census:
-    job = dataclasses.replace(job, convert=partial(_as_rows, sketch), schema=SCHEMA, encoder=None)
+def sketch_pass(job: Job, executor: Executor, sketch: Callable[[Record], Iterable[Sketch]]) -> SketchTable:
+    job = dataclasses.replace(job.without_steps(), convert=partial(_as_rows, sketch), schema=SCHEMA)
     addresses, splits, draws, counts = list[Address](), list[str](), list[float](), list[int]()
     failures, waiting, reads, store = dict[Address, Skip](), deque[Address](), Reads(), _Store()
 
@@ -86,7 +86,9 @@ def take_census(job: Job, executor: Executor, sketch: Callable[[Record], Iterabl
     tokens = np.frombuffer(store.tokens, np.uint32).reshape(-1, TOKENS)
     details = np.frombuffer(store.details, np.uint8).reshape(len(tokens), -1) if store.details else tokens.view("u1")
     names, content = pa.chunked_array(store.names, pa.string()), np.concatenate(store.content)
-    return Census(addresses, splits, np.array(draws), failures, record, part, names, numbers, content, tokens, details)
+    return SketchTable(
+        addresses, splits, np.array(draws), failures, record, part, names, numbers, content, tokens, details
+    )
 
 
 def _as_rows(sketch: Callable[[Record], Iterable[Sketch]], record: Record) -> list[Row]:

@@ -1,0 +1,275 @@
+"""The one pipeline: files, source records, `where`, plain rows, steps, processor. It makes a builder's `Job`."""
+
+import dataclasses
+import inspect
+import os
+from collections import Counter, deque
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from datasets import Features, Value
+
+from polycorpus.builders.base import CorpusBuilder
+from polycorpus.builders.corpus.collector import collector_paused
+from polycorpus.builders.corpus.file import File, is_url
+from polycorpus.builders.corpus.inputs import Inputs
+from polycorpus.builders.corpus.layouts import explain_no_layout
+from polycorpus.builders.corpus.listing import Corpus
+from polycorpus.builders.corpus.records import Record, Source
+from polycorpus.builders.corpus.splits import OfficialSplits, free_name
+from polycorpus.builders.engine.build import SplitSize, build
+from polycorpus.builders.engine.convert import Job
+from polycorpus.builders.engine.encode import Encoder
+from polycorpus.builders.engine.exclusion import EXCLUDED, Exclusion
+from polycorpus.builders.engine.near.apply import resolve_duplicates
+from polycorpus.builders.engine.plan import SplitPlan
+from polycorpus.builders.engine.reads import Reads
+from polycorpus.builders.engine.scan import Scan
+from polycorpus.builders.engine.selection import Selection
+from polycorpus.builders.engine.workers import Executor, local_executor
+from polycorpus.builders.formats.downloads import shown_url
+from polycorpus.builders.formats.tables.columns import Columns
+from polycorpus.builders.options import NearOptions, Options
+from polycorpus.digest import digest
+from polycorpus.errors import CorpusError, OptionError
+from polycorpus.options import parse_options
+from polycorpus.protocol import RowProcessor, processed_features
+from polycorpus.registry import processor_names
+from polycorpus.reports import Doubt, Report
+from polycorpus.store import Store
+from polycorpus.user_code import code_digest
+
+SHARED_COLUMNS = ("id", "source", "split")  # every row has these
+_REVIEWED = 1000  # records of a stream, which stand for all of it
+
+
+def check_processor(kind: str, processor: object) -> None:
+    if processor is None or (isinstance(processor, RowProcessor) and kind in processor.kinds):
+        return
+    takes = " or ".join(f"a polycorpus.{name}" for name in processor_names(kind)) or "no processor"
+    raise OptionError(f"./builders/{kind} takes {takes}, not a {type(processor).__name__}.")
+
+
+class Pipeline:
+    """One builder with the user's options and processor. `open` gives it its files."""
+
+    builder: CorpusBuilder
+
+    def __init__(
+        self,
+        builder_class: type[CorpusBuilder],
+        processor: RowProcessor | None,
+        given: Mapping[str, Any],
+        other_arguments: tuple[str, ...] = (),
+    ) -> None:
+        self.builder_class, self.processor = builder_class, processor
+        self.options = parse_options(builder_class.OPTIONS, given, other_arguments)
+        self.executor: Executor = local_executor(None)
+        declared = builder_class.OPTIONS
+        own_where = declared is not Options and "where" in inspect.get_annotations(declared)
+        self.selection = Selection(self.options, builder_class.COLUMNS, own_where=own_where)
+
+    def table_columns(self) -> Columns:
+        """Return what the options say of how tables and text files are read."""
+        options = self.options
+        return Columns(
+            self.builder_class.COLUMNS,
+            options.columns,
+            self.selection.wanted,
+            transform=options.transform,
+            path_pattern=options.path_pattern,
+            encoding=options.encoding,
+        )
+
+    def open(self, inputs: Inputs) -> None:
+        """Make and configure the builder. No record is read yet."""
+        self.exclusion = Exclusion.from_option(self.options.exclude, inputs.files)
+        if self.exclusion.file is not None:  # it may lie among the corpus's files
+            path = self.exclusion.file.path
+            by_split = {
+                split: [file for file in files if file.path != path] for split, files in inputs.by_split.items()
+            }
+            inputs = inputs._replace(by_split=by_split)
+        self.builder = self.builder_class(self.options, self.processor, inputs)
+        self.builder.configure()
+        if self.builder._has_changed_processor:
+            vars(self).pop("processor_fingerprint", None)
+        self.steps = tuple(self.builder.steps())
+
+    @cached_property
+    def processor_fingerprint(self) -> str | None:
+        return None if self.processor is None else self.processor.fingerprint()
+
+    def recipe(self) -> str:
+        """Return a digest of how the rows are made, whatever the files: the code, the options and the processor."""
+        settings = {key: code_digest(value) if callable(value) else value for key, value in vars(self.options).items()}
+        builder = self.builder_class
+        return digest(builder.FORMAT_VERSION, code_digest(builder), self.processor_fingerprint, settings)
+
+    def features(self) -> Features:
+        """Return the columns of the rows. Some are known only once `job` has scanned the corpus."""
+        features = {name: Value("string") for name in SHARED_COLUMNS} | self.builder.columns()
+        for step in self.steps:
+            features |= step.features()
+        if self.builder.processor is not None:
+            features |= processed_features(self.builder.processor)
+        kept = {each.name: each.feature for each in self.selection.kept.values() if each.name not in features}
+        return Features(features | kept)
+
+    def array_columns(self) -> list[str]:
+        """Return the columns to serve as NumPy arrays. A load without the Hub has no files, and so no open builder."""
+        if "builder" in vars(self):
+            return self.builder.array_columns()
+        no_files = Inputs(Corpus("", (), {}, Path()), {}, "nobody")
+        return self.builder_class(self.options, self.processor, no_files).array_columns()
+
+    @cached_property
+    def job(self) -> Job:
+        """Find the sources, scan them, and return the job that turns their records into rows."""
+        builder = self.builder
+        with collector_paused():
+            sources = {split: self._find_sources(files) for split, files in builder.files_by_split.items()}
+        if not any(sources.values()):
+            raise self._nothing_to_read()
+        plan = self._plan(sources)
+        self._scan(sources, plan)
+        job = Job(
+            kind=builder.KIND,
+            reads=builder.READS,
+            files=builder.files,
+            plan=plan,
+            schema=self._schema_features().arrow_schema,
+            chunk_records=builder.CHUNK_RECORDS,
+            duplicates_within_source=builder.DUPLICATES_WITHIN_SOURCE,
+            prefetch=builder.prefetch,
+            convert=builder.convert,
+            steps=self.steps,
+            encoder=self._encoder(),
+            exclusion=self.exclusion,
+        )
+        if isinstance(self.options, NearOptions) and self.options.near_duplicates:
+            drop = self.options.near_duplicates == "drop"
+            return resolve_duplicates(job, self.executor, builder.deduplicator(), drop=drop)
+        return job
+
+    def write(self, folder: Path, name: str, reads: Reads) -> tuple[dict[str, SplitSize], Report]:
+        """Write each split that has rows to `folder`, and return their sizes and the report."""
+        builder = self.builder
+        store = Store(builder.files.scratch, self.processor_fingerprint or "")
+        job = dataclasses.replace(self.job, store=store, chunk_growth=builder.CHUNK_GROWTH)
+        sizes, log = build(job, self.executor, folder, name, self._review, reads)
+        if self.exclusion.ids and not (log.reasons[EXCLUDED] or self.options.limit or self.options.where):
+            builder.doubt(min(self.exclusion.ids), "no row has an id that exclude lists", "see the rows' `id` column")
+        summary = Report(
+            builder.KIND,
+            builder.FORMAT_VERSION,
+            {split: size.rows for split, size in sizes.items()},
+            dict(log.reasons.most_common()),
+            _shown(vars(self.options)),
+            builder.metadata(),
+            log.name,
+            log.first,
+            job.plan.unused(),
+            [str(doubt) for doubt in builder._usage.doubts.values()],
+        )
+        return sizes, summary
+
+    def start_stream(self) -> None:
+        """Prepare `job` for a stream, which warns at once and is reviewed by its first records."""
+        self.builder.is_stream = self.builder._usage.warns = True
+        job = self.job
+        if self.builder_class.review is not CorpusBuilder.review:
+            outcomes = job.without_steps()(list(islice(job.plan.everything(), _REVIEWED))).outcomes
+            reasons = Counter(skip.reason for outcome in outcomes for skip in outcome.skips)
+            self.builder.review(sum(outcome.rows for outcome in outcomes), reasons)
+
+    def _find_sources(self, files: list[File]) -> list[Source]:
+        return list(self.builder.sources(files))
+
+    def _schema_features(self) -> Features:
+        return self.features()
+
+    def _named_splits(self) -> tuple[str, ...]:
+        return self.builder.named_splits()
+
+    def _review(self, kept: int, reasons: Mapping[str, int]) -> None:
+        self.builder.review(kept, reasons)
+
+    def _encoder(self) -> Encoder | None:
+        builder = self.builder
+        if builder.processor is None:
+            return None
+        return Encoder(builder.processor, builder.processor.stamp(), builder.encode, builder.finish)
+
+    def _nothing_to_read(self) -> CorpusError:
+        files = self.builder.files
+        sentences = [f"Found nothing to read in {files.root}."]
+        if files.skips:
+            sentences.append(f"{files.skips[0]}.")
+        if files.outputs:
+            sentences.append(f"polycorpus wrote {files.outputs[0]}/, so that is read only if you name it.")
+        sentences.append(f"This builder reads {self.builder.READS}.")
+        sentences.append(explain_no_layout(files, list(chain(*self.builder.files_by_split.values()))))
+        return CorpusError(" ".join(filter(None, sentences)))
+
+    def _plan(self, sources: dict[str, list[Source]]) -> SplitPlan:
+        builder, named_by = self.builder, self.builder.splits_named_by
+        drawing = bool(self.options.validation_fraction)
+        official = None
+        if named_by == "card" and drawing:
+            sources = {free_name(split): each for split, each in sources.items()}
+        elif named_by in ("nobody", "list") and self.options.official_splits:
+            by_name = named_by == "nobody"
+            official = OfficialSplits.find(sources["train"], builder.files, by_name=by_name, drawing=drawing)
+        return SplitPlan(
+            sources=official.sources if official else sources,
+            official=official,
+            named_splits=self._named_splits(),
+            options=self.options,
+            selection=self.selection,
+            usage=builder._usage,
+            as_given=named_by == "user",
+            arrange=builder.arranger() or iter,
+        )
+
+    def _scan(self, sources: dict[str, list[Source]], plan: SplitPlan) -> None:
+        """Read the corpus once, as far as the options and the builder's survey need it."""
+        scan = Scan(self._records(sources), self.selection.observers(self.features()))
+        if self.options.limit:  # a glance at a large corpus surveys only what it keeps
+            scan.finish()
+            self.selection.finish_scan()
+            placed = (each for each in plan.everything() if isinstance(each.entry, Record))
+            self.builder.survey(Scan((plan.source_of(each), each.entry) for each in placed))  # type: ignore[misc]
+        else:
+            self.builder.survey(scan)
+            scan.finish()
+            self.selection.finish_scan()
+        if plan.arrange is not iter:  # it decides in the corpus's order, though a stream's readers each take a part
+            deque(plan.everything(), maxlen=0)
+
+    def _records(self, sources: dict[str, list[Source]]) -> Iterator[tuple[Source, Record]]:
+        for source in chain(*sources.values()):
+            for entry in source.read():
+                if isinstance(entry, Record):
+                    yield source, entry
+                elif isinstance(entry, Doubt):
+                    self.builder._usage.doubt(entry)
+
+
+def _shown(value: Any) -> Any:
+    """Return an option's value for the report, which travels and so holds no local folder and no URL's secrets."""
+    if isinstance(value, str):
+        value = value.removeprefix("file://")
+        if is_url(value):
+            return shown_url(value)
+        return os.path.basename(value) if os.path.isabs(value) else value
+    if isinstance(value, dict):
+        return {str(key): _shown(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_shown(item) for item in value]
+    if value is None or isinstance(value, int | float):
+        return value
+    return type(value).__name__
