@@ -1,5 +1,6 @@
 """One input file, wherever it is: on disk, in a zip archive or behind a URL."""
 
+import codecs
 import io
 import os
 import posixpath
@@ -7,10 +8,10 @@ import re
 import struct
 import unicodedata
 import zipfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from functools import lru_cache
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from functools import lru_cache, partial
 from typing import IO, Any
 
 import fsspec
@@ -19,7 +20,9 @@ from huggingface_hub.utils import httpx
 
 from polycorpus.builders.corpus.stamps import note_read
 from polycorpus.builders.formats.compression import COMPRESSIONS, DAMAGE, decompressed
+from polycorpus.builders.formats.kept_content import START_BYTES, WHOLE_BYTES, Replay
 from polycorpus.builders.formats.streams import MAX_EXPANSION, Reopened, allowed_bytes, drain, read_line
+from polycorpus.builders.formats.tables.columns import Columns
 from polycorpus.errors import BadRecord, TransientError
 from polycorpus.media.read_errors import passing_cause, read_failure
 from polycorpus.store import is_disk_full
@@ -27,6 +30,8 @@ from polycorpus.store import is_disk_full
 MAX_FILE_BYTES = 2**31 - 2**20  # for files read whole: an Arrow cell holds just under 2 GiB
 _SMALL_BYTES = 2**25  # cheap to hold in memory, or to fetch twice
 _SHORT_TEXT = 2**13
+_SMALL_PARQUET_BYTES = 2**21  # quicker to read whole than to open again
+_CHECKS_REMEMBERED = 4096
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
 
@@ -41,7 +46,7 @@ def has_surrogates(text: str) -> bool:
 
 
 def stem(name: str) -> str:
-    """As `splitext` gives it, which is several times slower.
+    """Return the name without its suffix, as `splitext` does, which is several times slower.
 
     >>> [stem(name) for name in ("a.b/c.d.wav", "a.b/c", "a/.wav", "a..wav")]
     ['a.b/c.d', 'a.b/c', 'a/.wav', 'a.']
@@ -51,12 +56,12 @@ def stem(name: str) -> str:
 
 
 def fold(path: str) -> str:
-    """As Windows and macOS compare names: letter case and the form of accents do not count."""
+    """Return the form in which names are compared: as on Windows and macOS, case and the form of accents are lost."""
     return unicodedata.normalize("NFC", path).casefold()
 
 
 def format_suffix(name: str) -> str:
-    """The suffix that tells the format, in lower case: ".jsonl" for "A.JSONL.gz"."""
+    """Return the suffix that tells the format, in lower case: ".jsonl" for "A.JSONL.gz"."""
     suffix = _last_suffix(name)
     return _last_suffix(stem(name)) if suffix in COMPRESSIONS else suffix
 
@@ -79,7 +84,7 @@ class File:
     stored: str  # what to open: `path` itself, its unpacked copy, or the zip archive that holds `member`
     member: str | None = None
     storage: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)  # fsspec options by protocol
-    columns: Any = field(default=None, compare=False, repr=False)  # of a table: the user's `columns=`, see tables.py
+    columns: Columns | None = field(default=None, compare=False, repr=False)  # how to read it, unless it is media
     suffix: str = field(init=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -95,18 +100,40 @@ class File:
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
-        """The bytes as stored, seekable. Any failure to read or decode them inside the block names this file."""
+        """Open the bytes as stored, seekable. Any failure to read or decode them inside the block names this file."""
+        with self._naming_errors(), self._open_bytes() as stream:
+            yield stream
+
+    def _open_bytes(self) -> IO[bytes]:
         if self.stored == self.path:
             note_read(self.path, self.stamp)
+        if self.member is not None:
+            return self._open_member()
+        is_small_parquet = self.suffix == ".parquet" and self.size <= _SMALL_PARQUET_BYTES and not self._compression
+        if not (is_small_parquet and self.columns and self.local_path):
+            return open_stored(self.stored, self.storage)
+        kept = self.columns.kept.of(self.path, self.stamp)
+        if not kept.is_whole:
+            with open_stored(self.stored, self.storage) as stream:
+                self.columns.kept.extend(self.path, self.stamp, kept, stream.read())
+            kept.is_whole = True
+        return io.BytesIO(kept.content)
+
+    @contextmanager
+    def _naming_errors(self) -> Iterator[None]:
         try:
-            with open_stored(self.stored, self.storage) if self.member is None else self._open_member() as stream:
-                yield stream
+            yield
         except BadRecord as error:
             if passing_cause(error) and not isinstance(error, TransientError):
                 raise read_failure(error, self.name) from error
             raise error.at(error.source or self.name) from error
-        except UnicodeDecodeError as error:
-            raise BadRecord("not UTF-8 text", "save the file as UTF-8", self.name) from error
+        except UnicodeEncodeError:  # a write inside the block
+            raise
+        except UnicodeError as error:
+            if self._encoding != "utf-8-sig":
+                raise BadRecord(f"not {self._encoding} text", "encoding= is for every text file", self.name) from error
+            fix = 'save the file as UTF-8, or name its encoding, as in encoding="cp1252"'
+            raise BadRecord("not UTF-8 text", fix, self.name) from error
         except FileNotFoundError as error:
             # It was there when it was listed, and can come back with the same stamp.
             raise (BadRecord if self.stamp == "broken" else TransientError)("missing file", source=self.name) from error
@@ -125,16 +152,16 @@ class File:
 
     @contextmanager
     def open_decompressed(self) -> Iterator[IO[bytes]]:
-        """A checksum comes last, so a compressed file is read through once before anything of it is used."""
-        if self._compression and self._can_read_twice:
-            _check_compressed(self)
+        """Open the content. A checksum comes last, so a compressed file is read through before any of it is used."""
+        self._check_compressed(self._decompressed)
         with self._decompressed() as stream:
             yield stream
 
     @contextmanager
     def open_text(self) -> Iterator[IO[str]]:
-        """UTF-8, without a BOM, every line ending as "\\n"."""
-        with self.open_decompressed() as stream, io.TextIOWrapper(stream, encoding="utf-8-sig") as text:
+        """Open the text, without a BOM and with every line ending as "\\n". What is read is kept in memory."""
+        self._check_compressed(self._replayed)
+        with self._replayed() as stream, self._as_text(stream) as text:
             yield text
 
     def lines(self) -> Iterator[str]:
@@ -155,23 +182,61 @@ class File:
         return content
 
     def read_text(self, limit: int = 2**24) -> str:
-        """The whole of a small text file, such as a sidecar."""
-        with self.open_text() as stream:
+        """Return the whole of a small text file, such as a sidecar."""
+        with self.open_decompressed() as content, self._as_text(content) as stream:
             text = stream.read(min(limit + 1, _SHORT_TEXT))  # a read sets aside all the memory that it may need
-            text += stream.read(limit + 1 - len(text)) if len(text) == _SHORT_TEXT else ""
+            if len(text) == _SHORT_TEXT:
+                text += stream.read(limit + 1 - len(text))
         if len(text) > limit:
             raise BadRecord("file too large", f"over the limit of {limit:,} characters", self.name)
         return text
 
     def quick_bytes(self) -> bytes | None:
-        """All of a short, plain, local file, for a pass over very many. None for any other, and on any failure."""
-        if self.size >= _SHORT_TEXT or self._compression or not (path := self.local_path):
+        """Return a short, plain, local UTF-8 file, for a pass over very many. None for any other, or on a failure."""
+        path = self.local_path
+        if self.size >= _SHORT_TEXT or self._compression or not path or self._encoding != "utf-8-sig":
             return None
         try:
             with open(path, "rb", buffering=0) as stream:
-                return content if len(content := stream.read(_SHORT_TEXT)) == self.size else None
+                content = stream.read(_SHORT_TEXT)
         except OSError:
             return None
+        return content if len(content) == self.size else None
+
+    @property
+    def _encoding(self) -> str:
+        encoding = self.columns.encoding if self.columns else None
+        if encoding is None or codecs.lookup(encoding).name == "utf-8":
+            return "utf-8-sig"
+        return encoding
+
+    def _as_text(self, content: IO[bytes]) -> IO[str]:
+        return io.TextIOWrapper(content, encoding=self._encoding)
+
+    @contextmanager
+    def _replayed(self) -> Iterator[IO[bytes]]:
+        """Open the content, and take from memory as much of it as an earlier reader has left there."""
+        if self.columns is None or not self.stored:
+            with self._decompressed() as stream:
+                yield stream
+            return
+        kept = self.columns.kept.of(self.path, self.stamp)
+        keep = partial(self.columns.kept.extend, self.path, self.stamp, kept)
+        limit = WHOLE_BYTES if self.size <= WHOLE_BYTES else START_BYTES
+        if self.stored == self.path:
+            note_read(self.path, self.stamp)
+        with self._naming_errors(), ExitStack() as stack:
+            yield io.BufferedReader(Replay(kept, keep, limit, lambda: stack.enter_context(self._decompressed())))
+
+    def _check_compressed(self, open_content: Callable[[], AbstractContextManager[IO[bytes]]]) -> None:
+        version = (self.path, self.stamp, self.size)
+        if not self._compression or not self._can_read_twice or version in _checked:
+            return
+        with open_content() as stream:
+            drain(stream)
+        if len(_checked) >= _CHECKS_REMEMBERED:
+            _checked.clear()
+        _checked.add(version)
 
     @property
     def _compression(self) -> str | None:
@@ -198,18 +263,15 @@ class File:
             with _zip_stream(self) as stream:
                 return io.BytesIO(stream.read(self.size + 1))
         if self._can_read_twice:
-            _check_member(self)
+            _check_member(replace(self, columns=None))  # or the cache would hold on to the kept content
         return _zip_stream(self)
 
 
 # Many rows may come from one file. A failure is not remembered, and a changed file has another stamp.
-@lru_cache(maxsize=4096)
-def _check_compressed(file: File) -> None:
-    with file._decompressed() as stream:
-        drain(stream)
+_checked: set[tuple[str, str, int]] = set()
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=_CHECKS_REMEMBERED)
 def _check_member(file: File) -> None:
     with _zip_stream(file) as stream:
         drain(stream)

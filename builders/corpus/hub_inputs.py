@@ -11,7 +11,7 @@ from datasets.data_files import sanitize_patterns
 from datasets.utils.metadata import MetadataConfigs
 
 from polycorpus.builders.corpus.file import filesystem, is_url, open_stored
-from polycorpus.builders.corpus.listing import absolute, join
+from polycorpus.builders.corpus.paths import absolute, join
 from polycorpus.errors import OptionError
 from polycorpus.hub.card import CARD_NAME, parse_card
 from polycorpus.hub.client import hub_api

@@ -25,7 +25,8 @@ from polycorpus.builders.corpus.hub_inputs import (
     repository_root,
     splits_by_name,
 )
-from polycorpus.builders.corpus.listing import Corpus, absolute, join
+from polycorpus.builders.corpus.listing import Corpus
+from polycorpus.builders.corpus.paths import absolute, join
 from polycorpus.builders.formats.archives import archive_stem
 from polycorpus.builders.formats.tables.columns import Columns
 from polycorpus.errors import OptionError

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 from polycorpus.builders.corpus.file import File, stem
+from polycorpus.builders.corpus.layouts import transform_hint
 from polycorpus.builders.corpus.notes import is_note
 from polycorpus.builders.corpus.records import as_skip
 from polycorpus.builders.formats.tables.table import NotThisTable
@@ -34,6 +35,7 @@ def find_manifests(
     """The layout of each manifest, and the faults of the other candidates. With none that is `required`, it raises."""
     layouts: dict[File, Layout] = {}
     unread: list[Skip] = []
+    candidates = list(candidates)
     for file in candidates:
         try:
             layouts[file] = layout_of(file)
@@ -48,5 +50,6 @@ def find_manifests(
                 unread.append(as_skip(error, file.name))
     if required and unread and not layouts:
         first = max(unread, key=lambda skip: skip.fault)
-        raise BadRecord(first.reason, first.detail, first.source)
+        hint = transform_hint([file for file in candidates if file.name == first.source])
+        raise BadRecord(first.reason, first.detail + hint, first.source)
     return layouts, [skip for skip in unread if skip.fault]

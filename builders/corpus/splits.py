@@ -2,12 +2,14 @@
 
 import posixpath
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from typing import Any
 
-from polycorpus.builders.corpus.listing import Corpus, join
+from polycorpus.builders.corpus.listing import Corpus
+from polycorpus.builders.corpus.paths import join
 from polycorpus.builders.corpus.records import Record, Source
 from polycorpus.builders.formats.tables.columns import SPLIT_COLUMNS
 from polycorpus.builders.formats.tables.table import TABLE_SUFFIXES, NotThisTable, TableRow, read_table
@@ -31,7 +33,7 @@ class OfficialSplits:
 
     @classmethod
     def find(cls, sources: list[Source], files: Corpus, *, by_name: bool, drawing: bool) -> "OfficialSplits | None":
-        """None unless some records are marked for training and others as held out.
+        """Return the splits, or None unless some records are marked for training and others as held out.
 
         With `drawing`, the name "validation" is left free for the split that `validation_fraction` makes.
         """
@@ -55,28 +57,38 @@ class OfficialSplits:
         return self
 
     def plain_folders(self) -> set[str]:
-        """`validation/` and `test/`, beside `train/`. That layout is surely meant, so a stray record is a fault."""
+        """Return `validation/` and `test/`, if beside `train/`. That is surely meant, so a stray record is a fault."""
         tops = {file.name.partition("/")[0].lower() for file in self.files.listed.values() if "/" in file.name}
         return tops & {"validation", "test"} if "train" in tops and self.files.is_whole else set()
 
     def entries(self, split: str, source: Source, *, strays_are_faults: bool) -> Iterator[Record | Skip]:
-        """The source's records of this split. Its skips come with the first split that it serves."""
-        is_first = split == next(name for name, served in self.sources.items() if any(source is s for s in served))
+        """Yield the source's records of this split. Its skips come with the first split that it serves."""
+        is_first = split == self._first_splits[id(source)]
         own, column = self._own_mark(source), self.columns.get(source.name)
         for entry in source.read():
-            name = self.names.get(self._mark(entry, own, column)) if isinstance(entry, Record) else None
-            if isinstance(entry, Record) and (name or self.doubt):
+            if isinstance(entry, Skip):
+                if is_first:
+                    yield entry
+                continue
+            name = self.names.get(self._mark(entry, own, column))
+            if name or self.doubt:
                 if (name or "train") == split:
                     yield entry
-            elif is_first and isinstance(entry, Skip):
-                yield entry
-            elif is_first and isinstance(entry, Record) and not entry.continued:
-                cure = f"no column, manifest or folder puts it in {' or '.join(self.sources)}; see official_splits"
+            elif is_first and not entry.continued:
+                fix = f"no column, manifest or folder puts it in {' or '.join(self.sources)}; see official_splits"
                 reason = "outside the split folders" if strays_are_faults else "in no official split"
-                yield Skip(entry.source, reason, cure, fault=strays_are_faults)
+                yield Skip(entry.source, reason, fix, fault=strays_are_faults)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_first_splits"}
+
+    @cached_property
+    def _first_splits(self) -> dict[int, str]:
+        """The first split that each source serves, by the source's `id`, which holds in this process only."""
+        return {id(source): name for name, served in reversed(self.sources.items()) for source in served}
 
     def _marks(self, source: Source, *, by_folder: bool) -> set[str]:
-        """All those of its records; "" for any that have none."""
+        """Return the marks of the source's records, with "" if any has none."""
         own, cells = self._own_mark(source), set()
         if is_held_out(own):
             return {own}
@@ -91,22 +103,26 @@ class OfficialSplits:
         return {self._mark(entry, own, column) for entry in source.read() if isinstance(entry, Record)} or {""}
 
     def _cells(self, source: Source) -> Iterator[tuple[str, str]]:
-        """Only that column is read, since a table may embed gigabytes of media."""
+        """Yield each row's split column and its cell. Only that is read, since a table may embed gigabytes."""
         rows: Iterable[TableRow | Skip] = ()
-        if source.joins_tables:
+        file = self.files.listed.get(join(self.files.root, source.name))
+        if source.joins_tables or not set(SPLIT_COLUMNS).isdisjoint(self.files.path_columns):
             rows = (row for entry in source.read() if isinstance(entry, Record) for row in entry.rows)
-        elif (file := self.files.listed.get(join(self.files.root, source.name))) and file.suffix in TABLE_SUFFIXES:
-            rows = read_table(file, lambda names: not names.isdisjoint(SPLIT_COLUMNS), columns=set(), alone=True)
+        elif file and file.suffix in TABLE_SUFFIXES:
+            rows = read_table(file, _has_split_column, columns=set(), alone=True, by_path=False)
         with suppress(NotThisTable):
             column = None
             for row in rows:
                 if isinstance(row, TableRow):
                     column = column or next((name for name in SPLIT_COLUMNS if name in row.cells), None)
-                    yield from [(column, _cell(row, column))] if column else []
+                    if column:
+                        yield column, _cell(row, column)
 
     def _mark(self, record: Record, own: str, column: str | None) -> str:
-        """A conversation with one held-out turn is held out."""
-        cells = [cell for row in record.rows if split_role(cell := _cell(row, column))] if column else []
+        """Return a record's mark. A conversation with one held-out turn is held out."""
+        cells: list[str] = []
+        if column:
+            cells = list(filter(split_role, (_cell(row, column) for row in record.rows)))
         return next(filter(is_held_out, [own, *cells]), "") or next(iter(cells), own) or self._folder(record.source)
 
     def _own_mark(self, source: Source) -> str:
@@ -126,6 +142,10 @@ class OfficialSplits:
 @lru_cache(maxsize=4096)
 def _outermost(folder: str) -> str:
     return next(filter(split_role, folder.split("/")), "")
+
+
+def _has_split_column(names: Set[str]) -> bool:
+    return not names.isdisjoint(SPLIT_COLUMNS)
 
 
 def _cell(row: TableRow, column: str) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from polycorpus.builders.corpus.file import File, format_suffix
-from polycorpus.builders.corpus.listing import absolute, is_within
+from polycorpus.builders.corpus.paths import absolute, is_within
 from polycorpus.builders.dna.layouts.table import CHROMOSOME_COLUMNS
 from polycorpus.builders.formats.tables.delimited import column_name
 from polycorpus.builders.options import NearOptions

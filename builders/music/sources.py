@@ -7,8 +7,9 @@ from contextlib import suppress
 from functools import partial
 
 from polycorpus.builders.corpus.file import File, filesystem, format_suffix, is_url
-from polycorpus.builders.corpus.listing import Corpus, is_within
+from polycorpus.builders.corpus.listing import Corpus
 from polycorpus.builders.corpus.notes import is_note
+from polycorpus.builders.corpus.paths import is_within
 from polycorpus.builders.corpus.records import Source, as_skip
 from polycorpus.builders.corpus.relocate import split_by_manifest
 from polycorpus.builders.formats.tables.json_values import JSON_SUFFIXES, read_document, read_json

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 from urllib.parse import quote, unquote, urlsplit
 
 from polycorpus.builders.corpus.file import File, fold, is_url, stem
-from polycorpus.builders.corpus.listing import Corpus, absolute, is_within, join, parents
+from polycorpus.builders.corpus.listing import Corpus
+from polycorpus.builders.corpus.paths import absolute, is_within, join, parents
 from polycorpus.builders.formats.archives import archive_stem
 from polycorpus.builders.formats.archives.shards import HeldFile
 from polycorpus.builders.formats.downloads import is_web_url, shown_url

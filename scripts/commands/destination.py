@@ -17,7 +17,7 @@ from datasets.utils import tqdm
 from huggingface_hub import DatasetCard
 
 from polycorpus.builders.corpus.file import is_url
-from polycorpus.builders.corpus.listing import absolute
+from polycorpus.builders.corpus.paths import absolute
 from polycorpus.builders.formats.downloads import shown_url
 from polycorpus.errors import CorpusError, OptionError
 from polycorpus.hub.card import CARD_NAME, DATA_FOLDER, has_section

@@ -1,15 +1,22 @@
-"""A table's column names: as its file spells them, and as `columns=` renames them."""
+"""What the user's options say about reading a corpus's tables, and how `columns=` renames their columns."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from polycorpus.builders.formats.kept_content import KeptFiles
 from polycorpus.builders.formats.tables.delimited import SEPARATORS, Header, column_name, parse_cells
+from polycorpus.builders.formats.tables.path_pattern import PathPattern
+from polycorpus.builders.formats.tables.transform import Transform, TransformFunction
 from polycorpus.errors import OptionError
+
+if TYPE_CHECKING:
+    from polycorpus.builders.corpus.file import File
 
 Roles = Mapping[str, Sequence[str]]  # for each of our names, the columns that may hold it; the first one there counts
 SPLIT_COLUMNS = ("split", "set", "subset", "partition")
 _REMEMBERED_HEADERS = 1024
+_MEDIA_ROLES = ("audio", "audios", "image", "images", "video", "videos", "midi")
 
 
 @dataclass
@@ -19,15 +26,30 @@ class Columns:
     roles: Roles = field(default_factory=dict)
     given: Mapping[str, str] | Sequence[str | None] | None = None  # `columns=`
     wanted: frozenset[str] | None = frozenset()  # by other options, beyond what a layout reads; None for all
-    transform: Callable[[dict[str, Any]], Any] | None = None
+    transform: TransformFunction | None = None
     path_pattern: str | None = None
     encoding: str | None = None  # of every text file; None for UTF-8
     _headers: dict[tuple[str, ...], dict[str, str]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        self.transformer = None if self.transform is None else Transform(self.transform)
+        self.pattern = None if self.path_pattern is None else PathPattern(self.path_pattern)
+        self.kept = KeptFiles()
+        # The columns that may name a row's media file, and the corpus's way to tell that file's name.
+        roles = [role for role in self.roles if role in _MEDIA_ROLES] or list(self.roles)[:1]
+        self.media_columns = tuple(name for role in roles for name in self.roles[role])
+        self.media_name: Callable[[str, File], str | None] | None = None
+        self._check_given()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Files take this to workers with every chunk, so the corpus stays behind. `transformer` has the function."""
+        return vars(self) | {"transform": None, "media_name": None}
+
+    def _check_given(self) -> None:
         known = {*self.roles, *(name for names in self.roles.values() for name in names), *SPLIT_COLUMNS}
         ours = [column_name(name) for name in self.given] if isinstance(self.given, Mapping) else []
-        if self.roles and (unknown := [name for name in ours if name not in known]):
+        unknown = [name for name in ours if name not in known]
+        if self.roles and unknown:
             names = ", ".join([*self.roles, "split"])
             raise OptionError(f"columns= maps our names to the table's, and {unknown[0]!r} is none of ours: {names}.")
         listed = [column_name(name) for name in self.given or () if name]
@@ -35,20 +57,20 @@ class Columns:
             raise OptionError(f"columns= has a name twice: {list(self.given or ())}.")
 
     def spelling(self, header: tuple[str, ...]) -> dict[str, str]:
-        """The key of each of these columns in a row's cells, with its own name, in their order."""
+        """Return the key of each of these columns in a row's cells, with its own name, in their order."""
         if header not in self._headers:
             if len(self._headers) >= _REMEMBERED_HEADERS:
                 self._headers.clear()
             spelling: dict[str, str] = {}
             for number, (key, name) in enumerate(zip(self.keys(map(column_name, header)), header, strict=True), 1):
-                spelling[key if key and key not in spelling else f"column_{number}"] = (
-                    name.strip() or f"column {number}"
-                )
+                if not key or key in spelling:
+                    key = f"column_{number}"
+                spelling[key] = name.strip() or f"column {number}"
             self._headers[header] = spelling
         return self._headers[header]
 
     def keys(self, names: Iterable[str]) -> list[str]:
-        """A column that would otherwise be read in place of the one that `columns=` names steps aside."""
+        """Return the names after `columns=`. A column that would be read in place of a renamed one steps aside."""
         names = list(names)
         pairs = self.given.items() if isinstance(self.given, Mapping) else ()
         renamed = {column_name(theirs): column_name(ours) for ours, theirs in pairs if column_name(theirs) in names}
@@ -57,7 +79,7 @@ class Columns:
         return [renamed.get(name) or (f"source_{name}" if name in rivals else name) for name in names]
 
     def listed_header(self, lines: Sequence[str]) -> Header | None:
-        """For a list given as `columns=`: the separator that cuts most of these lines into so many cells."""
+        """Return the header that a list in `columns=` stands for, if a separator cuts most lines to its length."""
         if self.given is None or isinstance(self.given, Mapping):
             return None
         lines, names = [line.strip("\n") for line in lines if line.strip(" \n,;|\t")], [*self.given]

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Set
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from functools import cache
 from itertools import chain, islice
 from typing import NamedTuple
@@ -28,7 +28,7 @@ class Header(NamedTuple):
 
 
 def column_name(name: object) -> str:
-    """ "File Name" and "file-name" are both `file_name`."""
+    """Return a column's key: "File Name" and "file-name" are both `file_name`."""
     return _GAPS.sub("_", str(name).strip().lstrip("#").strip().lower())
 
 
@@ -47,14 +47,46 @@ def find_header(lines: Iterable[str], is_header: Callable[[Set[str]], bool]) -> 
                 columns = [names[cell] for cell in cells]
                 while not columns[-1]:
                     columns.pop()
-                if twice := next((name for name, count in Counter(columns).items() if name and count > 1), None):
-                    raise BadRecord("ambiguous header", f"line {number} has two columns named {twice!r}")
+                repeated = [name for name, count in Counter(columns).items() if name and count > 1]
+                if repeated:
+                    raise BadRecord("ambiguous header", f"line {number} has two columns named {repeated[0]!r}")
                 return Header(number, separator, columns, line.startswith('"'))
     return None
 
 
+def find_any_header(lines: Sequence[str]) -> Header | None:
+    """Return the header of a table whose column names we do not know: the first line that is as wide as most.
+
+    >>> find_any_header(["My clips\\n", "Datei;Satz\\n", "a.wav;ja, gut\\n"]).columns
+    ['datei', 'satz']
+    """
+    starts = [line[:_HEADER_CHARACTERS] for line in lines]
+    widths: Counter[tuple[str, int]] = Counter()  # how many lines each separator cuts into so many cells
+    for separator in SEPARATORS:
+        for start in starts:
+            text = start.rstrip(separator + " \n")
+            width = len(parse_cells(text, separator) or text.split(separator, MAX_COLUMNS))
+            if width > 1:
+                widths[separator, width] += 1
+    width = 1
+    if widths:
+        (separator, usual_width), _ = widths.most_common(1)[0]
+        if 2 * sum(separator in start for start in starts) > sum(bool(start.strip()) for start in starts):
+            width = usual_width
+    return find_header(lines, lambda names: len(names) >= width and any(names))
+
+
+def own_names(lines: Sequence[str], header: Header) -> tuple[str, ...]:
+    """Return the column names as the file spells them."""
+    line = lines[header.line - 1] if header.line else ""
+    names = (parse_cells(line, header.separator) or line.split(header.separator))[: len(header.columns)]
+    if [column_name(name) for name in names] != header.columns:
+        names = header.columns
+    return tuple(names)
+
+
 def read_cells(lines: Iterable[str], header: Header) -> Iterator[tuple[int, list[str]]]:
-    """The line number and cells of each row below the header. Empty rows and trailing empty cells are left out."""
+    """Yield the line number and cells of each row below the header, less empty rows and trailing empty cells."""
     separator, width = header.separator, len(header.columns)
     numbered = islice(enumerate(lines, 1), header.line, None)
     ahead: deque[Line] = deque()
@@ -67,7 +99,8 @@ def read_cells(lines: Iterable[str], header: Header) -> Iterator[tuple[int, list
             cells = parse_cells(line, separator)
             if cells is None and line.count('"') % 2:
                 cells, taken = _parse_across_lines(line, chain(_drained(ahead), numbered), header)
-                ahead.extendleft(reversed(taken if cells is None else []))
+                if cells is None:
+                    ahead.extendleft(reversed(taken))
             elif cells is not None and _quotes_are_text(line, cells, header):
                 cells = None
         cells = [cell.strip() for cell in cells or line.split(separator, MAX_COLUMNS)]
@@ -78,9 +111,10 @@ def read_cells(lines: Iterable[str], header: Header) -> Iterator[tuple[int, list
 
 
 def parse_cells(text: str, separator: str) -> list[str] | None:
-    """The cells of well-quoted text; None where its quotes cannot be CSV's."""
+    """Return the cells of well-quoted text, or None where its quotes cannot be CSV's."""
     row, cell = _patterns(separator)
-    if not (text := text.rstrip()):
+    text = text.rstrip()
+    if not text:
         return []
     if not row.fullmatch(text):
         return None

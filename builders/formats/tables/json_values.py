@@ -25,7 +25,7 @@ _DECODER = json.JSONDecoder(strict=False)
 
 
 def read_json(file: File) -> Iterator[tuple[str, Any] | Skip]:
-    """Each value with its place: "name:LINE" in JSON Lines, "name#NUMBER" otherwise, both counted from 1.
+    """Yield each value with its place: "name:LINE" in JSON Lines, "name#NUMBER" otherwise, both counted from 1.
 
     A broken line is a `Skip`. A broken array raises, since nothing after the fault can be trusted.
     """
@@ -51,7 +51,7 @@ def read_json(file: File) -> Iterator[tuple[str, Any] | Skip]:
 
 
 def read_document(file: File) -> list[Any]:
-    """The values of a small JSON file, an array's one by one. Raises `BadRecord` if any is unusable."""
+    """Return the values of a small JSON file, an array's one by one. Raises `BadRecord` if any is unusable."""
     values = []
     for entry in read_json(file):
         if isinstance(entry, Skip):
@@ -85,7 +85,7 @@ class _Extent:
         self.escape = b""
 
     def ends_within(self, text: str) -> bool:
-        """Takes the next stretch of the value's text."""
+        """Take the next stretch of the value's text, and return whether the value ends in it."""
         return any(self._scan(text[start : start + _BLOCK].encode()) for start in range(0, len(text), _BLOCK))
 
     def _scan(self, block: bytes) -> bool:
@@ -136,7 +136,7 @@ class Values:
             raise self.broken_at("Extra data after the array", self.position)
 
     def peek(self) -> str:
-        """The next character that is not white space; "" at the end."""
+        """Return the next character that is not white space; "" at the end."""
         while True:
             space = _SPACE.match(self.buffer, self.position)
             self.position = space.end() if space else self.position
@@ -144,7 +144,7 @@ class Values:
                 return self.buffer[self.position : self.position + 1]
 
     def value(self) -> tuple[Any, str]:
-        """The next value, and its text."""
+        """Return the next value, and its text."""
         while True:
             try:
                 value, end = _DECODER.raw_decode(self.buffer, self.position)

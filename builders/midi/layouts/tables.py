@@ -7,13 +7,15 @@ from dataclasses import replace
 from itertools import islice
 
 from polycorpus.builders.corpus.file import File, fold, stem
-from polycorpus.builders.corpus.listing import Corpus, join
+from polycorpus.builders.corpus.listing import Corpus
 from polycorpus.builders.corpus.notes import is_note
+from polycorpus.builders.corpus.paths import join
 from polycorpus.builders.corpus.records import as_skip
 from polycorpus.builders.corpus.relocate import relocate
+from polycorpus.builders.corpus.side_tables import joined, split_mark, strictest
 from polycorpus.builders.formats.tables.columns import SPLIT_COLUMNS
 from polycorpus.builders.formats.tables.json_values import read_document
-from polycorpus.builders.formats.tables.side_tables import FilesByName, joined, split_mark, strictest
+from polycorpus.builders.formats.tables.side_tables import FilesByName
 from polycorpus.builders.formats.tables.table import NotThisTable, TableRow, object_row, read_table
 from polycorpus.builders.midi.columns import FILE_COLUMNS, MIDI_SUFFIXES
 from polycorpus.errors import BadRecord

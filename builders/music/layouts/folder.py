@@ -8,7 +8,8 @@ from polycorpus.builders.corpus.file import File, fold, stem
 from polycorpus.builders.corpus.notes import is_note
 from polycorpus.builders.corpus.records import Record, as_skip
 from polycorpus.builders.corpus.relocate import relocate
-from polycorpus.builders.formats.tables.side_tables import FilesByName, joined, split_mark, strictest
+from polycorpus.builders.corpus.side_tables import joined, split_mark, strictest
+from polycorpus.builders.formats.tables.side_tables import FilesByName
 from polycorpus.builders.formats.tables.table import NotThisTable, TableRow, read_table
 from polycorpus.builders.music.entries import AUDIO_COLUMNS, Prompting, bare_record
 from polycorpus.builders.music.sidecars import CAPTIONS, LYRICS, Sidecars

@@ -1,0 +1,112 @@
+"""One record of a table, and the ways to make it from a source record."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from polycorpus.builders.corpus.file import File
+from polycorpus.builders.formats.tables.columns import SPLIT_COLUMNS, Columns
+from polycorpus.builders.formats.tables.delimited import column_name
+from polycorpus.errors import BadRecord
+from polycorpus.evaluation import is_held_out
+from polycorpus.reports import Skip
+
+LEFT_OUT = "left out by transform"
+_THOUSANDS_OR_DECIMALS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+_NO_OPTIONS = Columns()
+
+
+@dataclass(slots=True)
+class TableRow:
+    place: str  # "metadata.csv:3", or "data.json#3" where there are no lines to count
+    cells: dict[str, Any]  # by `column_name`; in a text table every cell is a string, so NA and 007 stay themselves
+    decimal_comma: bool = False
+    spelling: Mapping[str, str] | None = None  # the file's own name for each key, those of unread columns too
+    is_text: bool = False
+
+    @property
+    def header(self) -> Mapping[str, str]:
+        if self.spelling is None:
+            return dict(zip(self.cells, self.cells, strict=True))
+        return self.spelling
+
+    def get(self, *names: str) -> Any:
+        """Return the first of these cells that is not blank, or None."""
+        for name in names:
+            value = self.cells.get(name)
+            if value is not None and value != "" and value == value:
+                return value
+        return None
+
+    def text(self, *names: str) -> str:
+        value = self.get(*names)
+        if isinstance(value, list | dict | bytes):
+            raise BadRecord("malformed record", f"`{names[0]}` must be text", self.place)
+        return "" if value is None else str(value).strip()
+
+    def number(self, *names: str) -> float | None:
+        value = self.get(*names)
+        if isinstance(value, str) and "," in value:
+            if _THOUSANDS_OR_DECIMALS.fullmatch(value) and not self.decimal_comma:
+                detail = f"in {names[0]}={value!r} the comma may mark thousands or decimals; write it with a point"
+                raise BadRecord("ambiguous number", detail, self.place)
+            value = value.replace(",", ".")
+        try:
+            number = None if value is None else float(value)
+            if number is None or math.isfinite(number):
+                return number
+        except (TypeError, ValueError, OverflowError):
+            pass
+        raise BadRecord("not a number", f"{names[0]}={self.get(*names)!r}", self.place)
+
+
+def object_row(value: Mapping[str, Any], place: str, file: File) -> TableRow:
+    """Return a mapping as a row of `file`: under `columns=`, and with its keys in any letter case.
+
+    `transform=` is not applied. A record that the user wrote goes through `transformed_rows`.
+    """
+    spelling = (file.columns or _NO_OPTIONS).spelling(tuple(map(str, value)))
+    return TableRow(place, dict(zip(spelling, value.values(), strict=True)), spelling=spelling)
+
+
+def transformed_rows(record: Mapping[str, Any], place: str, file: File) -> list[TableRow | Skip]:
+    """Return the rows that `transform=` makes of a source record, or else the record itself as a row.
+
+    The record's split column is carried over, since a test record must not reach train because it was forgotten.
+    """
+    transformer = file.columns.transformer if file.columns else None
+    if transformer is None:
+        return [object_row(record, place, file)]
+    try:
+        results = transformer(record, place)
+    except BadRecord as error:
+        return [Skip(place, error.reason, error.detail)]
+    if not results:
+        return [Skip(place, LEFT_OUT, fault=False)]
+    splits = {name: cell for name, cell in record.items() if column_name(name) in SPLIT_COLUMNS}
+    rows: list[TableRow | Skip] = []
+    for number, result in enumerate(results, 1):
+        if splits and not any(column_name(name) in SPLIT_COLUMNS for name in result):
+            result = {**result, **splits}
+        rows.append(object_row(result, place if len(results) == 1 else f"{place}/{number}", file))
+    return rows
+
+
+def with_path_columns(row: TableRow, name: str, columns: Columns | None) -> TableRow:
+    """Return the row with the columns that `path_pattern=` makes of a file's name. They replace the row's own.
+
+    Raises:
+        BadRecord: The name does not match the pattern.
+    """
+    if columns is None or columns.pattern is None:
+        return row
+    values = columns.pattern.columns(name)
+    spelling = columns.spelling(tuple(values))
+    cells = dict(zip(spelling, values.values(), strict=True))
+    held_out = [cell for cell in map(row.get, SPLIT_COLUMNS) if is_held_out(cell)]
+    if "split" in cells and held_out and not is_held_out(cells["split"]):
+        cells["split"] = held_out[0]
+    is_text = row.is_text or not row.header
+    return TableRow(row.place, row.cells | cells, row.decimal_comma, {**row.header, **spelling}, is_text)
