@@ -18,7 +18,8 @@ from polycorpus.packing import LENGTHS_COLUMN, unpack
 from polycorpus.processors.base import CorpusProcessor
 from polycorpus.processors.tokens import fresh_generator
 from polycorpus.processors.weight_watch import EditCount
-from polycorpus.protocol import STAMP_COLUMN, processed_rows
+from polycorpus.protocol import STAMP_COLUMN
+from polycorpus.registry import encode_plain_row
 from polycorpus.rows.checksums import CHECKSUMS_COLUMN, Edits, checksum
 
 Row = Mapping[str, Any]
@@ -201,10 +202,9 @@ class CorpusCollator:
             _ = self._stamp
 
     def _encoded(self, processor: CorpusProcessor, row: Row) -> list[dict[str, Any]]:
-        (encoded,) = processor.encode_rows([row])
-        parts = processed_rows(processor, processor.features().keys(), str(self._stamp), dict(row), encoded)
-        for fault in (fault for part in parts for fault in part.get("left_out") or ()):
-            self.warn_once(f"Part of a row was left out: {fault}.")
+        parts, skips = encode_plain_row(self.kind, processor, str(self._stamp), row)
+        for skip in skips:
+            self.warn_once(f"Part of a row was left out: {skip}.")
         return parts
 
     def _lacking(self, row: Row, plain: str) -> CorpusError:

@@ -1,6 +1,6 @@
 """What a builder may ask of a processor. `CorpusProcessor` says what each part means."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Protocol, runtime_checkable
@@ -8,7 +8,6 @@ from typing import Any, ClassVar, NamedTuple, Protocol, runtime_checkable
 import pyarrow as pa
 from datasets import List, Value
 
-from polycorpus.errors import BadRecord, OptionError
 from polycorpus.rows.checksums import CHECKSUMS_COLUMN
 from polycorpus.store import Store
 
@@ -60,47 +59,6 @@ def holds_numbers(feature: Any) -> bool:
         return any(map(holds_numbers, feature.values()))
     inner = feature.feature if isinstance(feature, List) else None
     return isinstance(inner, Value) and inner.dtype.startswith(("int", "uint", "float", "bool"))
-
-
-def encode_each(encode: Callable[[Sequence[Row]], Sequence[Any]], rows: Sequence[Row], name: str) -> Sequence[Any]:
-    """An output, or a `BadRecord`, for each row. `name` is the processor's."""
-    try:
-        outputs = encode(rows)
-    except BadRecord as error:
-        return [error] if len(rows) == 1 else [encode_each(encode, [row], name)[0] for row in rows]
-    if not isinstance(outputs, Sequence) or len(outputs) != len(rows):
-        raise TypeError(f"{name}.encode_rows must return a list, one entry for each row.")
-    return outputs
-
-
-def processed_rows(processor: RowProcessor, declared: Set[str], stamp: str, plain: Row, output: Any) -> list[Row]:
-    """Return the rows of `whole_rows`, cut to the processor's own limit as a build cuts them."""
-    rows, limit = whole_rows(processor, declared, stamp, plain, output), length_limits(processor).row
-    if limit is None:
-        return rows
-    cut: list[Row] = []
-    for row in rows:
-        pieces = list(processor.cut_row(row, limit)) if row["length"] > limit else [row]
-        if len(pieces) > 1:
-            pieces = [piece | {"id": f"{row.get('id')}#{number}"} for number, piece in enumerate(pieces)]
-        cut += pieces
-    return cut
-
-
-def whole_rows(processor: RowProcessor, declared: Set[str], stamp: str, plain: Row, output: Any) -> list[Row]:
-    """`plain` with one entry of `encode_rows` laid over it. `declared` names the processor's features."""
-    outputs, rows = [output] if isinstance(output, Mapping) else output, []
-    for number, encoded in enumerate(outputs):
-        row = {**plain, **({"id": f"{plain.get('id')}#{number}"} if len(outputs) > 1 else {}), **encoded}
-        if "length" not in encoded and "input_ids" in encoded:
-            row["length"] = len(encoded["input_ids"])
-        extra = [name for name in encoded.keys() - declared if name not in plain and name[0] != "_"]
-        if wrong := sorted({*declared, "length"} - row.keys()) or sorted({*extra} - {"length", "left_out", "duration"}):
-            name = type(processor).__name__
-            raise OptionError(f"{name} must return `length` and the columns of its features(): see {', '.join(wrong)}.")
-        row[STAMP_COLUMN] = stamp
-        rows.append(row)
-    return rows
 
 
 class TableRows(Sequence[Row]):

@@ -1,7 +1,7 @@
 """The kinds of corpus, the families of models, and where each public name lives."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -49,7 +49,7 @@ _NAMES = (
     "packing:pack",
     "preview.checking.check:check",
     "preview.show:show",
-    "processing:process",
+    "builders.processing:process",
     "processors.base:CorpusProcessor",
     "registry:register",
     "reports:report",
@@ -111,10 +111,16 @@ def register(
 
 
 def builder_class(kind: str) -> Any:
-    if not isinstance(module := KINDS[kind], str):
+    module = KINDS[kind]
+    if not isinstance(module, str):
         return module
     members = vars(import_module(f"polycorpus.{module}")).values()
     return next(each for each in members if getattr(each, "KIND", None) == kind)
+
+
+def encode_plain_row(kind: str, processor: Any, stamp: str, row: Mapping[str, Any]) -> tuple[list[Any], list[Any]]:
+    """Run one row through its kind's pipeline, for a collator, which imports no builder. Returns rows and skips."""
+    return resolve("builders.engine.collated:encode_row")(kind, processor, stamp, row)
 
 
 def families_of(kind: str) -> list[Family]:

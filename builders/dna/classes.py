@@ -5,10 +5,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
-from datasets import Features
 
 from polycorpus.builders.corpus.file import File
+from polycorpus.builders.formats.tables.parquet import read_features
 from polycorpus.errors import BadRecord
 
 MOST_CLASSES = 10_000
@@ -46,7 +45,6 @@ def stored_feature(file: File, column: str) -> Any:
     if file.suffix != ".parquet":
         return None
     try:
-        with file.open() as stream:
-            return Features.from_arrow_schema(pq.read_schema(stream)).get(column)
+        return read_features(file).get(column)
     except (BadRecord, pa.ArrowException, ValueError, TypeError, KeyError):  # its rows can do without names
         return None

@@ -2,7 +2,7 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -23,10 +23,11 @@ from polycorpus.builders.dna.spans import Span, clipped, read_spans
 from polycorpus.builders.dna.windows import Stretch, Tiling, block_at, block_group, block_size, window_rows
 from polycorpus.builders.engine.near.sketches import Deduplicator
 from polycorpus.builders.formats.tables.columns import SPLIT_COLUMNS
+from polycorpus.builders.formats.tables.memory import MemoryTable
 from polycorpus.builders.formats.tables.table import TABLE_SUFFIXES, TableRow
 from polycorpus.digest import digest, digest_bytes
 from polycorpus.errors import BadRecord, CorpusWarning, OptionError
-from polycorpus.protocol import Row
+from polycorpus.protocol import Row, RowProcessor
 from polycorpus.reports import Skip
 from polycorpus.rows.dna import BASES, checked_letters, chromosome_key, refuse_protein, reverse_complement
 
@@ -39,10 +40,15 @@ class DNA(CorpusBuilder):
     READS = "FASTA, 2bit and GenBank files, and tables with a `seq` column"
     SUFFIXES = (*GENOME_SUFFIXES, *TABLE_SUFFIXES)
     COLUMNS = {**COLUMNS, "label": LABEL_COLUMNS}
+    PLAIN_COLUMNS = ("chrom", "start", "end", "seq")
     OPTIONS = DNAOptions
     options: DNAOptions
     CHUNK_RECORDS = 256
     DUPLICATES_WITHIN_SOURCE = False
+
+    @classmethod
+    def reads_rows_alone(cls, columns: Set[str], options: DNAOptions, processor: RowProcessor | None) -> bool:
+        return not (options.held_out() or options.regions)
 
     def configure(self) -> None:
         options = self.options
@@ -157,7 +163,8 @@ class DNA(CorpusBuilder):
                 whole = Record(label, file.name, entry.name, None, label, split, rows=(row,))
                 yield from self._genome_records(entry, whole, spans, identities)
             del entry  # or two chromosomes are in memory while the next is read
-        _warn_of_letters(file, unseen)
+        if not isinstance(file, MemoryTable):  # which may be a single row
+            _warn_of_letters(file, unseen)
 
     def _genome_records(
         self, chromosome: Chromosome, whole: Record, spans: list[Span] | None, identities: set[str]
@@ -185,6 +192,9 @@ class DNA(CorpusBuilder):
             label = {"label": self.labels.of(listed.row)} if self.labelled else {}
         except BadRecord as error:
             return as_skip(error, listed.place)
+        word = self.labels.unknown_word(listed.row) if self.is_sample else None
+        if word is not None:
+            raise self.misfit(listed.place, f"the class {word!r}", "pass label_values=")
         group, identity = "", None
         if self.options.validation_fraction and listed.located and listed.name:
             group = block_group(listed.name, block_at(listed.start))

@@ -126,6 +126,11 @@ class Labels:
             return int(known[0]) if known[0] >= 0 else None  # a `ClassLabel` marks a missing label with -1
         return known if self.several else known[0]
 
+    def unknown_word(self, row: TableRow) -> str | None:
+        """Return the row's label if it is a word that has no class."""
+        word = row.text(*self._names(row)) if self._word_numbers is not None else ""
+        return None if word.lower() in _NO_WORD or word.lower() in (self._word_numbers or ()) else word
+
     def _names(self, row: TableRow) -> list[str]:
         return self.named or [next((name for name in LABEL_COLUMNS if name in row.cells), "label")]
 

@@ -141,7 +141,7 @@ class Pipeline:
             reads=builder.READS,
             files=builder.files,
             plan=plan,
-            schema=self._schema_features().arrow_schema,
+            schema=self.features().arrow_schema,
             chunk_records=builder.CHUNK_RECORDS,
             duplicates_within_source=builder.DUPLICATES_WITHIN_SOURCE,
             prefetch=builder.prefetch,
@@ -173,9 +173,12 @@ class Pipeline:
             log.name,
             log.first,
             job.plan.unused(),
-            [str(doubt) for doubt in builder._usage.doubts.values()],
+            self.doubts(),
         )
         return sizes, summary
+
+    def doubts(self) -> list[str]:
+        return [str(doubt) for doubt in self.builder._usage.doubts.values()]
 
     def start_stream(self) -> None:
         """Prepare `job` for a stream, which warns at once and is reviewed by its first records."""
@@ -188,9 +191,6 @@ class Pipeline:
 
     def _find_sources(self, files: list[File]) -> list[Source]:
         return list(self.builder.sources(files))
-
-    def _schema_features(self) -> Features:
-        return self.features()
 
     def _named_splits(self) -> tuple[str, ...]:
         return self.builder.named_splits()
@@ -212,8 +212,8 @@ class Pipeline:
         if files.outputs:
             sentences.append(f"polycorpus wrote {files.outputs[0]}/, so that is read only if you name it.")
         sentences.append(f"This builder reads {self.builder.READS}.")
-        sentences.append(explain_no_layout(files, list(chain(*self.builder.files_by_split.values()))))
-        return CorpusError(" ".join(filter(None, sentences)))
+        hint = explain_no_layout(files, list(chain(*self.builder.files_by_split.values())))
+        return CorpusError(" ".join(sentences) + hint)
 
     def _plan(self, sources: dict[str, list[Source]]) -> SplitPlan:
         builder, named_by = self.builder, self.builder.splits_named_by

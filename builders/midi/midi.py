@@ -1,6 +1,6 @@
 """`./builders/midi`: whole pieces, or their tokens in windows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -24,7 +24,7 @@ from polycorpus.digest import digest
 from polycorpus.errors import BadRecord, OptionError
 from polycorpus.media.midi import MAX_FILE_SIZE, Piece
 from polycorpus.options import option
-from polycorpus.protocol import Row
+from polycorpus.protocol import Row, RowProcessor
 from polycorpus.reports import Doubt, Skip
 from polycorpus.rows.conditions import condition_values
 
@@ -46,8 +46,18 @@ class Midi(CorpusBuilder):
     READS = ".mid, .midi and .kar files, tables that name them, or Parquet with their bytes in a `midi` column"
     SUFFIXES = (*MIDI_SUFFIXES, *TABLE_SUFFIXES)
     COLUMNS = COLUMNS
+    PLAIN_COLUMNS = ("midi", "duration", "num_notes", "programs")
     OPTIONS = MidiOptions
     options: MidiOptions
+
+    @classmethod
+    def reads_row(cls, row: Mapping[str, Any]) -> bool:
+        cells = (row.get(name) for name in FILE_COLUMNS)
+        return any(isinstance(cell.get("bytes") if isinstance(cell, dict) else cell, bytes) for cell in cells)
+
+    @classmethod
+    def reads_rows_alone(cls, columns: Set[str], options: MidiOptions, processor: RowProcessor | None) -> bool:
+        return all(getattr(processor, "condition_on", {}).values())
 
     def configure(self) -> None:
         if self.processor is None and self.options.window:

@@ -2,7 +2,7 @@
 
 import io
 import posixpath
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, cast
@@ -21,7 +21,7 @@ from polycorpus.builders.music.sources import find_sources, list_companions
 from polycorpus.builders.options import WebOptions
 from polycorpus.media.audio import AUDIO_SUFFIXES, LazyAudio, Waveform, decode_audio, measure_audio
 from polycorpus.options import option
-from polycorpus.protocol import Row
+from polycorpus.protocol import Row, RowProcessor
 from polycorpus.rows.lyrics import TIMES_COLUMN
 
 MAX_SECONDS = 3 * 3600  # of a file that is kept whole; a processor reads only the start of one
@@ -38,9 +38,19 @@ class Music(CorpusBuilder):
     READS = "ACE-Step's dataset JSON, songs with tags, sidecar files or a CSV row each, or Parquet with audio"
     SUFFIXES = (*AUDIO_SUFFIXES, *TABLE_SUFFIXES, *SIDECAR_SUFFIXES)
     COLUMNS = COLUMNS
+    PLAIN_COLUMNS = ("audio", "caption", "lyrics", "is_instrumental")
     OPTIONS = SongOptions
     FORMAT_VERSION = 2
     DUPLICATES_WITHIN_SOURCE = False
+
+    @classmethod
+    def reads_row(cls, row: Mapping[str, Any]) -> bool:
+        audio = row.get("audio")
+        return "caption" in row and isinstance(audio.get("bytes") if isinstance(audio, dict) else audio, bytes)
+
+    @classmethod
+    def reads_rows_alone(cls, columns: Set[str], options: SongOptions, processor: RowProcessor | None) -> bool:
+        return True
 
     def configure(self) -> None:
         list_companions(self.files)

@@ -50,9 +50,14 @@ class Regions(CorpusBuilder):
     READS = "BED, narrowPeak, GFF and GTF files, and tables with the columns chrom, start and end"
     SUFFIXES = (*BED_SUFFIXES, *GFF_SUFFIXES, *TABLE_SUFFIXES)
     COLUMNS = {"chrom": CHROMOSOME_COLUMNS} | {name: (name,) for name in ("start", "end", "strand", "peak", "label")}
+    PLAIN_COLUMNS = ("chrom", "start", "end", "strand", "seq")
     OPTIONS = RegionOptions
     options: RegionOptions
     CHUNK_RECORDS = 256
+
+    @classmethod
+    def reads_row(cls, row: Mapping[str, Any]) -> bool:
+        return "seq" not in row
 
     def configure(self) -> None:
         self.genomes, signal = Genomes(self.options, self.files), self.options.signal

@@ -1,6 +1,6 @@
 """`./builders/speech`: recordings and their transcripts, as conversations."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Set
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -27,9 +27,9 @@ from polycorpus.builders.speech.survey import Survey, text_doubts
 from polycorpus.builders.speech.turns import Conversation, Turn, clips_of
 from polycorpus.errors import BadRecord, OptionError
 from polycorpus.media.levels import Levels
-from polycorpus.protocol import Row, length_limits, speech_task
+from polycorpus.protocol import Row, RowProcessor, length_limits, speech_task
 from polycorpus.reports import Doubt, Skip
-from polycorpus.rows.speech import format_message
+from polycorpus.rows.speech import format_message, speaker_number
 from polycorpus.rows.text import check_text_size
 
 _SURVEYED = 1000  # records of each source, where `speakers` spares the pass over all of them
@@ -40,11 +40,17 @@ class Speech(CorpusBuilder):
     READS = "tables and lists of audio and text, the standard corpora, or recordings with a .txt, .srt or .json each"
     SUFFIXES = (*RECORDING_SUFFIXES, *TABLE_SUFFIXES, *SIDECAR_SUFFIXES, SHARD_SUFFIX, ".list", ".scp", "")
     COLUMNS = COLUMNS
+    PLAIN_COLUMNS = ("messages", "speakers", "training_mask", "audios")
     OPTIONS = SpeechOptions
     options: SpeechOptions
     CHUNK_RECORDS = 4
     CHUNK_GROWTH = 16
     DUPLICATES_WITHIN_SOURCE = False
+
+    @classmethod
+    def reads_rows_alone(cls, columns: Set[str], options: SpeechOptions, processor: RowProcessor | None) -> bool:
+        joins_rows = "conversation_id" in columns and "messages" not in columns
+        return not (joins_rows or "channel" in columns or options.join_clips or options.max_speaker_hours)
 
     def configure(self) -> None:
         if self.options.max_length and self.processor is None:
@@ -66,6 +72,9 @@ class Speech(CorpusBuilder):
         given, per = self.options.speakers, self.options.speakers_per
         for number, source in enumerate(self._inputs):
             read, layout = source.read, layout_of(source)
+            if self.is_sample and isinstance(layout, Table):  # later rows may fill these columns
+                self._survey.has_times |= "starts" in layout.header
+                self._survey.has_language |= not layout.header.keys().isdisjoint(COLUMNS["language"])
             if layout and per in (None, "corpus"):
                 if isinstance(layout, Table):
                     layout = replace(layout, is_skimmed=layout.manifest.suffix == ".parquet")
@@ -150,8 +159,12 @@ class Speech(CorpusBuilder):
     def _row(self, run: list[DecodedTurn], talk: Conversation) -> Row:
         turns, clips = [heard.turn for heard in run], [heard for heard in run if heard.measures]
         starts, durations = [heard.start for heard in clips], [heard.measures[0] for heard in clips]
+        if self.is_sample and talk.language and not self._survey.has_language:
+            raise self.misfit(turns[0].place, "a language", "pass language=")
+        if self.is_sample and None not in starts and not self._survey.has_times:
+            raise self.misfit(turns[0].place, "the times of its turns")
         return {
-            "messages": [format_message(self._number(turn), turn.text, turn.clip is not None) for turn in turns],
+            "messages": [self._message(turn) for turn in turns],
             "speakers": [turn.speaker for turn in turns],
             "training_mask": [int(turn.trained) for turn in turns],
             "duration": sum(durations),
@@ -161,6 +174,16 @@ class Speech(CorpusBuilder):
             "audios": [heard.audio for heard in clips],
             "_measures": [heard.measures for heard in clips],
         }
+
+    def _message(self, turn: Turn) -> Row:
+        """Only the whole corpus can number a name. A processor that needs a number raises if it gets the name."""
+        is_name = bool(turn.speaker) and turn.number is None and speaker_number(turn.speaker) is None
+        is_new = self.is_sample and self.options.speakers is None and self._speakers.number(turn.speaker) is None
+        if is_name and is_new and getattr(self.processor, "reads_speakers", True):
+            raise self.misfit(turn.place, f"the speaker {turn.speaker!r}", "number all the speakers with speakers=")
+        if is_name and (is_new or self.is_batch):
+            return format_message(0, turn.text, turn.clip is not None) | {"role": turn.speaker}
+        return format_message(self._number(turn), turn.text, turn.clip is not None)
 
     def _number(self, turn: Turn) -> int:
         number = self._speakers.number(turn.speaker, turn.number)

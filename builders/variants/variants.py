@@ -60,9 +60,14 @@ class Variants(CorpusBuilder):
     READS = "VCF files, and tables with the columns chrom, pos, ref and alt"
     SUFFIXES = (".vcf", *TABLE_SUFFIXES)
     COLUMNS = {**NEEDED, "label": ("label",), "variant_id": _ID_COLUMNS}
+    PLAIN_COLUMNS = ("chrom", "pos", "ref", "alt", "seq")
     OPTIONS = VariantOptions
     CHUNK_RECORDS = 256
     DUPLICATES_WITHIN_SOURCE = False
+
+    @classmethod
+    def reads_row(cls, row: Mapping[str, Any]) -> bool:
+        return "seq" not in row
 
     def configure(self) -> None:
         options = self.options

@@ -1,6 +1,6 @@
 """`./builders/vision`: conversations about images and videos."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from functools import partial
 from typing import Any
 
@@ -27,7 +27,7 @@ from polycorpus.builders.vision.survey import Survey
 from polycorpus.errors import OptionError
 from polycorpus.media.image import IMAGE_SUFFIXES
 from polycorpus.media.suffixes import VIDEO_SUFFIXES
-from polycorpus.protocol import Row
+from polycorpus.protocol import Row, RowProcessor
 from polycorpus.reports import Skip
 from polycorpus.rows.vision import Message, texts_of
 from polycorpus.rows.vision.dialogues import Conventions
@@ -43,12 +43,17 @@ class Vision(CorpusBuilder):
     READS = "conversations, questions or captions in tables, COCO and VQA files, shards, or pictures with a .txt each"
     SUFFIXES = (*_MEDIA, *TABLE_SUFFIXES, ".txt", SHARD_SUFFIX)
     COLUMNS = ROLES
+    PLAIN_COLUMNS = ("messages", "images")
     OPTIONS = VisionOptions
     options: VisionOptions
     CHUNK_RECORDS = 64
     DUPLICATES_WITHIN_SOURCE = False
 
     shape = Shape()
+
+    @classmethod
+    def reads_rows_alone(cls, columns: Set[str], options: VisionOptions, processor: RowProcessor | None) -> bool:
+        return True
 
     def configure(self) -> None:
         options = self.options

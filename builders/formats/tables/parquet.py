@@ -8,9 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from datasets import Features
 
 from polycorpus.builders.corpus.file import File
 from polycorpus.builders.formats.streams import MAX_EXPANSION, allowed_bytes
+from polycorpus.builders.formats.tables.memory import MemoryTable, RowBatch
 from polycorpus.errors import BadRecord
 
 _BATCH_BYTES = 2**24
@@ -19,8 +21,11 @@ _VALUE_BYTES = 8  # its place in a list
 _MEASURED_BYTES = 2**25  # a larger column is not read a second time to find its largest row
 
 
-def read_parquet(file: File, choose: Callable[[list[str]], list[str]]) -> Iterator[pa.RecordBatch]:
-    """`choose` gets the names of all the columns, and returns those to read."""
+def read_parquet(file: File, choose: Callable[[list[str]], list[str]]) -> Iterator[pa.RecordBatch | RowBatch]:
+    """Yield a table's batches. `choose` gets the names of all the columns, and returns those to read."""
+    if isinstance(file, MemoryTable) and file.rows is not None:
+        yield from file.rows.batches(choose)
+        return
     options = {"buffer_size": 2**20, "pre_buffer": False, "page_checksum_verification": True}
     with file.open() as stream, pq.ParquetFile(stream, **options) as table:
         wanted = choose(table.schema_arrow.names)
@@ -33,6 +38,14 @@ def read_parquet(file: File, choose: Callable[[list[str]], list[str]]) -> Iterat
             for batch in table.iter_batches(rows, [group], columns=wanted, use_threads=False):
                 batch.validate(full=True)  # such as that text is UTF-8
                 yield batch
+
+
+def read_features(file: File) -> Features:
+    """Return the features that `datasets` has stored with a table, such as the names of a `ClassLabel`."""
+    if isinstance(file, MemoryTable) and file.rows is not None:
+        return file.rows.features or Features()
+    with file.open() as stream:
+        return Features.from_arrow_schema(pq.read_schema(stream))
 
 
 def _batch_rows(stream: IO[bytes], table: pq.ParquetFile, number: int, leaves: list[int]) -> int:

@@ -58,7 +58,7 @@ class Table:
 
     def source(self) -> Source:
         """A column counts as read only where it has an effect."""
-        header = self._header.keys()
+        header = self.header.keys()
         if "messages" in header:
             names = (*MESSAGE_COLUMNS, "conversation_id", "id", "speaker", "text", "kto_tag")
             return Source(self.manifest.name, self.read, {"language": COLUMNS["language"]} | {n: (n,) for n in names})
@@ -100,7 +100,7 @@ class Table:
 
         It adds the speakers to `names` as the rows stand, which is the order of their numbers.
         """
-        has_conversations = "messages" in self._header
+        has_conversations = "messages" in self.header
         seen: set[tuple[object, ...]] = set()
         for row in () if has_conversations else self._whole_rows():
             if isinstance(row, Skip):
@@ -118,7 +118,7 @@ class Table:
 
     def _whole_rows(self) -> Iterator[TableRow | Skip]:
         small = {name for role, names in COLUMNS.items() if role not in ("audio", "audios") for name in names}
-        columns = {*small, *filter(is_like_a_speaker, self._header)} if self.is_skimmed else None
+        columns = {*small, *filter(is_like_a_speaker, self.header)} if self.is_skimmed else None
         return read_table(self.manifest, is_speech_table, columns=columns)
 
     def _record(self, rows: list[TableRow], key: str, talk: Conversation) -> Record:
@@ -184,7 +184,7 @@ class Table:
         return (row for row in rows if isinstance(row, TableRow))
 
     @cached_property
-    def _header(self) -> Mapping[str, str]:
+    def header(self) -> Mapping[str, str]:
         return next((row.header for row in self._rows(*TEXT_COLUMNS, "messages")), {})
 
     @cached_property

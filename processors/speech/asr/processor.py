@@ -36,6 +36,7 @@ class ASRProcessor(CorpusProcessor):
     """Turns speech rows into windows of audio with their labels. The arguments are those of `wrap`."""
 
     kinds = ("speech",)
+    reads_speakers = False  # so a stream need not know all their names
 
     def __init__(
         self,

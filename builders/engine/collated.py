@@ -1,0 +1,67 @@
+"""Plain rows that reach a collator, through the same layouts and the same encoder as a build's."""
+
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import datasets
+
+from polycorpus.builders.base import CorpusBuilder
+from polycorpus.builders.corpus.records import Record
+from polycorpus.builders.engine.encode import Encoder, cut_to_limit
+from polycorpus.builders.engine.in_memory import MemoryPipeline
+from polycorpus.builders.engine.pipeline import SHARED_COLUMNS
+from polycorpus.builders.engine.plain_rows import PlainRows
+from polycorpus.errors import BadRecord, CorpusError
+from polycorpus.protocol import STAMP_COLUMN, Row, RowProcessor
+from polycorpus.registry import builder_class
+from polycorpus.reports import Skip
+from polycorpus.rows.checksums import CHECKSUMS_COLUMN
+
+
+def encode_row(kind: str, processor: RowProcessor, stamp: str, row: Mapping[str, Any]) -> tuple[list[Row], list[Skip]]:
+    """Return the processed rows that one row becomes, and the parts that were left out. Raises `BadRecord`."""
+    encoder = Encoder(processor, stamp, processor.encode_rows, partial(cut_to_limit, processor))
+    plain_rows, skips = _plain_rows(builder_class(kind), processor, row)
+    record = Record(str(row.get("id", "")), "", "", None)
+    rows: list[Row] = []
+    for plain, output in encoder.encode_watched(plain_rows):
+        for result in encoder.finish_output(record, plain, output, set()):
+            if isinstance(result, Skip):
+                skips.append(result)
+            else:
+                del result[CHECKSUMS_COLUMN]  # nothing can edit the row before it is collated
+                rows.append(result)
+    return rows, skips
+
+
+def _plain_rows(
+    builder: type[CorpusBuilder], processor: RowProcessor, row: Mapping[str, Any]
+) -> tuple[list[Row], list[Skip]]:
+    """Return the kind's plain rows for a row of any table. Nothing is read from disk but the row's own media."""
+    is_built = row.keys() >= {*SHARED_COLUMNS, *builder.PLAIN_COLUMNS}
+    if is_built or row.get(STAMP_COLUMN) is not None:
+        return [dict(row)], []
+    cache_root = Path(datasets.config.HF_DATASETS_CACHE)
+    sample_rate = getattr(processor, "sample_rate", None)
+    pipeline = MemoryPipeline(builder, None, {}, {"row": [row]}, cache_root, sample_rate=sample_rate)
+    if pipeline.builder_class is PlainRows:
+        return [dict(row)], []
+    if not pipeline.reads_rows_alone():
+        raise CorpusError(
+            f"A collator sees one row at a time, but rows with the columns {', '.join(row)} must be read together. "
+            "Call polycorpus.process(dataset, processor) first."
+        )
+    pipeline.start()
+    pipeline.builder.is_sample = pipeline.builder.is_batch = True
+    rows, skips = pipeline.loose_rows()
+    if not rows:
+        skip = skips[0] if skips else Skip("", "no record")
+        source = "" if skip.source.startswith("row#") or skip.source == "row" else skip.source
+        raise BadRecord(skip.reason, skip.detail.removesuffix("(in row#1)").strip(), source)
+    for plain in rows:  # the position of a row in a table of one says nothing
+        for name in SHARED_COLUMNS:
+            if row.get(name) is None:
+                del plain[name]
+    return rows, skips

@@ -1,0 +1,374 @@
+"""The pipeline on rows in memory. It adds one promise to a build's: the rows keep their own columns, ids and splits."""
+
+import dataclasses
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+from datasets import Audio, Dataset, Features, Image, List
+
+from polycorpus.builders.base import CorpusBuilder
+from polycorpus.builders.corpus.file import File
+from polycorpus.builders.corpus.inputs import Inputs
+from polycorpus.builders.corpus.listing import Corpus
+from polycorpus.builders.corpus.records import Record, Source
+from polycorpus.builders.engine.convert import OutcomeFilter
+from polycorpus.builders.engine.encode import Encoder
+from polycorpus.builders.engine.pipeline import SHARED_COLUMNS, Pipeline
+from polycorpus.builders.engine.plain_rows import PlainRows, Reencoder, made_columns
+from polycorpus.builders.engine.plan import SplitPlan
+from polycorpus.builders.formats.tables.columns import Columns, first_present
+from polycorpus.builders.formats.tables.memory import MemoryRows, MemoryTable, RowData, media_feature
+from polycorpus.builders.options import Options
+from polycorpus.errors import CorpusError, OptionError
+from polycorpus.evaluation import is_held_out
+from polycorpus.options import options_of, parse_options
+from polycorpus.protocol import STAMP_COLUMN, Row, RowProcessor, holds_numbers
+from polycorpus.reports import Skip
+from polycorpus.rows.cells import cell_value
+from polycorpus.rows.checksums import add_row_checksums
+
+_SOUND_COLUMNS = ("audio", "audios")  # a build leaves these out, unless the processor stores them
+_READING_OPTIONS = {"columns", "transform", "path_pattern"}
+_OTHER_ARGUMENTS = ("processor", "kind", "num_proc")
+
+
+class MemoryPipeline(Pipeline):
+    """Runs a builder on the splits of a `Dataset`, a stream or a list.
+
+    Args:
+        kind_class: The builder of the rows' kind. Rows that its layouts need not read go through `PlainRows` instead.
+        processor: Encodes the rows.
+        given: The builder's options.
+        splits: The rows of each split.
+        cache_root: Where costly results are kept.
+        features: Those of the rows, if `splits` cannot tell.
+        sample_rate: Of bare samples, if not the processor's.
+    """
+
+    def __init__(
+        self,
+        kind_class: type[CorpusBuilder],
+        processor: RowProcessor | None,
+        given: Mapping[str, Any],
+        splits: Mapping[str, RowData],
+        cache_root: Path,
+        *,
+        features: Features | None = None,
+        sample_rate: int | None = None,
+    ) -> None:
+        self.kind_class, self._cache_root = kind_class, cache_root
+        self._data = dict(splits)
+        self._rows = {split: _memory_rows(data, features) for split, data in splits.items()}
+        for rows in self._rows.values():
+            rows.sound_columns = {*kind_class.COLUMNS.get("audio", ()), *_SOUND_COLUMNS}
+            rows.sample_rate = sample_rate or getattr(processor, "sample_rate", None)
+        self._sample = next((rows for rows in self._rows.values() if not _is_empty(rows.data)), None)
+        self._first = self._sample.first_row() if self._sample else {}
+        self._own: dict[str, dict[str, str]] = {}  # by split: the key of each column that is carried, by its name
+        self._numbers: Sequence[int] | None = None  # of a stream's present batch
+
+        if given.keys() - {field.name for field, _ in options_of(kind_class.OPTIONS)}:
+            parse_options(kind_class.OPTIONS, given, _OTHER_ARGUMENTS)  # raises, and names all the options
+        given = {name: value for name, value in given.items() if value is not None}
+        if self._uses_layouts(given):
+            super().__init__(kind_class, processor, self._with_media_column(given))
+        else:
+            super().__init__(PlainRows, processor, given)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        for split, rows in self._rows.items():
+            rows.data = self._data[split]
+
+    def reads_rows_alone(self) -> bool:
+        """Return whether the rows can be read a batch at a time, once the first have been surveyed."""
+        options = self.options
+        if options.limit or options.validation_fraction or options.group_by or options.keep_columns:
+            return False
+        if getattr(options, "near_duplicates", None):
+            return False
+        first = self._first
+        if options.transform is not None:  # the layouts see its columns
+            made = options.transform(dict(first))
+            if not isinstance(made, Mapping):
+                return False
+            first = dict(made)
+        keys = self.table_columns().spelling(tuple(first)).keys()
+        return self.builder_class.reads_rows_alone(keys, options, self.processor)
+
+    def start(self) -> None:
+        """Make and configure the builder."""
+        root = Path(os.getcwd()).as_posix().rstrip("/")
+        columns = self.table_columns()
+        files = Corpus(root or "/", self.builder_class.SUFFIXES, {}, self._cache_root, columns)
+        by_split: dict[str, list[File]] = {}
+        for split, rows in self._rows.items():
+            table = MemoryTable(split, f"{root}/{split}.parquet", 0, "memory", "", columns=columns, rows=rows)
+            files.listed[table.path] = table
+            by_split[split] = [] if _is_empty(rows.data) else [table]
+        self.open(Inputs(files, by_split, "user"))
+
+    def table_columns(self) -> Columns:
+        transform = self.options.transform
+        if transform is not None:
+            transform = partial(_keeping_shared_columns, transform)
+        return dataclasses.replace(super().table_columns(), wanted=None, transform=transform)
+
+    def features(self) -> Features:
+        """Return the builder's columns, and those of the rows' own whose types are known."""
+        made = super().features()
+        own = {}
+        for split, names in self._own.items():
+            known = self._rows[split].features or {}
+            own |= {name: _undecoded(known[name]) for name in names if name in known and name not in self._dropped()}
+        if self.builder_class is PlainRows:  # the columns stay in their order
+            return Features({name: made[name] for name in SHARED_COLUMNS} | own | made)
+        return Features(made | own)
+
+    def column_names(self) -> list[str]:
+        own = [name for names in self._own.values() for name in names if name not in self._dropped()]
+        return list(dict.fromkeys([*self.features(), *own]))
+
+    def loose_rows(self, split: str | None = None) -> tuple[list[Row], list[Skip]]:
+        """Return the rows of one given split, or of all, as dicts; and the skips."""
+        job = self.job
+        outcome_filter = OutcomeFilter(job)
+        kept: list[Row] = []
+        skips: list[Skip] = []
+        plan = job.plan
+        entries = plan.everything() if split is None else plan.place(split, range(len(plan.sources[split])))
+        for chunk in job.chunks(entries):
+            pieces, outcomes = job.run(chunk)
+            rows = self._typed([row for piece in pieces for row in _as_dicts(piece)])
+            for outcome, start in outcome_filter.judge(outcomes):
+                kept += rows[start : start + outcome.rows]
+                skips += outcome.skips
+        if self._numbers is not None:
+            skips = [self._renumbered_skip(skip) for skip in skips]
+        return kept, skips
+
+    def process_batch(self, split: str, rows: Sequence[Row], numbers: Sequence[int]) -> tuple[list[Row], list[Skip]]:
+        """Return `loose_rows` for the next rows of a stream, which stand in for the first ones that were surveyed."""
+        table = self._rows[split]
+        for name in {name for row in rows for name, cell in row.items() if cell is not None} - set(table.names):
+            raise self.builder.misfit(f"A row from {split}#{numbers[0] + 1} on", f"the column {name!r}")
+        self._data[split] = table.data = rows
+        self._numbers = numbers
+        return self.loose_rows(split)
+
+    def sample_rows(self) -> list[Row]:
+        """Return the rows of the first split that has any, as the layouts get them."""
+        batches = self._sample.batches(list) if self._sample else ()
+        return [row for batch in batches for row in batch.to_pylist()]
+
+    # What differs from a build.
+
+    def _find_sources(self, files: list[File]) -> list[Source]:
+        if not files:
+            return []
+        split = files[0].name
+        sources = super()._find_sources(files)
+        return [dataclasses.replace(source, read=partial(self._read, split, source)) for source in sources]
+
+    def _scan(self, sources: dict[str, list[Source]], plan: SplitPlan) -> None:
+        super()._scan(sources, plan)
+        for split, own_sources in sources.items():
+            self._own[split] = self._own_columns(split, own_sources)
+            self._rows[split].as_they_are = set(self._own[split])
+
+    def _named_splits(self) -> tuple[str, ...]:
+        """Where train is divided, its rows that are marked as held out get the splits that they name."""
+        named = super()._named_splits()
+        train = self._rows.get("train")
+        if train is None or "split" not in train.names or not (named or self.options.validation_fraction):
+            return named
+        marks = (mark for batch in train.batches(lambda names: ["split"]) for mark in batch.columns[0])
+        return tuple(dict.fromkeys([*named, *(mark for mark in marks if isinstance(mark, str) and is_held_out(mark))]))
+
+    def _review(self, kept: int, reasons: Mapping[str, int]) -> None:
+        super()._review(kept, reasons)
+        if reasons and not kept:
+            reason = max(reasons, key=reasons.__getitem__)
+            raise CorpusError(f"No row could be processed. The commonest reason ({reasons[reason]} rows): {reason}.")
+
+    def _encoder(self) -> Encoder | None:
+        builder = self.builder
+        if builder.processor is not None and self.builder_class is PlainRows:
+            return Reencoder(builder.processor, builder.processor.stamp(), builder.encode, builder.finish)
+        return super()._encoder()
+
+    def _read(self, split: str, source: Source) -> Iterator[Record | Skip]:
+        for entry in source.read():
+            if isinstance(entry, Record) and entry.rows:
+                self._carry(split, entry)
+            yield entry
+
+    def _carry(self, split: str, record: Record) -> None:
+        """Give a record the id, source, split and own columns of the row that it came from."""
+        row = record.rows[0]
+        kept = {name: row.cells.get(key) for name, key in self._own.get(split, {}).items()}
+        if len(record.rows) > 1:
+            for name, key in self._own.get(split, {}).items():
+                if any(other.cells.get(key) != kept[name] for other in record.rows if other.place != row.place):
+                    kept[name] = None  # no one value stands for a conversation
+        if row.get("id") is None and all(other.place == row.place for other in record.rows):
+            record.id = self._row_number(row.place.removeprefix(f"{split}#"))
+        if isinstance(row.cells.get("source"), str):
+            kept["source"] = row.cells["source"]
+            if self.builder_class is PlainRows and kept["source"]:
+                record.source = kept["source"]
+        elif self._numbers is not None:
+            kept["source"] = self._renumbered(record.source)
+        mark = row.cells.get("split")
+        if isinstance(mark, str) and mark and record.split is None:
+            is_divided = split == "train" and (self.options.validation_fraction or self.builder.named_splits())
+            if not is_divided:
+                kept["split"] = mark
+            elif is_held_out(mark):
+                record.split = mark
+        record.kept = kept
+
+    def _row_number(self, position: str) -> str:
+        """Return the id for a row's position in its table, which counts from 1 and may go on with a part's number."""
+        match = re.match(r"\d+", position)
+        if match is None:
+            return position
+        index = int(match[0]) - 1
+        number = index if self._numbers is None else self._numbers[index]
+        return f"{number}{position[match.end() :]}"
+
+    def _renumbered(self, text: str) -> str:
+        """Return a text with the places in a stream's batch as places in the stream."""
+        place = rf"\b({'|'.join(map(re.escape, self._rows))})#(\d+)"
+        first = self._numbers[0] if self._numbers else 0
+        return re.sub(place, lambda match: f"{match[1]}#{first + int(match[2])}", text)
+
+    def _renumbered_skip(self, skip: Skip) -> Skip:
+        return dataclasses.replace(skip, source=self._renumbered(skip.source), detail=self._renumbered(skip.detail))
+
+    # Which columns are read, and which are carried.
+
+    def _uses_layouts(self, given: Mapping[str, Any]) -> bool:
+        kind = self.kind_class
+        shared = {field.name for field, _ in options_of(Options)} - _READING_OPTIONS
+        needing = sorted(given.keys() - shared)
+        is_processed = self._first.get(STAMP_COLUMN) is not None and "length" in self._first
+        if needing and is_processed:
+            raise OptionError(f"{needing[0]} applies to plain rows: load these rows without a processor.")
+        if needing and ".parquet" not in kind.SUFFIXES:
+            raise OptionError(f"./builders/{kind.KIND} reads no tables, so give {needing[0]} to load_dataset instead.")
+        if self._sample is None or is_processed:
+            return False
+        return bool(needing) or kind.reads_row(self._renamed_first(self._with_media_column(given)))
+
+    def _renamed_first(self, given: Mapping[str, Any]) -> Row:
+        keys = Columns(self.kind_class.COLUMNS, given.get("columns")).spelling(tuple(self._first))
+        return dict(zip(keys, self._first.values(), strict=True))
+
+    def _with_media_column(self, given: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Have the builder read a column of sound or pictures under any name, if the rows have no other."""
+        roles, renames = self.kind_class.COLUMNS, given.get("columns") or {}
+        role = next(iter(roles), None)
+        if role not in ("audio", "image") or not isinstance(renames, dict) or given.get("transform"):
+            return given
+        known = {name for names in roles.values() for name in names}
+        row = self._renamed_first(given)
+        names = dict(zip(row, self._first, strict=True))
+        wanted = Audio if role == "audio" else Image
+        media = [key for key in row if self._holds_media(names[key], wanted)]
+        is_numbered = any(re.fullmatch(rf"{role}_?\d+", key) for key in media)
+        if not media or is_numbered or known.intersection(media) or first_present(roles[role], row) == role:
+            return given
+        if len(media) > 1:
+            listed = ", ".join(repr(names[key]) for key in media)
+            fix = f'columns={{"{role}": "{names[media[0]]}"}}'
+            raise OptionError(f"The columns {listed} could each hold the {role}. Choose one, as in {fix}.")
+        return {**given, "columns": {**renames, role: names[media[0]]}}
+
+    def _holds_media(self, name: str, wanted: type) -> bool:
+        features = self._sample.features if self._sample else None
+        if features and name in features:
+            return isinstance(media_feature(features[name]), wanted)
+        cell = self._first[name]
+        cell = cell[0] if isinstance(cell, list) and cell else cell
+        return isinstance(cell, dict) and cell.keys() == {"bytes", "path"}
+
+    def _own_columns(self, split: str, sources: list[Source]) -> dict[str, str]:
+        """Return the key of each column that no layout reads and that the rows do not get anew, by its name."""
+        names = self._rows[split].names
+        spelling = self.table_columns().spelling(tuple(names))
+        keys = dict(zip(names, spelling, strict=True))
+        if self.builder_class is PlainRows:
+            return {name: key for name, key in keys.items() if name not in SHARED_COLUMNS}
+        if self.options.transform is not None:
+            return {}
+        roles = (aliases for source in sources for aliases in (source.columns or self.builder.COLUMNS).values())
+        read = {first_present(aliases, spelling) for aliases in roles}
+        taken = {*Pipeline.features(self), *self.builder.PLAIN_COLUMNS}
+        return {name: key for name, key in keys.items() if key not in read and name not in taken}
+
+    def _dropped(self) -> set[str]:
+        """Return the columns that reach the processor, but are not stored."""
+        if self.builder_class is not PlainRows or self.processor is None:
+            return set()
+        has_sound = not {"speech", "music"}.isdisjoint(self.processor.kinds)
+        return {*made_columns(self._first), *(_SOUND_COLUMNS if has_sound else ())}
+
+    def _typed(self, rows: list[Row]) -> list[Row]:
+        """Return the rows with only their stored columns, and the new ones as Arrow would give them back."""
+        made = Pipeline.features(self)
+        arrays = {name for name in self.array_columns() if holds_numbers(made[name])}
+        try:
+            table = pa.Table.from_pylist(rows, made.arrow_schema)
+        except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError) as error:
+            raise OptionError(f"A processed row does not fit the features that were declared: {error}") from error
+        for name in made:
+            cells = map(cell_value, table[name]) if name in arrays else table[name].to_pylist()
+            for row, cell in zip(rows, cells, strict=True):
+                row[name] = cell
+        names = self.column_names()
+        return [add_row_checksums({name: row.get(name) for name in names}) for row in rows]
+
+
+def _memory_rows(data: RowData, features: Features | None) -> MemoryRows:
+    if isinstance(data, Sequence):
+        return MemoryRows(data, list(dict.fromkeys(name for row in data for name in row)), features)
+    features = data.features or features
+    assert features is not None
+    return MemoryRows(data, list(features), features)
+
+
+def _is_empty(data: RowData) -> bool:
+    return isinstance(data, Dataset | Sequence) and not len(data)
+
+
+def _as_dicts(piece: Row | pa.Table) -> Iterable[Row]:
+    return [piece] if isinstance(piece, dict) else piece.to_pylist()
+
+
+def _undecoded(feature: Any) -> Any:
+    """Processed rows leave decoding to the collator."""
+    if isinstance(feature, List):
+        return dataclasses.replace(feature, feature=_undecoded(feature.feature))
+    return dataclasses.replace(feature, decode=False) if isinstance(feature, Audio | Image) else feature
+
+
+def _keeping_shared_columns(transform: Callable[[Row], Any], record: Row) -> Any:
+    """Run the user's transform, and give its results the record's id, source and split unless they have their own."""
+    shared = {name: record[name] for name in SHARED_COLUMNS if name in record}
+    result = transform(record)
+    if isinstance(result, Mapping):
+        return {**shared, **result}
+    if not isinstance(result, list | tuple | Iterator):
+        return result
+    parts = list(result)
+    for number, part in enumerate(parts):
+        if isinstance(part, Mapping):
+            numbered = {"id": f"{shared['id']}#{number}"} if len(parts) > 1 and shared.get("id") is not None else {}
+            parts[number] = {**shared, **numbered, **part}
+    return parts
