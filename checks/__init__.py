@@ -1,1 +1,1 @@
-"""Running a model before it trains: to test the rows, the labels and packing on it."""
+"""Checks that run the user's own model: `ModelTrial`, the packing trial and `check`."""

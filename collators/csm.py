@@ -7,7 +7,7 @@ import numpy as np
 
 from polycorpus.collators.base import Row
 from polycorpus.collators.draws import Draws
-from polycorpus.collators.sequences import SequenceCollator, seal_packed
+from polycorpus.collators.sequences import SequenceCollator, add_position_ids
 from polycorpus.errors import OptionError
 from polycorpus.families.csm import CSMOptions
 from polycorpus.processors.speech.csm.frames import Frames, lay_out, split_frames
@@ -46,7 +46,7 @@ class DataCollatorForCSM(CSMOptions, SequenceCollator):
         if not self.padding_free:
             return batch
         batch["text_mask"] = batch.pop("attention_mask")[..., -1].bool()
-        return seal_packed(batch, layout)
+        return add_position_ids(batch, layout)
 
     def _pieces(self, frames: Frames) -> list[Frames]:
         limit = self.max_length

@@ -47,7 +47,7 @@ _NAMES = (
     "mixing:mix",
     "options:option",
     "packing:pack",
-    "preview.checking.check:check",
+    "checks.check:check",
     "preview.show:show",
     "builders.processing:process",
     "processors.base:CorpusProcessor",

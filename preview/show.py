@@ -7,11 +7,11 @@ from typing import Any
 
 import torch
 
+from polycorpus.checks.check import check
+from polycorpus.checks.problems import as_json
 from polycorpus.collators.base import CorpusCollator
 from polycorpus.errors import CorpusError, CorpusWarning, OptionError
 from polycorpus.preview.batches import SHOWN_SEQUENCES, draw_batch
-from polycorpus.preview.checking.check import check
-from polycorpus.preview.checking.problems import as_json
 from polycorpus.preview.duplicates import find_duplicates
 from polycorpus.preview.findings import Findings
 from polycorpus.preview.page import Preview

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow.compute as pc
@@ -15,6 +15,8 @@ from polycorpus.packing import LENGTHS_COLUMN, unpack
 from polycorpus.rows.cells import cell_value
 
 Row = Mapping[str, Any]
+Rows = Iterable[Row] | Mapping[str, Iterable[Row]]  # a `Dataset`, a stream or a list, or a dict of those by split
+_Item = TypeVar("_Item")
 
 MAX_LENGTHS = 100_000  # rows of a split behind its statistics
 _SCAN_ROWS = 64
@@ -22,6 +24,8 @@ _SCAN_ROWS = 64
 
 @dataclass
 class Split:
+    """A split's rows, which may be a `Dataset`, a stream or a list."""
+
     name: str
     rows: Any
 
@@ -35,13 +39,16 @@ class Split:
 
     @property
     def size(self) -> int | None:
-        """Rows, those in packs counted one by one. None for a stream."""
-        if self.is_packed:
-            return len(self.rows.select_columns(LENGTHS_COLUMN).with_format("arrow")[:][0].combine_chunks().flatten())
-        return None if self.is_stream else len(self.rows)
+        """The number of rows, with those in packs counted one by one. None for a stream."""
+        if self.is_stream:
+            return None
+        if not self.is_packed:
+            return len(self.rows)
+        table = self.rows.select_columns(LENGTHS_COLUMN).with_format("arrow")[:]
+        return len(table[0].combine_chunks().flatten())
 
     def sample(self, count: int, seed: int) -> Iterator[Row]:
-        """Rows in a random order; a stream's first ones."""
+        """Yield up to `count` rows in a random order, or a stream's first rows. Packs are taken apart."""
         if self.is_stream:
             # A copy, since a stream remembers where it was left.
             rows = self.rows.take(count) if isinstance(self.rows, IterableDataset) else self.rows
@@ -53,29 +60,36 @@ class Split:
             yield from unpack(row)
 
     def has(self, column: str) -> bool:
+        """Return whether the rows are a `Dataset` with this column."""
         return isinstance(self.rows, Dataset) and column in self.rows.column_names
 
     def numbers(self, column: str, seed: int) -> np.ndarray:
-        """A column of a `Dataset`: all of it, or a random part."""
+        """Return a column of a `Dataset` as integers: all of it, or a random part of a large one."""
         name = LENGTHS_COLUMN if self.is_packed else column
         table = self.rows.select_columns(name).with_format("arrow")
-        wanted = slice(None) if len(table) <= MAX_LENGTHS else np.sort(_choose(len(table), MAX_LENGTHS, seed)).tolist()
-        cells = table[wanted][name]
-        return (pc.list_flatten(cells) if self.is_packed else cells).drop_null().to_numpy().astype(np.int64)
+        if len(table) <= MAX_LENGTHS:
+            cells = table[:][name]
+        else:
+            cells = table[np.sort(_choose(len(table), MAX_LENGTHS, seed)).tolist()][name]
+        if self.is_packed:
+            cells = pc.list_flatten(cells)
+        return cells.drop_null().to_numpy().astype(np.int64)
 
     def scan(self, columns: Sequence[str]) -> Iterator[Row]:
-        """Every row in order, with at least these of its columns, and with no media decoded."""
+        """Yield every row, with at least these of its columns, and with no media decoded."""
         if not isinstance(self.rows, Dataset):
             yield from self.sample(2**31 if self.is_stream else len(self.rows), 0)
             return
         wanted = [name for name in dict.fromkeys((*columns, LENGTHS_COLUMN)) if self.has(name)]
-        for table in self.rows.select_columns(wanted).with_format("arrow").iter(_SCAN_ROWS) if wanted else ():
+        if not wanted:
+            return
+        for table in self.rows.select_columns(wanted).with_format("arrow").iter(_SCAN_ROWS):
             for cells in zip(*table.columns, strict=True):
                 yield from unpack(dict(zip(table.column_names, map(cell_value, cells), strict=True)))
 
 
-def as_splits(dataset: Any) -> list[Split]:
-    """The training split comes first."""
+def as_splits(dataset: Rows) -> list[Split]:
+    """Return the dataset's splits, with the training split first."""
     if isinstance(dataset, Mapping):
         splits = [Split(str(name), rows) for name, rows in dataset.items()]
     else:
@@ -90,7 +104,8 @@ def as_splits(dataset: Any) -> list[Split]:
     return sorted(splits, key=lambda split: split.name != "train")
 
 
-def check_limits(batch_size: Any, max_rows: Any, max_seconds: Any, seed: Any) -> None:
+def check_limits(batch_size: int, max_rows: int, max_seconds: float, seed: int) -> None:
+    """Raise an `OptionError` for a limit of `show` or `check` that is out of range."""
     for name, value, least in (("batch_size", batch_size, 1), ("max_rows", max_rows, 1), ("seed", seed, 0)):
         check_whole(name, value, least)
         if value >= 2**63:
@@ -99,8 +114,8 @@ def check_limits(batch_size: Any, max_rows: Any, max_seconds: Any, seed: Any) ->
         raise OptionError(f"max_seconds must be above 0, not {max_seconds!r}.")
 
 
-def in_turns(iterables: Sequence[Iterable[Any]]) -> Iterator[tuple[int, Any]]:
-    """One item of each in turn, so that a limit falls on the largest.
+def in_turns(iterables: Sequence[Iterable[_Item]]) -> Iterator[tuple[int, _Item]]:
+    """Yield one item of each iterable in turn, with the iterable's number, so that a limit falls on the largest.
 
     >>> list(in_turns(["abc", "d"]))
     [(0, 'a'), (1, 'd'), (0, 'b'), (0, 'c')]

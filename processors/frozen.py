@@ -1,11 +1,11 @@
 """What is common to the frozen parts of a model that a build runs once."""
 
 import abc
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from typing import Any, ClassVar
+from collections.abc import Iterable
+from typing import ClassVar, NamedTuple
 
 import torch
+from transformers import PreTrainedConfig, PreTrainedModel
 
 from polycorpus.errors import OptionError
 from polycorpus.processors.weight_watch import WeightWatch
@@ -31,6 +31,7 @@ class FrozenPart(abc.ABC):
         """Raise an `OptionError` if `trained` has other weights than those that made the cached outputs."""
 
     def digest(self) -> str:
+        """Return a digest of the weights as they are now."""
         return self.watch.digest(self.module)
 
     def notice_changes(self) -> None:
@@ -40,12 +41,14 @@ class FrozenPart(abc.ABC):
     def fitting_stamps(self, stamp: str) -> list[str]:
         """Return the stamps of the rows that fit the weights, given any stamp of the processor. The last is exact."""
         key = f"{self.NAME.replace(' ', '_')}="
-        return [
-            " ".join(key + each if part.startswith(key) else part for part in stamp.split(" "))
-            for each in self.watch.digests
-        ] or [stamp]
+        stamps = []
+        for digest in self.watch.digests:
+            parts = [key + digest if part.startswith(key) else part for part in stamp.split(" ")]
+            stamps.append(" ".join(parts))
+        return stamps or [stamp]
 
     def refuse_changed_weights(self) -> None:
+        """Raise an `OptionError` if the weights have changed since the rows were loaded."""
         self.watch.read(self.module)
         if self.watch.has_changed:
             raise OptionError(
@@ -54,32 +57,40 @@ class FrozenPart(abc.ABC):
             )
 
 
-def refuse_trainable(weights: Iterable[tuple[str, torch.Tensor]], part: str, cure: str) -> None:
-    if name := next((name for name, each in weights if each.requires_grad), None):
-        raise OptionError(
-            f"The {part}'s outputs are cached, but its {name} is trainable and would never change. {cure}"
-        )
+def refuse_trainable(weights: Iterable[tuple[str, torch.Tensor]], part: str, fix: str) -> None:
+    """Raise an `OptionError` if one of the cached part's weights is trainable."""
+    for name, weight in weights:
+        if weight.requires_grad:
+            raise OptionError(
+                f"The {part}'s outputs are cached, but its {name} is trainable and would never change. {fix}"
+            )
 
 
 def is_adapted(module: torch.nn.Module) -> bool:
+    """Return whether PEFT has put an adapter in the module's place."""
     return type(module).__module__.startswith("peft.")
 
 
-def refuse_adapters(cached: torch.nn.Module, part: str, cure: str) -> None:
-    """Even one that is frozen: it may be turned off, merged or trained later, and the cache key would not tell."""
-    if name := next((name for name, each in cached.named_modules() if is_adapted(each)), None):
-        raise OptionError(f"The {part}'s outputs are cached, but its {name} has an adapter. {cure}")
+def refuse_adapters(cached: torch.nn.Module, part: str, fix: str) -> None:
+    """Refuse any adapter, even a frozen one: the cache key would not tell if it were turned off, merged or trained."""
+    for name, module in cached.named_modules():
+        if name and is_adapted(module):
+            raise OptionError(f"The {part}'s outputs are cached, but its {name} has an adapter. {fix}")
 
 
 def refuse_other_weights(cached: torch.nn.Module, trained: torch.nn.Module, part: str) -> None:
-    """The two may be in different precisions. Weights that are quantized, sharded or offloaded cannot be compared."""
-    ours = dict(cached.named_parameters())
+    """Refuse a model whose weights are not those of the cached part, whatever the precision of each.
+
+    Weights that are quantized, sharded or offloaded cannot be compared, and are passed over.
+    """
+    cached_weights = dict(cached.named_parameters())
     for name, weight in trained.named_parameters():
-        pair = weight, ours.get(name, weight)
-        if pair[0] is pair[1] or not all(map(_is_plain, pair)):
+        cached_weight = cached_weights.get(name, weight)
+        if cached_weight is weight or not (_is_plain(weight) and _is_plain(cached_weight)):
             continue
-        theirs, own = (each.detach().to("cpu", torch.float32) for each in pair)
-        if theirs.shape != own.shape or not torch.allclose(theirs, own, rtol=2**-7, atol=1e-6):
+        found = weight.detach().to("cpu", torch.float32)
+        expected = cached_weight.detach().to("cpu", torch.float32)
+        if found.shape != expected.shape or not torch.allclose(found, expected, rtol=2**-7, atol=1e-6):
             raise OptionError(
                 f"The {part}'s outputs are cached from another model than the one that trains: their {name} differs. "
                 "Give the processor the model that you train as frozen=."
@@ -91,37 +102,32 @@ def _is_plain(weight: torch.Tensor) -> bool:
     return is_whole and weight.is_floating_point() and weight.dtype.itemsize > 1
 
 
-def bare(model: Any) -> tuple[Any, ...]:
-    """What `restored` needs. Only the tensors travel, since a model that has run holds hooks that cannot be pickled."""
+class ModelParts(NamedTuple):
+    """A model in a form that can be pickled. A model that has run may hold hooks that cannot."""
+
+    model_class: type[PreTrainedModel]
+    config: PreTrainedConfig
+    tensors: list[tuple[str, torch.Tensor]]
+
+
+def picklable_model(model: PreTrainedModel) -> ModelParts:
+    """Return what `restore_model` needs to make the model again."""
     tensors = [*model.named_parameters(remove_duplicate=False), *model.named_buffers(remove_duplicate=False)]
-    return type(model), model.config, tensors
+    return ModelParts(type(model), model.config, tensors)
 
 
-def restored(cls: Any, config: Any, tensors: Iterable[tuple[str, torch.Tensor]]) -> Any:
-    """Whatever `tensors` does not name is left on the meta device."""
+def restore_model(parts: ModelParts) -> PreTrainedModel:
+    """Make a model from its parts. Whatever they have no tensor for is left on the meta device."""
     with torch.random.fork_rng(devices=[]), torch.device("meta"):
-        model = cls(config)
-    for path, tensor in tensors:
+        model = parts.model_class(parts.config)
+    for path, tensor in parts.tensors:
         holder, _, name = path.rpartition(".")
         setattr(model.get_submodule(holder), name, tensor)
     return model
 
 
-@contextmanager
-def inferring(model: torch.nn.Module) -> Iterator[None]:
-    """Without dropout and gradients. Each layer gets its own mode back."""
-    modes = [(module, module.training) for module in model.modules()]
-    try:
-        model.eval()
-        with torch.no_grad():
-            yield
-    finally:
-        for module, training in modes:
-            module.training = training
-
-
 def disk_cost(size: int, unit: str) -> str:
-    """A build keeps each result twice: in its rows, and where `remembered` finds it.
+    """Describe the disk space that results take. A build keeps each in its rows and where `remembered` finds it.
 
     >>> disk_cost(1_200_000, "row")
     '2.4 MB of disk for each row, half of it to spare a rebuild'

@@ -6,8 +6,8 @@ from typing import Any
 from transformers import AutoModelForCausalLM, AutoModelForMaskedLM, PreTrainedModel
 
 from polycorpus.builders.dna.options import WINDOW_SIZE
+from polycorpus.checks.trial.model_inputs import accepted_inputs
 from polycorpus.collators.dna import DataCollatorForDNA
-from polycorpus.collators.model_inputs import accepted_inputs
 from polycorpus.collators.variants import DataCollatorForVariants
 from polycorpus.errors import OptionError
 from polycorpus.families.dna import RECIPE, SUPERVISED

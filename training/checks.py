@@ -10,9 +10,9 @@ import transformers
 from accelerate.utils import broadcast_object_list
 from torch.utils.data import IterableDataset
 
-from polycorpus.collators.packing.logits import same_random_numbers
-from polycorpus.collators.packing.meta_model import stock_model
-from polycorpus.collators.packing.probe import ROWS_SEEN, give_model, try_packing
+from polycorpus.checks.packing.trial import ROWS_SEEN, give_model, try_packing
+from polycorpus.checks.trial.models import stock_model
+from polycorpus.checks.trial.state import same_random_numbers
 from polycorpus.collators.sequences import SequenceCollator
 from polycorpus.collators.wrappers import collators_in
 from polycorpus.errors import CorpusError, CorpusWarning, OptionError

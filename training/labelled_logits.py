@@ -5,8 +5,7 @@ its own loss in its own way, so this needs no argument that only some models tak
 """
 
 import logging
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -15,8 +14,8 @@ import torch.nn.functional as F
 import transformers
 from torch import Tensor
 
-from polycorpus.collators.packing.logits import same_random_numbers
-from polycorpus.collators.packing.meta_model import stock_model
+from polycorpus.checks.trial.model_trial import ModelTrial
+from polycorpus.checks.trial.models import stock_model
 from polycorpus.processors.tokens import IGNORE
 from polycorpus.training.ownership import is_compiled
 from polycorpus.training.ranks.sharded import is_sharded
@@ -25,14 +24,14 @@ Batch = Mapping[str, Any]
 Loss = Callable[[Batch], Tensor]
 
 _BESIDE_LABELS = ("soft_masked", "loss_weight")  # a value for each label, which only the loss reads
-_LEAST_SAVING = 0.01  # of the model's multiplications; the softmax that goes with them is not counted
+_MIN_SAVING = 0.01  # of the model's multiplications; the softmax that goes with them is not counted
 _logger = logging.getLogger(__name__)
 
 
 class LabelledLogits:
-    """For one run. The first batch on which it would pay decides whether the model allows it."""
+    """Leaves out the logits that one run's loss does not read, if a trial on its first such batch allows it."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: torch.nn.Module) -> None:
         self.model = model
         self.is_allowed: bool | None = None
 
@@ -54,53 +53,61 @@ class LabelledLogits:
         return self._head.weight.numel() / sum(weight.numel() for weight in self.model.parameters())
 
     def loss(self, batch: Batch, compute: Loss, compute_alone: Loss) -> Tensor:
-        """`compute(batch)`. The trial uses `compute_alone`, which must not wait for other ranks."""
-        read = None if self.is_allowed is False else self._positions_read(batch)
-        if read is not None and self.is_allowed is None and read.any():
+        """Return `compute(batch)`. The trial uses `compute_alone`, which must not wait for other ranks."""
+        if self.is_allowed is False:
+            return compute(batch)
+        read = self._positions_read(batch)
+        if read is None:
+            return compute(batch)
+        if self.is_allowed is None and read.any():
             self.is_allowed = self._passes(batch, read, compute_alone)
-        return self._short_loss(batch, read, compute) if read is not None and self.is_allowed else compute(batch)
+        return self._short_loss(batch, read, compute) if self.is_allowed else compute(batch)
 
     def _positions_read(self, batch: Batch) -> Tensor | None:
-        """bool [rows, positions], or None if this batch has too little to leave out."""
+        """Return bool [rows, positions] for the logits that the loss reads, or None if too few could be left out."""
         labels = batch.get("labels")
         if not torch.is_tensor(labels) or labels.ndim != 2 or labels.dtype != torch.long or self._head is None:
             return None
         if "shift_labels" in batch or "logits_to_keep" in batch:
             return None
         read = F.pad(labels[:, self._shift :] != IGNORE, (0, self._shift))
-        return read if (1 - read.float().mean()) * self._head_share >= _LEAST_SAVING else None
+        saving = (1 - read.float().mean()) * self._head_share
+        return read if saving >= _MIN_SAVING else None
 
     def _short_loss(self, batch: Batch, read: Tensor, compute: Loss) -> Tensor:
         # One more position, with no label, is what a causal model shifts away, and keeps the row from being empty.
-        places = F.pad(read.flatten().nonzero()[:, 0], (0, 1))
+        """Return the loss, with the head run only at the positions that are `read`."""
+        positions = F.pad(read.flatten().nonzero()[:, 0], (0, 1))
         short = {}
         for name in ("labels", *_BESIDE_LABELS):
             if name in batch:
-                values = batch[name].flatten()[places[:-1] + self._shift]
-                short[name] = F.pad(values, (self._shift, 1 - self._shift), value=IGNORE * (name == "labels"))[None]
+                values = batch[name].flatten()[positions[:-1] + self._shift]
+                padding = IGNORE if name == "labels" else 0
+                short[name] = F.pad(values, (self._shift, 1 - self._shift), value=padding)[None]
 
         def select(_: torch.nn.Module, given: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
             hidden = given[0].reshape(read.numel(), given[0].shape[-1])
-            return hidden.index_select(0, places.to(hidden.device))[None], *given[1:]
+            return hidden.index_select(0, positions.to(hidden.device))[None], *given[1:]
 
         with self._head.register_forward_pre_hook(select):
             return compute({**batch, **short})
 
-    @torch.no_grad()
     def _passes(self, batch: Batch, read: Tensor, compute: Loss) -> bool:
-        """With NaN for every logit that would be left out, the loss must be what it is without them."""
+        """Return whether the loss is the same with NaN for every unread logit as it is without those logits."""
         precisions = []
 
-        def spoil(_: torch.nn.Module, __: Any, logits: Tensor) -> Tensor:
+        def spoil(_: torch.nn.Module, __: object, logits: Tensor) -> Tensor:
             precisions.append(torch.finfo(logits.dtype).eps)
             return logits.masked_fill_(~read[..., None].to(logits.device), torch.nan)
 
         try:
-            with _leaving_no_trace(self.model), self._head.register_forward_hook(spoil):
+            # The model stays in training mode, where some add to their loss. Both trials draw the same dropout.
+            with ModelTrial(self.model, keep_mode=True), self._head.register_forward_hook(spoil):
                 whole = compute(batch)
             [precision] = precisions  # a fused loss never calls the head
-            with _leaving_no_trace(self.model):
+            with ModelTrial(self.model, keep_mode=True):
                 short = self._short_loss(batch, read, compute)
+            # The head gets the very same inputs, so only its own rounding is allowed, and not the whole model's.
             torch.testing.assert_close(short, whole, rtol=max(1e-5, precision / 4), atol=0)
         except Exception as error:  # any model may be here, and a fault that is its own comes back in the real step
             _logger.info("Logits are computed at every position: with only the labelled ones, %r", error)
@@ -108,22 +115,8 @@ class LabelledLogits:
         return True
 
 
-@contextmanager
-def _leaving_no_trace(model: torch.nn.Module) -> Iterator[None]:
-    """The model stays in training mode, where some add to their loss, so dropout draws and running means move."""
-    buffers = [(buffer, buffer.clone()) for buffer in model.buffers()]
-    try:
-        with same_random_numbers():
-            yield
-    finally:
-        torch.clear_autocast_cache()  # or the real step would get weights that were cast without gradients
-        for buffer, before in buffers:
-            if not torch.equal(buffer, before):
-                buffer.copy_(before)
-
-
 def can_leave_out_logits(trainer: "transformers.Trainer") -> bool:
-    """Whether only the model reads its logits, each rank can try it alone, and shapes may change at each step."""
+    """Return whether only the model reads its logits, each rank can try it alone, and shapes may vary by step."""
     if trainer.compute_loss_func is not None:
         return False
     if is_sharded(trainer) or trainer.accelerator.parallelism_config or trainer.get_tp_size() > 1:

@@ -8,6 +8,7 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from polycorpus.collators.wrappers import collators_in
 from polycorpus.training.callbacks.exact_resume import find_place
+from polycorpus.training.callbacks.metrics import serving_metrics
 from polycorpus.training.checkpoints import load_if_renamed
 from polycorpus.training.checks import (
     check_packing,
@@ -26,7 +27,7 @@ from polycorpus.training.saving import SavingMixin
 
 
 class CorpusMixin(LossMixin, SavingMixin):
-    """If transformers renames a private method, its override here is never called: see `_require`."""
+    """Overrides methods of `Trainer`. If transformers renames a private one, `_require_methods` stops the run."""
 
     processing_class: Any
     _splits_packs = False
@@ -35,18 +36,14 @@ class CorpusMixin(LossMixin, SavingMixin):
         if self._is_ours():
             refuse_data_parallel(self)
             refuse_unsuited_model(self)
-            self._require("Trying padding_free on the model", self._packs(), "_prepare_for_training")
-            is_stream = isinstance(self.train_dataset, IterableDataset)
-            self._require("Training on a stream", is_stream, "_get_dataloader", "_init_training_state")
-            self._require("Using several ranks", self.args.world_size > 1, "_get_dataloader", "_prepare_for_training")
-            self._require("Resuming", resume_from_checkpoint, "_get_dataloader", "_load_from_checkpoint")
-            self._require("load_best_model_at_end", self.args.load_best_model_at_end, "_load_best_model")
+            self._require_methods(is_resumed=bool(resume_from_checkpoint))
         processor = self.processing_class
         if is_ours(processor) and not hasattr(getattr(processor, "tokenizer", None), "eos_token_id"):
             # `Trainer` takes every processor to hold a transformers tokenizer. Those for MIDI and songs do not.
             self.processing_class = SimpleNamespace(save_pretrained=processor.save_pretrained, model_input_names=[None])
         try:
-            return super().train(resume_from_checkpoint, *more, **named)
+            with serving_metrics(self.callback_handler.callbacks):
+                return super().train(resume_from_checkpoint, *more, **named)
         finally:
             self.processing_class = processor
 
@@ -56,7 +53,8 @@ class CorpusMixin(LossMixin, SavingMixin):
 
     def get_eval_dataloader(self, eval_dataset: Any = None, *more: Any, **named: Any) -> DataLoader:
         rows = self.eval_dataset if eval_dataset is None else eval_dataset
-        rows = self.eval_dataset[rows] if isinstance(rows, str) else rows
+        if isinstance(rows, str):
+            rows = self.eval_dataset[rows]
         with evaluating_rows(self, rows) if self._is_ours(rows) else nullcontext():
             return super().get_eval_dataloader(eval_dataset, *more, **named)
 
@@ -65,11 +63,10 @@ class CorpusMixin(LossMixin, SavingMixin):
             return super().get_test_dataloader(test_dataset, *more, **named)
 
     def log(self, logs: dict[str, float], *more: Any, **named: Any) -> None:
-        # Callbacks hear of a log only after the loggers do, so their figures are added before it is sent.
-        for callback in self.callback_handler.callbacks:
-            if is_ours(callback) and hasattr(callback, "_add_scores"):
-                callback._add_scores(logs, self.model, self.state.global_step)
-        super().log(logs, *more, **named)
+        with serving_metrics(self.callback_handler.callbacks) as callbacks:
+            for callback in callbacks:
+                callback._add_metrics(logs, self.model, self.state.global_step)
+            super().log(logs, *more, **named)
 
     def _get_dataloader(self, dataset: Any, *more: Any, **named: Any) -> DataLoader:
         stock = super()._get_dataloader(dataset, *more, **named)
@@ -92,7 +89,7 @@ class CorpusMixin(LossMixin, SavingMixin):
     def _prepare_for_training(self, *given: Any, **named: Any) -> Any:
         if not self._is_ours():
             return super()._prepare_for_training(*given, **named)
-        # After an `evaluate()`, accelerate takes the model for prepared and leaves out DDP: each rank trains alone.
+        # After an `evaluate()`, accelerate takes the model for prepared and leaves out DDP: collator rank trains alone.
         if self.args.world_size > 1 and self.model_wrapped is self.model and not is_sharded(self):
             self.model._is_accelerate_prepared = False
         refuse_training_what_is_cached(self)
@@ -100,7 +97,7 @@ class CorpusMixin(LossMixin, SavingMixin):
             prepared = super()._prepare_for_training(*given, **named)
         check_packing(self, self.train_dataset)
         self._labelled_logits = LabelledLogits(self.model) if can_leave_out_logits(self) else None
-        # On a GPU, a kernel for each sample might cost more than it saves; flash attention does it in one.
+        # On a GPU, a kernel for collator sample might cost more than it saves; flash attention does it in one.
         self._splits_packs = self._packs() and self.args.device.type == "cpu" and not is_compiled(self)
         return prepared
 
@@ -113,9 +110,22 @@ class CorpusMixin(LossMixin, SavingMixin):
             super()._load_best_model(*given, **named)
 
     def _packs(self) -> bool:
-        return any(getattr(each, "padding_free", False) for each in collators_in(self.data_collator))
+        return any(getattr(collator, "padding_free", False) for collator in collators_in(self.data_collator))
 
-    def _require(self, feature: str, is_used: object, *methods: str) -> None:
-        with needing(feature):
-            for method in methods if is_used else ():
-                getattr(super(), method)
+    def _require_methods(self, *, is_resumed: bool) -> None:
+        """Raise a `CorpusError` if `Trainer` no longer has a private method that this run needs overridden."""
+        needs = {}
+        if self._packs():
+            needs["Trying padding_free on the model"] = ["_prepare_for_training"]
+        if isinstance(self.train_dataset, IterableDataset):
+            needs["Training on a stream"] = ["_get_dataloader", "_init_training_state"]
+        if self.args.world_size > 1:
+            needs["Using several ranks"] = ["_get_dataloader", "_prepare_for_training"]
+        if is_resumed:
+            needs["Resuming"] = ["_get_dataloader", "_load_from_checkpoint"]
+        if self.args.load_best_model_at_end:
+            needs["load_best_model_at_end"] = ["_load_best_model"]
+        for feature, methods in needs.items():
+            with needing(feature):
+                for method in methods:
+                    getattr(super(), method)

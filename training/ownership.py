@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import datasets
 import torch
@@ -22,15 +22,19 @@ else:
 class TrainerMixin(Trainer):
     """The base of our mixins for `Trainer`, which leave a run alone if nothing in it is ours."""
 
-    _chosen = True  # False where the wrap of `Trainer.__init__` gave it, perhaps to a run that has nothing of ours
+    # False where the wrap of `Trainer.__init__` gave the mixin. Perhaps only one evaluation set of that run is ours.
+    _was_requested = True
 
     def _is_ours(self, dataset: object = None) -> bool:
+        """Return whether the mixin should act on `dataset`, which by default is the training rows."""
+        if self._was_requested:
+            return True
         rows = self.train_dataset if dataset is None else dataset
-        return self._chosen or is_ours(rows, self.data_collator, self.model, self.callback_handler.callbacks)
+        return is_ours(rows, self.data_collator, self.model, self.callback_handler.callbacks)
 
 
 def is_ours(*parts: object) -> bool:
-    """Whether any of a run's rows, collator, model or callbacks come from polycorpus."""
+    """Return whether any of a run's rows, collator, model or callbacks come from polycorpus."""
     return any(map(_is_ours, parts))
 
 
@@ -40,17 +44,23 @@ def _is_ours(part: object) -> bool:
         return is_processed or (part.info.dataset_name or "").startswith("polycorpus_")
     if isinstance(part, dict | list):  # sets by name, or callbacks; not the cells of a list of rows
         members = part.values() if isinstance(part, dict) else part
-        return is_ours(*(each for each in islice(members, 100) if not isinstance(each, dict | list)))
-    inside = outer_modules(part) if isinstance(part, torch.nn.Module) else [part, *collators_in(part)]
-    return any(str(base.__module__).startswith("polycorpus.") for each in inside for base in type(each).__mro__)
+        return any(_is_ours(member) for member in islice(members, 100) if not isinstance(member, dict | list))
+    if isinstance(part, torch.nn.Module):
+        return any(map(_has_our_class, outer_modules(part)))
+    return _has_our_class(part) or bool(collators_in(part))
+
+
+def _has_our_class(instance: object) -> bool:
+    return any(str(base.__module__).startswith("polycorpus.") for base in type(instance).__mro__)
 
 
 def outer_modules(model: torch.nn.Module) -> Iterator[torch.nn.Module]:
-    """The model may be inside the wrappers of PEFT and of `torch.compile`."""
+    """Return the model's first few modules, which reach inside the wrappers of PEFT and of `torch.compile`."""
     return islice(model.modules(), 4)
 
 
-def is_compiled(trainer: Any) -> bool:
+def is_compiled(trainer: Trainer) -> bool:
+    """Return whether the run's model goes through `torch.compile`."""
     return trainer.args.torch_compile or any(map(_is_compiled, outer_modules(trainer.model)))
 
 
@@ -65,9 +75,9 @@ def _is_dynamo(call: object) -> bool:
 
 @contextmanager
 def needing(feature: str) -> Iterator[None]:
-    """Around the use of a private name of transformers or accelerate."""
+    """Turn the failure of a private name of transformers or accelerate into an error that names `feature`."""
     try:
         yield
     except (ImportError, AttributeError) as error:
-        cure = "Upgrade polycorpus, or install transformers 5.27 and accelerate 1.16."
-        raise CorpusError(f"{feature} relies on a name that has moved ({error}). {cure}") from error
+        fix = "Upgrade polycorpus, or install transformers 5.27 and accelerate 1.16."
+        raise CorpusError(f"{feature} relies on a name that has moved ({error}). {fix}") from error

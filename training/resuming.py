@@ -4,7 +4,7 @@ import datasets
 import transformers
 from accelerate.utils import gather_object
 
-from polycorpus.collators.packing.logits import same_random_numbers
+from polycorpus.checks.trial.state import same_random_numbers
 from polycorpus.errors import CorpusError
 from polycorpus.training.data_fingerprint import data_fingerprint
 

@@ -11,7 +11,7 @@ import torch
 import transformers
 from transformers.utils import ADAPTER_CONFIG_NAME, CONFIG_NAME
 
-from polycorpus.collators.packing.meta_model import stock_model
+from polycorpus.checks.trial.models import stock_model
 from polycorpus.collators.wrappers import collators_in
 from polycorpus.errors import CorpusError, CorpusWarning
 from polycorpus.processors.base import CorpusProcessor

@@ -3,7 +3,6 @@
 import functools
 import inspect
 import os
-import traceback
 from types import ModuleType
 from typing import Any
 
@@ -15,7 +14,7 @@ from polycorpus.training.ownership import is_ours, needing
 
 
 def install(module: ModuleType) -> None:
-    """`import polycorpus` has this run as soon as `transformers.trainer` is imported."""
+    """Wrap `Trainer.__init__`. `import polycorpus` has this run as soon as `transformers.trainer` is imported."""
     init = module.Trainer.__init__
 
     @functools.wraps(init)
@@ -25,8 +24,7 @@ def install(module: ModuleType) -> None:
             _join_cpu_ranks(given.get("args"))
         refuse_smoothing_for_songs(given.get("model"), given.get("args"))
         init(trainer, *positional, **named)
-        rows_come_later = trainer.train_dataset is None and trainer.eval_dataset is None  # as in `evaluate(rows)`
-        if rows_come_later or is_ours(*given.values(), trainer.model):
+        if is_ours(*given.values(), trainer.model):
             _give_mixin(trainer)
             refuse_misuse_of_sft(trainer)
 
@@ -37,14 +35,6 @@ class CorpusTrainer(CorpusMixin, transformers.Trainer):
     """`Trainer`, with the same arguments, for streams, several ranks, exact resume and our models' losses."""
 
 
-def give_mixin_to_caller() -> None:
-    """For a callback added to a run that had nothing of ours. Callbacks are not told their `Trainer`."""
-    for frame, _ in traceback.walk_stack(None):
-        if isinstance(trainer := frame.f_locals.get("self"), transformers.Trainer):
-            _give_mixin(trainer)
-            break
-
-
 def _give_mixin(trainer: object) -> None:
     if not isinstance(trainer, CorpusMixin):
         stock: type = type(trainer)
@@ -53,11 +43,16 @@ def _give_mixin(trainer: object) -> None:
 
 @functools.cache
 def _with_mixin(stock: type) -> type:
-    """The mixin goes between a subclass and `Trainer`, so the subclass's overrides win, and `super()` reaches ours."""
+    """Return the class with the mixin just above `Trainer`: a subclass's overrides win, and `super()` reaches ours."""
     bases = (CorpusTrainer,) if stock is transformers.Trainer else (stock, CorpusTrainer)
-    names = {"__module__": stock.__module__, "__qualname__": stock.__qualname__, "_chosen": False}
-    # Pickle would look the class up by its name, and find the stock one.
-    return type(stock.__name__, bases, {**names, "__reduce__": lambda self: (_blank, (stock,), vars(self))})
+    namespace = {
+        "__module__": stock.__module__,
+        "__qualname__": stock.__qualname__,
+        # Pickle would look the class up by its name, and find the stock one.
+        "__reduce__": lambda self: (_blank, (stock,), vars(self)),
+        "_was_requested": False,
+    }
+    return type(stock.__name__, bases, namespace)
 
 
 def _blank(stock: type) -> CorpusTrainer:
@@ -65,9 +60,10 @@ def _blank(stock: type) -> CorpusTrainer:
 
 
 def _join_cpu_ranks(args: transformers.TrainingArguments | None) -> None:
-    """With no GPU and no `use_cpu`, each process of a torchrun launch would train alone, on every row."""
+    """Start the process group of a torchrun launch with no GPU, where each process would else train on every row."""
     if args is not None and args.world_size == 1 and args.device.type == "cpu":
-        args.use_cpu, args.dataloader_pin_memory = True, False
+        args.use_cpu = True
+        args.dataloader_pin_memory = False
         with needing("Joining CPU ranks without use_cpu=True"):
             del args._setup_devices  # a cached property
         _ = args.device  # reads it again, which starts the process group

@@ -9,8 +9,8 @@ from polycorpus.scripts.commands.train import set_up
 
 def main(argv: Sequence[str]) -> None:
     run = set_up("check", __doc__, argv)
-    from polycorpus.preview.checking.check import check
-    from polycorpus.preview.checking.problems import as_json
+    from polycorpus.checks.check import check
+    from polycorpus.checks.problems import as_json
     from polycorpus.training.ranks.sharded import computing_as
 
     with computing_as(run.arguments):

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from polycorpus.collators.packing.meta_model import stock_model
+from polycorpus.checks.trial.models import stock_model
 from polycorpus.errors import OptionError
 from polycorpus.processors.music.acestep import import_diffusers
 

@@ -9,9 +9,9 @@ import torch
 from accelerate.utils import gather_object
 from transformers import Trainer, TrainingArguments
 
+from polycorpus.checks.check import examine
+from polycorpus.checks.problems import describe_error
 from polycorpus.errors import CorpusError, CorpusWarning
-from polycorpus.preview.checking.check import examine
-from polycorpus.preview.checking.problems import told
 from polycorpus.training.ranks.sharded import computing_as, is_sharded
 
 _RUINS_ANY_RUN = {"sees_labels", "label_shift", "labels_disagree_with_generation", "frozen_new_tokens"}
@@ -36,7 +36,7 @@ def check_first(trainer: Trainer, collator: Any, data: Any, *, is_stream: bool) 
         with computing_as(arguments):
             problems = examine(trainer.model, collator, rows, will_be_sharded=is_sharded(trainer)).problems
     except Exception as error:  # whether the run can go on is then for training to show
-        warnings.warn(f"The check before training could not be run ({told(error)}).", CorpusWarning, stacklevel=2)
+        warnings.warn(f"The check before training could not be run ({describe_error(error)}).", CorpusWarning, stacklevel=2)
         problems = None
     if arguments.max_steps > 0:
         step = arguments.train_batch_size * arguments.gradient_accumulation_steps * arguments.world_size

@@ -7,7 +7,7 @@ from safetensors import safe_open
 from safetensors.torch import save_file
 from transformers import AutoModelForCTC, AutoTokenizer, PreTrainedModel
 
-from polycorpus.collators.packing.logits import same_random_numbers
+from polycorpus.checks.trial.state import same_random_numbers
 from polycorpus.errors import OptionError
 from polycorpus.processors.speech.asr.processor import ASRProcessor
 from polycorpus.processors.whole_weights import whole_weights

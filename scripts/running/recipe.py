@@ -16,7 +16,7 @@ from accelerate.utils import gather_object
 from transformers import HfArgumentParser, Trainer, TrainingArguments, set_seed
 from transformers.utils import is_torch_xla_available
 
-from polycorpus.collators.packing.logits import same_random_numbers
+from polycorpus.checks.trial.state import same_random_numbers
 from polycorpus.errors import CorpusError, CorpusWarning, OptionError
 from polycorpus.evaluation import split_role
 from polycorpus.families.base import Recipe

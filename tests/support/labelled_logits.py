@@ -4,7 +4,7 @@ import torch
 from transformers import Trainer, TrainerCallback
 
 from polycorpus import ExactResume
-from polycorpus.collators.packing.meta_model import stock_model
+from polycorpus.checks.trial.models import stock_model
 from support import runs
 
 

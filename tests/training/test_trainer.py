@@ -101,9 +101,15 @@ def test_a_subclass_overrides_the_mixin_and_reaches_it(corpora, args):
     assert isinstance(trainer, Mine) and metrics["eval_twice"] > 0 and "eval_unweighted_loss" not in metrics
 
 
+def test_a_trainer_with_no_rows_yet_and_nothing_of_ours_stays_stock(corpora, args):
+    assert type(Trainer(tiny_causal_lm(), args)) is Trainer
+    dna = runs.setup("dna", corpora)
+    assert "eval_unweighted_loss" in Trainer(dna.model(), args, dna.collator()).evaluate(dna.load())
+
+
 def test_rows_given_after_construction(corpora, args):
     midi = runs.setup("midi", corpora)
-    trainer = Trainer(midi.model(), args, default_data_collator)
+    trainer = Trainer(midi.model(), args, default_data_collator, eval_dataset=midi.load())
     assert type(trainer.get_eval_dataloader(midi.load(streaming=True))) is DataLoaderShard
     foreign = polycorpus.as_eval(midi.load(streaming=True)).select_columns("input_ids")
     foreign.info.dataset_name = None
@@ -111,17 +117,28 @@ def test_rows_given_after_construction(corpora, args):
 
 
 @pytest.mark.parametrize("action", ["train", "evaluate"])
-def test_scores_reach_the_loggers_of_a_run_that_had_nothing_of_ours(corpora, args, action):
+def test_scores_reach_the_loggers_of_a_run_with_nothing_else_of_ours_or_it_stops(corpora, args, action):
     class Logger(TrainerCallback):
         def on_log(self, *_, logs, **__):
             heard.extend(logs)
 
     chosen, heard = runs.setup("variants", corpora), []
     variants = [{**row, "label": index % 2} for index, row in enumerate(chosen.load())]
-    trainer = Trainer(tiny_causal_lm(), args, None, FOREIGN, FOREIGN, callbacks=[Logger()])
-    trainer.add_callback(polycorpus.VariantScoreCallback({"snvs": variants}, chosen.collator()))
-    getattr(trainer, action)()
-    assert "eval_snvs_auprc" in heard
+    callback = polycorpus.VariantScoreCallback({"snvs": variants}, chosen.collator())
+
+    def make(cls, *callbacks):
+        return cls(tiny_causal_lm(), args, None, FOREIGN, FOREIGN, callbacks=[Logger(), *callbacks])
+
+    added_later, stock = make(CorpusTrainer), make(Trainer)
+    added_later.add_callback(callback)
+    for trainer in (added_later, make(Trainer, callback)):
+        heard.clear()
+        getattr(trainer, action)()
+        assert "eval_snvs_auprc" in heard
+    stock.add_callback(callback)
+    with pytest.raises(CorpusError, match=r"cannot log its scores.*callbacks=\[callback\]"):
+        getattr(stock, action)()
+    assert type(stock) is Trainer and stock.state.global_step == 0
 
 
 def test_corpus_trainer_trains_as_the_stock_class_does(corpora, args):

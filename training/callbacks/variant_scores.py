@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 import torch
 import torch.nn.functional as F
-from transformers import BatchFeature, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
+from transformers import BatchFeature, TrainerControl, TrainerState, TrainingArguments
 
 from polycorpus.arguments import check_whole
-from polycorpus.collators.model_inputs import accepted_inputs
+from polycorpus.checks.trial.model_inputs import accepted_inputs
+from polycorpus.checks.trial.model_trial import ModelTrial
 from polycorpus.collators.variants import DataCollatorForVariants
 from polycorpus.errors import OptionError
-from polycorpus.processors.frozen import inferring
 from polycorpus.processors.tokens import IGNORE
+from polycorpus.training.callbacks.metrics import MetricsCallback
 from polycorpus.training.label_metrics import correlations, ranking
 from polycorpus.training.models.causality import is_causal
-from polycorpus.training.trainer import give_mixin_to_caller
 
 Rows = Iterable[Mapping[str, Any]]
 
@@ -26,7 +26,7 @@ Rows = Iterable[Mapping[str, Any]]
 def score_variants(
     model: torch.nn.Module, variants: Rows, collator: DataCollatorForVariants, *, batch_size: int = 32
 ) -> np.ndarray:
-    """One score for each row of `variants`: negative where the model finds ALT less likely than REF.
+    """Return a score for each row of `variants`: negative where the model finds ALT less likely than REF.
 
     A masked or diffusion model gives logit[alt] - logit[ref] at the masked centre, and a causal one the log-likelihood
     of the alt window minus the ref window's. With the collator's `both_strands`, it is the mean of the two.
@@ -37,16 +37,16 @@ def score_variants(
         collator: The model decides its `objective`. One that contradicts the model is refused.
         batch_size: Variants in one pass.
     """
-    _check(collator, batch_size)
-    rows, device = iter(_one_split(variants)), next(model.parameters()).device
+    _check_arguments(collator, batch_size)
+    rows = iter(_one_split(variants))
+    strands = 2 if collator.both_strands else 1
     scores = [np.empty(0)]
-    # Collators draw from torch's generator, and scoring must not change the run around it.
-    with inferring(model), torch.random.fork_rng(devices=[]):
+    with ModelTrial(model) as trial:  # which also restores what the collator draws
         collator = _suited_to(model, collator)
+        score = _causal_scores if collator.objective == "clm" else _masked_scores
         while chunk := list(islice(rows, batch_size)):
-            batch = dict(BatchFeature(collator(chunk)).to(device))
-            by_strand = (_causal_scores if collator.objective == "clm" else _masked_scores)(model, batch).numpy()
-            strands = 1 + bool(collator.both_strands)
+            batch = dict(BatchFeature(collator(chunk)).to(trial.device))
+            by_strand = score(trial, batch).numpy()
             scores.append(by_strand[: len(chunk) * strands].reshape(-1, strands).mean(1))
     return np.concatenate(scores)
 
@@ -66,27 +66,31 @@ def _suited_to(model: torch.nn.Module, collator: DataCollatorForVariants) -> Dat
     return collator
 
 
-def _logits(model: torch.nn.Module, batch: dict[str, Any]) -> torch.Tensor:
-    return model(**accepted_inputs(model, batch)).logits
+def _logits(trial: ModelTrial, batch: dict[str, Any]) -> torch.Tensor:
+    return trial.run(accepted_inputs(trial.model, batch)).logits
 
 
-def _masked_scores(model: torch.nn.Module, batch: dict[str, Any]) -> torch.Tensor:
-    labels, alleles = batch.pop("labels"), torch.stack([batch.pop("ref_ids"), batch.pop("alt_ids")], 1)
-    logits = _logits(model, batch)[labels != IGNORE].gather(1, alleles).cpu().double()
+def _masked_scores(trial: ModelTrial, batch: dict[str, Any]) -> torch.Tensor:
+    """Return logit[alt] - logit[ref] at each window's masked position."""
+    is_masked = batch.pop("labels") != IGNORE
+    alleles = torch.stack([batch.pop("ref_ids"), batch.pop("alt_ids")], 1)
+    logits = _logits(trial, batch)[is_masked].gather(1, alleles).cpu().double()
     return logits[:, 1] - logits[:, 0]
 
 
-def _causal_scores(model: torch.nn.Module, batch: dict[str, Any]) -> torch.Tensor:
+def _causal_scores(trial: ModelTrial, batch: dict[str, Any]) -> torch.Tensor:
+    """Return the log-likelihood of each alt window minus that of the ref window before it."""
     labels = batch.pop("labels")
-    logits = _logits(model, batch)[:, :-1].float()
+    logits = _logits(trial, batch)[:, :-1].float()
     losses = F.cross_entropy(logits.transpose(1, 2), labels[:, 1:], reduction="none").cpu().double()
     totals = losses.sum(1)
     if "position_ids" in batch:  # packed into one row, whose padding makes one more window
-        totals = torch.bincount((batch["position_ids"][0] == 0).cumsum(0)[1:].cpu() - 1, losses[0])
+        window_numbers = (batch["position_ids"][0] == 0).cumsum(0).cpu() - 1
+        totals = torch.bincount(window_numbers[1:], losses[0])
     return totals[:-1:2] - totals[1::2]
 
 
-class VariantScoreCallback(TrainerCallback):
+class VariantScoreCallback(MetricsCallback):
     """Scores named sets of labelled variants at each evaluation, every `every_steps` steps, and when training ends.
 
     It logs `eval_<name>_auprc` and `_auroc` where the labels are 0 and 1, and else `_pearson` and `_spearman`.
@@ -108,7 +112,7 @@ class VariantScoreCallback(TrainerCallback):
         batch_size: int = 32,
         every_steps: int | None = None,
     ) -> None:
-        _check(collator, batch_size)
+        _check_arguments(collator, batch_size)
         if not isinstance(variant_sets, Mapping):
             raise OptionError('VariantScoreCallback takes its sets by name, such as {"clinvar": dataset}.')
         self._signs = dict(sign) if isinstance(sign, Mapping) else dict.fromkeys(variant_sets, sign)
@@ -117,26 +121,32 @@ class VariantScoreCallback(TrainerCallback):
         check_whole("every_steps", every_steps, optional=True)
         self._sets = {name: _one_split(variants) for name, variants in variant_sets.items()}
         self._labels = {name: _labels(name, variants) for name, variants in self._sets.items()}
-        self._collator, self._batch_size, self._every_steps = collator, batch_size, every_steps
-        self._due, self._scored_step = False, -1
-
-    def on_train_begin(self, *_: Any, **__: Any) -> None:
+        self._collator = collator
+        self._batch_size = batch_size
+        self._every_steps = every_steps
+        self._is_due = False
         self._scored_step = -1
-        give_mixin_to_caller()
 
-    def on_prediction_step(self, *_: Any, **__: Any) -> None:
-        give_mixin_to_caller()
+    def on_train_begin(self, *args: object, **kwargs: object) -> None:
+        super().on_train_begin(*args, **kwargs)
+        self._scored_step = -1
 
     def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
         if self._every_steps and state.global_step % self._every_steps == 0 and not control.should_evaluate:
-            self._due = control.should_log = True
+            self._is_due = True
+            control.should_log = True
 
-    def _add_scores(self, logs: dict[str, float], model: torch.nn.Module, step: int) -> None:
-        # Both an evaluation and a finished run log how long they took.
-        timed = any(key.endswith("_runtime") for key in logs)
-        if not (step != self._scored_step if "train_runtime" in logs else timed or self._due):
+    def _should_score(self, logs: dict[str, float], step: int) -> bool:
+        if "train_runtime" in logs:  # training has ended
+            return step != self._scored_step
+        is_evaluation = any(key.endswith("_runtime") for key in logs)
+        return is_evaluation or self._is_due
+
+    def _add_metrics(self, logs: dict[str, float], model: torch.nn.Module, step: int) -> None:
+        if not self._should_score(logs, step):
             return
-        self._due, self._scored_step = False, step
+        self._is_due = False
+        self._scored_step = step
         for name, variants in self._sets.items():
             scores = self._signs[name] * score_variants(model, variants, self._collator, batch_size=self._batch_size)
             logs |= {f"eval_{name}_{key}": value for key, value in _metrics(self._labels[name], scores).items()}
@@ -145,11 +155,13 @@ class VariantScoreCallback(TrainerCallback):
 def _metrics(labels: np.ndarray, scores: np.ndarray) -> dict[str, float]:
     known = ~np.isnan(labels)
     labels, scores = labels[known], scores[known]
-    return (ranking if np.isin(labels, (0, 1)).all() else correlations)(labels, scores)
+    if np.isin(labels, (0, 1)).all():
+        return ranking(labels, scores)
+    return correlations(labels, scores)
 
 
 def _labels(name: str, variants: Rows) -> np.ndarray:
-    """NaN for a row without one."""
+    """Return the variants' labels, with NaN for a row that has none."""
     try:
         labels = np.array([row.get("label") for row in variants], float)
     except ValueError as error:
@@ -163,12 +175,14 @@ def _labels(name: str, variants: Rows) -> np.ndarray:
 
 
 def _one_split(variants: Rows) -> Rows:
-    if isinstance(variants, Mapping) and len(variants) != 1:
+    if not isinstance(variants, Mapping):
+        return variants
+    if len(variants) != 1:
         raise OptionError(f"These variants have the splits {', '.join(variants)}: choose one.")
-    return next(iter(variants.values())) if isinstance(variants, Mapping) else variants
+    return next(iter(variants.values()))
 
 
-def _check(collator: object, batch_size: int) -> None:
+def _check_arguments(collator: object, batch_size: int) -> None:
     if not isinstance(collator, DataCollatorForVariants):
         raise OptionError(f"Scoring variants takes a DataCollatorForVariants, not a {type(collator).__name__}.")
     check_whole("batch_size", batch_size)

@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
+from polycorpus.checks.trial.models import stock_model
 from polycorpus.collators.base import CorpusCollator
-from polycorpus.collators.packing.meta_model import stock_model
 from polycorpus.errors import OptionError
 from polycorpus.training.losses import objectives
 from polycorpus.training.losses.objectives import Batch, Objective

@@ -7,7 +7,7 @@ import torch
 import transformers
 from torch import Tensor
 
-from polycorpus.collators.model_inputs import accepted_inputs
+from polycorpus.checks.trial.model_inputs import accepted_inputs
 from polycorpus.training.labelled_logits import LabelledLogits
 from polycorpus.training.losses.objectives import Batch
 from polycorpus.training.losses.update import UpdateLoss

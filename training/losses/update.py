@@ -12,7 +12,7 @@ import torch
 import transformers
 from torch import Tensor
 
-from polycorpus.collators.packing.meta_model import stock_model
+from polycorpus.checks.trial.models import stock_model
 from polycorpus.errors import CorpusError, OptionError
 from polycorpus.training.losses.choice import choose_objective
 from polycorpus.training.losses.objectives import Batch, Objective, Outputs

@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 
 from polycorpus.arguments import check_number
-from polycorpus.collators.model_inputs import accepted_inputs
+from polycorpus.checks.trial.model_inputs import accepted_inputs
 from polycorpus.errors import CorpusWarning, OptionError
 from polycorpus.processors.tokens import IGNORE
 from polycorpus.training.ownership import needing, outer_modules

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import torch
 import transformers
 
-from polycorpus.collators.packing.meta_model import stock_model
+from polycorpus.checks.trial.models import stock_model
 from polycorpus.collators.wrappers import collators_in
 
 Sample = TypeVar("Sample")

@@ -3,40 +3,41 @@
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 from transformers.models.whisper.modeling_whisper import WhisperEncoder
 
+from polycorpus.checks.trial.model_trial import ModelTrial
 from polycorpus.errors import CorpusWarning, OptionError
 from polycorpus.processors.base import Checkpoint
 from polycorpus.processors.frozen import (
     FrozenPart,
-    bare,
+    ModelParts,
     disk_cost,
-    inferring,
+    picklable_model,
     refuse_adapters,
     refuse_other_weights,
     refuse_trainable,
-    restored,
+    restore_model,
 )
 from polycorpus.processors.weight_watch import WeightWatch
 
 _FOLDER = "frozen_encoder"
-_CURE = "Call model.freeze_encoder() and keep LoRA to the decoder, or leave out frozen=."
+_FIX = "Call model.freeze_encoder() and keep LoRA to the decoder, or leave out frozen=."
 _CLIP_BYTES = 100_000  # of a few seconds of sound
 
 
 class FrozenEncoder(FrozenPart):
-    """The model's own module, not a copy, so that it shows if it is made trainable later."""
+    """Whisper's encoder. It is the model's own module, not a copy, so that it shows if it is made trainable later."""
 
     NAME = "encoder"
 
     def __init__(self, model: torch.nn.Module) -> None:
-        if (encoder := next(iter(_encoders_in(model)), None)) is None:
+        encoder = next(iter(_encoders_in(model)), None)
+        if encoder is None:
             raise OptionError(f"frozen takes a loaded Whisper model, not a {type(model).__name__}.")
-        refuse_adapters(encoder, "encoder", _CURE)
+        refuse_adapters(encoder, "encoder", _FIX)
         self.encoder = encoder
         self.watch = WeightWatch()
 
@@ -45,15 +46,14 @@ class FrozenEncoder(FrozenPart):
         return self.encoder
 
     def check(self, trained: torch.nn.Module | None = None) -> None:
-        """`trained` is the model that trains, where that is known: it may be another instance."""
         for encoder in (self.encoder, *_encoders_in(trained)):
-            refuse_adapters(encoder, "encoder", _CURE)
-            refuse_trainable(encoder.named_parameters(), "encoder", _CURE)
+            refuse_adapters(encoder, "encoder", _FIX)
+            refuse_trainable(encoder.named_parameters(), "encoder", _FIX)
         self.refuse_spec_augment(trained)
 
     def refuse_spec_augment(self, trained: torch.nn.Module | None = None) -> None:
-        """Given `encoder_outputs`, the model would skip it without a word."""
-        if any(each.config.apply_spec_augment for each in (self.encoder, *_encoders_in(trained))):
+        """Refuse a model with SpecAugment, which it would skip without a word when given `encoder_outputs`."""
+        if any(encoder.config.apply_spec_augment for encoder in (self.encoder, *_encoders_in(trained))):
             raise OptionError(
                 "SpecAugment changes what the encoder hears, so its outputs cannot be cached. Set the model's "
                 "config.apply_spec_augment to False, or leave out frozen= (in the recipe, --cache-features)."
@@ -65,31 +65,34 @@ class FrozenEncoder(FrozenPart):
             refuse_other_weights(self.encoder, encoder, "encoder")
 
     def tell_disk_cost(self) -> None:
+        """Warn if the cached outputs take more space than the audio does."""
         size = 2 * self.encoder.config.max_source_positions * self.encoder.config.d_model  # float16
         if size >= _CLIP_BYTES:
             cost = disk_cost(size, "row, however short")
             warnings.warn(f"The encoder's outputs take {cost}.", CorpusWarning, stacklevel=1)
 
     def encode(self, features: torch.Tensor) -> bytes:
-        """float16 [positions, width] for one window."""
-        with inferring(self.encoder):
+        """Return the encoder's output for one window, as the bytes of float16 [positions, width]."""
+        with ModelTrial(self.encoder):
             states = self.encoder(features.to(self.encoder.device, self.encoder.dtype))[0]
         return states.to("cpu", torch.float16).numpy().tobytes()
 
     def outputs(self, cells: Sequence[bytes]) -> tuple[torch.Tensor]:
-        """The model's `encoder_outputs`."""
+        """Return the model's `encoder_outputs` for a batch of cached cells."""
         states = torch.from_numpy(np.stack([np.frombuffer(cell, np.float16) for cell in cells]))
         return (states.view(len(cells), -1, self.encoder.config.d_model).to(self.encoder.dtype),)
 
-    def settings(self) -> list[Any]:
+    def settings(self) -> list[object]:
+        """Return the settings that change the outputs but not the weights, for the cache key."""
         return [self.encoder.config.encoder_attention_heads, self.encoder.config.activation_function]
 
-    def __getstate__(self) -> tuple[Any, ...]:
-        refuse_adapters(self.encoder, "encoder", _CURE)
-        return bare(self.encoder), self.watch
+    def __getstate__(self) -> tuple[ModelParts, WeightWatch]:
+        refuse_adapters(self.encoder, "encoder", _FIX)
+        return picklable_model(self.encoder), self.watch
 
-    def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self.encoder, self.watch = restored(*state[0]), state[1]
+    def __setstate__(self, state: tuple[ModelParts, WeightWatch]) -> None:
+        parts, self.watch = state
+        self.encoder = restore_model(parts)
 
     def save(self, folder: Path) -> None:
         self.encoder.save_pretrained(folder / _FOLDER)
@@ -100,5 +103,6 @@ class FrozenEncoder(FrozenPart):
 
 
 def _encoders_in(model: object) -> list[WhisperEncoder]:
-    parts = model.modules() if isinstance(model, torch.nn.Module) else ()
-    return [part for part in parts if isinstance(part, WhisperEncoder)]
+    if not isinstance(model, torch.nn.Module):
+        return []
+    return [module for module in model.modules() if isinstance(module, WhisperEncoder)]

@@ -17,7 +17,7 @@ from typing import Any
 import torch
 from transformers.modeling_outputs import BaseModelOutputWithPooling
 
-from polycorpus.processors.frozen import inferring
+from polycorpus.checks.trial.model_trial import ModelTrial
 from polycorpus.processors.vision.tower.split import image_inputs
 
 
@@ -42,7 +42,7 @@ def record(
             raise _Recorded
 
     twin = _standing_in(owner, dict.fromkeys(tower, run) | dict.fromkeys(entries, enter))
-    with inferring(twin), suppress(_Recorded):
+    with ModelTrial(twin), suppress(_Recorded):
         twin.get_image_features(**given, return_dict=True)
         raise ValueError("a picture did not reach the projector")
     return json.dumps(call, separators=(",", ":")), tensors

@@ -9,9 +9,9 @@ from typing import Any, ClassVar, NamedTuple
 import torch
 from transformers import GenerationConfig
 
+from polycorpus.checks.rows import Batch
 from polycorpus.collators.base import CorpusCollator
 from polycorpus.errors import BadRecord, OptionError
-from polycorpus.preview.checking.rows import Batch
 from polycorpus.preview.splits import Row
 from polycorpus.processors.speech.turns import Turn, row_turns
 from polycorpus.processors.tokens import IGNORE
@@ -60,12 +60,16 @@ class Prompts:
     def targets(self, batch: Batch, index: int) -> Iterator[Targets]:
         """Yield each way to read a sequence: its labels may be left for the model to shift, or be shifted."""
         tokens, labels = batch["input_ids"][index], batch["labels"][index]
-        if (mask := batch.get("attention_mask")) is not None:
+        mask = batch.get("attention_mask")
+        if mask is not None:
             tokens, labels = tokens[mask[index] != 0], labels[mask[index] != 0]
         unshifted = Targets(tokens.tolist(), labels.tolist())
         shifted = Targets([*unshifted.tokens, *unshifted.labels[-1:]], [IGNORE, *unshifted.labels])
         is_shifted = (labels[:-1] == tokens[1:]).sum() > (labels == tokens).sum()
-        yield from (shifted, unshifted) if is_shifted else (unshifted, shifted)
+        if is_shifted:
+            yield from (shifted, unshifted)
+        else:
+            yield from (unshifted, shifted)
 
     def needs_no_label(self, row: Row, token: int) -> bool:
         """Return whether the token is never the model's to write."""
@@ -89,10 +93,12 @@ class VisionPrompts(Prompts):
             messages, images, videos, tools = first_messages(chat, turn)
             options = {"videos": videos, "tools": tools, "add_generation_prompt": True}
             with suppress(BadRecord):  # the template has no prompt for this turn
-                inputs = [each(messages, images, **options) for each in self._processors(chat.messages[turn])]
-                yield Prompt([each["input_ids"][0].tolist() for each in inputs], is_optional=_is_part(row))
+                processors = self._processors(chat.messages[turn])
+                choices = [processor(messages, images, **options)["input_ids"][0].tolist() for processor in processors]
+                yield Prompt(choices, is_optional=_is_part(row))
 
     def _processors(self, answer: dict[str, Any]) -> Iterator[Any]:
+        """Yield the processor, and for an answer that reasons also one whose template asks for reasoning."""
         yield self.processor
         if "reasoning_content" in answer or "</think>" in str(answer["content"]):
             thinking = copy.copy(self.processor)
@@ -101,7 +107,7 @@ class VisionPrompts(Prompts):
 
     def needs_no_label(self, row: Row, token: int) -> bool:
         stored = zip(row["input_ids"], row["token_types"], strict=True)
-        return any(each == token and kind >= IMAGE_START for each, kind in stored)
+        return any(stored_id == token and kind >= IMAGE_START for stored_id, kind in stored)
 
     def is_answered_here(self, row: Row, targets: Targets, start: int) -> bool:
         return not (_is_part(row) and UNTRAINED in row["token_types"][start : start + 1])
@@ -117,12 +123,14 @@ class WhisperPrompts(Prompts):
         self.stops = {self._end}
 
     def of(self, row: Row) -> Iterator[Prompt]:
-        config: Any = self.config
+        config = self.config
         ending = [] if config.return_timestamps else [config.no_timestamps_token_id]
         if not config.is_multilingual:
             yield Prompt([[self._start, *ending]])
             return
-        stated = [self.processor._labels.language_code(row["language"])] if row.get("language") else []
+        stated = []
+        if row.get("language"):
+            stated.append(self.processor._labels.language_code(row["language"]))
         if config.language and (not stated or config.task == "translate"):
             stated.append(config.language)
         languages = [config.lang_to_id[f"<|{code}|>"] for code in stated] or config.lang_to_id.values()
@@ -131,7 +139,8 @@ class WhisperPrompts(Prompts):
     def targets(self, batch: Batch, index: int) -> Iterator[Targets]:
         labels = batch["labels"][index].tolist()
         tokens = [self._start, *(self._end if label == IGNORE else label for label in labels)]
-        if (given := batch.get("decoder_input_ids")) is not None:
+        given = batch.get("decoder_input_ids")
+        if given is not None:
             tokens[:-1] = given[index].tolist()
         yield Targets(tokens, [IGNORE, *labels])
 
@@ -198,7 +207,7 @@ class DNAPrompts(Prompts):
 
 
 def prompts_of(collator: CorpusCollator) -> Prompts | None:
-    """Return None for a collator whose models do not generate, or whose family is the user's own."""
+    """Return how the collator's family generates, or None if it does not or is the user's own."""
     names = {cls.__name__ for cls in type(collator).__mro__ if cls.__module__.startswith("polycorpus.")}
     if "DataCollatorForASR" in names and collator.processor.is_ctc:  # type: ignore[attr-defined]
         return None

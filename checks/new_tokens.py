@@ -10,13 +10,13 @@ import torch
 from transformers import PreTrainedModel
 from transformers.utils import cached_file
 
-from polycorpus.collators.packing.meta_model import stock_model
-from polycorpus.preview.checking.problems import Finding, problem
+from polycorpus.checks.problems import Finding, problem
+from polycorpus.checks.trial.models import stock_model
 
 _ROWS_AT_ONCE = 4096
 _AT_THE_MEAN = 1e-3  # of the table's spread; `resize_token_embeddings` puts new rows within 3e-5 of it
 _STANDARD_ERRORS = 6
-_CURE = (
+_FIX = (
     "Call requires_grad_(True) on model.get_input_embeddings() and model.get_output_embeddings(), or list them in "
     "LoRA's modules_to_save."
 )
@@ -41,12 +41,16 @@ def find_frozen_new_tokens(model: torch.nn.Module, labelled: set[int]) -> Iterat
             continue
         candidates = labelled - _trainable_rows(layer, labelled) - {getattr(layer, "padding_idx", None)}
         frozen = sorted(token for token in candidates if 0 <= token < len(table))
-        if frozen and (new := _at_the_mean(table, frozen) or _as_initialised(stock, table, frozen)):
+        if not frozen:
+            continue
+        new = _at_the_mean(table, frozen) or _as_initialised(stock, table, frozen)
+        if new:
             found[name] = new
-    if tokens := sorted({token for new in found.values() for token in new}):
+    tokens = sorted({token for new in found.values() for token in new})
+    if tokens:
         fault = f"{len(tokens):,} of the labelled tokens, such as id {tokens[0]:,}, are new to the model, and their "
         fault += f"rows in the {' and the '.join(found)} are frozen at their first values, so it cannot learn them"
-        yield problem("frozen_new_tokens", fault, _CURE)
+        yield problem("frozen_new_tokens", fault, _FIX)
 
 
 def _trainable_rows(layer: torch.nn.Module, tokens: set[int]) -> set[int]:
@@ -54,9 +58,15 @@ def _trainable_rows(layer: torch.nn.Module, tokens: set[int]) -> set[int]:
     trainable = [name for name, weight in layer.named_parameters() if weight.requires_grad]
     if any("trainable_tokens" not in name for name in trainable):
         return tokens
-    listed = (getattr(module, "token_indices", None) for module in layer.modules())
-    by_adapter = (each for each in listed if trainable and isinstance(each, dict))
-    return {token for each in by_adapter for indices in each.values() for token in indices}
+    if not trainable:
+        return set()
+    rows = set()
+    for module in layer.modules():
+        by_adapter = getattr(module, "token_indices", None)
+        if isinstance(by_adapter, dict):
+            for indices in by_adapter.values():
+                rows.update(indices)
+    return rows
 
 
 def _at_the_mean(table: torch.Tensor, tokens: list[int]) -> list[int]:
@@ -84,7 +94,8 @@ def _first_vocab_size(model: PreTrainedModel) -> float:
     """Return the size from before any resizing, which the decoder and the checkpoint's own config still have."""
     sizes = [getattr(model.get_decoder(), "vocab_size", None)]
     with suppress(OSError, ValueError):
-        if model.name_or_path and (path := cached_file(model.name_or_path, "config.json", local_files_only=True)):
+        path = model.name_or_path and cached_file(model.name_or_path, "config.json", local_files_only=True)
+        if path:
             config = json.loads(Path(path).read_text(encoding="utf-8"))
             sizes.append((config.get("text_config") or config).get("vocab_size"))
     return min((size for size in sizes if isinstance(size, int)), default=math.inf)

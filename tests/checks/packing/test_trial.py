@@ -12,6 +12,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 import polycorpus
 from polycorpus import CorpusError, CorpusWarning, DataCollatorForDNA, DNAProcessor
+from polycorpus.checks.packing.trial import try_packing
 from support import dna, runs
 
 SIZES = {"vocab_size": 32, "hidden_size": 32, "num_hidden_layers": 2, "pad_token_id": 0}
@@ -125,7 +126,7 @@ def test_trying_changes_nothing(name):
 
     before = state()
     try:
-        polycorpus.collators.packing.probe.try_packing(collator(), model, ROWS)
+        try_packing(collator(), model, ROWS)
     except CorpusError:
         assert name == "rwkv"
     assert state() == before

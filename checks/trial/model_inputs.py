@@ -1,17 +1,15 @@
 """Leaving out of a batch what a model's `forward` does not take, where that cannot change the result."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
 
-from polycorpus.collators.packing.meta_model import stock_model
+from polycorpus.checks.trial.model_trial import Batch, ModelTrial, logits_in
+from polycorpus.checks.trial.models import stock_model
 from polycorpus.errors import CorpusError
-from polycorpus.processors.frozen import inferring
-
-Batch = Mapping[str, Any]
 
 _NEVER_NEEDED = ("soft_masked", "use_cache", "metadata")  # they describe the rows, or only save memory
 _PADDING_IS_HARMLESS = WeakKeyDictionary[torch.nn.Module, bool]()
@@ -22,7 +20,7 @@ def accepted_inputs(model: torch.nn.Module, batch: Batch, forward: Callable[...,
 
     Args:
         model: It may be inside the wrappers of PEFT, DDP or `torch.compile`.
-        batch: A collator's batch, on the model's device.
+        batch: A collator's batch.
         forward: What will get the inputs, if that is not the model's own `forward`.
     """
     inner = stock_model(model)
@@ -30,7 +28,7 @@ def accepted_inputs(model: torch.nn.Module, batch: Batch, forward: Callable[...,
         inner = inner.get_base_model()  # type: ignore[operator]
     forward = forward or inner.forward
     parameters = inspect.signature(forward).parameters
-    if any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
         return dict(batch)
     accepted = {name: value for name, value in batch.items() if name in parameters}
     for name in batch.keys() - accepted.keys() - set(_NEVER_NEEDED):
@@ -62,20 +60,15 @@ def _ignores_padding(model: torch.nn.Module, forward: Callable[..., Any], inputs
     """Return whether the tokens that pad the shortest row leave its logits alone, as they do in a causal model."""
     if mask.ndim != 2 or "input_ids" not in inputs:
         return False
-    row = int(mask.sum(1).argmin())
-    is_real = mask[row].bool()
-    padded_ids = inputs["input_ids"][row : row + 1]
-    with inferring(model):
-        padded = _logits(forward(input_ids=padded_ids))
-        alone = _logits(forward(input_ids=padded_ids[:, is_real]))
-    if padded.ndim == 3:
-        padded = padded[:, is_real]
-    is_16_bit = torch.is_autocast_enabled(padded.device.type) or next(model.parameters()).dtype.itemsize < 4
-    tolerance = 2e-2 if is_16_bit else 1e-4
-    return bool((padded - alone).abs().max() <= tolerance * alone.abs().max())
+    with ModelTrial(model) as trial:
+        shortest = int(mask.sum(1).argmin())
+        is_real = mask[shortest].bool().to(trial.device)
+        padded_ids = inputs["input_ids"][shortest : shortest + 1].to(trial.device)
 
+        def logits_alone() -> torch.Tensor:
+            return logits_in(forward(input_ids=padded_ids[:, is_real]))
 
-def _logits(outputs: Any) -> torch.Tensor:
-    if isinstance(outputs, Mapping):
-        return outputs["logits"].float()
-    return (outputs if torch.is_tensor(outputs) else outputs[0]).float()
+        padded = logits_in(forward(input_ids=padded_ids))
+        if padded.ndim == 3:
+            padded = padded[:, is_real]
+        return not trial.difference(padded, logits_alone(), logits_alone, worst=True)

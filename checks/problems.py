@@ -8,7 +8,7 @@ from polycorpus.errors import CorpusError
 
 
 class Problem(str):
-    """What is wrong, then its cure, as text. `code` names its sort, and `cure` is the second part alone."""
+    """The text of a fault and then of its fix. `code` names the kind of fault, and `cure` is the fix alone."""
 
     code: str
     cure: str
@@ -16,7 +16,8 @@ class Problem(str):
     @classmethod
     def _of(cls, code: str, fault: str, cure: str) -> Self:
         found = cls(f"{fault.rstrip('.')}. {cure}")
-        found.code, found.cure = code, cure
+        found.code = code
+        found.cure = cure
         return found
 
 
@@ -33,31 +34,36 @@ class Checkup:
 
     def __repr__(self) -> str:
         count = len(self.problems)
-        lines = [f"{count or 'No'} problem{'s' * (count != 1)} found{':' if count else '.'}"]
-        lines += [f"  [{each.code}] {each}" for each in self.problems]
-        return "\n".join(lines + [f"  Note: {note}" for note in self.notes])
+        headings = {0: "No problems found.", 1: "1 problem found:"}
+        lines = [headings.get(count, f"{count} problems found:")]
+        lines += [f"  [{found.code}] {found}" for found in self.problems]
+        lines += [f"  Note: {note}" for note in self.notes]
+        return "\n".join(lines)
 
 
 def checkup_of(findings: Iterable[Finding]) -> Checkup:
-    """With the first problem of each code."""
+    """Sort findings into problems and notes. Keep the first problem of finding code, and finding note once."""
     problems: dict[str, Problem] = {}
     notes = []
-    for each in findings:
-        if isinstance(each, Problem):
-            problems.setdefault(each.code, each)
+    for finding in findings:
+        if isinstance(finding, Problem):
+            problems.setdefault(finding.code, finding)
         else:
-            notes.append(each)
+            notes.append(finding)
     return Checkup(list(problems.values()), list(dict.fromkeys(notes)))
 
 
 def as_json(checkup: Checkup) -> dict[str, Any]:
-    faults = [(each, each.removesuffix(each.cure).strip()) for each in checkup.problems]
-    problems = [{"code": each.code, "problem": fault, "cure": each.cure} for each, fault in faults]
+    """Return the checkup as `--json` prints it."""
+    problems = [
+        {"code": found.code, "problem": found.removesuffix(found.cure).strip(), "cure": found.cure}
+        for found in checkup.problems
+    ]
     return {"problems": problems, "notes": checkup.notes}
 
 
-def told(error: BaseException) -> str:
-    """Ours as it is, and another library's cut short enough for a sentence."""
+def describe_error(error: BaseException) -> str:
+    """Return our own error's message whole, and another library's cut short enough for a sentence."""
     if isinstance(error, CorpusError):
         return str(error)
     return f"{type(error).__name__}: {' '.join(str(error).split())[:400]}"

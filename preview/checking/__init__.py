@@ -1,1 +1,0 @@
-"""Trying a model, a collator and rows together, before a run."""
