@@ -15,7 +15,8 @@ from datasets import Dataset, Value
 
 def mend_array_format() -> None:
     for name, mended in (("to_iterable_dataset", _stream), ("map", _map)):
-        if not hasattr(original := getattr(Dataset, name), "serves_polycorpus"):
+        original = getattr(Dataset, name)
+        if not hasattr(original, "serves_polycorpus"):
             setattr(Dataset, name, _for_our_format(original, mended))
 
 

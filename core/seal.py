@@ -19,7 +19,7 @@ from polycorpus.digest import digest_bytes
 _SEAL = "seal.json"
 
 
-def seal(folder: Path) -> None:
+def write_manifest(folder: Path) -> None:
     """Mark the files now in `folder` as whole. Files that are added later are no part of it."""
     paths = [path for path in folder.iterdir() if path.name != _SEAL]
     write_checked(folder / _SEAL, {path.name: [_status(path), checksum(path)] for path in paths})

@@ -10,7 +10,7 @@ from polycorpus.builders.corpus.file import File, is_url
 from polycorpus.builders.corpus.stamps import local_stamp, read_hash, remembered_hash
 from polycorpus.digest import digest
 from polycorpus.errors import TransientError
-from polycorpus.seal import is_intact, seal
+from polycorpus.seal import is_intact, write_manifest
 
 
 def kept_copy(file: File, parent: Path, fill: Callable[[Path], None], version: int = 1) -> Path:
@@ -36,7 +36,7 @@ def kept_copy(file: File, parent: Path, fill: Callable[[Path], None], version: i
             fill(partial)
             if content and local_stamp(file.stored) != stamp and read_hash(file.stored) != content:
                 raise TransientError("file changed while it was read", "load again once it is written", file.name)
-            seal(partial)
+            write_manifest(partial)
             shutil.rmtree(folder, ignore_errors=True)
             partial.rename(folder)
         finally:

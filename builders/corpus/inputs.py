@@ -104,12 +104,14 @@ def _list_inputs(location: Location, make_files: Callable[..., Corpus], official
     card = read_card(root, storage) if not location.repo_id and archive_stem(root) is None else ""
     if has_section(card):
         # What `build --out` or a push wrote: its card tells the splits, and the saved processor is no data.
-        if by_split := _by_card(card, files):
+        by_split = _by_card(card, files)
+        if by_split:
             return Inputs(files, by_split, "user")
     elif official and card.lstrip().startswith("---"):
         # A clone of someone's Hub dataset. Its card may be for another loader, so one that does not fit is passed over.
         with suppress(OptionError):
-            by_split = _by_card(card, cloned := make_files(root, storage=storage))
+            cloned = make_files(root, storage=storage)
+            by_split = _by_card(card, cloned)
             if "train" in by_split and any(map(is_held_out, by_split)):
                 cloned.add(root)  # so that the rest is accounted for
                 return Inputs(cloned, by_split, "card")

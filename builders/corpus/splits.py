@@ -61,23 +61,21 @@ class OfficialSplits:
         tops = {file.name.partition("/")[0].lower() for file in self.files.listed.values() if "/" in file.name}
         return tops & {"validation", "test"} if "train" in tops and self.files.is_whole else set()
 
-    def entries(self, split: str, source: Source, *, strays_are_faults: bool) -> Iterator[Record | Skip]:
-        """Yield the source's records of this split. Its skips come with the first split that it serves."""
-        is_first = split == self._first_splits[id(source)]
+    def entries(self, source: Source, *, strays_are_faults: bool) -> Iterator[tuple[str, Record | Skip]]:
+        """Yield the source's records, each with its split. Its skips come with the first split that it serves."""
+        first = self._first_splits[id(source)]
         own, column = self._own_mark(source), self.columns.get(source.name)
         for entry in source.read():
             if isinstance(entry, Skip):
-                if is_first:
-                    yield entry
+                yield first, entry
                 continue
             name = self.names.get(self._mark(entry, own, column))
             if name or self.doubt:
-                if (name or "train") == split:
-                    yield entry
-            elif is_first and not entry.continued:
+                yield name or "train", entry
+            elif not entry.continued:
                 fix = f"no column, manifest or folder puts it in {' or '.join(self.sources)}; see official_splits"
                 reason = "outside the split folders" if strays_are_faults else "in no official split"
-                yield Skip(entry.source, reason, fix, fault=strays_are_faults)
+                yield first, Skip(entry.source, reason, fix, fault=strays_are_faults)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_first_splits"}

@@ -29,7 +29,7 @@ from polycorpus.builders.engine.reads import CHANGED, Reads, Stamps, local_stamp
 from polycorpus.builders.engine.request import Request
 from polycorpus.errors import CorpusError
 from polycorpus.hub.outside import OUTSIDE_FILE
-from polycorpus.seal import is_intact, read_checked, seal, sealed_checksums, write_checked
+from polycorpus.seal import is_intact, read_checked, sealed_checksums, write_checked, write_manifest
 
 _LATEST = "latest"
 
@@ -107,7 +107,7 @@ class Cache:
             raise
         read = (path for path, stamp in stamps.items() if stamp)
         (folder / OUTSIDE_FILE).write_text(json.dumps(outside(read, self.request.folders(self.files))))
-        seal(folder)
+        write_manifest(folder)
         if newest and newest != folder and sealed_checksums(newest) == sealed_checksums(folder):
             _remove(folder)
             folder = newest
@@ -120,7 +120,8 @@ class Cache:
         changed = [path for path, stamp in probed.items() if stamp == CHANGED and is_url(path)]
         differing = (path for path, stamp in stamps.items() if stamp and self.files.stamp(path) != stamp)
         changed += filter(os.path.exists, differing)  # one that has gone has no second version, and is a skip
-        if changed := list(dict.fromkeys(changed + self.request.changed_remotely(self.files))):
+        changed = list(dict.fromkeys(changed + self.request.changed_remotely(self.files)))
+        if changed:
             more = f" and {len(changed) - 1} more files" if changed[1:] else ""
             raise CorpusError(
                 f"{self.files.shown(changed[0]) or os.path.basename(changed[0])}{more} changed during the build, so "
@@ -140,7 +141,8 @@ class Cache:
         pointer = read_checked(self.pointer)
         if not pointer or pointer["version"] != polycorpus.__version__:
             raise self._needs_hub("only an earlier load with the same arguments can be repeated")
-        if not is_intact(build := self.folder / pointer["build"]):
+        build = self.folder / pointer["build"]
+        if not is_intact(build):
             raise self._needs_hub("its cached build, which is damaged or gone, cannot be made anew")
         if not Contents(self.request.local_files()).match_offline(build):
             raise self._needs_hub("it cannot be built anew, though its files on this machine have changed")
@@ -162,7 +164,8 @@ def prune(folder: Path) -> None:
 
 def _pointed_to(folder: Path, key: Path) -> Iterator[Path]:
     for pointer in filter(None, map(read_checked, folder.glob(f"{_LATEST}/*"))):
-        if key in (build := folder / pointer["build"]).parents:
+        build = folder / pointer["build"]
+        if key in build.parents:
             yield build
 
 

@@ -175,9 +175,9 @@ class MemoryPipeline(Pipeline):
         sources = super()._find_sources(files)
         return [dataclasses.replace(source, read=partial(self._read, split, source)) for source in sources]
 
-    def _scan(self, sources: dict[str, list[Source]], plan: SplitPlan) -> None:
-        super()._scan(sources, plan)
-        for split, own_sources in sources.items():
+    def _scan(self, plan: SplitPlan) -> None:
+        super()._scan(plan)
+        for split, own_sources in plan.sources.items():
             self._own[split] = self._own_columns(split, own_sources)
             self._rows[split].as_they_are = set(self._own[split])
 
@@ -331,6 +331,9 @@ class MemoryPipeline(Pipeline):
             cells = map(cell_value, table[name]) if name in arrays else table[name].to_pylist()
             for row, cell in zip(rows, cells, strict=True):
                 row[name] = cell
+        images = Features({name: each for name, each in made.items() if isinstance(media_feature(each), Image)})
+        if images and not self.builder.is_batch:
+            rows = [row | images.decode_example(row) for row in rows]
         names = self.column_names()
         return [add_row_checksums({name: row.get(name) for name in names}) for row in rows]
 

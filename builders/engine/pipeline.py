@@ -5,7 +5,7 @@ import inspect
 import os
 from collections import Counter, deque
 from collections.abc import Iterator, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,8 @@ from polycorpus.builders.corpus.file import File, is_url
 from polycorpus.builders.corpus.inputs import Inputs
 from polycorpus.builders.corpus.layouts import explain_no_layout
 from polycorpus.builders.corpus.listing import Corpus
-from polycorpus.builders.corpus.records import Record, Source
+from polycorpus.builders.corpus.paths import join
+from polycorpus.builders.corpus.records import Record, Source, as_skip
 from polycorpus.builders.corpus.splits import OfficialSplits, free_name
 from polycorpus.builders.engine.build import SplitSize, build
 from polycorpus.builders.engine.convert import Job
@@ -32,13 +33,14 @@ from polycorpus.builders.engine.selection import Selection
 from polycorpus.builders.engine.workers import Executor, local_executor
 from polycorpus.builders.formats.downloads import shown_url
 from polycorpus.builders.formats.tables.columns import Columns
+from polycorpus.builders.formats.tables.rows import TableRow, with_path_columns
 from polycorpus.builders.options import NearOptions, Options
 from polycorpus.digest import digest
-from polycorpus.errors import CorpusError, OptionError
+from polycorpus.errors import BadRecord, CorpusError, OptionError
 from polycorpus.options import parse_options
 from polycorpus.protocol import RowProcessor, processed_features
 from polycorpus.registry import processor_names
-from polycorpus.reports import Doubt, Report
+from polycorpus.reports import Report, Skip
 from polycorpus.store import Store
 from polycorpus.user_code import code_digest
 
@@ -135,7 +137,7 @@ class Pipeline:
         if not any(sources.values()):
             raise self._nothing_to_read()
         plan = self._plan(sources)
-        self._scan(sources, plan)
+        self._scan(plan)
         job = Job(
             kind=builder.KIND,
             reads=builder.READS,
@@ -190,7 +192,11 @@ class Pipeline:
             self.builder.review(sum(outcome.rows for outcome in outcomes), reasons)
 
     def _find_sources(self, files: list[File]) -> list[Source]:
-        return list(self.builder.sources(files))
+        sources = list(self.builder.sources(files))
+        if self.options.path_pattern is None:
+            return sources
+        corpus = self.builder.files
+        return [dataclasses.replace(each, read=partial(_with_path_columns, each, corpus)) for each in sources]
 
     def _named_splits(self) -> tuple[str, ...]:
         return self.builder.named_splits()
@@ -226,6 +232,7 @@ class Pipeline:
             official = OfficialSplits.find(sources["train"], builder.files, by_name=by_name, drawing=drawing)
         return SplitPlan(
             sources=official.sources if official else sources,
+            all_sources=list(chain(*sources.values())),
             official=official,
             named_splits=self._named_splits(),
             options=self.options,
@@ -235,14 +242,14 @@ class Pipeline:
             arrange=builder.arranger() or iter,
         )
 
-    def _scan(self, sources: dict[str, list[Source]], plan: SplitPlan) -> None:
+    def _scan(self, plan: SplitPlan) -> None:
         """Read the corpus once, as far as the options and the builder's survey need it."""
-        scan = Scan(self._records(sources), self.selection.observers(self.features()))
+        scan = Scan(plan.records(), self.selection.observers(self.features()))
         if self.options.limit:  # a glance at a large corpus surveys only what it keeps
             scan.finish()
             self.selection.finish_scan()
-            placed = (each for each in plan.everything() if isinstance(each.entry, Record))
-            self.builder.survey(Scan((plan.source_of(each), each.entry) for each in placed))  # type: ignore[misc]
+            kept = ((plan.source_of(each), each.entry) for each in plan.everything() if isinstance(each.entry, Record))
+            self.builder.survey(Scan(kept))
         else:
             self.builder.survey(scan)
             scan.finish()
@@ -250,13 +257,21 @@ class Pipeline:
         if plan.arrange is not iter:  # it decides in the corpus's order, though a stream's readers each take a part
             deque(plan.everything(), maxlen=0)
 
-    def _records(self, sources: dict[str, list[Source]]) -> Iterator[tuple[Source, Record]]:
-        for source in chain(*sources.values()):
-            for entry in source.read():
-                if isinstance(entry, Record):
-                    yield source, entry
-                elif isinstance(entry, Doubt):
-                    self.builder._usage.doubt(entry)
+
+def _with_path_columns(source: Source, files: Corpus) -> Iterator[Record | Skip]:
+    """Yield a source's entries, with the columns of `path_pattern=` in any record whose layout has not added them."""
+    keys = set(files.path_columns)
+    for entry in source.read():
+        if isinstance(entry, Skip) or (entry.rows and all(keys <= row.cells.keys() for row in entry.rows)):
+            yield entry
+            continue
+        names = [*(file.name for file in entry.files), source.name, entry.source]
+        name = entry.source if join(files.root, entry.source) in files.listed else next(filter(None, names), "")
+        rows = entry.rows or [TableRow(entry.place or entry.source, {})]
+        try:
+            yield dataclasses.replace(entry, rows=[with_path_columns(row, name, files.columns) for row in rows])
+        except BadRecord as error:
+            yield as_skip(error, entry.source, entry.place)
 
 
 def _shown(value: Any) -> Any:

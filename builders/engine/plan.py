@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import chain
+from itertools import chain, repeat
 from typing import NamedTuple
 
 from polycorpus.builders.corpus.notes import is_note
@@ -17,6 +16,8 @@ from polycorpus.digest import hash_text
 from polycorpus.errors import OptionError
 from polycorpus.evaluation import is_held_out
 from polycorpus.reports import Doubt, Skip
+
+_VALIDATION_NAMES = {"validation", "valid", "val", "dev"}
 
 
 class SplitAssignment(NamedTuple):
@@ -37,7 +38,8 @@ def group_draw(group: str, seed: int) -> float:
 class SplitPlan:
     """The sources of each split that the user or the corpus gave, and the options that divide them further."""
 
-    sources: dict[str, list[Source]]
+    sources: dict[str, list[Source]]  # with official splits, one source may serve several
+    all_sources: list[Source]  # each once, in the corpus's order
     official: OfficialSplits | None
     named_splits: tuple[str, ...]
     options: Options
@@ -48,19 +50,18 @@ class SplitPlan:
 
     def __post_init__(self) -> None:
         self._plain_folders = self.official.plain_folders() if self.official else set()
+        self._held_out_splits: dict[str, str] | None = None
         if self.official and self.official.doubt:
             self.usage.doubt(self.official.doubt)
         if self.options.validation_fraction:
-            taken = {*self.named_splits, *(self.sources if self.as_given else ())} & {
-                "validation",
-                "valid",
-                "val",
-                "dev",
-            }
-            taken |= {"validation"} & self._plain_folders
-            if taken or "train" not in self.sources:
-                has = f"already has a {min(taken)} split" if taken else "has no train split"
-                raise OptionError(f"validation_fraction divides the train split, but this corpus {has}: leave it out.")
+            self._check_train_can_be_divided()
+
+    def _check_train_can_be_divided(self) -> None:
+        given = set(self.sources) if self.as_given else set()
+        taken = (given.union(self.named_splits) & _VALIDATION_NAMES) | ({"validation"} & self._plain_folders)
+        if taken or "train" not in self.sources:
+            has = f"already has a {min(taken)} split" if taken else "has no train split"
+            raise OptionError(f"validation_fraction divides the train split, but this corpus {has}: leave it out.")
 
     @property
     def names(self) -> list[str]:
@@ -69,62 +70,97 @@ class SplitPlan:
         return sorted(dict.fromkeys([*self.sources, *drawn, *self.named_splits]), key=lambda name: usual.get(name, 2))
 
     def feeding(self, split: str) -> list[str]:
-        """The given splits whose records can end up in `split`."""
+        """Return the given splits whose records can end up in `split`."""
         if split in self.named_splits:
             return list(self.sources)
         return [split if split in self.sources else "train"]
 
+    def records(self) -> Iterator[tuple[Source, Record]]:
+        """Yield every record for the scan, before any option leaves it out. Each source is read once."""
+        held_out: dict[str, str] = {}
+        for source in self.all_sources:
+            for given, entry in self._read(source, "train"):
+                if isinstance(entry, Doubt):
+                    self.usage.doubt(entry)
+                elif isinstance(entry, Record):
+                    if entry.identity and given != "train" and is_held_out(given):
+                        held_out[entry.identity] = given
+                    yield source, entry
+        self._held_out_splits = held_out
+
     def everything(self) -> Iterator[SplitAssignment]:
+        """Yield the entries of all the splits. Those of one split come in the corpus's order."""
+        shares_sources = sum(map(len, self.sources.values())) > len(self.all_sources)
+        if shares_sources and self.arrange is iter and not self.options.limit:
+            return self._place_in_one_pass()
         return chain.from_iterable(self.place(given, range(len(sources))) for given, sources in self.sources.items())
 
     def place(self, given: str, source_numbers: range) -> Iterator[SplitAssignment]:
+        """Yield the entries that some sources have for one given split."""
         return self.arrange(self._place(given, source_numbers))
-
-    def _place(self, given: str, source_numbers: range) -> Iterator[SplitAssignment]:
-        remaining = self.options.limit
-        for number in source_numbers:
-            for entry in self._entries(given, self.sources[given][number]):
-                yield self._placed(entry, given, number)
-                # A note on what an option left out is not a source record.
-                if remaining is not None and (not entry.continued if isinstance(entry, Record) else entry.fault):
-                    remaining -= 1
-                    if not remaining:
-                        return
 
     def source_of(self, placed: SplitAssignment) -> Source:
         return self.sources[placed.given_split][placed.source_number]
 
     def unused(self) -> dict[str, str]:
         looked_at = self.selection.looked_at | set(self.official.columns.values() if self.official else ())
-        sources = [source for sources in self.sources.values() for source in sources]
-        return self.usage.unused(sources, looked_at, is_whole=not self.options.limit)
+        return self.usage.unused(self.all_sources, looked_at, is_whole=not self.options.limit)
 
-    def _read(self, given: str, source: Source) -> Iterator[Record | Skip]:
+    def _place(self, given: str, source_numbers: range) -> Iterator[SplitAssignment]:
+        remaining = self.options.limit
+        for number in source_numbers:
+            source = self.sources[given][number]
+            for split, found in self._read(source, given):
+                entry = self._selected(found, given, source) if split == given else None
+                if entry is None:
+                    continue
+                yield self._placed(entry, given, number)
+                if remaining is not None and _counts_for_limit(entry):
+                    remaining -= 1
+                    if not remaining:
+                        return
+
+    def _place_in_one_pass(self) -> Iterator[SplitAssignment]:
+        numbers = {(given, id(each)): n for given, sources in self.sources.items() for n, each in enumerate(sources)}
+        for source in self.all_sources:
+            for given, found in self._read(source, "train"):
+                entry = self._selected(found, given, source)
+                if entry is not None:
+                    yield self._placed(entry, given, numbers.get((given, id(source)), -1))
+
+    def _read(self, source: Source, given: str) -> Iterator[tuple[str, Record | Skip]]:
+        """Yield a source's entries, each with its official split, or else with `given`."""
         if self.official is None:
-            return iter(source.read())
-        return self.official.entries(given, source, strays_are_faults=bool(self._plain_folders))
+            return zip(repeat(given), source.read())
+        return self.official.entries(source, strays_are_faults=bool(self._plain_folders))
 
-    def _entries(self, given: str, source: Source) -> Iterator[Record | Skip]:
-        held_out = self._held_out if given == "train" else {}
-        for entry in self._read(given, source):
-            if isinstance(entry, Record):
-                self.usage.read(source, entry)
-                if entry.identity in held_out:
-                    yield Skip(entry.source, "also held out", f"it is kept in {held_out[entry.identity]}", fault=False)
-                else:
-                    yield self.selection.apply(entry)
-            elif isinstance(entry, Doubt):
-                self.usage.doubt(entry)
-            elif not (entry.reason == NOT_THIS_TABLE and is_note(entry.source)):
-                self.usage.skipped(entry)
-                yield entry
+    def _selected(self, entry: Record | Skip, given: str, source: Source) -> Record | Skip | None:
+        """Account for an entry, and return what goes on in its place: None for a doubt or a note."""
+        if isinstance(entry, Record):
+            self.usage.read(source, entry)
+            if given == "train" and self.official and entry.identity in self._held_out():
+                detail = f"it is kept in {self._held_out()[str(entry.identity)]}"
+                return Skip(entry.source, "also held out", detail, fault=False)
+            return self.selection.apply(entry)
+        if isinstance(entry, Doubt):
+            self.usage.doubt(entry)
+            return None
+        if entry.reason == NOT_THIS_TABLE and is_note(entry.source):
+            return None
+        self.usage.skipped(entry)
+        return entry
 
-    @cached_property
-    def _held_out(self) -> dict[str | None, str]:
-        """The official split of each held-out record, by its identity. A corpus may list it for training too."""
-        splits = [name for name in self.sources if is_held_out(name)] if self.official else []
-        entries = ((entry, name) for name in splits for each in self.sources[name] for entry in self._read(name, each))
-        return {entry.identity: name for entry, name in entries if isinstance(entry, Record) and entry.identity}
+    def _held_out(self) -> dict[str, str]:
+        """Return the official split of each held-out record, by its identity. A corpus may list it for training too."""
+        if self._held_out_splits is None:  # no scan has read to the end
+            sources = {id(each): each for name, own in self.sources.items() if is_held_out(name) for each in own}
+            entries = (pair for source in sources.values() for pair in self._read(source, "train"))
+            self._held_out_splits = {
+                entry.identity: given
+                for given, entry in entries
+                if isinstance(entry, Record) and entry.identity and is_held_out(given)
+            }
+        return self._held_out_splits
 
     def _placed(self, entry: Record | Skip, given: str, number: int) -> SplitAssignment:
         if isinstance(entry, Record):
@@ -135,3 +171,8 @@ class SplitPlan:
                 split = "validation" if draw < self.options.validation_fraction else "train"
                 return SplitAssignment(entry, split, given, number, draw)
         return SplitAssignment(entry, given, given, number)
+
+
+def _counts_for_limit(entry: Record | Skip) -> bool:
+    """A note on what an option left out is not a source record, and nor is a part of one."""
+    return not entry.continued if isinstance(entry, Record) else entry.fault

@@ -37,7 +37,8 @@ class Reads:
         self.add_files(converted.probed)
         self.seen |= converted.seen
         for number, outcome in enumerate(converted.outcomes, self.records):
-            if outcome.skips and (failures := _passing(outcome)):
+            failures = _passing(outcome) if outcome.skips else []
+            if failures:
                 self.failures.append((number, failures))
         self.records += len(converted.outcomes)
 
@@ -97,7 +98,8 @@ def outside(paths: Iterable[str], folders: Iterable[str]) -> list[str]:
     found = set()
     for path in paths:
         folder, name = os.path.split(os.path.realpath(path) if os.path.islink(path) else path)
-        real = os.path.join(folder := real_folder(folder), name)
+        folder = real_folder(folder)
+        real = os.path.join(folder, name)
         if not is_home(folder) and real not in homes:  # the corpus may be one archive
             found.add(real)
     return sorted(found)

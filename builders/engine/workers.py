@@ -77,14 +77,16 @@ def _start(job: Job, slots: list[Slot]) -> None:
     global _job, _slots
     _job, _slots = job, slots
     gc.freeze()  # a full collection would walk all of torch, and so copy it into each worker
-    if torch := sys.modules.get("torch"):
+    torch = sys.modules.get("torch")
+    if torch is not None:
         torch.set_num_threads(1)  # a thread pool that the parent has used deadlocks after a fork
     threading.Thread(target=_exit_with_parent, daemon=True).start()
 
 
 def _exit_with_parent() -> None:
     # An orphan would hold the cache's lock for ever.
-    if parent := multiprocessing.parent_process():
+    parent = multiprocessing.parent_process()
+    if parent is not None:
         parent.join()
         os._exit(1)
 

@@ -23,7 +23,7 @@ from polycorpus.builders.speech.sounds import DecodedTurn, Sounds
 from polycorpus.builders.speech.sources import find_sources, layout_of
 from polycorpus.builders.speech.speakers import Speakers, qualify_speakers
 from polycorpus.builders.speech.subtitle_languages import SubtitleLanguages
-from polycorpus.builders.speech.survey import Survey, text_doubts
+from polycorpus.builders.speech.survey import Survey, has_times, text_doubts
 from polycorpus.builders.speech.turns import Conversation, Turn, clips_of
 from polycorpus.errors import BadRecord, OptionError
 from polycorpus.media.levels import Levels
@@ -161,7 +161,7 @@ class Speech(CorpusBuilder):
         starts, durations = [heard.start for heard in clips], [heard.measures[0] for heard in clips]
         if self.is_sample and talk.language and not self._survey.has_language:
             raise self.misfit(turns[0].place, "a language", "pass language=")
-        if self.is_sample and None not in starts and not self._survey.has_times:
+        if self.is_sample and not self._survey.has_times and has_times(talk):
             raise self.misfit(turns[0].place, "the times of its turns")
         return {
             "messages": [self._message(turn) for turn in turns],

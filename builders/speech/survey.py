@@ -31,6 +31,13 @@ def text_doubts(record: Record[Conversation]) -> Iterator[Doubt]:
                 yield Doubt(turn.place or record.source, f"transcript that holds {what}", cure)
 
 
+def has_times(talk: Conversation) -> bool:
+    """Return whether the conversation's row needs the columns `starts` and `durations`."""
+    if len(talk.turns) > 1 and talk.is_one_recording:
+        return True
+    return any(turn.clip and turn.clip.origin is not None for turn in talk.turns if not turn.skip)
+
+
 @dataclass
 class Survey:
     names: dict[str, int | None] = field(default_factory=dict)  # each with the number that its source gives it
@@ -42,10 +49,9 @@ class Survey:
     def observe(self, source: int, record: Record[Conversation]) -> None:
         talk = record.content
         self.has_language |= bool(talk.language)
-        self.has_times |= len(talk.turns) > 1 and talk.is_one_recording
+        self.has_times |= has_times(talk)
         for turn in (turn for turn in talk.turns if not turn.skip):
             self.names.setdefault(turn.speaker, turn.number)
-            self.has_times |= bool(turn.clip and turn.clip.origin is not None)
             self._observe_voice(str(source), turn, record)
 
     def speaker_doubts(self, speakers: Speakers, *, is_settled: bool) -> Iterator[Doubt]:
