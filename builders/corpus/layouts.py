@@ -13,6 +13,7 @@ from polycorpus.builders.corpus.notes import is_note
 from polycorpus.builders.corpus.records import Source, as_skip
 from polycorpus.builders.formats.archives.shards import SHARD_SUFFIX
 from polycorpus.builders.formats.tables.table import (
+    NOT_THIS_TABLE,
     TABLE_SUFFIXES,
     AllLeftOut,
     NotForTransform,
@@ -123,7 +124,8 @@ class Unclaimed:
         rejected = [(file, skip) for file, skip in self._rejections.items() if file in self]
         if rejected and not self.sources:
             file, skip = max(rejected, key=lambda each: each[1].fault)
-            raise BadRecord(skip.reason, skip.detail + transform_hint([file]), skip.source)
+            hint = transform_hint([file]) if skip.reason == NOT_THIS_TABLE else ""
+            raise BadRecord(skip.reason, skip.detail + hint, skip.source)
 
     def skips(self) -> list[Skip]:
         """Return the faults of the files that no layout took, and what layouts have reported."""

@@ -8,7 +8,7 @@ from polycorpus.builders.corpus.file import File, stem
 from polycorpus.builders.corpus.layouts import transform_hint
 from polycorpus.builders.corpus.notes import is_note
 from polycorpus.builders.corpus.records import as_skip
-from polycorpus.builders.formats.tables.table import NotThisTable
+from polycorpus.builders.formats.tables.table import NOT_THIS_TABLE, NotThisTable
 from polycorpus.errors import BadRecord, TransientError
 from polycorpus.reports import Skip
 
@@ -50,6 +50,7 @@ def find_manifests(
                 unread.append(as_skip(error, file.name))
     if required and unread and not layouts:
         first = max(unread, key=lambda skip: skip.fault)
-        hint = transform_hint([file for file in candidates if file.name == first.source])
+        lacks_columns = first.reason == NOT_THIS_TABLE
+        hint = transform_hint([file for file in candidates if file.name == first.source and lacks_columns])
         raise BadRecord(first.reason, first.detail + hint, first.source)
     return layouts, [skip for skip in unread if skip.fault]

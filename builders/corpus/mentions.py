@@ -40,7 +40,7 @@ def find_mentions(files: Iterable[File], names: NameIndex) -> dict[str, list[Men
         for text, may_be_id in _readable_texts(table):
             reference = as_path(text)
             name = fold(reference.rpartition("/")[2])
-            if name in names:
+            if name in names or name.endswith(MEDIA_SUFFIXES):
                 mentions[name][Mention(reference, table)] = None
             elif may_be_id:
                 for whole in media_names.get(name, ()):

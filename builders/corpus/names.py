@@ -11,6 +11,7 @@ from polycorpus.builders.formats.archives import archive_stem
 from polycorpus.evaluation import split_role
 
 _ANYWHERE = "*"
+_FEW = 8  # files of one name, which are quicker to go through than to keep an index of
 
 
 class Match(NamedTuple):
@@ -25,7 +26,8 @@ class NameIndex:
 
     def __init__(self, files: Iterable[File]) -> None:
         self._by_name: dict[str, list[File]] = defaultdict(list)
-        self._places: dict[str, dict[tuple[str, str], list[File]]] = {}  # for the names that several files have
+        self._places: dict[str, dict[tuple[str, str], list[File]]] = {}  # for the names that many files have
+        self._by_path: dict[str, dict[str, list[File]]] = {}  # the same
         members: dict[str, list[File]] = defaultdict(list)
         for file in files:
             self._by_name[fold(file.path.rpartition("/")[2])].append(file)
@@ -44,8 +46,8 @@ class NameIndex:
     def at(self, path: str) -> list[File]:
         """Return the files at a path, in any letter case, and as if archives had been unpacked."""
         folded = fold(path)
-        files = self._places_of(folded.rpartition("/")[2]).get((folded, ""), [])
-        if len(files) == 1:
+        files = self._paths_of(folded.rpartition("/")[2]).get(folded, [])
+        if len(files) <= 1:
             return files
         return [file for file in files if path in self._paths(file)] or files
 
@@ -63,9 +65,10 @@ class NameIndex:
             if not files:
                 continue
             if len(files) > 1:
-                beside = [(f"{home}/{tail}", "")] if len(parts) > count else []
                 scopes = [*map(fold, folders), home, f"split {split_of(manifest.name)}"]
-                preferred = [places[key] for key in (*beside, *((tail, scope) for scope in scopes)) if key in places]
+                preferred = [places.get((tail, scope), []) for scope in scopes]
+                if count < len(parts):  # the end of a path from another machine, which may start at the manifest
+                    preferred.insert(0, self.at(f"{home}/{tail}"))
                 files = next((some for some in preferred if len(some) == 1), files)
             return Match(count, files)
         return Match(0, [])
@@ -73,14 +76,27 @@ class NameIndex:
     def lies_in(self, file: File, folder: str) -> bool:
         return any(is_within(path, folder) for path in self._paths(file))
 
+    def _paths_of(self, name: str) -> dict[str, list[File]]:
+        """Return the files of one name by each folded path that they go by."""
+        if name in self._by_path:
+            return self._by_path[name]
+        files = self._by_name.get(name, [])
+        by_path: dict[str, list[File]] = {}
+        for file in files:
+            for path in set(map(fold, self._paths(file))):
+                by_path.setdefault(path, []).append(file)
+        if len(files) > _FEW:
+            self._by_path[name] = by_path
+        return by_path
+
     def _places_of(self, name: str) -> dict[tuple[str, str], list[File]]:
-        """Return the files of one name by whole path, and by each end of their path with each folder above it."""
+        """Return the files of one name by each end of their path, paired with each folder or split that holds them."""
         if name in self._places:
             return self._places[name]
         files = self._by_name.get(name, [])
         places: dict[tuple[str, str], list[File]] = {}
         for file in files:
-            keys = set()
+            keys: set[tuple[str, str]] = set()
             for path in map(fold, self._paths(file)):
                 scopes = [_ANYWHERE]
                 if len(files) > 1:
@@ -88,11 +104,10 @@ class NameIndex:
                     split = split_of(posixpath.dirname(file.name))
                     scopes += [f"split {split}"] if split else []
                 parts = path_parts(path)
-                keys.add((path, ""))
                 keys.update(("/".join(parts[start:]), scope) for start in range(len(parts)) for scope in scopes)
             for key in keys:
                 places.setdefault(key, []).append(file)
-        if len(files) > 1:
+        if len(files) > _FEW:
             self._places[name] = places
         return places
 

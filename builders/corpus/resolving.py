@@ -3,17 +3,20 @@
 import posixpath
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from polycorpus.builders.corpus.file import File, fold, is_url, stem
 from polycorpus.builders.corpus.mentions import Mention, find_mentions
-from polycorpus.builders.corpus.names import NameIndex, path_parts, split_of
+from polycorpus.builders.corpus.names import Match, NameIndex, path_parts, split_of
 from polycorpus.builders.corpus.paths import as_path, folders_up_to, is_absolute, is_within, join
 from polycorpus.errors import BadRecord
 
 if TYPE_CHECKING:
     from polycorpus.builders.corpus.listing import Corpus
+
+_LONGEST_TAIL = 4  # parts of a path that are tried on disk
 
 
 class MissingFile(BadRecord):
@@ -103,6 +106,19 @@ class Resolver:
     def _mentions(self) -> dict[str, list[Mention]]:
         return find_mentions(list(self.corpus.listed.values()), self.names)
 
+    @cached_property
+    def _named_folders(self) -> set[tuple[File, str]]:
+        """Each table with each folder that a correct path in it spells."""
+        listed = (mentions for name, mentions in self._mentions.items() if name in self.names)
+        examples = {(each.table, posixpath.dirname(each.reference)): each for mentions in listed for each in mentions}
+        named = set()
+        for (table, folder), mention in examples.items():
+            with suppress(BadRecord):
+                file = self._by_path([mention.reference], table, ()) if folder else None
+                if file:
+                    named.add((table, posixpath.dirname(file.path)))
+        return named
+
     def _by_path(self, spellings: list[str], manifest: File, folders: Sequence[str]) -> File | None:
         """Return the file at one of the places that the path may mean, in the listing or on disk."""
         listed = self.corpus.listed
@@ -136,7 +152,7 @@ class Resolver:
         ignore_folder: bool = False,
     ) -> File:
         shown = self.corpus.shown(reference)
-        matches = [(path, self.names.best(path, manifest, folders)) for path in spellings]
+        matches = [(path, self._match(path, manifest, folders)) for path in spellings]
         path, match = max(matches, key=lambda each: each[1].parts)
         if not match.files:
             if not self.candidates(path, manifest, folders):
@@ -155,6 +171,17 @@ class Resolver:
             raise MissingFile("missing file", f"{detail}; correct the path", shown)
         return file
 
+    def _match(self, path: str, manifest: File, folders: Sequence[str]) -> Match:
+        """Return the files that end in most of the path. With `data_files`, they may not be in the listing."""
+        match = self.names.best(path, manifest, folders)
+        if not self.corpus.is_whole:
+            parts = path_parts(path)
+            for count in range(min(len(parts), _LONGEST_TAIL), match.parts, -1):
+                file = self._by_path(["/".join(parts[-count:])], manifest, folders)
+                if file:
+                    return Match(count, [file])
+        return match
+
     def _only(self, files: list[File], reference: str) -> File | None:
         if len(files) > 1:
             detail = f"both {files[0].name} and {files[1].name} match; give its path"
@@ -162,11 +189,16 @@ class Resolver:
         return files[0] if files else None
 
     def _names_another_folder(self, path: str, parts: int, file: File, manifest: File, folders: Sequence[str]) -> bool:
-        """Return whether the path's own folder is there with such files: then the file was lost, and not moved."""
+        """Return whether the path means another folder than the file's, so that its own file is lost and not moved.
+
+        That is so if the path's folder is there with such files, or the manifest calls the file's folder otherwise.
+        """
         if parts == len(path_parts(path)):
             return False
         places = self.candidates(path, manifest, folders)
-        return any((fold(posixpath.dirname(place)), file.suffix) in self._folders for place in places)
+        if any((fold(posixpath.dirname(place)), file.suffix) in self._folders for place in places):
+            return True
+        return parts == 1 and (manifest, posixpath.dirname(file.path)) in self._named_folders
 
     def _rival(self, file: File, ours: Mention, parts: int, shared: bool) -> Mention | None:
         """Return another reference that means a different recording or picture, and fits the file at least as well."""
@@ -197,7 +229,7 @@ class Resolver:
                 exact = self._by_path([mention.reference], mention.table, ())
             except BadRecord:
                 continue
-            match = self.names.best(mention.reference, mention.table)
+            match = self._match(mention.reference, mention.table, ())
             file = exact or (match.files[0] if len(match.files) == 1 else None)
             if file is not None:
                 claims[file].append((self._claim(file, mention, match.parts, is_exact=exact is not None), mention))

@@ -121,7 +121,8 @@ def test_a_missing_picture_is_never_replaced_by_its_namesake(load, tmp_path):
     records = [{"image": name, "caption": "C"} for name in ("cats/1.png", "dogs/1.png", "cows/2.png", "3.png")]
     files = {"cats/1.png": 1, "cats/2.png": 2, "cats/3.png": 3, "rows.json": records}
     data, _ = with_warnings(load, write_files(tmp_path, files))
-    assert (gists(data)["train"], report(data).reasons) == ([(1, DESCRIBE, "C")], {"missing file": 3})
+    found = [(1, DESCRIBE, "C"), (3, DESCRIBE, "C")]  # a bare name that is unique is found in any folder
+    assert (gists(data)["train"], report(data).reasons) == (found, {"missing file": 2})
 
 
 def test_karpathys_flickr30k_names_no_folder(load, tmp_path):
