@@ -106,7 +106,7 @@ def register(
         if processor is None and getattr(collator, "processor", True) is not None:
             raise OptionError(f"{name!r} needs processor=, or a collator with `processor: ClassVar = None`.")
         types = (model_types,) if isinstance(model_types, str) else tuple(model_types)
-        parts: dict[str, Any] = {"processor": processor, "collator": collator, "view": view, "recipe": recipe}
+        parts: dict[str, Any] = {"processor": processor, "collator": collator, "view": view, "load_model": recipe}
         FAMILIES[name] = Family(name=name, kinds=kinds, options=collator, model_types=types, **parts)
 
 

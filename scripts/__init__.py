@@ -1,1 +1,1 @@
-"""The `polycorpus` command and the training recipes. Their flags are public; their functions are not."""
+"""The `polycorpus` command: argument parsing only. Its flags are public; its functions are not."""

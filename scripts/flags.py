@@ -1,199 +1,204 @@
-"""What the commands share: flags for `load_dataset`, made from each builder's own options, and for the processor."""
+"""A flag, made from the declaration of an option, and how its text becomes a value."""
 
-import argparse
-import copy
 import dataclasses
-import inspect
-import re
-import sys
-import textwrap
-import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout
-from functools import partial
-from pathlib import Path
-from typing import Any, get_args
-from urllib.parse import unquote
+import enum
+import json
+import os
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from types import NoneType
+from typing import Any, Literal, get_args, get_origin
 
-from datasets import load_dataset
+from polycorpus.options import OptionTypeError, alternatives, checked, checked_type
+from polycorpus.scripts.user_modules import is_function_name, load_function
 
-from polycorpus.errors import CorpusWarning, OptionError
-from polycorpus.families.base import Family, class_name, resolve
-from polycorpus.options import options_of
-from polycorpus.registry import KINDS, builder_class, choose_family, families_of
-from polycorpus.scripts.flag_values import Merge, metavar_of, parse_value
-from polycorpus.scripts.running.mixes import Paths, add_mix_flags
-
-_PREFIX = "builder."
+TRUTHS = dict.fromkeys(("true", "yes", "on", "t", "y", "1"), True) | dict.fromkeys(
+    ("false", "no", "off", "f", "n", "0"), False
+)
 
 
-class HelpFormatter(argparse.HelpFormatter):
-    """Lists each flag once, with dashes, and breaks no flag or model name across lines."""
+class Form(enum.Enum):
+    """How a flag is written."""
 
-    def _split_lines(self, text: str, width: int) -> list[str]:
-        return textwrap.wrap(text, width, break_on_hyphens=False, break_long_words=False)
-
-    def _fill_text(self, text: str, width: int, indent: str) -> str:
-        return "\n".join(indent + line for line in self._split_lines(text, width))
-
-    def _format_action_invocation(self, action: argparse.Action) -> str:
-        shown = copy.copy(action)
-        shown.option_strings = [name for name in action.option_strings if "_" not in name] or action.option_strings
-        return super()._format_action_invocation(shown)
+    VALUE = "--name VALUE"
+    SWITCH = "--name, --name false or --no-name"
+    OPTIONAL = "--name VALUE, or --name for true"
+    REPEATED = "--name A --name B"
+    SEVERAL = "--name A B"
 
 
-def family_of(kind: str, argv: Sequence[str], checkpoint_flag: str) -> tuple[Family | None, list[str]]:
-    """The family, which decides what other flags there are; and `argv` without `--family`."""
-    parser = argparse.ArgumentParser(prog="polycorpus", add_help=False, allow_abbrev=False)
-    parser.add_argument("--family")
-    named, others = parser.parse_known_args(argv)
-    parser.add_argument(checkpoint_flag, dest="checkpoint")
-    return choose_family(kind, parser.parse_known_args(others)[0].checkpoint, named.family), others
+@dataclass(frozen=True)
+class Flag:
+    """One flag or positional argument.
 
-
-def add_family_flags(parser: Any, kind: str) -> None:
-    names = ", ".join(family.name for family in families_of(kind)) or "none is registered"
-    add_flag(parser, "family", help=f"{names} (default: the checkpoint's, or the first); each has flags of its own")
-    described = "import this first, for what it registers; repeatable"
-    add_flag(parser, "plugin", action="append", is_path=True, metavar="FILE_OR_MODULE", help=described)
-
-
-def parse_command(
-    command: str, description: str, argv: Sequence[str] | None, add_own_flags: Callable[[Any, Any], None]
-) -> argparse.Namespace:
-    """`polycorpus COMMAND KIND PATH`, with the builder's flags, `--processor` and `--json`.
-
-    `add_own_flags(parser, family)` adds the command's own, which win over a builder's option of the same name.
+    Args:
+        name: With underscores, as in a YAML file.
+        hint: The type of its value.
+        help: One line for `--help`.
+        form: How it is written.
+        owner: The class whose field it is, if any.
+        field: That field, if `option` declared it.
+        title: The heading under which `--help` lists it.
+        is_path: Whether it names files or URLs, which run.yaml makes absolute and strips of credentials.
+        is_positional: Whether its value is given without its name.
     """
-    argv = list(sys.argv[1:] if argv is None else argv)
-    parser = argparse.ArgumentParser(prog=f"polycorpus {command}", description=description, allow_abbrev=False)
-    parser.epilog = f"For the flags, see `polycorpus {command} KIND --help`."
-    kinds = parser.add_subparsers(dest="kind", required=True, metavar="KIND", title="kinds of corpus")
-    for kind in KINDS:
-        reads = getattr(builder_class(kind), "READS", f"{kind} files")
-        one = kinds.add_parser(
-            kind,
-            help=reads.replace("%", "%%"),
-            description=f"{description} This builder reads {reads}.",
-            usage=f"%(prog)s PATH{' REPO' if command == 'push' else ''} [flags]",
-            formatter_class=HelpFormatter,
-            allow_abbrev=False,
-            conflict_handler="resolve",
-        )
-        add_corpus_flags(one, kind)
-        family = family_of(kind, argv if argv[:1] == [kind] else [], "--processor")[0]
-        add_family_flags(one, kind)
-        one.set_defaults(processor=None, family=family and family.name)
-        if family and family.processor:
-            described = f"a {class_name(family.processor)}: a model's Hub name, a folder, or `default`"
-            add_flag(one, "processor", metavar="NAME_OR_DIR", help=described)
-        add_flag(one, "json", action="store_true", help="print the result as one JSON object")
-        add_own_flags(one, family)
-    return parser.parse_args(argv)
 
+    name: str
+    hint: Any = str
+    help: str = ""
+    form: Form = Form.VALUE
+    owner: type | None = None
+    field: dataclasses.Field | None = None
+    title: str = "options"
+    is_path: bool = False
+    is_positional: bool = False
 
-def load_processor(kind: str, name: str | None, family: str | None = None) -> Any:
-    """The processor that `--processor` names, or None."""
-    chosen = choose_family(kind, name, family)
-    if name is None or chosen is None or (target := chosen.processor) is None:
-        return None
-    loader = resolve(target)
-    if name != "default":
-        try:
-            return loader.from_pretrained(name)
-        except (ValueError, KeyError) as error:  # what transformers makes of another kind of checkpoint
-            raise OptionError(f"--processor {name}: {error}") from error
-    if any(parameter.default is parameter.empty for parameter in inspect.signature(loader).parameters.values()):
-        raise OptionError(f"There is no default {loader.__name__}: give --processor a model's Hub name or a folder.")
-    return loader()
-
-
-@contextmanager
-def working() -> Iterator[None]:
-    """Around a command's work: stdout is kept for its result, which tells of the skips, so no warning need."""
-    with redirect_stdout(sys.stderr), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", r"[\d,]+ rows? kept", CorpusWarning)
-        yield
-
-
-def add_corpus_flags(parser: argparse.ArgumentParser, kind: str, *, without: tuple[str, ...] = ()) -> None:
-    group = parser.add_argument_group("the corpus")
-    described = "a folder, a manifest, an archive, a quoted glob, or hf://datasets/NAME; several are mixed"
-    declare_path(group.add_argument("path", metavar="PATH", nargs="+", action=Paths, help=described))
-    add_mix_flags(partial(add_flag, parser.add_argument_group("several corpora")))
-    add_flag(group, "num_proc", type=int, metavar="N", help="processes for the build")
-    add_flag(group, "cache_dir", is_path=True, metavar="DIR", help="where to keep the Arrow cache")
-    add_flag(group, "repo_config", metavar="NAME", help="which configuration of a Hub dataset")
-    add_flag(group, "revision", help="which revision of a Hub dataset")
-    for field, hint in options_of(builder_class(kind).OPTIONS):
-        if field.name not in without:
-            switch: dict[str, Any] = {"nargs": "?", "const": True} if bool in (hint, *get_args(hint)) else {}
-            add_flag(group, field.name, **_settings(field, hint, _PREFIX), **switch, action=Merge)
-
-
-def add_option_flags(group: Any, options: type, prefix: str = "", without: tuple[str, ...] = ()) -> None:
-    """For a collator's or a recipe's options. One that is not given is left out of the namespace."""
-    for field, hint in options_of(options):
-        name, settings = field.name, _settings(field, hint, prefix)
-        if name in without:
-            continue
-        if hint in (bool, bool | None):
-            del settings["type"], settings["metavar"], settings["is_path"]
-            add_flag(group, name, action="store_true", **settings)
-            opposites = dict.fromkeys([f"--no-{name.replace('_', '-')}", f"--no-{name}", f"--no_{name}"])
-            settings["help"] = "do not" if field.default is not False else argparse.SUPPRESS
-            group.add_argument(*opposites, action="store_false", **settings)
-        elif list[str] in (hint, *get_args(hint)):
-            settings.update(action="append", type=str, metavar="TEXT")
-            add_flag(group, name, **settings)
+    @classmethod
+    def of(cls, field: dataclasses.Field, hint: Any, owner: type, title: str, list_form: Form) -> "Flag":
+        """Return the flag of an option. If the option is always a list, the flag has the form `list_form`."""
+        choices = alternatives(hint)
+        if choices == [bool]:
+            form = Form.SWITCH
+        elif bool in choices:
+            form = Form.OPTIONAL
+        elif all(get_origin(choice) is list for choice in choices):
+            form = list_form
         else:
-            add_flag(group, name, **settings)
+            form = Form.VALUE
+        help = field.metadata["help"]
+        if field.default not in (None, "") and field.default is not False:
+            help += f" (default: {field.default})"
+        return cls(field.name, hint, help, form, owner, field, title, field.metadata["is_path"])
+
+    @property
+    def shown(self) -> str:
+        """Its name in messages."""
+        return self.name.upper() if self.is_positional else "--" + self.name.replace("_", "-")
+
+    @property
+    def is_list(self) -> bool:
+        """Whether each text is one item of its value."""
+        return self.form in (Form.REPEATED, Form.SEVERAL)
+
+    @property
+    def metavar(self) -> str:
+        if self.is_positional:
+            return self.name.upper()
+        return _metavar(self._item_hint if self.is_list else self.hint)
+
+    def read(self, texts: Sequence[str]) -> Any:
+        """Return the value that the flag's texts stand for, or raise an `OptionTypeError`.
+
+        A flag that is given twice has its last value, but a flag of pairs has the pairs of both.
+        """
+        if self.is_list:
+            value = [parse_value(text, self._item_hint) for text in texts]
+        else:
+            value = _merged([parse_value(text, self.hint) for text in texts])
+        return checked_type(self.name, self.hint, value)
+
+    def check(self, value: Any) -> None:
+        """Raise an `OptionError` if the value is outside the option's range."""
+        if self.field is not None:
+            checked(self.field, self.hint, value)
+
+    @property
+    def _item_hint(self) -> Any:
+        return get_args(alternatives(self.hint)[0])[0]
 
 
-def _settings(field: dataclasses.Field, hint: Any, prefix: str) -> dict[str, Any]:
-    described = field.metadata["help"] + ("" if field.default is None else f" (default: {field.default})")
-    parsing = {"type": partial(parse_value, hint=hint), "metavar": metavar_of(hint), "default": argparse.SUPPRESS}
-    naming = {"dest": prefix + field.name, "help": described.replace("%", "%%")}
-    return {**naming, **parsing, "is_path": is_path_option(field)}
+def parse_value(text: str, hint: Any) -> Any:
+    """Read text as the type that `hint` names. Text that is no such value comes back as it is, for a check to refuse.
+
+    It may be JSON, `true`, `a,b,c` for a list, `a=1,b=2` for a dict, or `file.py:name` for a function.
+
+    >>> parse_value("speaker=Ann,Bo, lang=de", dict[str, Any] | None), parse_value("Ann=0", dict[str, int])
+    ({'speaker': ['Ann', 'Bo'], 'lang': 'de'}, {'Ann': 0})
+    """
+    choices = alternatives(hint)
+    by_origin = {get_origin(choice): choice for choice in choices}
+    if choices == [str]:
+        return text
+    if choices == [bool]:
+        return TRUTHS.get(text.lower(), text)
+    if bool in choices and text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    for literal in get_args(by_origin.get(Literal)):
+        if str(literal) == text:
+            return literal
+    if Callable in by_origin and is_function_name(text):
+        return load_function(text)
+    if text.startswith(("[", "{")):
+        with suppress(ValueError):
+            return json.loads(text)
+    if int in choices or float in choices:
+        number = _number(text, choices)
+        if number is not None:
+            return number
+
+    is_path = str in choices and (os.path.exists(text) or "://" in text.partition("=")[0])  # a URL's query has "=" too
+    items = [item.strip() for item in text.split(",")]
+    if dict in by_origin and is_path:
+        return text
+    if dict in by_origin and "=" in items[0]:
+        return _pairs(items, get_args(by_origin[dict])[1])
+    if list in by_origin and (str not in choices or ("," in text and not os.path.exists(text))):
+        return _items(items, get_args(by_origin[list])[0])
+    return text
 
 
-def is_path_option(field: dataclasses.Field) -> bool:
-    return bool(field.metadata.get("is_path"))
+def _number(text: str, choices: list[Any]) -> int | float | None:
+    """Return the number that the text is, if any. Where text would do too, `007` stays text."""
+    with suppress(ValueError):
+        whole = int(text)
+        if str not in choices or str(whole) == text:
+            return whole
+    if float in choices:
+        with suppress(ValueError):
+            return float(text)
+    return None
 
 
-def add_flag(parser: Any, name: str, *, is_path: bool = False, **settings: Any) -> None:
-    """Add a flag with dashes and with underscores, as transformers' own flags are."""
-    spellings = dict.fromkeys([f"--{name.replace('_', '-')}", f"--{name}"])
-    action = parser.add_argument(*spellings, **{"dest": name, **settings})
-    if is_path:
-        declare_path(action)
+def _items(items: Sequence[str], hint: Any) -> list[Any]:
+    if NoneType in get_args(hint):
+        return [item or None for item in items]
+    if hint in (int, float):
+        return [parse_value(item, hint) for item in items]
+    return [item for item in items if item]  # so `a,` is a list of one
 
 
-def declare_path(action: argparse.Action) -> None:
-    """Say that a flag names files or URLs, which run.yaml makes absolute and strips of credentials."""
-    vars(action)["is_path"] = True
+def _pairs(items: Sequence[str], hint: Any) -> dict[str, Any]:
+    """Read `NAME=VALUE` items. An item with no name is one more value for the name before it."""
+    # Digits stay text, which a cell compares as a number too: "007" may be an id.
+    value_hint = bool | str if hint is Any else hint
+    values: dict[str, list[Any]] = {}
+    for item in items:
+        if "=" in item:
+            name, _, item = map(str.strip, item.partition("="))
+        values.setdefault(name, []).append(parse_value(item, value_hint))
+    return {name: each[0] if len(each) == 1 else each for name, each in values.items()}
 
 
-def builder_options(flags: argparse.Namespace) -> dict[str, Any]:
-    """Those that were given."""
-    return {name.removeprefix(_PREFIX): value for name, value in vars(flags).items() if name.startswith(_PREFIX)}
+def _merged(values: Sequence[Any]) -> Any:
+    merged = values[0]
+    for value in values[1:]:
+        if isinstance(merged, dict) and isinstance(value, dict):
+            repeated = merged.keys() & value.keys()
+            if repeated:
+                raise OptionTypeError(f"{', '.join(repeated)} is given twice: write NAME=A,B")
+            value = merged | value
+        merged = value
+    return merged
 
 
-def load_corpus(kind: str, flags: argparse.Namespace, **given: Any) -> Any:
-    """`load_dataset` for the flags of `add_corpus_flags`. `given` adds arguments, and gives way to flags."""
-    hub = {name: value for name in ("repo_config", "revision") if (value := getattr(flags, name))}
-    if flags.num_proc is not None and flags.num_proc < 1:
-        raise OptionError(f"--num-proc cannot be {flags.num_proc}.")
-    if given.get("streaming") and flags.num_proc:
-        raise OptionError("A stream has no build to spread: use --dataloader-num-workers, not --num-proc.")
-    arguments = {**location_of(flags.path), **hub, "cache_dir": flags.cache_dir, "num_proc": flags.num_proc}
-    return load_dataset(f"./builders/{kind}", **{**arguments, **given, **builder_options(flags)})
-
-
-def location_of(path: str) -> dict[str, str]:
-    """PATH as arguments of `load_dataset`."""
-    if "*" in path and not Path(path).exists():
-        return {"data_files": path}
-    if repository := re.fullmatch(r"hf://datasets/([^/@]+/[^/@]+)(?:@([^/]+))?/?", path):
-        return {"repo_id": repository[1], **({"revision": unquote(repository[2])} if repository[2] else {})}
-    return {"data_dir": path}
+def _metavar(hint: Any) -> str:
+    names: dict[Any, str] = {int: "N", float: "X", str: "TEXT", bool: "true|false", list: "A,B", dict: "NAME=A,NAME=B"}
+    names[Callable] = "FILE.py:NAME"
+    shown = []
+    for choice in alternatives(hint):
+        if get_origin(choice) is Literal:
+            shown.append("{" + ",".join(map(str, get_args(choice))) + "}")
+        else:
+            shown.append(names.get(get_origin(choice) or choice, "VALUE"))
+    return "|".join(dict.fromkeys(shown))

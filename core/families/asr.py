@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from polycorpus.families.base import Family, Recipe, Snippet
+from polycorpus.families.base import Family, RecipeSpec, Snippet
 from polycorpus.options import option
 
 _MODEL = "openai/whisper-small"
@@ -21,11 +21,15 @@ class ASROptions:
     max_snr: float = option(30.0, "and at most so many")
 
 
-@dataclass
-class Flags(ASROptions):
+@dataclass(eq=False, kw_only=True)
+class ASRProcessorOptions:
     language: str | None = option(None, "what is spoken in the rows that name no language, such as de; MMS's adapter")
     task: Literal["transcribe", "translate"] | None = option(None, "Whisper: translate if the texts are translations")
-    timestamps: bool = option(False, "Whisper: train the times of the segments too")
+    timestamps: bool | None = option(None, "Whisper: train the times of the segments too")
+
+
+@dataclass(kw_only=True)
+class ASRRecipeOptions(ASRProcessorOptions, ASROptions):
     freeze_encoder: bool = option(False, "Whisper: train only the decoder")
     cache_features: bool = option(False, "Whisper: freeze the encoder, and run it once, in the build")
     max_scored_rows: int = option(1000, "measure WER and CER on so many rows of a split at most", minimum=1)
@@ -34,7 +38,7 @@ class Flags(ASROptions):
 _CODE = """loader = AutoModelForCTC if processor.is_ctc else AutoModelForSpeechSeq2Seq
 model = loader.from_pretrained(MODEL)"""
 _ABOUT = "Fine-tune Whisper or a CTC model on a folder of speech, and report its WER and CER before and after."
-RECIPE = Recipe("asr", "speech", _ABOUT, Flags, _MODEL)
+RECIPE = RecipeSpec("asr", "recipes.asr:ASRRecipe", "speech", _ABOUT, ASRRecipeOptions, _MODEL)
 FAMILY = Family(
     name="asr",
     kinds=("speech",),

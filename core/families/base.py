@@ -1,11 +1,11 @@
 """The record of a family of models."""
 
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field, make_dataclass
 from importlib import import_module
 from typing import Any, Literal, NamedTuple
 
-from polycorpus.options import option
+from polycorpus.options import option, options_of
 
 Target = str | type  # a class; ours are named as "module:Class", so that listing them imports nothing
 
@@ -15,6 +15,7 @@ SMALL_CONFIG = """vocab_size=processor.vocab_size, hidden_size=256, intermediate
 
 
 def resolve(target: Target) -> Any:
+    """Return the class or the function that a target names, and import its module if need be."""
     if not isinstance(target, str):
         return target
     module, name = target.split(":")
@@ -25,16 +26,18 @@ def class_name(target: Target) -> str:
     return target.partition(":")[2] if isinstance(target, str) else target.__name__
 
 
-class Recipe(NamedTuple):
-    """What `polycorpus train` runs."""
+class RecipeSpec(NamedTuple):
+    """What the command must know of a recipe before it imports it, and torch with it."""
 
-    script: str  # scripts/train_<script>.py, with scripts/demos/<script>.py
+    name: str  # of scripts/train_<name>.py and scripts/demos/<name>.py
+    recipe: Target  # the subclass of `Recipe`
     kind: str  # of the corpus that it trains on
     description: str
-    flags: type  # a dataclass of options: the collator's, and its own
-    model: str | None = None  # the default of --model; None makes it required
+    options: type  # a dataclass of the collator's options, the processor's and its own
+    default_model: str | None = None  # None makes --model required; "" stands for random weights
     without: tuple[str, ...] = ()  # options of the collator that its model cannot take
-    rewrite: Callable[[list[str]], list[str]] = list  # the command line, for a family that borrows the recipe
+    # For a family that borrows the recipe of another: changes what was typed for each flag, in place.
+    rewrite: Callable[[dict[str, list[str]]], None] | None = None
 
 
 class Snippet(NamedTuple):
@@ -50,7 +53,7 @@ class Snippet(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Family:
-    """All that serves one sort of model."""
+    """All that serves one sort of model: a processor, a collator, a view for the preview, and a recipe."""
 
     name: str
     kinds: tuple[str, ...]
@@ -59,16 +62,30 @@ class Family:
     options: type  # the dataclass of the collator's options
     model_types: tuple[str, ...] = ()  # as in the config.json of the checkpoints that it serves
     view: Target | None = None
-    recipe: Recipe | Callable[..., Any] | None = None  # a function makes the model for the plain recipe
+    recipe: RecipeSpec | None = None  # None: the base `Recipe`
+    load_model: Callable[[str, Any], Any] | None = None  # for the base `Recipe`, from a checkpoint and the processor
     snippet: Snippet = Snippet()
     stand_in: str | None = None  # a function that gives a preview a processor and a note, with no model's files
 
     def make_collator(self, processor: Any, **options: Any) -> Any:
-        return resolve(self.collator)(*[processor] * bool(self.processor), **options)
+        """Return the family's collator. A family that has no processor gives its collator none."""
+        collator = resolve(self.collator)
+        return collator(processor, **options) if self.processor else collator(**options)
+
+    def recipe_for(self, kind: str) -> RecipeSpec:
+        """Return the family's recipe. Without one of its own, it gets the base class and its collator's options."""
+        if self.recipe is not None:
+            return self.recipe
+        declared = options_of(self.options)
+        fields = [(each.name, hint, field(default=each.default, metadata=each.metadata)) for each, hint in declared]
+        options = make_dataclass("RecipeOptions", fields, kw_only=True)
+        return RecipeSpec(self.name, "recipes.base:Recipe", kind, f"Train a model of the family {self.name}.", options)
 
 
 @dataclass(eq=False)
 class SequenceOptions:
+    """The options of every collator of token sequences."""
+
     max_length: int | None = option(None, "tokens a row; longer ones are cut", minimum=1)
     _: KW_ONLY
     padding: Literal["longest", "max_length"] = option("longest", "how far to pad a batch")

@@ -3,21 +3,25 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from polycorpus.families.base import ANY_MODEL, Family, Recipe, SequenceOptions, Snippet
+from polycorpus.families.base import ANY_MODEL, Family, RecipeSpec, SequenceOptions, Snippet
 from polycorpus.options import option
 
 _MODEL = "HuggingFaceTB/SmolLM2-360M"
 
 
-@dataclass
-class Flags(SequenceOptions):
+@dataclass(eq=False, kw_only=True)
+class CodecLMProcessorOptions:
+    num_codebooks: int | None = option(None, "how many of the codec's to use (default: up to 8)", minimum=1)
+    layout: Literal["default", "orpheus", "llasa"] | None = option(None, "of the tokens (default: the tokenizer's)")
+    drop_repeated_frames: bool = option(False, "leave out frames whose first code repeats, as Orpheus's data does")
+
+
+@dataclass(kw_only=True)
+class CodecLMRecipeOptions(CodecLMProcessorOptions, SequenceOptions):
     max_length: int | None = option(None, "tokens a row (default: 2048, or one whole turn)", minimum=2)
     codec: str | None = option(
         None, "Mimi, EnCodec, DAC, XCodec2 or SNAC, by name or folder (default: the layout's)", is_path=True
     )
-    num_codebooks: int | None = option(None, "how many of the codec's to use (default: up to 8)", minimum=1)
-    layout: Literal["default", "orpheus", "llasa"] | None = option(None, "of the tokens (default: the tokenizer's)")
-    drop_repeated_frames: bool = option(False, "leave out frames whose first code repeats, as Orpheus's data does")
     sample_text: str = option("Hello, this is my new voice.", "what sample.wav says")
     sample_tokens: int = option(1000, "its greatest length", minimum=1)
 
@@ -25,7 +29,7 @@ class Flags(SequenceOptions):
 _CODE = """model = AutoModelForCausalLM.from_pretrained(MODEL, dtype="float32")
 model.resize_token_embeddings(processor.vocab_size)"""
 _ABOUT = "Teach a causal language model to speak from a folder of speech, and generate sample.wav with the result."
-RECIPE = Recipe("codec_lm", "speech", _ABOUT, Flags, _MODEL)
+RECIPE = RecipeSpec("codec_lm", "recipes.codec_lm:CodecLMRecipe", "speech", _ABOUT, CodecLMRecipeOptions, _MODEL)
 FAMILY = Family(
     name="codec_lm",
     kinds=("speech",),

@@ -2,7 +2,7 @@
 
 from dataclasses import KW_ONLY, dataclass
 
-from polycorpus.families.base import Family, Recipe, SequenceOptions, Snippet
+from polycorpus.families.base import Family, RecipeSpec, SequenceOptions, Snippet
 from polycorpus.options import option
 
 _MODEL = "sesame/csm-1b"
@@ -16,7 +16,7 @@ class CSMOptions(SequenceOptions):
 
 
 @dataclass
-class Flags(CSMOptions):
+class CSMRecipeOptions(CSMOptions):
     sample_text: str = option("Hello, this is my new voice.", "what sample.wav says")
     sample_frames: int = option(125, "its greatest length, at 12.5 frames a second")
 
@@ -25,7 +25,7 @@ _ABOUT = (
     "Fine-tune Sesame's CSM on a folder of speech, and generate sample.wav with the result. It is gated: accept its "
     "terms on the Hub, and run `hf auth login`. With Whisper, a CTC model or a causal LM as --model, those are trained."
 )
-RECIPE = Recipe("speech", "speech", _ABOUT, Flags, _MODEL)
+RECIPE = RecipeSpec("speech", "recipes.csm:CSMRecipe", "speech", _ABOUT, CSMRecipeOptions, _MODEL)
 FAMILY = Family(
     name="csm",
     kinds=("speech",),

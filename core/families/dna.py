@@ -1,11 +1,10 @@
 """Models of DNA: language models, the scoring of variants with them, and models that predict a label."""
 
-import argparse
 from dataclasses import KW_ONLY, dataclass
 from typing import Literal
 
 from polycorpus.errors import OptionError
-from polycorpus.families.base import SMALL_CONFIG, Family, Recipe, SequenceOptions, Snippet
+from polycorpus.families.base import SMALL_CONFIG, Family, RecipeSpec, SequenceOptions, Snippet
 from polycorpus.options import option
 
 Objective = Literal["mlm", "dlm", "clm", "classification", "regression"]
@@ -37,7 +36,9 @@ class VariantsOptions(NucleotideOptions):
 
 
 @dataclass
-class RunFlags(DNAOptions):
+class SharedRecipeOptions(DNAOptions):
+    """The options of both recipes for DNA."""
+
     from_scratch: bool = option(False, "take only --model's config, with new weights")
     trust_remote_code: bool = option(False, "run the code that --model comes with")
     total_batch_size: int | None = option(None, "rows an update, on all devices; sets the accumulation steps")
@@ -46,14 +47,14 @@ class RunFlags(DNAOptions):
 
 
 @dataclass
-class RegionFlags(RunFlags):
+class RegionsRecipeOptions(SharedRecipeOptions):
     objective: Literal["classification", "regression"] | None = option(  # type: ignore[assignment]
         None, "what the label is (default: regression with --signal, and else classification)"
     )
 
 
 @dataclass
-class Flags(RunFlags):
+class DNARecipeOptions(SharedRecipeOptions):
     objective: Objective | None = option(None, f"{_OBJECTIVES} (default: what --model is)")  # type: ignore[assignment]
     both_strands: bool = option(False, "score each variant on the reverse strand too")
     window_size: int | None = option(None, "bases a row and a variant (default: 512; a table's rows stay whole)")
@@ -70,13 +71,12 @@ class Flags(RunFlags):
     indels: bool = option(False, "score indels too, with a causal model")
 
 
-def _on_the_genome(flags: list[str]) -> list[str]:
-    parser = argparse.ArgumentParser(prog="polycorpus train variants", add_help=False, allow_abbrev=False)
-    parser.add_argument("--genome")
-    genome = parser.parse_known_args(flags)[0].genome
-    if genome is None or flags[0].startswith("-"):
-        raise OptionError("Variants are scored, and their genome is trained on: give PATH first, and --genome.")
-    return [genome, "--variants", *flags]
+def _on_the_genome(given: dict[str, list[str]]) -> None:
+    """Turn `train variants PATH --genome G` into `train dna G --genome G --variants PATH`."""
+    if "genome" not in given:
+        raise OptionError("Variants are scored, and their genome is trained on: give --genome.")
+    given["variants"] = [*given["path"], *given.get("variants", ())]
+    given["path"] = given["genome"][-1:]
 
 
 _CODE = f"""config = ModernBertConfig(
@@ -95,7 +95,7 @@ config = ModernBertConfig(
 )
 model = ModernBertForSequenceClassification(config)"""
 _ABOUT = "Train a language model on genomes and score variants, or predict a table's labels."
-RECIPE = Recipe("dna", "dna", _ABOUT, Flags)
+RECIPE = RecipeSpec("dna", "recipes.dna:DNARecipe", "dna", _ABOUT, DNARecipeOptions)
 FAMILY = Family(
     name="dna",
     kinds=("dna",),
@@ -122,11 +122,12 @@ VARIANTS = Family(
         after="scores = polycorpus.score_variants(model, {rows}, polycorpus.DataCollatorForVariants(processor))",
     ),
 )
-REGION_RECIPE = Recipe(
+REGION_RECIPE = RecipeSpec(
     "regions",
+    "recipes.dna_labels:LabelRecipe",
     "regions",
     "Train a model to tell regions of a genome apart, or to predict their signal.",
-    RegionFlags,
+    RegionsRecipeOptions,
     without=("padding_free", "mlm_probability", "soft_masked_weight"),
 )
 REGIONS = Family(

@@ -2,7 +2,7 @@
 
 from dataclasses import KW_ONLY, dataclass
 
-from polycorpus.families.base import SMALL_CONFIG, Family, Recipe, SequenceOptions, Snippet
+from polycorpus.families.base import SMALL_CONFIG, Family, RecipeSpec, SequenceOptions, Snippet
 from polycorpus.options import option
 
 
@@ -16,8 +16,8 @@ class MidiOptions(SequenceOptions):
 
 
 @dataclass
-class Flags(MidiOptions):
-    max_length: int | None = option(None, "tokens a crop (default: the window or 1024, if the model can)")
+class MidiRecipeOptions(MidiOptions):
+    max_length: int | None = option(None, "tokens a crop (default: the window or 1024, if the model can)", minimum=1)
     tokenizer: str | None = option(
         None, "a saved MidiProcessor or MidiTok tokenizer, or REMI (default: the model's)", is_path=True
     )
@@ -33,7 +33,7 @@ class Flags(MidiOptions):
 _ABOUT = "Train a causal language model on a folder of MIDI, and generate sample.mid with the result. "
 _ABOUT += "Without --model, a small Llama starts from random weights."
 _CODE = f"config = LlamaConfig(\n    {SMALL_CONFIG},\n)\nmodel = LlamaForCausalLM(config)"
-RECIPE = Recipe("midi", "midi", _ABOUT, Flags, "", without=("shifted",))
+RECIPE = RecipeSpec("midi", "recipes.midi:MidiRecipe", "midi", _ABOUT, MidiRecipeOptions, "", without=("shifted",))
 FAMILY = Family(
     name="midi",
     kinds=("midi",),

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from polycorpus.families.base import Family, Recipe, Snippet
+from polycorpus.families.base import Family, RecipeSpec, Snippet
 from polycorpus.options import option
 
 
@@ -18,7 +18,7 @@ class LatentsOptions:
 
 
 @dataclass
-class Flags(LatentsOptions):
+class MusicRecipeOptions(LatentsOptions):
     latents: bool = option(False, "PATH holds ACE-Step's tensor files, not songs")
     max_duration: float = option(600, "cut songs at so many seconds")
     min_duration: float = option(5, "pad songs to so many seconds")
@@ -26,9 +26,13 @@ class Flags(LatentsOptions):
     sample_seconds: float = option(10, "its length")
 
 
+def _on_latents(given: dict[str, list[str]]) -> None:
+    given["latents"] = ["true"]
+
+
 class MusicFamily(Family):
     def make_collator(self, processor: Any, **options: Any) -> Any:
-        """A processor that holds ACE-Step's encoders gives latents."""
+        """Return the collator for latents if the processor holds ACE-Step's encoders, and else that for raw audio."""
         if not processor.models():
             return super().make_collator(processor, **options)
         seconds = options.get("crop_seconds")
@@ -40,7 +44,7 @@ _ABOUT = "Fine-tune ACE-Step 1.5 on a folder of songs or of latents, and generat
 _CODE = "pipeline = AceStepPipeline.from_pretrained(MODEL)\n"
 _CODE += "model = polycorpus.AceStepForTraining(pipeline.transformer, pipeline.condition_encoder.null_condition_emb)"
 _SNIPPET = Snippet("from diffusers import AceStepPipeline", _CODE, _MODEL, "polycorpus.DataCollatorForLatents()")
-RECIPE = Recipe("music", "music", _ABOUT, Flags, _MODEL)
+RECIPE = RecipeSpec("music", "recipes.music:MusicRecipe", "music", _ABOUT, MusicRecipeOptions, _MODEL)
 FAMILY = MusicFamily(
     name="music",
     kinds=("music",),
@@ -58,8 +62,6 @@ LATENTS = Family(
     collator="collators.latents:DataCollatorForLatents",
     options=LatentsOptions,
     view="preview.views.music:LatentsView",
-    recipe=RECIPE._replace(
-        description="The music recipe, on ACE-Step's tensor files.", rewrite=lambda flags: [*flags, "--latents"]
-    ),
+    recipe=RECIPE._replace(description="The music recipe, on ACE-Step's tensor files.", rewrite=_on_latents),
     snippet=_SNIPPET,
 )

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from polycorpus.families.base import Family, Recipe, SequenceOptions, Snippet
+from polycorpus.families.base import Family, RecipeSpec, SequenceOptions, Snippet
 from polycorpus.options import option
 
 _MODEL, _LOADER = "HuggingFaceTB/SmolVLM-256M-Instruct", "AutoModelForImageTextToText"
@@ -15,13 +15,17 @@ class VisionChatOptions(SequenceOptions):
     stacked: bool = option(False, "one image for each row")
 
 
-@dataclass
-class Flags(VisionChatOptions):
-    no_image_splitting: bool = option(False, "SmolVLM: one tile an image, not up to 17")
+@dataclass(eq=False, kw_only=True)
+class VisionProcessorOptions:
     min_pixels: int | None = option(None, "Qwen-VL and its like: scale smaller images up to this area", minimum=1)
     max_pixels: int | None = option(None, "scale larger images down to this area", minimum=1)
     fps: float | None = option(None, "frames to take from each second of a video; by default the model's own, or 2")
     max_frames: int | None = option(None, "the most frames to take from a video; 32 by default", minimum=1)
+
+
+@dataclass(kw_only=True)
+class VisionRecipeOptions(VisionProcessorOptions, VisionChatOptions):
+    no_image_splitting: bool = option(False, "SmolVLM: one tile an image, not up to 17")
     cache_features: bool = option(False, "freeze the vision tower and the projector, and run them once, in the build")
     train_projector: bool = option(False, "with --cache-features: train the projector in full, and cache its inputs")
     sample_tokens: int = option(64, "the greatest length of sample.txt's answer")
@@ -30,7 +34,9 @@ class Flags(VisionChatOptions):
 _ABOUT = (
     "Fine-tune a vision-language model on conversations about images or videos, and write one answer to sample.txt."
 )
-RECIPE = Recipe("vision", "vision", _ABOUT, Flags, _MODEL, without=("stacked",))
+RECIPE = RecipeSpec(
+    "vision", "recipes.vision:VisionRecipe", "vision", _ABOUT, VisionRecipeOptions, _MODEL, without=("stacked",)
+)
 FAMILY = Family(
     name="vision_chat",
     kinds=("vision",),

@@ -6,10 +6,13 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from datasets import Dataset, List, Value
+import yaml
+from datasets import Dataset, DatasetInfo, List, Value
+from datasets.utils.metadata import MetadataConfigs
 from huggingface_hub import DatasetCard
 
 import polycorpus
+from polycorpus.errors import CorpusError, OptionError
 from polycorpus.hub.snippets import PROCESSOR_FOLDER, Origin, training_snippet
 from polycorpus.protocol import STAMP_COLUMN
 from polycorpus.reports import Report
@@ -25,14 +28,35 @@ def parse_card(text: str) -> DatasetCard:
     return DatasetCard(text if text.lstrip().startswith("---") else f"---\n{{}}\n---\n{text}")
 
 
+def readable_card(text: str, place: str) -> DatasetCard:
+    """Parse the card of a folder or a repository, and name that place if the card is broken."""
+    try:
+        return parse_card(text)
+    except (ValueError, yaml.YAMLError) as error:
+        raise CorpusError(f"The {CARD_NAME} of {place} has a broken YAML header: {error}") from error
+
+
+def set_default_config(card: DatasetCard, config: str) -> None:
+    """Make `config` the configuration that `load_dataset` opens when it is given no name."""
+    if config == "default":
+        return
+    configs = MetadataConfigs.from_dataset_card_data(card.data)
+    if "default" in configs:
+        raise OptionError(f"{config!r} cannot be the default while a configuration is named 'default': rename that.")
+    for settings in configs.values():
+        settings.pop("default", None)
+    configs.setdefault(config, {})["default"] = True
+    configs.to_dataset_card_data(card.data)
+
+
 def has_section(text: str, config: str | None = None) -> bool:
     """Return whether a card has our section for this configuration, or for any."""
     name = r"\S+" if config is None else re.escape(config)
     return bool(re.search(rf"^<!-- polycorpus: {name} -->\r?$", text, re.MULTILINE))
 
 
-def set_section(card: DatasetCard, summary: Report, info: Any, origin: Origin, stamp: str | None) -> None:
-    """Describe the rows of `info`, a `DatasetInfo`, in place of any earlier description."""
+def set_section(card: DatasetCard, summary: Report, info: DatasetInfo, origin: Origin, stamp: str | None) -> None:
+    """Describe the rows of `info`, in place of any earlier description."""
     section = f"{_START.format(origin.config)}\n\n{_describe(summary, info, origin, stamp)}\n\n{_END}"
     text, replaced = _section(origin.config).subn(lambda _: section, card.text, count=1)
     card.text = text if replaced else f"{text.rstrip()}\n\n{section}\n"
@@ -52,7 +76,7 @@ def _section(config: str) -> re.Pattern[str]:
     return re.compile(rf"^{re.escape(_START.format(config))}.*?^{_END}", re.MULTILINE | re.DOTALL)
 
 
-def _describe(summary: Report, info: Any, origin: Origin, stamp: str | None) -> str:
+def _describe(summary: Report, info: DatasetInfo, origin: Origin, stamp: str | None) -> str:
     title = origin.name if origin.config == "default" else f"{origin.name}: {origin.config}"
     about = f"A {summary.kind} corpus, built by polycorpus {polycorpus.__version__}. "
     about += f"Row format version: {summary.format_version}. `load_dataset` opens it without polycorpus."
@@ -96,6 +120,6 @@ def _table(header: tuple[str, ...], rows: Iterable[Iterable[Any]]) -> str:
 
 
 def _text(value: str) -> str:
-    """One line that Markdown shows as it is."""
+    """Return one line that Markdown shows as it is."""
     line = "".join(letter if letter.isprintable() else " " for letter in value)
     return html.escape(_MARKUP.sub(r"\\\g<0>", line), quote=False)

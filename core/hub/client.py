@@ -36,7 +36,7 @@ def hub_api(token: str | bool | None = None) -> HfApi:
 
 
 def retried(request: Callable[[], Answer]) -> Answer:
-    """For the requests that `huggingface_hub` sends only once. `request` must be safe to repeat."""
+    """Send a request, and again after a transient failure. `request` must be safe to repeat."""
     for wait in _WAITS:
         try:
             return request()
@@ -51,7 +51,7 @@ def retried(request: Callable[[], Answer]) -> Answer:
 
 
 def _asked_wait(error: HfHubHTTPError) -> int:
-    """In seconds. `RateLimit` comes with other failures too, and asks for a wait only when no request is left."""
+    """Return the seconds that the Hub asks for. `RateLimit` counts only when no request is left."""
     limit, after = parse_ratelimit_headers(error.response.headers), error.response.headers.get("Retry-After", "")
     spent = limit.reset_in_seconds + 1 if limit and not limit.remaining else 0  # its seconds are rounded
     return max(spent, int(after) if after.isdecimal() else 0)
@@ -92,6 +92,7 @@ def _cause(error: BaseException) -> str:
     if status in (401, 403):
         return f"The Hub refused your token ({said}). {log_in}; a push needs write access."
     if status == 429:
-        wait = f", and asks for a wait of {asked} s" if (asked := _asked_wait(error)) else ""
+        asked = _asked_wait(error)
+        wait = f", and asks for a wait of {asked} s" if asked else ""
         return f"The Hub is limiting your requests ({said}){wait}."
     return f"The Hub answered {said}."

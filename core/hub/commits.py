@@ -1,13 +1,11 @@
-"""Changing a dataset repository in commits of a size that the Hub takes, and going on after a failed one."""
+"""What a dataset repository holds, and the changes that a commit can make to it."""
 
-import abc
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from huggingface_hub import (
-    CommitInfo,
     CommitOperation,
     CommitOperationAdd,
     CommitOperationCopy,
@@ -18,7 +16,6 @@ from huggingface_hub import (
 from huggingface_hub.hf_api import RepoFile
 
 from polycorpus.hub.card import CARD_NAME
-from polycorpus.hub.client import retried
 
 Change = Callable[[], CommitOperation]  # made when it is sent: that reads the file, and one is good for one commit
 Commit = tuple[str, list[Change]]  # with its message
@@ -45,46 +42,6 @@ class Snapshot:
     def sha256(self, name: str) -> str | None:
         file = self.files.get(name)
         return file.lfs.sha256 if file and file.lfs else None
-
-
-class Commits(abc.ABC):
-    """Every plan starts from what the repository holds, so one that was cut off anywhere is finished by the next."""
-
-    def __init__(self, api: HfApi, repo: str, revision: str | None = None) -> None:
-        self.api, self.repo, self.revision = api, repo, revision
-        self.last: CommitInfo | None = None
-        self._head = ""
-        self._commits: list[Commit] = []
-
-    @abc.abstractmethod
-    def plan(self, present: Snapshot) -> Iterator[Commit]:
-        """Yield the commits that lead from this state to the wanted one."""
-
-    def send(self) -> str:
-        """Make the commits, and return the hash of the last."""
-        retried(self._commit_next)
-        while self._commits:
-            retried(self._commit_next)
-        return self._head
-
-    def _commit_next(self) -> None:
-        commits, self._commits = self._commits, []  # after a failure, only the Hub knows what has arrived
-        if not commits:
-            present = Snapshot.of(self.api, self.repo, self.revision)
-            self._head, commits = present.head, list(self.plan(present))
-        parent = self._head  # the plan holds only while nobody else commits
-        while commits and self._head == parent:  # the client leaves out a commit that changes nothing
-            message, changes = commits.pop(0)
-            self.last = self.api.create_commit(
-                self.repo,
-                [change() for change in changes],
-                repo_type="dataset",
-                revision=self.revision,
-                commit_message=message,
-                parent_commit=parent,
-            )
-            self._head = self.last.oid
-        self._commits = commits
 
 
 def write_card(card: DatasetCard) -> Change:

@@ -18,7 +18,7 @@ _SHOWN = 20
 
 
 def name_outside_files(splits: Iterable[Dataset]) -> list[str]:
-    """Warns of them, and returns them all."""
+    """Warn of the outside files that the splits may carry, and return them all."""
     descriptions = [split.info.description for split in splits]
     builds = [each for each in descriptions if isinstance(each, Description)]
     lists = {folder / OUTSIDE_FILE for each in builds for folder in each.folders}
@@ -33,5 +33,5 @@ def name_outside_files(splits: Iterable[Dataset]) -> list[str]:
             lines.append(f"and {len(found) - len(shown)} more: see {', '.join(sorted(map(str, lists)))}")
         files = "1 file that lies" if len(found) == 1 else f"{len(found)} files that lie"
         message = f"The rows may carry the content of {files} outside the corpus folder:"
-        warnings.warn("\n  ".join([message, *lines]), CorpusWarning, stacklevel=4)
+        warnings.warn("\n  ".join([message, *lines]), CorpusWarning, stacklevel=3)
     return found

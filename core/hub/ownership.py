@@ -6,7 +6,6 @@ The card's header lists them for each configuration, under `generated_files`. A 
 import fnmatch
 import posixpath
 import re
-from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +15,7 @@ from datasets.utils.metadata import MetadataConfigs
 from huggingface_hub import DatasetCard
 
 from polycorpus.errors import OptionError
-from polycorpus.hub.card import CARD_NAME, has_section, parse_card
+from polycorpus.hub.card import CARD_NAME, DATA_FOLDER, has_section, parse_card
 from polycorpus.hub.snippets import PROCESSOR_FOLDER
 
 PROCESSOR_NAME = "polycorpus_processor.json"
@@ -43,12 +42,6 @@ def _series(name: str) -> str:
     folder, base = posixpath.split(name)
     shard = _SHARD.fullmatch(base)
     return name if shard is None else posixpath.join(folder, f"{shard['split']}-[0-9]*-of-{shard['count']}.parquet")
-
-
-def is_whole_series(shards: Iterable[str]) -> bool:
-    """Return whether there are any shards, and as many of each split as their names say."""
-    counts = Counter(map(_series, shards))
-    return bool(counts) and all(name.endswith(f"-of-{count:05d}.parquet") for name, count in counts.items())
 
 
 def split_patterns(card: DatasetCard, config: str) -> dict[str, list[str]]:
@@ -99,6 +92,16 @@ def declared_shards(card: DatasetCard, present: Iterable[str], config: str) -> s
     patterns = [each for group in split_patterns(card, config).values() for each in group]
     shards = (name for name in present if is_shard_name(name) and not name.startswith(f"{STAGING}/"))
     return {name for name in shards if any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns)}
+
+
+def declare_stock_shards(card: DatasetCard, present: Iterable[str]) -> None:
+    """If a card names no files, have it name the shards in `data/`, which `datasets` has found there by their names."""
+    if MetadataConfigs.from_dataset_card_data(card.data):
+        return
+    shards = (name for name in present if is_shard_name(name) and posixpath.dirname(name) == DATA_FOLDER)
+    files = [{"split": split, "path": f"{DATA_FOLDER}/{split}-*"} for split in dict.fromkeys(map(split_of, shards))]
+    if files:
+        MetadataConfigs({"default": {"data_files": files}}).to_dataset_card_data(card.data)
 
 
 @dataclass

@@ -24,7 +24,7 @@ _MIX_FIRST = "Mix the plain rows, and then call polycorpus.process(mixed, proces
 class SpeakerProcessor(RowProcessor, Protocol):
     """A processor that writes each speaker's number into the tokens."""
 
-    def _retagged(self, row: Row, changed: Row) -> Row: ...
+    def with_speakers(self, row: Row, renamed: Row) -> Row: ...
 
 
 def mixed_id(corpus: str, copy: int | str, own: Any) -> str:
@@ -144,7 +144,7 @@ class Relabelling:
         if edited:
             raise CorpusError(f"Row {row['id']!r} of {corpus} had its `{edited[0]}` edited. {_MIX_FIRST}")
         if self.processor is not None:
-            changed |= self.processor._retagged(row, changed)
+            changed |= self.processor.with_speakers(row, changed)
         if CHECKSUMS_COLUMN in row:
             changed[CHECKSUMS_COLUMN] = row[CHECKSUMS_COLUMN] and with_new_digests(row[CHECKSUMS_COLUMN], changed)
         return changed

@@ -89,7 +89,7 @@ class VisionChatProcessor(CorpusProcessor):
         stock = wrapping.processor
         self._set_up(stock.image_processor, stock.tokenizer, str(stock.image_token), template, wrapping)
         if frozen is not None:
-            self._freeze(frozen)
+            self.freeze(frozen)
         return self
 
     def __call__(
@@ -151,12 +151,18 @@ class VisionChatProcessor(CorpusProcessor):
         self._made_from: tuple[Any, ...] | None = None
         self._parts()
 
-    def _freeze(self, model: torch.nn.Module, leaves_projector: bool = False) -> None:
+    def freeze(self, model: torch.nn.Module, *, train_projector: bool = False) -> None:
+        """Have builds run the model's vision tower, once for each picture, as `wrap(..., frozen=model)` does.
+
+        Args:
+            model: The model that will be trained.
+            train_projector: Cache the projector's inputs and not its outputs, so that it can train.
+        """
         tried = copy.copy(self)
         if (pixels := self._parts().pixels) and pixels.tiled:  # one tile a picture shows as much as 17
             tried.image_processor = copy.copy(self.image_processor)
             tried.image_processor.do_image_splitting = False
-        self._tower, self._token_bytes = tried_tower(model, tried._parts(), leaves_projector)
+        self._tower, self._token_bytes = tried_tower(model, tried._parts(), train_projector)
 
     def remembering_in(self, store: Store) -> Any:
         if self._tower:  # a build is about to begin

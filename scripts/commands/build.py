@@ -2,52 +2,61 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial
+from dataclasses import dataclass
 from typing import Any
 
+from polycorpus.options import option
+from polycorpus.protocol import RowProcessor
+from polycorpus.recipes.corpora import load_processor
 from polycorpus.scripts.commands.destination import Destination
-from polycorpus.scripts.commands.export import add_shard_flag, exported
+from polycorpus.scripts.commands.export import ExportOptions, exported_build
 from polycorpus.scripts.commands.summary import print_summary, summarise
-from polycorpus.scripts.flags import add_flag, load_corpus, load_processor, parse_command, working
-from polycorpus.scripts.running.mixes import load_paths
+from polycorpus.scripts.common import add_build_flags, command_parser, corpora_of, take_kind, working
 
 _DESCRIPTION = "Build a corpus into the cache, and print its size, the lengths of its rows and what was skipped."
 
 
+@dataclass(kw_only=True)
+class BuildOptions(ExportOptions):
+    out: str | None = option(None, "write Parquet shards, the processor and a card to this folder or fsspec URL")
+    ray: str | None = option(None, "convert the records on the Ray cluster at this address")
+
+
 def main(argv: Sequence[str] | None = None) -> None:
-    flags = parse_command("build", _DESCRIPTION, argv, _add_flags)
+    parser = command_parser("build", _DESCRIPTION, argv)
+    kind = take_kind(parser)
+    family = add_build_flags(parser, kind)
+    parser.add_options(BuildOptions, "the output")
+    parser.parse()
+    options, corpora, source = parser.options(BuildOptions), corpora_of(parser, kind), parser.value("processor")
+    family_name = None if family is None else family.name
+
+    last_line = None
     with working():
-        destination = Destination(flags.out, *flags.paths) if flags.out is not None else None
-        processor = load_processor(flags.kind, flags.processor, flags.family)
-        if processor is not None and flags.ray is None:
-            _to_gpu(processor.models())
-        with _cluster(flags.ray) as executor:
-            data = load_paths(
-                flags, partial(load_corpus, flags.kind, processor=processor, _executor=executor), processor
-            )
+        destination = None if options.out is None else Destination(options.out, *corpora.paths)
+        processor = load_processor(kind, source, family_name)
+        if processor is not None and options.ray is None:
+            _move_to_gpu(processor)
+        with _cluster(options.ray) as executor:
+            data = corpora.load(processor, _executor=executor)
         summary = summarise(data)
-        if destination:
-            with exported(data, processor, flags) as export:
+        if destination is not None:
+            with exported_build(data, processor, source, family_name, options, corpora.loading.cache_dir) as export:
                 destination.write(export)
             summary |= {"out": destination.shown, "outside_files": export.outside}
-    print_summary(summary, f"Wrote {destination.shown}" if destination else None, as_json=flags.json)
+            last_line = f"Wrote {destination.shown}"
+    print_summary(summary, last_line, as_json=parser.value("json", False))
 
 
-def _add_flags(parser: Any, family: object) -> None:
-    described = "write Parquet shards, the processor and a card to this folder or fsspec URL"
-    add_flag(parser, "out", metavar="DIR_OR_URL", help=described)
-    add_shard_flag(parser)
-    add_flag(parser, "ray", metavar="ADDRESS", help="convert the records on this Ray cluster")
-
-
-def _to_gpu(models: list[Any]) -> None:
-    if not models:
+def _move_to_gpu(processor: RowProcessor) -> None:
+    if not processor.models():
         return
     import torch
 
-    for model in models if torch.cuda.is_available() else ():
-        if isinstance(model, torch.nn.Module):
-            model.cuda()
+    if torch.cuda.is_available():
+        for model in processor.models():
+            if isinstance(model, torch.nn.Module):
+                model.cuda()
 
 
 def _cluster(address: str | None) -> AbstractContextManager[Any]:

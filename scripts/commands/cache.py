@@ -1,12 +1,13 @@
 """`polycorpus cache`: what polycorpus keeps under the `datasets` cache folder, and pruning or clearing it."""
 
-import argparse
 import json
 import os
 import shutil
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 from uuid import uuid4
 
 import datasets
@@ -15,8 +16,10 @@ from tqdm import tqdm
 
 from polycorpus.builders.engine.cache import prune
 from polycorpus.errors import CorpusError
+from polycorpus.options import option
 from polycorpus.registry import KINDS
-from polycorpus.scripts.flags import add_flag
+from polycorpus.scripts.common import command_parser
+from polycorpus.scripts.flags import Form
 from polycorpus.store import FOLDER
 
 _PARTS = {
@@ -29,25 +32,33 @@ _PARTS = {
 }
 
 
+Part = Literal[tuple(_PARTS)]  # type: ignore[valid-type]
+
+
+@dataclass(kw_only=True)
+class CacheOptions:
+    cache_dir: str | None = option(None, "the folder that builds were given (default: the datasets cache)")
+    clear: list[Part] | None = option(None, "delete these parts, or with none named all of them")
+    prune: bool = option(False, "delete the builds that are superseded or damaged")
+
+
 def main(argv: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(prog="polycorpus cache", description="Show the cache's size, prune or clear it.")
-    add_flag(parser, "cache_dir", help="the folder that builds were given (default: the datasets cache)")
-    described = f"delete these parts, or all of them: {', '.join(_PARTS)}"
-    add_flag(parser, "clear", nargs="*", choices=list(_PARTS), metavar="PART", help=described)
-    add_flag(parser, "prune", action="store_true", help="delete the builds that are superseded or damaged")
-    add_flag(parser, "json", action="store_true", help="print the result as one JSON object")
-    flags = parser.parse_args(argv)
-    root = Path(os.path.abspath(os.path.expanduser(flags.cache_dir or datasets.config.HF_DATASETS_CACHE)))
-    sizes = before = _sizes(root)
-    if flags.clear is not None:
-        _clear(root, flags.clear or list(_PARTS))
-    for folder in _folders(root, "builds") if flags.prune else []:
-        prune(folder)
-    if deletes := flags.prune or flags.clear is not None:
-        sizes = _sizes(root)
+    parser = command_parser("cache", "Show the cache's size, prune or clear it.", argv)
+    parser.add_options(CacheOptions, "the cache", list_form=Form.SEVERAL)
+    parser.parse()
+    options = parser.options(CacheOptions)
+    root = Path(os.path.abspath(os.path.expanduser(options.cache_dir or datasets.config.HF_DATASETS_CACHE)))
+    before = _sizes(root)
+    if options.clear is not None:
+        _clear(root, options.clear or list(_PARTS))
+    if options.prune:
+        for folder in _folders(root, "builds"):
+            prune(folder)
+    deletes = options.prune or options.clear is not None
+    sizes = _sizes(root) if deletes else before
     total = sum(sizes.values())
     freed = sum(before.values()) - total
-    if flags.json:
+    if parser.value("json"):
         print(json.dumps({"cache_dir": str(root), "bytes": sizes, "total_bytes": total, "freed_bytes": freed}))
         return
     print(f"{root}: freed {_shown(freed)}" if deletes else root)
@@ -89,7 +100,7 @@ def _clear(root: Path, parts: list[str]) -> None:
 
 
 def _delete(folder: Path) -> None:
-    """Each entry first gets a name that no build looks for, so that one half deleted is never served."""
+    """Delete a folder. Each entry first gets a name that no build looks for, so that none is used half deleted."""
     for entry in list(folder.iterdir()):
         if entry.is_dir() and not entry.is_symlink():
             shutil.rmtree(entry.rename(folder / f".{uuid4().hex}"))

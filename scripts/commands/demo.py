@@ -1,48 +1,20 @@
-"""`polycorpus demo`: each recipe on a corpus that is made up on the spot, with a tiny model of random weights."""
+"""`polycorpus demo`. It answers `--help` without importing the demos, which need torch."""
 
-import contextlib
-import io
-import tempfile
-import warnings
-from importlib import import_module
-from importlib.util import find_spec
-from pathlib import Path
-from statistics import fmean
-from typing import Any
+from collections.abc import Sequence
 
-import transformers
+from polycorpus.registry import FAMILIES
+from polycorpus.scripts.common import command_parser
 
-from polycorpus.errors import CorpusError, CorpusWarning
-
-_TRAINING = ("--logging-steps", "1", "--save-strategy", "no", "--report-to", "none", "--disable-tqdm=true", "--use-cpu")
+_DESCRIPTION = "Train tiny models on small made-up corpora, with no network. KIND chooses one of the demos."
 
 
-def run_demos(recipes: list[str]) -> None:
-    """Each module in `demos` has `prepare(folder)`, which writes a corpus and a model, and returns the flags."""
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    for recipe in recipes:
-        print(f"{recipe}: synthetic data, a tiny model with random weights", flush=True)
-        if plain := recipe == "music" and not (find_spec("diffusers") and find_spec("peft")):
-            print("  on raw audio; with the extra [acestep], this trains an ACE-Step LoRA", flush=True)
-        with (
-            tempfile.TemporaryDirectory() as name,
-            warnings.catch_warnings(),
-            contextlib.redirect_stdout(io.StringIO()),
-        ):
-            warnings.simplefilter("ignore", CorpusWarning)  # the report is printed below
-            result = (
-                import_module("polycorpus.scripts.demos.raw_audio").train(Path(name)) if plain else _run(recipe, name)
-            )
-        quarter = max(1, len(result.losses) // 4)
-        curve = [fmean(result.losses[start : start + quarter]) for start in range(0, 4 * quarter, quarter)]
-        print("  " + str(result.report).replace("\n", "\n  "))
-        print(f"  loss over {len(result.losses)} steps: {' -> '.join(f'{loss:.3f}' for loss in curve)}\n", flush=True)
-        if not curve[-1] < curve[0]:
-            raise CorpusError(f"The {recipe} demo's loss did not fall.")
+def main(argv: Sequence[str] | None = None) -> None:
+    recipes = list(dict.fromkeys(family.recipe.name for family in FAMILIES.values() if family.recipe))
+    parser = command_parser("demo", _DESCRIPTION, argv)
+    parser.usage = "[KIND]"
+    if parser.next_word() is not None:
+        recipes = [parser.take_word("KIND", dict.fromkeys(recipes, ""))]
+    parser.parse()
+    from polycorpus.scripts.demos.run import run_demos
 
-
-def _run(recipe: str, folder: str) -> Any:
-    flags = import_module(f"polycorpus.scripts.demos.{recipe}").prepare(Path(folder))
-    places = ["--output-dir", f"{folder}/out", "--cache-dir", f"{folder}/cache"]
-    return import_module(f"polycorpus.scripts.train_{recipe}").main([*flags, *places, *_TRAINING])
+    run_demos(recipes)

@@ -9,6 +9,7 @@ import posixpath
 import shutil
 from collections.abc import Iterable
 from contextlib import suppress
+from pathlib import PurePosixPath
 from typing import Any
 from uuid import uuid4
 
@@ -20,11 +21,11 @@ from polycorpus.builders.corpus.file import is_url
 from polycorpus.builders.corpus.paths import absolute
 from polycorpus.builders.formats.downloads import shown_url
 from polycorpus.errors import CorpusError, OptionError
-from polycorpus.hub.card import CARD_NAME, DATA_FOLDER, has_section
+from polycorpus.hub.card import CARD_NAME, DATA_FOLDER, has_section, readable_card
 from polycorpus.hub.client import hub_errors
+from polycorpus.hub.export import Export
 from polycorpus.hub.ownership import STAGING, Replacement, is_shard_name, leftovers, written_files
 from polycorpus.hub.snippets import PROCESSOR_FOLDER
-from polycorpus.scripts.commands.export import Export, readable_card
 
 
 class Destination:
@@ -47,7 +48,8 @@ class Destination:
         with hub_errors(self.failure):
             if self.files.isfile(self.root):
                 raise OptionError(f"{self.failure}: it is a file, not a folder.")
-            readable_card(earlier := self._read_card(), self.shown)
+            earlier = self._read_card()
+            readable_card(earlier, self.shown)
             if not has_section(earlier) and any(map(_is_in_our_place, self._present())):
                 raise OptionError(
                     f"{self.failure}: polycorpus did not write its data/ or {PROCESSOR_FOLDER}/, and will not replace "
@@ -65,8 +67,9 @@ class Destination:
         earlier, present = self._read_card(), self._present()
         change = Replacement(export.files, present, written_files(earlier, present))
         change.refuse_overwriting(self.shown)
-        self._delete(leftovers(readable_card(earlier, self.shown), present))  # which makes room
-        card = export.card(earlier, posixpath.basename(self.root), on_hub=False)
+        card = readable_card(earlier, self.shown)
+        self._delete(leftovers(card, present))  # which makes room
+        export.describe(card, posixpath.basename(self.root), on_hub=False)
         staging = f"{STAGING}/{uuid4().hex}"
         staged = {name: f"{staging}/{name.removeprefix(f'{DATA_FOLDER}/')}" for name in export.files}
         try:
@@ -114,9 +117,10 @@ class Destination:
         """Delete files, and the local folders that this leaves empty."""
         for name in names:
             self.files.rm_file(f"{self.root}/{name}")
-            with suppress(OSError):
-                while self.is_local and (name := posixpath.dirname(name)):
-                    os.rmdir(f"{self.root}/{name}")
+            if self.is_local:
+                with suppress(OSError):  # a folder that still holds something
+                    for parent in PurePosixPath(name).parents[:-1]:
+                        os.rmdir(f"{self.root}/{parent}")
 
     def _read_card(self) -> str:
         path = f"{self.root}/{CARD_NAME}"

@@ -1,84 +1,97 @@
-"""Write one HTML page of what the model will see and be trained on, drawn from real collated batches."""
+"""`polycorpus preview`."""
 
-import argparse
 import json
-import sys
 from collections.abc import Sequence
-from functools import partial
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from polycorpus.errors import OptionError
-from polycorpus.families.base import Family, resolve
-from polycorpus.options import options_of
-from polycorpus.registry import FAMILIES, builder_class
-from polycorpus.scripts.commands.train import set_up
-from polycorpus.scripts.flags import add_flag, add_option_flags, load_corpus, load_processor, parse_command
-from polycorpus.scripts.running.mixes import load_paths
+from polycorpus.families.base import resolve
+from polycorpus.options import option, options_of
+from polycorpus.recipes.corpora import load_processor
+from polycorpus.registry import builder_class
+from polycorpus.scripts.commands.check import set_up
+from polycorpus.scripts.common import add_build_flags, command_parser, corpora_of, take_kind
+from polycorpus.scripts.flags import Flag, Form
+from polycorpus.scripts.parser import Parser
+from polycorpus.scripts.run_flags import choose_recipe, parse_run
 
 if TYPE_CHECKING:
-    from polycorpus.collators.base import CorpusCollator
+    from polycorpus.preview.show import Preview
 
-_PREFIX = "collator."
-_CURE = "Lengths and tokens will differ with your model: give --processor its Hub name or folder."
+_DESCRIPTION = "Write one HTML page of what the model will see and be trained on, drawn from real collated batches."
+_MODEL_HELP = "set up as `polycorpus train` does, with its flags, and add what the check finds; so does --config"
+_STAND_IN_FIX = "Lengths and tokens will differ with your model: give --processor its Hub name or folder."
+_PAGE = "the page"
+
+
+@dataclass(kw_only=True)
+class PageOptions:
+    out: str = option("preview.html", "where to write it")
+    batch_size: int = option(8, "rows a batch", minimum=1)
+    max_rows: int = option(5000, "check at most so many rows of each split", minimum=1)
+    max_seconds: float = option(20, "check for at most so many seconds")
+    preview_seed: int = option(0, "another number draws other rows", minimum=0)
+
+    def limits(self) -> dict[str, Any]:
+        """Return the arguments of `show`, checked before the build."""
+        from polycorpus.preview.splits import check_limits
+
+        limits: dict[str, Any] = {"batch_size": self.batch_size, "max_rows": self.max_rows}
+        limits |= {"max_seconds": self.max_seconds, "seed": self.preview_seed}
+        check_limits(**limits)
+        return limits
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    argv = list(sys.argv[1:] if argv is None else argv)
-    parser = argparse.ArgumentParser(prog="polycorpus preview", add_help=False, allow_abbrev=False)
-    _add_flags(parser, None)
-    parser.add_argument("--json", action="store_true")
-    flags, others = parser.parse_known_args(argv)
-    if {"-h", "--help"} & set(argv) or not (flags.model or flags.config):
-        flags = parse_command("preview", __doc__, argv, _add_flags)
+    parser = command_parser("preview", _DESCRIPTION, argv)
+    parser.add_options(PageOptions, _PAGE)
+    kind = take_kind(parser)
+    has_model, has_processor = bool(parser.peek("model")), bool(parser.peek("processor"))
+    if has_model and has_processor:
+        raise OptionError("With --model the page uses that model's processor, as training does: drop --processor.")
+    is_of_a_run = has_model or (parser.config is not None and not has_processor)
+    preview = _of_a_run(parser, kind) if is_of_a_run and not parser.wants_help else _without_a_model(parser, kind)
+    path = preview.save(parser.options(PageOptions).out)
+    print(json.dumps({"out": str(path), **preview.summary}) if parser.value("json") else f"{preview}\nWrote {path}")
+
+
+def _of_a_run(parser: Parser, kind: str) -> "Preview":
+    run = parse_run(parser, *choose_recipe(parser, kind), will_train=False)
+    limits = parser.options(PageOptions).limits()
     from polycorpus.preview.show import show
-    from polycorpus.preview.splits import check_limits
+    from polycorpus.training.ranks.sharded import computing_as
 
-    limits = {name: getattr(flags, name) for name in ("batch_size", "max_rows", "max_seconds")}
-    check_limits(**limits, seed=flags.preview_seed)  # before the build
-    if of_a_run := [f"--{name}={value}" for name in ("model", "config") if (value := getattr(flags, name))]:
-        from polycorpus.scripts.running.first_check import computing_as
-
-        if any(flag.partition("=")[0] == "--processor" for flag in others):
-            raise OptionError("With --model the page uses that model's processor, as training does: drop --processor.")
-        run = set_up("preview", __doc__, [*others, *of_a_run])
-        with computing_as(run.arguments):
-            preview = show(run.data, run.collator, model=run.model, **limits, seed=flags.preview_seed)
-    else:
-        data, collator, notes = _without_a_model(flags)
-        preview = show(data, collator, **limits, seed=flags.preview_seed)
-        preview.summary["notes"][:0] = notes
-    path = preview.save(flags.out)
-    print(json.dumps({"out": str(path), **preview.summary}) if flags.json else f"{preview}\nWrote {path}")
+    model, collator, rows = set_up(run)
+    with computing_as(run.arguments):
+        return show(rows, collator, model=model, **limits)
 
 
-def _without_a_model(flags: argparse.Namespace) -> tuple[Any, "CorpusCollator", list[str]]:
-    """The rows, the collator, and what the page should say of them."""
-    kind = flags.kind
-    options = {name.removeprefix(_PREFIX): value for name, value in vars(flags).items() if name.startswith(_PREFIX)}
-    if (family := FAMILIES.get(flags.family)) is None:
+def _without_a_model(parser: Parser, kind: str) -> "Preview":
+    family = add_build_flags(parser, kind)
+    parser.add_options(PageOptions, _PAGE)  # again, to win over a builder's option of the same name
+    parser.add(Flag("model", help=_MODEL_HELP, title=_PAGE))
+    if family is not None:
+        parser.add_options(family.options, "the collator", list_form=Form.REPEATED)
+    parser.parse()
+    if family is None:
         raise OptionError(f"No family of models is registered for {kind}: give `register` a collator.")
-    if flags.processor is None and family.stand_in:
-        # Plain rows: nothing that a stand-in made is cached.
-        (processor, note), building = resolve(family.stand_in)(), {}
-        notes = [f"This page uses a stand-in processor: {note}. {_CURE}"]
+    limits, options = parser.options(PageOptions).limits(), parser.values(family.options)
+    corpora, source = corpora_of(parser, kind), parser.value("processor")
+    from polycorpus.preview.show import show
+
+    notes = []
+    if source is None and family.stand_in:
+        processor, note = resolve(family.stand_in)()
+        notes.append(f"This page uses a stand-in processor: {note}. {_STAND_IN_FIX}")
+        collator = family.make_collator(processor, **options)
+        data = corpora.load_each(corpora.build, processor)  # plain rows: nothing that a stand-in made is cached
     else:
-        processor, notes = load_processor(kind, flags.processor or "default", family.name), []
+        processor = load_processor(kind, source or "default", family.name)
         # As in the recipe, an option that the builder has too, such as speech's max_length, goes to both.
-        shared = options.keys() & {field.name for field, _ in options_of(builder_class(kind).OPTIONS)}
-        building = {"processor": processor} | {name: options[name] for name in shared}
-    collator = family.make_collator(processor, **options)
-    return load_paths(flags, partial(load_corpus, kind, **building), processor), collator, notes
-
-
-def _add_flags(parser: Any, family: Family | None) -> None:
-    group = parser.add_argument_group("the page")
-    add_flag(group, "out", default="preview.html", metavar="FILE", help="where to write it (default: %(default)s)")
-    add_flag(group, "batch_size", type=int, default=8, metavar="N", help="rows a batch (default: %(default)s)")
-    limits = {"max_rows": (int, 5000, "rows of each split"), "max_seconds": (float, 20, "seconds")}
-    for name, (parse, default, what) in limits.items():
-        add_flag(group, name, type=parse, default=default, metavar="N", help=f"check at most N {what} ({default})")
-    add_flag(group, "preview_seed", type=int, default=0, metavar="N", help="another number draws other rows")
-    add_flag(group, "model", help="set up as `polycorpus train` does, with its flags, and add what the check finds")
-    add_flag(group, "config", metavar="FILE", help="the same, for the run in this YAML file")
-    if family:
-        add_option_flags(parser.add_argument_group("the collator"), family.options, _PREFIX)
+        builders = {field.name for field, _ in options_of(builder_class(kind).OPTIONS)}
+        collator = family.make_collator(processor, **options)
+        data = corpora.load(processor, **{name: value for name, value in options.items() if name in builders})
+    preview = show(data, collator, **limits)
+    preview.summary["notes"][:0] = notes
+    return preview

@@ -9,9 +9,9 @@ from transformers import Trainer, TrainingArguments
 
 from polycorpus.collators.music import DataCollatorForMusic
 from polycorpus.processors.music.processor import MusicProcessor
+from polycorpus.recipes.base import Result
 from polycorpus.reports import report
 from polycorpus.scripts.demos.music import write_songs
-from polycorpus.scripts.running.recipe import Result
 
 _TAPS = 16
 

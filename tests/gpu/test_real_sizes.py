@@ -17,7 +17,7 @@ from safetensors.torch import load_file
 
 from polycorpus.media.audio import Waveform
 from polycorpus.processors.speech.codecs import codec_of
-from polycorpus.scripts.running.recipe import Run
+from polycorpus.recipes.run import Run
 from support import real_sizes, speech
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]

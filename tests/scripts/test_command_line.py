@@ -14,9 +14,8 @@ import pytest
 import polycorpus
 from polycorpus.registry import KINDS, builder_class
 from polycorpus.scripts.cli import main
-from polycorpus.scripts.commands import build as build_command
 from support import dna, speech
-from support.command_line import refusal, run, run_json
+from support.command_line import misuse, refusal, run, run_json
 
 
 @pytest.fixture(autouse=True)
@@ -118,7 +117,6 @@ def test_a_real_process_prints_json_alone_and_an_error_as_one_line(calls):
     ("words", "message"),
     [
         ("build dna nowhere", "no such folder"),
-        ("build dna genome.fa --window-size many", "window_size must be"),
         ("build dna genome.fa --num-proc 0", "--num-proc cannot be 0"),
         ("build dna genome.fa --processor ./nowhere/at/all", "nowhere/at/all"),
         ("build speech . --processor default", "no default CSMProcessor"),
@@ -142,11 +140,49 @@ def test_wrong_usage_exits_with_2(words):
         main(words.split())
 
 
+@pytest.mark.parametrize(
+    ("flag", "value", "message"),
+    [
+        ("window_size", "many", "window_size must be"),
+        ("window_size", "1.5", "window_size must be"),
+        ("official_splits", "maybe", "official_splits must be bool"),
+        ("on_error", "ignore", "on_error must be"),
+        ("weights", "a,b", "weights must be"),
+        ("transform", "fix", "transform must be"),
+    ],
+)
+def test_a_value_of_the_wrong_type_exits_with_2_as_a_flag_and_in_a_file(flag, value, message, tmp_path):
+    assert message in misuse("build", "dna", "x", f"--{flag}={value}")
+    (tmp_path / "build.yaml").write_text(f"kind: dna\npath: x\n{flag}: {value}\n")
+    assert f"build.yaml, line 3: {message}" in misuse("build", "--config", "build.yaml")
+
+
+def test_a_file_gives_the_defaults_of_a_build(genome, tmp_path):
+    (tmp_path / "build.yaml").write_text("{kind: dna, path: genome.fa, window_size: 64, test_chroms: [chr2]}")
+    assert run_json("build", "--config", "build.yaml")["splits"]["test"]["rows"] == 32
+    assert run_json("build", "--config", "build.yaml", "--window-size", 128)["splits"]["test"]["rows"] == 16
+
+
+def test_a_switch_takes_a_truth_value_and_never_the_path(genome):
+    assert run_json("build", "dna", "--official-splits", genome)["rows"] == 8
+    assert run_json("build", "dna", "--official-splits", "false", genome)["rows"] == 8
+    assert "maybe" in misuse("build", "dna", genome, "--official-splits", "maybe")
+
+
+def test_a_transform_is_read_from_its_file_anew(tmp_path):
+    (tmp_path / "table.csv").write_text("letters\nACGT\nAACC\n")
+    for times in (1, 3):
+        (tmp_path / "fix.py").write_text(f"def row(record):\n    return {{'seq': record['letters'] * {times}}}\n")
+        assert run_json("build", "dna", "table.csv", "--transform", "fix.py:row")["bases"] == 8 * times
+    assert "defines no function `other`" in refusal("build", "dna", "table.csv", "--transform", "fix.py:other")
+    assert "Cannot load" in refusal("build", "dna", "table.csv", "--transform", "lost.py:row")
+
+
 def test_an_interrupt_ends_quietly(monkeypatch, capsys):
     def interrupt(*arguments, **keywords):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(build_command, "load_corpus", interrupt)
+    monkeypatch.setattr("polycorpus.recipes.corpora.load_dataset", interrupt)
     with pytest.raises(SystemExit, match="130"):
         main(["build", "dna", "x"])
     assert capsys.readouterr().err == "polycorpus: interrupted\n"

@@ -1,6 +1,5 @@
 """`--config`, run.yaml, and the check that a recipe runs first. The models are tiny, with random weights."""
 
-import argparse
 import json
 import os
 import shutil
@@ -12,13 +11,14 @@ import yaml
 
 from polycorpus import CorpusWarning, MidiProcessor
 from polycorpus.families import dna, midi, vision_chat
+from polycorpus.recipes.running.saved_run import save_run
+from polycorpus.registry import FAMILIES
 from polycorpus.scripts.cli import main
+from polycorpus.scripts.common import command_parser
 from polycorpus.scripts.demos.midi import save_tiny_llama
-from polycorpus.scripts.running.config import Config
-from polycorpus.scripts.running.recipe import Run, training_parser
-from polycorpus.scripts.running.saved_run import save_run
+from polycorpus.scripts.run_flags import parse_run
 from support.checking import tiny
-from support.command_line import refusal, run, run_json, write_corpus
+from support.command_line import misuse, refusal, run, run_json, write_corpus
 from support.midi import song, write
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*rows? kept")
@@ -52,7 +52,15 @@ def folder(tmp_path, monkeypatch):
 
 def started(text, *argv, recipe=midi.RECIPE):
     Path("other.yaml").write_bytes(text.encode())
-    return Run.start(recipe, Config("other.yaml").added_to(argv, training_parser(recipe)))
+    family = next(each for each in FAMILIES.values() if each.recipe is recipe)
+    return parse_run(command_parser("train", "", ["--config=other.yaml", *argv]), family, recipe, will_train=False)
+
+
+def flags_of(found):
+    """Every option of a run but those of `TrainingArguments`."""
+    builder = {f"builder.{name}": value for name, value in found.corpora.builder_options.items()}
+    (path,) = found.corpora.paths
+    return {"path": path, **vars(found.corpora.loading), **builder, **vars(found.options), **vars(found.recipe_options)}
 
 
 def test_a_saved_run_repeats_from_any_folder_and_notices_other_data(folder, monkeypatch):
@@ -89,15 +97,15 @@ condition_on: [composer, year]
 keep_columns: [1999, true]
 """
     found = started(text)
-    arguments, flags = found.arguments, vars(found.flags)
+    arguments, flags = found.arguments, flags_of(found)
     assert (arguments.learning_rate, arguments.eval_strategy, arguments.run_name) == (1e-5, "no", "1:30")
     assert (arguments.lr_scheduler_kwargs, arguments.label_names) == ({"min_lr": 1e-6}, ["labels", "more"])
     assert flags["builder.where"] == {"language": "no", "number": "007", "year": 1999, "names": ["1", "Ann"]}
     assert flags["builder.keep_columns"] == ["1999", "true"]
     expected = {"path": "007", "model": "null", "builder.official_splits": False, "streaming": False}
     assert (expected | {"padding_free": True, "condition_on": ["composer", "year"]}).items() <= flags.items()
-    genome = started("{path: g.fa, model: m, test_chroms: [21, X], reverse_complement: no}", recipe=dna.RECIPE).flags
-    assert (vars(genome)["builder.test_chroms"], genome.reverse_complement) == ([21, "X"], False)
+    genome = started("{path: g.fa, model: m, test_chroms: [21, X], reverse_complement: no}", recipe=dna.RECIPE)
+    assert (flags_of(genome)["builder.test_chroms"], flags_of(genome)["reverse_complement"]) == ([21, "X"], False)
 
 
 def test_the_command_line_wins_and_what_is_saved_reads_back(folder):
@@ -105,11 +113,11 @@ def test_the_command_line_wins_and_what_is_saved_reads_back(folder):
     argv = "--where y=2 --where z=no --condition_on b --condition-on 1 --no-padding-free --max_steps=3 b --bf16 false"
     first = started(text, *argv.split(), "--keep-columns")
     expected = {"path": "b", "builder.where": {"y": "2", "z": "no"}, "condition_on": ["b", "1"], "padding_free": False}
-    assert expected.items() <= vars(first.flags).items()
+    assert expected.items() <= flags_of(first).items()
     assert (first.arguments.max_steps, first.arguments.bf16) == (3, False)
     save_run(folder / "out", first.settings, "rows-1")
     again = started((folder / "out/run.yaml").read_text())
-    assert again.flags == argparse.Namespace(**vars(first.flags) | {"data_fingerprint": "rows-1"})
+    assert flags_of(again) == flags_of(first) | {"data_fingerprint": "rows-1"}
     assert again.arguments.to_dict() == first.arguments.to_dict()
 
 
@@ -145,10 +153,11 @@ def test_no_secret_is_saved(folder):
         (midi.RECIPE, "tokenizer", "me/on-the-hub", None),
         (midi.RECIPE, "resume_from_checkpoint", "model", "HERE/model"),
         (midi.RECIPE, "run_name", "model", None),
+        (midi.RECIPE, "exclude", "run.yaml", "HERE/run.yaml"),
     ],
 )
 def test_paths_are_saved_absolute_and_without_credentials_and_text_as_it_is(recipe, flag, given, saved, folder):
-    found = started("{path: tunes, model: model}", f"--{flag}={given}", "--set-up-only", recipe=recipe)
+    found = started("{path: tunes, model: model}", f"--{flag}={given}", recipe=recipe)
     save_run(folder / "out", found.settings, "rows-1")
     value = yaml.safe_load(Path("out/run.yaml").read_text())[flag]
     expected = (saved or given).replace("HERE", str(folder))
@@ -160,8 +169,6 @@ def test_paths_are_saved_absolute_and_without_credentials_and_text_as_it_is(reci
     [
         (RUN + "learning_rat: 1", "line 15: `learning_rat` is no flag of `polycorpus train midi`. Did you mean `lear"),
         (RUN + "max-steps: 3", "`max_steps` is given twice"),
-        (RUN + "streaming: maybe", "takes true or false"),
-        (RUN + "run_name: [a, b]", "takes one value"),
         (RUN + "where: &a {b: *a}", "holds itself"),
         ("path: tunes", "Give KIND"),
         ("- midi", "lines of `flag: value`"),
@@ -172,6 +179,30 @@ def test_paths_are_saved_absolute_and_without_credentials_and_text_as_it_is(reci
 def test_a_bad_file_is_refused(text, message, folder):
     Path("run.yaml").write_text(text) if text else os.remove("run.yaml")
     assert message in refusal("train", "--config", "run.yaml")
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("streaming: maybe", "streaming must be bool"),
+        ("run_name: [a, b]", "`run_name` takes one value"),
+        ("weight_decay: some", "weight_decay must be float"),
+        ("transpose: up", "transpose must be int"),
+    ],
+)
+def test_a_value_of_the_wrong_type_is_wrong_usage(line, message, folder):
+    Path("run.yaml").write_text(RUN + line)
+    assert f"run.yaml, line 15: {message}" in misuse("train", "--config", "run.yaml")
+
+
+def test_the_reading_options_are_saved_so_that_they_hold_from_any_folder(folder, monkeypatch):
+    Path("fix.py").write_text("def row(record):\n    return record | {'fixed': True}\n")
+    flags = ["--transform=fix.py:row", "--path-pattern={composer}/*", "--encoding=cp1252", "--exclude=tunes/0.mid,7"]
+    save_run(folder / "out", started("path: tunes", *flags).settings, "rows-1")
+    monkeypatch.chdir(folder / "model")
+    again = started((folder / "out/run.yaml").read_text()).corpora.builder_options
+    assert again.pop("transform")({}) == {"fixed": True}
+    assert again == {"path_pattern": "{composer}/*", "encoding": "cp1252", "exclude": ["tunes/0.mid", "7"]}
 
 
 def test_a_saved_run_names_its_plugin(folder):

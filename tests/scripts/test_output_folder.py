@@ -11,8 +11,8 @@ import yaml
 
 import polycorpus
 from polycorpus import CorpusError
+from polycorpus.recipes.running.output_folder import MANIFEST_NAME
 from polycorpus.scripts.demos.midi import save_tiny_llama
-from polycorpus.scripts.running.output_folder import MANIFEST_NAME
 from support.command_line import refusal, run_json
 from support.midi import song, write
 

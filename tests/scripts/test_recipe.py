@@ -107,7 +107,7 @@ def test_every_recipe_takes_the_rows_that_were_exported_for_its_model(kind, tmp_
         *places,
         *as_flags(corpus.options),
     )
-    monkeypatch.delattr("polycorpus.scripts.running.recipe.load_corpus")  # so no builder runs
+    monkeypatch.delattr("polycorpus.recipes.corpora.load_dataset")  # so no builder runs
     flags = ["--model", corpus.model, "--output-dir", tmp_path / "out", "--max-steps", 1, "--logging-steps", 1]
     short = {"speech": ["--sample-frames", 2], "music": ["--sample-seconds", 1]}.get(kind, [])
     assert len(run_json("train", kind, tmp_path / "rows", *flags, *places, *short)["losses"]) == 1

@@ -33,6 +33,14 @@ def refusal(*words):
     return stop.value.code
 
 
+def misuse(*words):
+    """What the command prints as it exits with status 2."""
+    with pytest.raises(SystemExit) as stop, contextlib.redirect_stderr(io.StringIO()) as printed:
+        run(*words)
+    assert stop.value.code == 2
+    return printed.getvalue()
+
+
 class Corpus(NamedTuple):
     path: Path
     model: Path  # tiny, with random weights

@@ -9,9 +9,9 @@ from pathlib import Path
 import datasets
 
 import polycorpus
+from polycorpus.hub.export import forget_folders
+from polycorpus.recipes.corpora import load_processor
 from polycorpus.registry import KINDS
-from polycorpus.scripts.commands.export import _forget_folders
-from polycorpus.scripts.flags import load_processor
 from support.command_line import write_corpus
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -44,4 +44,4 @@ if __name__ == "__main__":
     for kind in KINDS:
         with tempfile.TemporaryDirectory() as scratch:
             store(kind, Path(scratch), release / kind)
-    _forget_folders(release)
+    forget_folders(release)

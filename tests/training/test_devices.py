@@ -14,7 +14,7 @@ from torch.utils.data._utils.pin_memory import pin_memory
 from transformers.integrations import deepspeed
 
 from polycorpus import CorpusError, CorpusProcessor
-from polycorpus.scripts.running.recipe import Run
+from polycorpus.recipes.run import Run
 from support import runs, two_ranks
 from support.music import assert_same_batch
 from support.recipes import Recipe
@@ -61,7 +61,7 @@ def test_batches_pin_and_reach_the_gpu(corpora, kind, options):
 def run_recipe(tmp_path, monkeypatch, recipe, *more):
     """The `Trainer` that it made, as if on a GPU."""
     made, train = [], transformers.Trainer.train
-    monkeypatch.setattr("polycorpus.scripts.running.overlap.is_on_gpu", lambda arguments: True)
+    monkeypatch.setattr("polycorpus.recipes.running.overlap.is_on_gpu", lambda arguments: True)
     monkeypatch.setattr(transformers.Trainer, "train", lambda self, *given: made.append(self) or train(self, *given))
     flags = import_module(f"polycorpus.scripts.demos.{recipe}").prepare(tmp_path)
     places = ["--output-dir", f"{tmp_path}/out", "--cache-dir", f"{tmp_path}/cache", "--save-strategy", "no"]
@@ -71,7 +71,7 @@ def run_recipe(tmp_path, monkeypatch, recipe, *more):
 
 
 def test_on_a_gpu_a_recipe_makes_batches_in_workers_and_copies_them_without_waiting(tmp_path, monkeypatch):
-    monkeypatch.setattr("polycorpus.scripts.running.recipe._has_accelerator", lambda: True)  # or nothing is pinned
+    monkeypatch.setattr("polycorpus.recipes.run._has_accelerator", lambda: True)  # or nothing is pinned
     trainer = run_recipe(tmp_path, monkeypatch, "vision", "--cache-features", "--train-projector")
     loader = trainer.get_train_dataloader()
     assert loader.num_workers >= 1 and loader.pin_memory and trainer.accelerator.non_blocking
@@ -79,7 +79,7 @@ def test_on_a_gpu_a_recipe_makes_batches_in_workers_and_copies_them_without_wait
 
 def test_flags_overrule_the_defaults_for_a_gpu(tmp_path, monkeypatch):
     flags = ["--dataloader-num-workers=0", '--accelerator-config={"non_blocking": false}']
-    monkeypatch.setattr("polycorpus.scripts.running.recipe._has_accelerator", lambda: True)
+    monkeypatch.setattr("polycorpus.recipes.run._has_accelerator", lambda: True)
     trainer = run_recipe(tmp_path, monkeypatch, "dna", *flags)
     assert trainer.get_train_dataloader().num_workers == 0 and not trainer.accelerator.non_blocking
 

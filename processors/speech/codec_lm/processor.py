@@ -48,7 +48,7 @@ class CodecLMProcessor(CodecProcessor):
     """
 
     kinds = ("speech",)
-    _retagged = retagged  # for `mix`
+    with_speakers = retagged  # for `mix`
 
     def __init__(
         self,

@@ -38,7 +38,7 @@ class CSMProcessor(CodecProcessor):
     """
 
     kinds = ("speech",)
-    _retagged = retagged  # for `mix`
+    with_speakers = retagged  # for `mix`
     length_limits = LengthLimits(row=2048, turn=2048)  # the model's positions
 
     def __call__(

@@ -2,7 +2,7 @@
 
 import re
 
-from polycorpus.scripts.commands import demo as demo_command
+from polycorpus.scripts.demos import run as demo_command
 
 
 def test_music_trains_on_raw_audio_without_the_extra(monkeypatch, capsys):

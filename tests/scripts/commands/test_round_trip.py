@@ -15,8 +15,8 @@ import transformers
 from huggingface_hub import snapshot_download
 
 import polycorpus
+from polycorpus.recipes.corpora import load_processor
 from polycorpus.registry import KINDS, choose_family
-from polycorpus.scripts.flags import load_processor
 from support.command_line import as_flags, run, run_json, write_corpus
 from support.hub import CHILD_PRELUDE
 from support.music import assert_same_batch

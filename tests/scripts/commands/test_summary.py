@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import soundfile
 
-from support.command_line import refusal, run, run_json
+from support.command_line import misuse, run, run_json
 
 pytestmark = pytest.mark.filterwarnings("ignore::polycorpus.CorpusWarning")
 COLUMNS = "--columns caption=Wortlaut,audio=Datei"
@@ -53,7 +53,7 @@ def test_groups_and_kept_columns(words):
     assert unused("") == {"speaker", "<b>mos", "Note", "gut"}
     assert unused("--keep-columns Note,gut,speaker") == {"<b>mos"} and unused("--keep-columns") == set()
     assert unused("--keep-columns gut --group-by Note --validation-fraction 0.4") == {"speaker", "<b>mos"}
-    assert "where must be" in refusal(*words("build", f"{COLUMNS} --where Note>1"))
+    assert "where must be" in misuse(*words("build", f"{COLUMNS} --where Note>1"))
 
 
 def test_unused_columns_are_shown(words, tmp_path):

@@ -11,7 +11,7 @@ from polycorpus.checks.trial.state import same_random_numbers
 from polycorpus.errors import OptionError
 from polycorpus.processors.speech.asr.processor import ASRProcessor
 from polycorpus.processors.whole_weights import whole_weights
-from polycorpus.scripts.running.recipe import Run
+from polycorpus.recipes.run import Run
 
 
 def load_ctc_model(run: Run, processor: ASRProcessor) -> PreTrainedModel:
@@ -23,12 +23,12 @@ def load_ctc_model(run: Run, processor: ASRProcessor) -> PreTrainedModel:
     def load() -> PreTrainedModel:
         model = run.pretrained(AutoModelForCTC)
         if getattr(model.config, "adapter_attn_dim", None) is None:
-            raise OptionError(f"{run.flags.model} has a vocabulary for {language!r}, but no adapter or head for it.")
+            raise OptionError(f"{run.options.model} has a vocabulary for {language!r}, but no adapter or head for it.")
         try:
             model.load_adapter(language)
         except OSError as error:
             raise OptionError(
-                f"{run.flags.model} has no adapter.{language}.safetensors. To train {language!r}, start from a "
+                f"{run.options.model} has no adapter.{language}.safetensors. To train {language!r}, start from a "
                 "checkpoint that has it, such as the one that this model was fine-tuned from."
             ) from error
         model.config.pad_token_id = processor.tokenizer.pad_token_id  # CTC's blank, which each vocabulary numbers
@@ -40,7 +40,7 @@ def load_ctc_model(run: Run, processor: ASRProcessor) -> PreTrainedModel:
         processor.save_pretrained(folder)
         save_language_adapter(folder, processor)
 
-    if run.flags.lora_rank:  # a LoRA's base is loaded as it is stored, in its default language
+    if run.lora_rank:  # a LoRA's base is loaded as it is stored, in its default language
         run.outputs.save_base = save_base
     return load()
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from polycorpus.digest import digest
-from polycorpus.scripts.running.saved_run import is_saved_run
+from polycorpus.recipes.running.saved_run import is_saved_run
 
 
 def files_fingerprint(paths: Sequence[str], others: Collection[str | Path | None]) -> str:

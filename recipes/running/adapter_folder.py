@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from polycorpus.errors import CorpusError
-from polycorpus.scripts.running.saved_run import read_run
+from polycorpus.recipes.running.saved_run import read_run
 
 _CONFIG = "adapter_config.json"
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from polycorpus.errors import CorpusError
-from polycorpus.scripts.running.adapter_folder import Adapter
+from polycorpus.recipes.running.adapter_folder import Adapter
 from polycorpus.training.models.acestep import AceStepForTraining
 from polycorpus.training.models.acestep_lora import from_app_form
 

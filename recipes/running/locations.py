@@ -11,11 +11,12 @@ SECRETS = ("token", "hub_token", "storage_options")
 # A password may hold a slash, as those of S3 do. Digits before a slash are a port.
 _LOGIN = re.compile(r"(?:(?<=http://)|(?<=https://))[^/\s]*@|(?<=://)[^/\s:*\[]*:(?!\d+/|:)\S*@")
 _QUERY = re.compile(r"\?[^\s/?]*=\S*")
+_FUNCTION = re.compile(r"(?P<file>.+\.py):(?P<name>\w+)")
 _NAMED = re.compile(r"([^=/:]+=)(.+)")
 
 
 class Location(str):
-    """What was typed for a flag that is declared as a path: one path or URL, `A,B`, `NAME=A,NAME=B`, or JSON."""
+    """What was typed for a flag that names files: a path, a URL, `A,B`, `NAME=A,NAME=B`, `file.py:name` or JSON."""
 
 
 def absolute(location: str) -> str:
@@ -35,6 +36,9 @@ def without_credentials(location: str) -> Location:
 
 
 def _absolute_path(path: str) -> str:
+    function = _FUNCTION.fullmatch(path)
+    if function and os.path.isfile(function["file"]):
+        return f"{os.path.abspath(function['file'])}:{function['name']}"
     chain, separator, last = path.rpartition("::")
     is_local = "://" not in last and (os.path.exists(last) or "*" in last)
     return chain + separator + os.path.abspath(last) if is_local else path
@@ -45,10 +49,11 @@ def _public_url(path: str) -> str:
 
 
 def _map_paths(location: str, change: Callable[[str], str]) -> str:
-    if os.path.exists(location):
+    if os.path.exists(location) or _FUNCTION.fullmatch(location):
         return change(str(location))
     with suppress(ValueError):
-        if isinstance(stored := json.loads(location), list | dict):
+        stored = json.loads(location)
+        if isinstance(stored, list | dict):
             changed = _map_json(stored, change)
             return str(location) if changed == stored else json.dumps(changed, ensure_ascii=False)
     # A comma within a URL's password or query starts no new item.

@@ -11,10 +11,10 @@ from accelerate import PartialState
 from transformers import Trainer, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
 from polycorpus.errors import CorpusError, OptionError
-from polycorpus.scripts.running.adapter_folder import set_base
-from polycorpus.scripts.running.locations import Location
-from polycorpus.scripts.running.output_folder import OutputFolder
-from polycorpus.scripts.running.saved_run import RUN_NAME, is_saved_run, read_run, run_text, save_run
+from polycorpus.recipes.running.adapter_folder import set_base
+from polycorpus.recipes.running.locations import Location
+from polycorpus.recipes.running.output_folder import OutputFolder
+from polycorpus.recipes.running.saved_run import RUN_NAME, is_saved_run, read_run, run_text, save_run
 
 
 class Outputs(TrainerCallback):
@@ -161,4 +161,7 @@ class Outputs(TrainerCallback):
 
 
 def _text(value: object) -> str:
+    """Return a setting as it would be typed, so that a saved one compares with a given one."""
+    if isinstance(value, bool):
+        return str(value).lower()
     return "" if value is None else str(value)

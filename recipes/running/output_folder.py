@@ -9,7 +9,7 @@ from itertools import count
 from pathlib import Path
 
 from polycorpus.errors import OptionError
-from polycorpus.scripts.running.saved_run import RUN_NAME, is_saved_run
+from polycorpus.recipes.running.saved_run import RUN_NAME, is_saved_run
 
 MANIFEST_NAME = ".polycorpus_outputs.json"  # the size of each file that the run wrote
 

@@ -1,6 +1,5 @@
 """The DNA recipe's `--variants`: loading the sets, and writing their scores."""
 
-import argparse
 import csv
 import json
 import re
@@ -11,34 +10,35 @@ import numpy as np
 from datasets import Dataset, load_dataset
 
 from polycorpus.errors import OptionError
+from polycorpus.families.dna import DNARecipeOptions
 
 
-def load_variant_sets(flags: argparse.Namespace, window_size: int) -> tuple[dict[str, Dataset], dict[str, int]]:
-    """The sets and their signs, by name."""
-    shared = {"genome": flags.genome, "label_column": flags.label_column, "cache_dir": flags.cache_dir}
-    if flags.indels and flags.objective != "clm":
+def load_variant_sets(
+    options: DNARecipeOptions, window_size: int, cache_dir: str | None
+) -> tuple[dict[str, Dataset], dict[str, int]]:
+    """Return the sets of variants and their signs, by name."""
+    if options.indels and options.objective != "clm":
         raise OptionError("--indels needs a causal model: --objective clm.")
-    sets, signs = dict[str, Dataset](), dict[str, int]()
-    for text in flags.variants or ():
-        options = {
-            **shared,
-            "window_size": window_size,
-            "indels": flags.indels,
-            "sign": flags.variant_sign,
-            **_parse(text),
-        }
-        name, sign = options.pop("name", None), options.pop("sign")
+    shared = {"genome": options.genome, "label_column": options.label_column, "indels": options.indels}
+    defaults: dict[str, Any] = {**shared, "window_size": window_size, "cache_dir": cache_dir}
+    sets: dict[str, Dataset] = {}
+    signs: dict[str, int] = {}
+    for text in options.variants or ():
+        arguments = defaults | _parse(text)
+        name, sign = arguments.pop("name", None), arguments.pop("sign", options.variant_sign)
         if not isinstance(name, str) or not re.fullmatch(r"[\w-]+", name) or name in sets:
             raise OptionError(f"--variants {text}: each set needs a name of its own, of letters, digits, - and _.")
-        rows = load_dataset("./builders/variants", **options)
-        if isinstance(rows, dict) and len(rows) > 1:
-            raise OptionError(f'--variants {text}: choose one of {", ".join(rows)} with "split".')
-        sets[name], signs[name] = next(iter(rows.values())) if isinstance(rows, dict) else rows, sign
+        rows = load_dataset("./builders/variants", **arguments)
+        if isinstance(rows, dict):
+            if len(rows) > 1:
+                raise OptionError(f'--variants {text}: choose one of {", ".join(rows)} with "split".')
+            (rows,) = rows.values()
+        sets[name], signs[name] = rows, sign
     return sets, signs
 
 
 def write_scores(path: Path, rows: Dataset, scores: np.ndarray) -> None:
-    """After the score come the variant's id and the columns that `keep_columns` chose."""
+    """Write a table of scores. After the score come the variant's id and the columns that `keep_columns` chose."""
     first = ["chrom", "pos", "ref", "alt", "label", "score"]
     columns = first + [name for name in rows.column_names if name not in (*first, "id", "source", "split", "seq")]
     with path.open("w", newline="", encoding="utf-8") as file:

@@ -1,0 +1,222 @@
+"""`Recipe`: the steps of `polycorpus train`. A family's recipe overrides those in which it differs."""
+
+import inspect
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+
+import torch
+import transformers
+from transformers import Trainer
+
+from polycorpus.collators.base import CorpusCollator
+from polycorpus.errors import CorpusError, OptionError
+from polycorpus.evaluation import split_role
+from polycorpus.families.base import resolve
+from polycorpus.mixing import by_corpus
+from polycorpus.options import option_values
+from polycorpus.packing import pack
+from polycorpus.processors.base import CONFIG_NAME, Checkpoint, CorpusProcessor
+from polycorpus.processors.whole_weights import whole_weights
+from polycorpus.recipes.corpora import load_processor
+from polycorpus.recipes.run import Rows, Run, Splits
+from polycorpus.recipes.running.first_check import check_first
+from polycorpus.recipes.running.overlap import overlap_batches
+from polycorpus.reports import Report, report
+from polycorpus.training.callbacks.exact_resume import ExactResume
+
+
+class Result(NamedTuple):
+    """What a recipe has done."""
+
+    report: Report | None  # None for a stream, and for pushed rows
+    losses: list[float]  # as logged
+    output_dir: Path
+    metrics: dict[str, float]  # all that were logged after the last step
+
+
+@dataclass
+class Setup:
+    """What a recipe trains."""
+
+    data: Splits  # as loaded
+    splits: Splits  # the part of `data` that `Trainer` gets
+    model: Any  # a torch module; with LoRA, inside peft's wrapper
+    collator: CorpusCollator
+
+
+class Recipe:
+    """Trains a model on a corpus. This class itself serves the families that users register.
+
+    `execute` calls `processor`, `data`, `model`, `collator`, `train`, `save`, `score` and `sample`, in this order.
+    Every rank calls each of them.
+
+    Args:
+        run: What was asked for.
+    """
+
+    collator_needs_data: ClassVar[bool] = False  # then it cannot be tried before the build
+
+    options: Any  # the family's own
+    loaded_processor: Any  # what `processor` returned
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.options = run.recipe_options
+
+    @classmethod
+    def for_run(cls, run: Run) -> "Recipe":
+        """Return the recipe that serves a run. A subclass may choose another class by the run's options."""
+        return cls(run)
+
+    def execute(self) -> Result:
+        """Train the model, and save it with its processor, its scores and a sample."""
+        setup = self.set_up()
+        trainer = self.train(setup)
+        self.save(trainer, setup)
+        self.score(trainer, setup)
+        self.sample(trainer, setup)
+        self.run.record_results()
+        return _result(trainer, setup.data, self.run.output_dir)
+
+    def dry_run(self) -> Setup:
+        """Return what `execute` would train, with the model on its device. Nothing is written."""
+        setup = self.set_up()
+        self.run.prepare_model(setup.model)
+        self.run.check_data(setup.splits)
+        if not getattr(setup.model, "is_quantized", False):
+            setup.model.to(self.run.arguments.device)
+        return setup
+
+    def set_up(self) -> Setup:
+        """Load the processor, the rows, the model and the collator."""
+        self.loaded_processor = self.processor()
+        if not self.collator_needs_data:
+            self.collator(None)  # which refuses bad options now, and not after a build that may take hours
+        data = self.data()
+        model = self.model(data)
+        return Setup(data, self.splits(data), model, self.collator(model))
+
+    def processor(self) -> CorpusProcessor | None:
+        """Return the processor of `--model`. One that cannot be made from a model's own files starts as its default."""
+        family, source = self.run.family, self.run.processor_source
+        loader = resolve(family.processor or CorpusProcessor)
+        reads_models = inspect.getattr_static(loader, "load_stock") is not vars(CorpusProcessor)["load_stock"]
+        if not reads_models and not Checkpoint(source).file(CONFIG_NAME):
+            source = "default"
+        with whole_weights():
+            return load_processor(self.run.kind, source, family.name)
+
+    def data(self) -> Splits:
+        """Return the processed rows of each split."""
+        return self.run.load(self.loaded_processor)
+
+    def splits(self, data: Splits) -> Splits:
+        """Return the rows to train and to evaluate on."""
+        return data
+
+    def model(self, data: Splits) -> torch.nn.Module:
+        """Return the model to train, with LoRA if that was asked for."""
+        run = self.run
+        if run.family.load_model is not None:
+            return run.with_lora(run.family.load_model(run.base_model, self.loaded_processor))
+        architectures = run.pretrained(transformers.AutoConfig).architectures or ["AutoModelForCausalLM"]
+        loader = getattr(transformers, architectures[0], transformers.AutoModelForCausalLM)
+        return run.with_lora(run.pretrained(loader))
+
+    def collator(self, model: torch.nn.Module | None) -> CorpusCollator:
+        """Return the family's collator. `model` is None when the collator is only tried, before the build."""
+        family = self.run.family
+        return family.make_collator(self.loaded_processor, **option_values(family.options, self.options))
+
+    def trainer_arguments(self, setup: Setup) -> dict[str, Any]:
+        """Return more arguments for `Trainer`, such as its callbacks."""
+        return {}
+
+    def train(self, setup: Setup) -> Trainer:
+        """Train with the stock `Trainer`, and evaluate on each validation split. A test split is left alone."""
+        run, streaming = self.run, self.run.options.streaming
+        validation = _validation_rows(setup.splits)
+        if validation is None and run.arguments.eval_strategy != "no":
+            raise OptionError("--eval-strategy needs a validation split: give --validation-fraction.")
+        run.prepare_model(setup.model)
+        run.check_data(setup.splits)
+
+        rows = setup.splits["train"]
+        if streaming:
+            rows = run.shuffled(rows)
+        if run.options.pack:
+            rows = pack(rows, run.options.pack)
+        overlap_batches(run.arguments, run.settings, setup.collator.processor if streaming else None)
+        trainer = Trainer(
+            setup.model,
+            run.arguments,
+            data_collator=setup.collator,
+            train_dataset=rows,
+            eval_dataset=validation,
+            **self.trainer_arguments(setup),
+        )
+        if not run.options.no_check:
+            check_first(trainer, setup.collator, setup.splits, is_stream=streaming)
+        trainer.add_callback(ExactResume(setup.collator))
+        run.outputs.train(trainer)
+
+        if trainer.eval_dataset is not None:
+            metrics = trainer.evaluate()
+            if len(run.corpora.paths) > 1:
+                metrics |= _metrics_by_corpus(trainer)
+            trainer.log_metrics("eval", metrics)
+            trainer.save_metrics("eval", metrics)
+        run.record_results()
+        return trainer
+
+    def save(self, trainer: Trainer, setup: Setup) -> None:
+        """Save the model (with LoRA, its adapter) and the processor, side by side."""
+        with self.run.saving():
+            trainer.processing_class = self.loaded_processor
+            trainer.save_model()
+
+    def score(self, trainer: Trainer, setup: Setup) -> None:
+        """Measure the trained model by more than its loss, and save the figures."""
+
+    def sample(self, trainer: Trainer, setup: Setup) -> None:
+        """Write something that the trained model generates to the output folder."""
+
+
+def _validation_rows(splits: Splits) -> Rows | dict[str, Rows] | None:
+    """Return `Trainer`'s `eval_dataset`: the one validation split, or a dict of several."""
+    found = {str(name): rows for name, rows in splits.items() if split_role(str(name)) == "validation"}
+    if len(found) > 1:
+        return found
+    return next(iter(found.values()), None)
+
+
+def _metrics_by_corpus(trainer: Trainer) -> dict[str, float]:
+    """Return the metrics of each corpus of a mix, such as `eval_books_loss`."""
+    joined = trainer.eval_dataset
+    prefixed = {f"{split}_": rows for split, rows in joined.items()} if isinstance(joined, Mapping) else {"": joined}
+    # Not as an argument of `evaluate`, which with persistent workers would read the joined rows for each.
+    trainer.eval_dataset = {
+        prefix + corpus: own for prefix, rows in prefixed.items() for corpus, own in by_corpus(rows).items()
+    }
+    vars(trainer).pop("_eval_dataloaders", None)
+    try:
+        return trainer.evaluate()
+    finally:
+        trainer.eval_dataset = joined
+
+
+def _result(trainer: Trainer, data: Splits, output_dir: Path) -> Result:
+    history = trainer.state.log_history
+    metrics: dict[str, float] = {}
+    for entry in history:
+        if "train_runtime" in entry:  # which training logs as it ends
+            metrics = {}
+        else:
+            metrics |= {name: value for name, value in entry.items() if name not in ("epoch", "step")}
+    built = None
+    with suppress(CorpusError):
+        built = report(data)
+    return Result(built, [entry["loss"] for entry in history if "loss" in entry], output_dir, metrics)

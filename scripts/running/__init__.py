@@ -1,1 +1,0 @@
-"""What the recipes share: flags, the corpus, the run."""
