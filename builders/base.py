@@ -45,6 +45,7 @@ class CorpusBuilder(abc.ABC):
     READS: ClassVar[str] = "files of its own suffixes"  # completes "This builder reads ..."
     COLUMNS: ClassVar[Roles] = {}  # the names for `columns=`, the media's first, each with the columns that hold it
     PLAIN_COLUMNS: ClassVar[tuple[str, ...]] = ()  # those by which its own plain rows are known
+    PROCESSORS_READ_TABLES: ClassVar[bool] = False  # with the layouts' own parser, so a collator need not run those
     OPTIONS: ClassVar[type[Options]] = Options
     FORMAT_VERSION: ClassVar[int] = 1  # of its rows
     CHUNK_RECORDS: ClassVar[int] = 16  # sent to a worker at a time

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import datasets
+import PIL.Image
 
 from polycorpus.builders.base import CorpusBuilder
 from polycorpus.builders.corpus.records import Record
@@ -43,6 +44,8 @@ def _plain_rows(
     is_built = row.keys() >= {*SHARED_COLUMNS, *builder.PLAIN_COLUMNS}
     if is_built or row.get(STAMP_COLUMN) is not None:
         return [dict(row)], []
+    if builder.PROCESSORS_READ_TABLES and not _has_media_under_another_name(builder, row):
+        return [dict(row)], []
     cache_root = Path(datasets.config.HF_DATASETS_CACHE)
     sample_rate = getattr(processor, "sample_rate", None)
     pipeline = MemoryPipeline(builder, None, {}, {"row": [row]}, cache_root, sample_rate=sample_rate)
@@ -65,3 +68,14 @@ def _plain_rows(
             if row.get(name) is None:
                 del plain[name]
     return rows, skips
+
+
+def _has_media_under_another_name(builder: type[CorpusBuilder], row: Mapping[str, Any]) -> bool:
+    known = {name for names in builder.COLUMNS.values() for name in names}
+    for name in row.keys() - known:
+        cell = row[name]
+        if isinstance(cell, list) and cell:
+            cell = cell[0]
+        if isinstance(cell, PIL.Image.Image) or (isinstance(cell, Mapping) and cell.keys() == {"bytes", "path"}):
+            return True
+    return False

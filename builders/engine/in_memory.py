@@ -158,6 +158,7 @@ class MemoryPipeline(Pipeline):
         for name in {name for row in rows for name, cell in row.items() if cell is not None} - set(table.names):
             raise self.builder.misfit(f"A row from {split}#{numbers[0] + 1} on", f"the column {name!r}")
         self._data[split] = table.data = rows
+        table.files.clear()
         self._numbers = numbers
         return self.loose_rows(split)
 
@@ -333,7 +334,7 @@ class MemoryPipeline(Pipeline):
                 row[name] = cell
         images = Features({name: each for name, each in made.items() if isinstance(media_feature(each), Image)})
         if images and not self.builder.is_batch:
-            rows = [row | images.decode_example(row) for row in rows]
+            rows = [row | images.decode_example({name: row[name] for name in images}) for row in rows]
         names = self.column_names()
         return [add_row_checksums({name: row.get(name) for name in names}) for row in rows]
 

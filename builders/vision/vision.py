@@ -44,6 +44,7 @@ class Vision(CorpusBuilder):
     SUFFIXES = (*_MEDIA, *TABLE_SUFFIXES, ".txt", SHARD_SUFFIX)
     COLUMNS = ROLES
     PLAIN_COLUMNS = ("messages", "images")
+    PROCESSORS_READ_TABLES = True
     OPTIONS = VisionOptions
     options: VisionOptions
     CHUNK_RECORDS = 64

@@ -3,7 +3,7 @@
 import io
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -54,9 +54,10 @@ class MemoryRows:
     as_they_are: Set[str] = frozenset()  # the columns that no layout reads, whose cells are not converted
     sound_columns: Set[str] = frozenset()  # where an array of floats is a clip
     sample_rate: int | None = None  # of such a clip
+    files: dict[int, Row] = field(default_factory=dict)  # a list's decoded media as files, by the `id` of each object
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"data": ()}
+        return vars(self) | {"data": (), "files": {}}
 
     def batches(self, choose: Callable[[list[str]], list[str]]) -> Iterator[RowBatch]:
         """Yield the columns that `choose` picks, with each cell as a Parquet file would hold it."""
@@ -104,11 +105,11 @@ class MemoryRows:
             return cell
         try:
             if isinstance(cell, PIL.Image.Image) or _is_pixels(cell):
-                return _picture_file(cell)
+                return self._file(cell, _picture_file)
             if hasattr(cell, "get_all_samples") or (isinstance(cell, Mapping) and cell.get("array") is not None):
-                return _sound_file(cell)
+                return self._file(cell, _sound_file)
             if name in self.sound_columns and self.sample_rate and _is_samples(cell):
-                return _sound_file({"array": cell, "sampling_rate": self.sample_rate})
+                return self._file(cell, lambda array: _sound_file({"array": array, "sampling_rate": self.sample_rate}))
         except BadRecord:  # the layout finds no file in it, and reports that
             return None
         if isinstance(cell, Mapping):
@@ -117,9 +118,19 @@ class MemoryRows:
             return [self._stored(each, name) for each in cell]
         if isinstance(cell, os.PathLike):
             return os.fspath(cell)
+        if isinstance(cell, np.ndarray) and cell.dtype == object:
+            return [self._stored(each, name) for each in cell]
         if hasattr(cell, "tolist"):
-            return self._stored(cell.tolist(), name)
+            return cell.tolist()
         return cell
+
+    def _file(self, cell: Any, encode: Callable[[Any], Row]) -> Row:
+        """Return decoded media as a file. A list is read several times, and keeps its objects alive meanwhile."""
+        if not isinstance(self.data, Sequence):
+            return encode(cell)
+        if id(cell) not in self.files:
+            self.files[id(cell)] = encode(cell)
+        return self.files[id(cell)]
 
 
 @dataclass(slots=True, eq=False)
