@@ -13,10 +13,10 @@ import polycorpus
 from polycorpus.builders.base import CorpusBuilder
 from polycorpus.builders.corpus.inputs import Location, list_inputs
 from polycorpus.builders.engine.cache import Cache
-from polycorpus.builders.engine.pipeline import Pipeline, check_processor
 from polycorpus.builders.engine.request import Request
 from polycorpus.builders.engine.stream import Shard, StreamReader, plan_shards
 from polycorpus.builders.engine.workers import Executor, local_executor
+from polycorpus.builders.pipeline import Pipeline, check_processor
 from polycorpus.digest import digest, digest_texts
 from polycorpus.errors import CorpusWarning, OptionError
 from polycorpus.filtered import filtered_description

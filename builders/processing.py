@@ -16,12 +16,12 @@ from datasets import Dataset, DatasetDict, Features, IterableDataset, IterableDa
 
 from polycorpus.arguments import check_whole
 from polycorpus.builders.base import CorpusBuilder
-from polycorpus.builders.engine.beside import build_beside
-from polycorpus.builders.engine.in_memory import MemoryPipeline
-from polycorpus.builders.engine.pipeline import check_processor
 from polycorpus.builders.engine.stream import StreamReader, plan_shards
 from polycorpus.builders.engine.workers import local_executor
 from polycorpus.builders.formats.tables.memory import undecoded_stream
+from polycorpus.builders.in_memory.beside import build_beside
+from polycorpus.builders.in_memory.pipeline import MemoryPipeline
+from polycorpus.builders.pipeline import check_processor
 from polycorpus.errors import CorpusError, CorpusWarning, OptionError
 from polycorpus.filtered import whole_reports
 from polycorpus.hub.pushable import CorpusDatasetDict

@@ -120,7 +120,7 @@ def builder_class(kind: str) -> Any:
 
 def encode_plain_row(kind: str, processor: Any, stamp: str, row: Mapping[str, Any]) -> tuple[list[Any], list[Any]]:
     """Run one row through its kind's pipeline, for a collator, which imports no builder. Returns rows and skips."""
-    return resolve("builders.engine.collated:encode_row")(kind, processor, stamp, row)
+    return resolve("builders.in_memory.collated:encode_row")(kind, processor, stamp, row)
 
 
 def families_of(kind: str) -> list[Family]:

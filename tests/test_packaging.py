@@ -95,4 +95,4 @@ def test_the_engine_imports_no_builder():
         for node in ast.walk(ast.parse(path.read_text()))
         if isinstance(node, ast.ImportFrom) and node.module.startswith("polycorpus.builders.")
     }
-    assert {module.split(".")[2] for module in modules} == {"engine", "corpus", "options"}
+    assert {module.split(".")[2] for module in modules} == {"engine", "corpus", "formats", "options"}

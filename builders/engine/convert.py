@@ -168,10 +168,14 @@ class Job:
                 if are_dicts:
                     tables.append(pa.Table.from_pylist(list(run), self.schema))
                 else:
-                    tables += [table.select(self.schema.names).cast(self.schema) for table in run]
+                    tables += [_as_schema(table, self.schema) for table in run]
         except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError) as error:
             raise OptionError(f"A {self.kind} row does not fit the features that were declared: {error}") from error
         return add_checksums(pa.concat_tables(tables or [self.schema.empty_table()]))
+
+
+def _as_schema(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    return table.select(schema.names).cast(schema)
 
 
 def _filled(result: Result, shared: dict[str, Any]) -> Result:

@@ -24,6 +24,12 @@ _FOR_WORKERS = operator.attrgetter(
 )
 
 
+def _without_sources(record: Record) -> Record:
+    light = Record(*_FOR_WORKERS(record))
+    light.kept = record.kept
+    return light
+
+
 def _comparison(compare: Callable[[Any, Any], bool]) -> Callable[[Any, Any], bool]:
     def method(cell: "TextCell", other: Any) -> bool:
         if not isinstance(other, Real):
@@ -142,7 +148,7 @@ class Selection:
         """Return the record without its source rows, which no worker needs; or a skip if `where` leaves it out."""
         if not (self.where or self.kept or self.group_by):
             if record.rows or record.files:
-                return Record(*_FOR_WORKERS(record), kept=record.kept)
+                return _without_sources(record)
             return record
         views = self._views(record)
         if self.where and not all(map(self._matches, views)):

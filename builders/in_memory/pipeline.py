@@ -18,12 +18,12 @@ from polycorpus.builders.corpus.listing import Corpus
 from polycorpus.builders.corpus.records import Record, Source
 from polycorpus.builders.engine.convert import OutcomeFilter
 from polycorpus.builders.engine.encode import Encoder
-from polycorpus.builders.engine.pipeline import SHARED_COLUMNS, Pipeline
-from polycorpus.builders.engine.plain_rows import PlainRows, Reencoder, made_columns
 from polycorpus.builders.engine.plan import SplitPlan
 from polycorpus.builders.formats.tables.columns import Columns, first_present
 from polycorpus.builders.formats.tables.memory import MemoryRows, MemoryTable, RowData, media_feature
+from polycorpus.builders.in_memory.plain_rows import PlainRows, Reencoder, made_columns
 from polycorpus.builders.options import Options
+from polycorpus.builders.pipeline import SHARED_COLUMNS, Pipeline
 from polycorpus.errors import CorpusError, OptionError
 from polycorpus.evaluation import is_held_out
 from polycorpus.options import options_of, parse_options
@@ -122,7 +122,7 @@ class MemoryPipeline(Pipeline):
     def features(self) -> Features:
         """Return the builder's columns, and those of the rows' own whose types are known."""
         made = super().features()
-        own = {}
+        own: dict[str, Any] = {}
         for split, names in self._own.items():
             known = self._rows[split].features or {}
             own |= {name: _undecoded(known[name]) for name in names if name in known and name not in self._dropped()}

@@ -13,8 +13,8 @@ from datasets import Dataset, DatasetInfo, Features
 from datasets.table import InMemoryTable, MemoryMappedTable
 
 import polycorpus
-from polycorpus.builders.engine.in_memory import MemoryPipeline
 from polycorpus.builders.engine.reads import Reads
+from polycorpus.builders.in_memory.pipeline import MemoryPipeline
 from polycorpus.digest import digest
 from polycorpus.errors import TransientError
 from polycorpus.filtered import derived_description, filtered_description, whole_reports
@@ -31,6 +31,7 @@ def build_beside(pipeline: MemoryPipeline, splits: Mapping[str, Dataset]) -> tup
     pipeline.start()
     key = _cache_key(pipeline, splits)
     folder = _cache_folder(splits)
+    tables: dict[str, datasets.table.Table]
     if not any(map(len, splits.values())):
         tables, summary = {}, Report(pipeline.kind_class.KIND, 1, {}, {}, {}, {}, _NO_SKIPS_FILE, [])
         features = Features({**next(iter(splits.values())).features, **pipeline.features()})

@@ -11,9 +11,9 @@ import PIL.Image
 from polycorpus.builders.base import CorpusBuilder
 from polycorpus.builders.corpus.records import Record
 from polycorpus.builders.engine.encode import Encoder, cut_to_limit
-from polycorpus.builders.engine.in_memory import MemoryPipeline
-from polycorpus.builders.engine.pipeline import SHARED_COLUMNS
-from polycorpus.builders.engine.plain_rows import PlainRows
+from polycorpus.builders.in_memory.pipeline import MemoryPipeline
+from polycorpus.builders.in_memory.plain_rows import PlainRows
+from polycorpus.builders.pipeline import SHARED_COLUMNS
 from polycorpus.errors import BadRecord, CorpusError
 from polycorpus.protocol import STAMP_COLUMN, Row, RowProcessor
 from polycorpus.registry import builder_class

@@ -1,0 +1,1 @@
+"""The pipeline on a `Dataset`, a stream, a list or a collator's row."""
