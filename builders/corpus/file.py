@@ -9,7 +9,7 @@ import struct
 import unicodedata
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from typing import IO, Any
@@ -225,7 +225,8 @@ class File:
         limit = WHOLE_BYTES if self.size <= WHOLE_BYTES else START_BYTES
         if self.stored == self.path:
             note_read(self.path, self.stamp)
-        with self._naming_errors(), ExitStack() as stack:
+        # An error that passed through the stack would form a cycle, and keep a refused line's memory alive.
+        with self._naming_errors(), closing(ExitStack()) as stack:
             yield io.BufferedReader(Replay(kept, keep, limit, lambda: stack.enter_context(self._decompressed())))
 
     def _check_compressed(self, open_content: Callable[[], AbstractContextManager[IO[bytes]]]) -> None:
