@@ -21,7 +21,7 @@ from polycorpus.builders.vision.media import MediaReader
 from polycorpus.builders.vision.options import VisionOptions
 from polycorpus.builders.vision.reader import Reader, Sample
 from polycorpus.builders.vision.roles import ROLES
-from polycorpus.builders.vision.shape import OPTIONAL, Shape
+from polycorpus.builders.vision.shape import OPTIONAL, Shape, needs
 from polycorpus.builders.vision.skim import Skimmed
 from polycorpus.builders.vision.survey import Survey
 from polycorpus.errors import OptionError
@@ -120,6 +120,9 @@ class Vision(CorpusBuilder):
             if verdict:
                 yield _left_out(record, row, *verdict)
                 continue
+            lacking = needs(sample, as_pair=self.shape.are_pairs) - self.shape.optional if self.is_sample else None
+            if lacking:
+                raise self.misfit(record.place, f"`{min(lacking)}`", "pass all_columns=True")
             row |= self.shape.texts(sample, messages)
             media = media or self._media_cells(sample)
             yield self.shape.typed(row | media)

@@ -35,7 +35,7 @@ def messages_record(row: TableRow, talk: Conversation, clip_of: Callable[[Any, T
             part = TableRow(row.place, dict(message.audio_part))
             turn.clip = clip_of(next(audios, None) or part.get("url", *AUDIO_COLUMNS), part)
             turn.clip.origin = origin if isinstance(origin := next(origins, None), int | float) else None
-            if not message.text.strip():
+            if not (message.text.strip() or _ends_with_text_of(talk, turn.speaker)):
                 raise BadRecord("no transcript", "a message has audio but no text", turn.clip.name)
         talk.turns.append(turn)
     rows = [with_cells(row, **{"speaker": turn.speaker, "text": turn.text} | _own(row)) for turn in talk.turns]
@@ -47,6 +47,12 @@ def message_doubts(row: TableRow) -> Iterator[Doubt]:
     for key in {key for each in messages if isinstance(each, Mapping) for key in _UNREAD_KEYS if each.get(key)}:
         cure = "only its `role`, which is the speaker, and its `content` are read"
         yield Doubt(row.place, f"a message's `{key}` is left out", cure)
+
+
+def _ends_with_text_of(talk: Conversation, speaker: str) -> bool:
+    """Return whether the last turn so far is this speaker's text without audio, which the next clip may then say."""
+    last = talk.turns[-1] if talk.turns else None
+    return last is not None and last.clip is None and last.speaker == speaker and bool(last.text.strip())
 
 
 def _own(row: TableRow) -> dict[str, Any]:

@@ -15,7 +15,7 @@ TABLE = "seq,label,Dev,Hk,n\nACGT,quiet,0.5,1,0\nAAAA,Active,2,0,1\nCCCC,none,3,
     ("options", "names", "labels"),
     [
         ({}, ["Active", "none", "quiet"], [2, 0, 1, 0, None]),
-        ({"where": {"n": 0}}, ["active", "quiet"], [1, 0]),
+        ({"where": {"n": 0}}, ["Active", "none", "quiet"], [2, 0]),  # the classes of the whole corpus
         (
             {"label_values": {"quiet": 0, "none": 0, "active": 2}},
             ["quiet/none", "LABEL_1", "active"],
