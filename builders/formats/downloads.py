@@ -5,7 +5,6 @@ Beside each file lies an empty one that has its checksum for a suffix. A file th
 
 import os
 import tempfile
-import time
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -19,6 +18,7 @@ from polycorpus.builders.corpus.file import MAX_FILE_BYTES, File
 from polycorpus.builders.options import WebOptions
 from polycorpus.digest import digest_bytes
 from polycorpus.errors import BadRecord, TransientError
+from polycorpus.retry import with_retries
 from polycorpus.seal import checksum
 
 CONCURRENT_DOWNLOADS = 16
@@ -73,29 +73,46 @@ def _download(session: requests.Session, url: str, scratch: Path, options: WebOp
     return File(name, name, target.stat().st_size, "downloaded", str(target))
 
 
+class _FailedTry(Exception):
+    """A request that may succeed if it is sent again, after the seconds that the server asks for."""
+
+    def __init__(self, failure: str, asked_wait: float = 0.0) -> None:
+        super().__init__(failure)
+        self.asked_wait = asked_wait
+
+
 def _fetch(session: requests.Session, url: str, target: Path, options: WebOptions) -> None:
-    """urllib3's own retries end with the headers, and so miss a connection that breaks in the body."""
+    """Download with retries. urllib3's own end with the headers, and so miss a connection that breaks in the body."""
+    waits = (min(FIRST_WAIT_SECONDS * 2 ** min(n, 16), MAX_WAIT_SECONDS) for n in range(options.retry_attempts - 1))
+    try:
+        with_retries(lambda: _fetch_once(session, url, target, options), waits, _wait_after)
+    except _FailedTry as error:
+        failure = str(error)
+        if error.asked_wait > MAX_WAIT_SECONDS:
+            failure += f", and the server asks for a wait of {error.asked_wait:.0f} s"
+        raise TransientError("download failed", f"{failure}; load again to retry", shown_url(url)) from None
+
+
+def _fetch_once(session: requests.Session, url: str, target: Path, options: WebOptions) -> None:
     name = shown_url(url)
-    for attempt in range(1, options.retry_attempts + 1):
-        wait = min(FIRST_WAIT_SECONDS * 2 ** min(attempt - 1, 16), MAX_WAIT_SECONDS)
-        try:
-            with session.get(url, stream=True, timeout=options.download_timeout) as response:
-                if response.status_code == 200:
-                    return _save(response, target, name)
-                failure = f"HTTP {response.status_code}"
-                if response.status_code < 500 and response.status_code not in _PASSING_REFUSALS:
-                    raise BadRecord("download refused", failure, name)
-                wait = max(wait, _asked_wait(response))
-        except (ValueError, requests.TooManyRedirects) as error:  # requests' errors for a bad URL are ValueErrors
-            raise BadRecord("download refused", type(error).__name__, name) from error
-        except requests.RequestException as error:
-            failure = type(error).__name__  # its message holds the whole URL
-        if wait > MAX_WAIT_SECONDS:
-            failure += f", and the server asks for a wait of {wait:.0f} s"
-            break
-        if attempt < options.retry_attempts:
-            time.sleep(wait)
-    raise TransientError("download failed", f"{failure}; load again to retry", name)
+    try:
+        with session.get(url, stream=True, timeout=options.download_timeout) as response:
+            if response.status_code == 200:
+                return _save(response, target, name)
+            failure = f"HTTP {response.status_code}"
+            if response.status_code < 500 and response.status_code not in _PASSING_REFUSALS:
+                raise BadRecord("download refused", failure, name)
+            raise _FailedTry(failure, _asked_wait(response))
+    except (ValueError, requests.TooManyRedirects) as error:  # requests' errors for a bad URL are ValueErrors
+        raise BadRecord("download refused", type(error).__name__, name) from error
+    except requests.RequestException as error:
+        raise _FailedTry(type(error).__name__) from None  # its message holds the whole URL
+
+
+def _wait_after(error: Exception, usual: float) -> float | None:
+    if isinstance(error, _FailedTry) and error.asked_wait <= MAX_WAIT_SECONDS:
+        return max(usual, error.asked_wait)
+    return None
 
 
 def _asked_wait(response: requests.Response) -> float:

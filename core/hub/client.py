@@ -2,7 +2,6 @@
 
 import json
 import logging
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
@@ -19,6 +18,7 @@ from huggingface_hub.errors import (
 from huggingface_hub.utils import httpx, parse_ratelimit_headers
 
 from polycorpus.errors import CorpusError
+from polycorpus.retry import with_retries
 
 Answer = TypeVar("Answer")
 
@@ -26,7 +26,7 @@ logger = logging.getLogger("polycorpus")
 _WAITS = (1, 2, 4, 8)  # seconds
 _LONGEST_WAIT = 3601  # the Hub counts requests in windows of five minutes, and commits by the hour
 # 409 and 412 tell of another commit, at the same time or just before.
-_PASSING = (408, 409, 412, 429, 500, 502, 503, 504)
+_TRANSIENT = (408, 409, 412, 429, 500, 502, 503, 504)
 # The client parses some answers before it looks at their status, and so trips over a proxy's error page.
 _FAILURES = (httpx.HTTPError, json.JSONDecodeError)
 
@@ -37,17 +37,18 @@ def hub_api(token: str | bool | None = None) -> HfApi:
 
 def retried(request: Callable[[], Answer]) -> Answer:
     """Send a request, and again after a transient failure. `request` must be safe to repeat."""
-    for wait in _WAITS:
-        try:
-            return request()
-        except _FAILURES as error:
-            if isinstance(error, HfHubHTTPError):
-                if error.response.status_code not in _PASSING or _asked_wait(error) > _LONGEST_WAIT:
-                    raise
-                wait = max(wait, _asked_wait(error))
-            logger.warning("%s Trying again in %d s.", _cause(error), wait)
-            time.sleep(wait)
-    return request()
+    return with_retries(request, _WAITS, _wait_after)
+
+
+def _wait_after(error: Exception, wait: float) -> float | None:
+    if not isinstance(error, _FAILURES):
+        return None
+    if isinstance(error, HfHubHTTPError):
+        if error.response.status_code not in _TRANSIENT or _asked_wait(error) > _LONGEST_WAIT:
+            return None
+        wait = max(wait, _asked_wait(error))
+    logger.warning("%s Trying again in %d s.", _cause(error), wait)
+    return wait
 
 
 def _asked_wait(error: HfHubHTTPError) -> int:

@@ -17,7 +17,7 @@ from polycorpus.scripts.parser import Parser
 from polycorpus.scripts.run_flags import choose_recipe, parse_run
 
 if TYPE_CHECKING:
-    from polycorpus.preview.show import Preview
+    from polycorpus.preview.page import Preview
 
 _DESCRIPTION = "Write one HTML page of what the model will see and be trained on, drawn from real collated batches."
 _MODEL_HELP = "set up as `polycorpus train` does, with its flags, and add what the check finds; so does --config"

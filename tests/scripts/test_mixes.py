@@ -6,6 +6,7 @@ from pathlib import Path
 import datasets
 import pytest
 
+from polycorpus import DataCollatorForMidi, MidiProcessor
 from polycorpus.scripts.demos.midi import save_tiny_llama
 from support import speech
 from support.command_line import refusal, run, run_json
@@ -61,3 +62,23 @@ def test_flags_that_do_not_fit_the_paths_are_refused():
     assert "two PATHs or more" in refusal("build", "speech", "books", "--weights", "1")
     assert "given twice" in refusal("build", "speech", "books", "books/")
     assert "apart from the corpus" in refusal("build", "speech", *MIX, "--out", "talks")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("streaming", [[], ["--streaming"]])
+def test_conditions_come_from_all_the_paths(streaming, monkeypatch):
+    for first, composer in ((0, "Liszt"), (10, "Bach")):
+        write(Path(composer), {f"{number}.mid": song(first + number, bars=2) for number in range(2)})
+        Path(composer, "metadata.csv").write_text(f"file_name,composer\n0.mid,{composer}\n1.mid,{composer}\n")
+    seen, collate = set(), DataCollatorForMidi.collate
+
+    def noting(self, rows, draws):
+        seen.update((row["composer"], int(row["input_ids"][0])) for row in rows)
+        return collate(self, rows, draws)
+
+    monkeypatch.setattr(DataCollatorForMidi, "collate", noting)
+    save_tiny_llama(Path("model"))
+    flags = "--model=model --output-dir=out --cache-dir=cache --max-steps=2 --sample-tokens=0 --no-check"
+    run("train", "midi", "Liszt", "Bach", "--condition-on=composer", *flags.split(), *streaming)
+    saved = MidiProcessor.from_pretrained("out")
+    assert seen == {(name, saved.prompt({"composer": name})["input_ids"][0, 0].item()) for name in ("Liszt", "Bach")}

@@ -21,7 +21,7 @@ import pytest
 import yaml
 from huggingface_hub import constants
 
-from polycorpus.hub import client
+from polycorpus import retry
 
 TOKEN, READ_TOKEN, USER = "hf_stand_in_write", "hf_stand_in_read", "me"
 _PAGE = 20  # entries in a listing: few, so that clients have to follow the links
@@ -306,7 +306,7 @@ def hub(monkeypatch, tmp_path_factory):
     for owner, values in settings.items():
         for name, value in values.items():
             monkeypatch.setattr(owner, name, value)
-    for module in (client, huggingface_hub.utils._http):
+    for module in (retry, huggingface_hub.utils._http):
         monkeypatch.setattr(module, "time", SimpleNamespace(**{**vars(time), "sleep": server.waits.append}))
 
     def loopback_only(host, *arguments, look_up=socket.getaddrinfo, **keywords):

@@ -1,6 +1,7 @@
 """Speech and its transcripts to what a recogniser hears and should write."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,12 +13,17 @@ from transformers import (
     BatchFeature,
     GenerationConfig,
     PreTrainedModel,
+    PreTrainedTokenizerBase,
+    ProcessorMixin,
+    SequenceFeatureExtractor,
     Wav2Vec2PhonemeCTCTokenizer,
     WhisperFeatureExtractor,
 )
 
 from polycorpus.digest import digest
 from polycorpus.errors import BadRecord, OptionError, TransientError
+from polycorpus.families.asr import ASRProcessorOptions
+from polycorpus.options import parse_options
 from polycorpus.processors.base import Checkpoint, CorpusProcessor
 from polycorpus.processors.fingerprints import tokenizer_digest, vocabulary_digest
 from polycorpus.processors.resample import resample
@@ -40,15 +46,16 @@ class ASRProcessor(CorpusProcessor):
 
     def __init__(
         self,
-        hf_processor: Any,
+        hf_processor: ProcessorMixin,
         language: str | None = None,
         task: str | None = None,
         timestamps: bool | None = None,
         frozen: torch.nn.Module | None = None,
     ) -> None:
         super().__init__()
-        tokenizer: Any = getattr(hf_processor, "tokenizer", False)
-        extractor: Any = getattr(hf_processor, "feature_extractor", False)
+        parse_options(ASRProcessorOptions, {"language": language, "task": task, "timestamps": timestamps})
+        tokenizer: PreTrainedTokenizerBase = getattr(hf_processor, "tokenizer", False)
+        extractor: SequenceFeatureExtractor = getattr(hf_processor, "feature_extractor", False)
         self.is_ctc = isinstance(tokenizer, CTC_TOKENIZERS)
         has_log_mel = isinstance(extractor, WhisperFeatureExtractor)
         if not (self.is_ctc or (has_log_mel and tokenizer and "<|notimestamps|>" in tokenizer.get_vocab())):
@@ -59,12 +66,15 @@ class ASRProcessor(CorpusProcessor):
             hf_processor = with_target_lang(hf_processor, language)
             language = hf_processor.tokenizer.target_lang
         self._wrapped = hf_processor
-        self.tokenizer, self.feature_extractor = hf_processor.tokenizer, extractor
+        self.tokenizer = hf_processor.tokenizer
+        self.feature_extractor = extractor
         self._adapters = Adapters(self.tokenizer) if has_adapters else None
         self.sample_rate: int = self.feature_extractor.sampling_rate
         self.language: str | None = language or getattr(self.tokenizer, "language", None)
         self.task: str = task or getattr(self.tokenizer, "task", None) or "transcribe"
-        self.timestamps = bool(getattr(self.tokenizer, "predict_timestamps", 0) if timestamps is None else timestamps)
+        if timestamps is None:
+            timestamps = getattr(self.tokenizer, "predict_timestamps", False)
+        self.timestamps = bool(timestamps)
         if self.task not in TASKS:
             raise OptionError(f'task must be "transcribe" or "translate", not {task!r}.')
         if self.is_ctc and (self.task != "transcribe" or self.timestamps or frozen is not None):
@@ -86,13 +96,13 @@ class ASRProcessor(CorpusProcessor):
     @classmethod
     def wrap(
         cls,
-        hf_processor: Any,
+        hf_processor: ProcessorMixin,
         language: str | None = None,
         task: str | None = None,
         timestamps: bool | None = None,
         frozen: torch.nn.Module | None = None,
     ) -> Self:
-        """Serve a model's own processor. What is not given is as its tokenizer has it.
+        """Wrap a model's own processor. What is not given is as its tokenizer has it.
 
         Args:
             hf_processor: What `AutoProcessor.from_pretrained` gives for Whisper or for a CTC model.
@@ -105,16 +115,17 @@ class ASRProcessor(CorpusProcessor):
         return cls(hf_processor, language, task, timestamps, frozen)
 
     def __call__(self, audio: Any) -> BatchFeature:
-        """The model's inputs for recognising clips.
+        """Return the model's inputs for recognising clips.
 
         Args:
             audio: A path, a row's cell or a 1-D array at `sample_rate`; or a list of those.
         """
         is_batch = isinstance(audio, list | tuple) and not any(isinstance(each, float) for each in audio[:1])
-        return BatchFeature(model_inputs(self.feature_extractor, [*map(self._samples, audio if is_batch else [audio])]))
+        clips = audio if is_batch else [audio]
+        return BatchFeature(model_inputs(self.feature_extractor, [self._samples(clip) for clip in clips]))
 
     def decode(self, ids: Any, *, labels: bool = False) -> str:
-        """The text of one sequence, without special tokens and timestamps.
+        """Return the text of one sequence, without special tokens and timestamps.
 
         Args:
             ids: What Whisper generated, or the best token of each frame of a CTC model. -100 is passed over.
@@ -124,11 +135,12 @@ class ASRProcessor(CorpusProcessor):
         if isinstance(self._labels, WhisperLabels):
             kept = [each for each in kept if each < self._labels.first_timestamp]
             return self.tokenizer.decode(kept, skip_special_tokens=True, clean_up_tokenization_spaces=False).strip()
-        kept = kept if labels else torch.tensor(kept).unique_consecutive().tolist()
+        if not labels:
+            kept = torch.tensor(kept).unique_consecutive().tolist()
         return self._labels.decode(kept)
 
     def batch_decode(self, ids: Any, *, labels: bool = False) -> list[str]:
-        """`decode` for each sequence of a batch."""
+        """Decode each sequence of a batch."""
         return [self.decode(each, labels=labels) for each in ids]
 
     def configure_generation(self, config: GenerationConfig) -> None:
@@ -140,7 +152,7 @@ class ASRProcessor(CorpusProcessor):
         if self._adapters:
             self._adapters.check_model(model)
 
-    def remembering_in(self, store: Store) -> Any:
+    def remembering_in(self, store: Store) -> AbstractContextManager[None]:
         if self._frozen:  # a build is about to begin
             self._frozen.tell_disk_cost()
         return super().remembering_in(store)
@@ -150,11 +162,13 @@ class ASRProcessor(CorpusProcessor):
         return {"waveform": Audio(decode=False), "labels": List(Value("int32")), **states}
 
     def encode_row(self, row: Mapping[str, Any]) -> list[Row]:
-        turns, labels, left_out = row_turns(row), self._labels, list[BadRecord]()
+        turns = row_turns(row)
+        labels = self._labels
+        left_out: list[BadRecord] = []
         language = self._language_of(row, turns)
         segments = self._segments(turns, row.get("starts"), language, left_out)
         if isinstance(labels, WhisperLabels):
-            limits = self.feature_extractor.n_samples, labels.room, 2 * self.timestamps
+            limits = self.feature_extractor.n_samples, labels.room, labels.labels_around_segment
             windows = fill_windows(segments, self.sample_rate, *limits)
         else:
             windows = (Window([segment], [0]) for segment in segments)
@@ -175,7 +189,7 @@ class ASRProcessor(CorpusProcessor):
     def _segments(
         self, turns: Sequence[Turn], starts: Any, language: str, left_out: list[BadRecord]
     ) -> Iterator[Segment]:
-        """A turn that cannot be used costs only itself."""
+        """Yield a segment for each usable turn. A turn that cannot be used goes into `left_out`."""
         times = iter(() if starts is None else starts)
         for number, turn in enumerate(turns):
             start = None if turn.audio is None else next(times, None)
@@ -191,31 +205,42 @@ class ASRProcessor(CorpusProcessor):
 
     def _samples(self, audio: Any) -> np.ndarray:
         clip = read_clip(audio, self.sample_rate)
-        if not self.is_ctc and clip.duration > (limit := self.feature_extractor.chunk_length):
+        if not self.is_ctc and clip.duration > self.feature_extractor.chunk_length:
+            limit = self.feature_extractor.chunk_length
             detail = f"{clip.duration:.1f} s, where Whisper hears {limit} s; cut it, or give subtitles with times"
             raise BadRecord("clip longer than the model's window", detail)
         return resample(torch.tensor(clip.mono().samples[0]), clip.rate, self.sample_rate).numpy()
 
     def _text(self, text: str, samples: int, language: str) -> list[int]:
+        """Return the labels of a transcript. Raise `BadRecord` if the model could not write them for this clip."""
         if not text.strip():
             raise BadRecord("no transcript", "a message has audio but no text")
+        ids = self._labels.text(text, language)
         if isinstance(self._labels, CTCLabels):
-            if (needed := ctc_seconds(ids := self._labels.text(text, language))) > samples / self.sample_rate:
-                detail = f"CTC needs {needed:.2f} s for it, but the clip has {samples / self.sample_rate:.2f} s"
+            needed = ctc_seconds(ids)
+            seconds = samples / self.sample_rate
+            if needed > seconds:
+                detail = f"CTC needs {needed:.2f} s for it, but the clip has {seconds:.2f} s"
                 raise BadRecord("transcript too long for its clip", detail)
-        elif len(ids := self._labels.text(text, language)) > (room := self._labels.room - 2 * self.timestamps):
+            return ids
+        room = self._labels.room - self._labels.labels_around_segment
+        if len(ids) > room:
             raise BadRecord("transcript too long for the model", f"{len(ids):,} tokens, where {room} fit; cut the clip")
         return ids
 
     def _window_row(self, row: Mapping[str, Any], window: Window, language: str) -> Row:
-        rate, segments, labels = self.sample_rate, window.segments, window.segments[0].labels
+        rate = self.sample_rate
+        segments = window.segments
+        labels = segments[0].labels
         if isinstance(self._labels, WhisperLabels):
             spans = [
                 (at / rate, (at + len(each.samples)) / rate) for each, at in zip(segments, window.offsets, strict=True)
             ]
             labels = self._labels.window([each.labels for each in segments], spans, language)
-        columns = {"waveform": (cell := to_cell(window.samples(), rate)), "labels": np.array(labels, np.int32)}
-        if frozen := self._frozen:
+        cell = to_cell(window.samples(), rate)
+        columns = {"waveform": cell, "labels": np.array(labels, np.int32)}
+        frozen = self._frozen
+        if frozen:
             content = np.frombuffer(cell["bytes"], np.uint8)
             columns["encoder_states"] = self.remembered(lambda: frozen.encode(self(cell)["input_features"]), content)
         sizes = {"length": window.length, "duration": sum(len(each.samples) for each in segments) / rate}
@@ -225,9 +250,12 @@ class ASRProcessor(CorpusProcessor):
         raise OptionError("Rows for recognition are not cut by max_length. To leave out long clips, give max_duration.")
 
     def identity(self) -> dict[str, str]:
-        own = {"vocabulary": vocabulary_digest(self.tokenizer), "rate": str(self.sample_rate)}
-        prompt = {} if self.is_ctc else {"prompt": digest(self.task, self.timestamps)}
-        return own | prompt | ({"encoder": self._frozen.digest()} if self._frozen else {})
+        identity = {"vocabulary": vocabulary_digest(self.tokenizer), "rate": str(self.sample_rate)}
+        if not self.is_ctc:
+            identity["prompt"] = digest(self.task, self.timestamps)
+        if self._frozen:
+            identity["encoder"] = self._frozen.digest()
+        return identity
 
     def cache_state(self) -> Any:
         sizes = [getattr(self.feature_extractor, name, None) for name in ("n_samples", "n_fft", "hop_length")]
@@ -247,7 +275,7 @@ class ASRProcessor(CorpusProcessor):
     def frozen_part(self) -> FrozenEncoder | None:
         return self._frozen
 
-    def models(self) -> list[Any]:
+    def models(self) -> list[torch.nn.Module]:
         return [self._frozen.encoder] if self._frozen else []
 
     @property
@@ -270,6 +298,6 @@ class ASRProcessor(CorpusProcessor):
         try:
             stock = checkpoint.load(AutoProcessor)
         except (ValueError, TypeError) as error:
-            cure = "A model that was never trained on text needs a vocabulary first"
-            raise OptionError(f"{checkpoint.name} holds no feature extractor and tokenizer. {cure}. {error}") from error
+            fix = "A model that was never trained on text needs a vocabulary first"
+            raise OptionError(f"{checkpoint.name} holds no feature extractor and tokenizer. {fix}. {error}") from error
         return cls.wrap(stock, **given)

@@ -14,11 +14,14 @@ from transformers import (
     AutoConfig,
     BatchFeature,
     GenerationConfig,
+    PreTrainedConfig,
     PreTrainedTokenizerBase,
 )
 
 from polycorpus.arguments import check_whole
 from polycorpus.errors import BadRecord, OptionError
+from polycorpus.families.codec_lm import CodecLMProcessorOptions
+from polycorpus.options import parse_options
 from polycorpus.processors.base import CONFIG_NAME, Checkpoint
 from polycorpus.processors.speech.base import CodecProcessor, load_tokenizer
 from polycorpus.processors.speech.codec_files import named_codec
@@ -59,19 +62,21 @@ class CodecLMProcessor(CodecProcessor):
         drop_repeated_frames: bool = False,
     ) -> None:
         super().__init__(copy.deepcopy(tokenizer), audio_tokenizer)
-        codec, self.layout = codec_of(audio_tokenizer), layout_name(tokenizer, layout)
+        codec = codec_of(audio_tokenizer)
+        self.layout = layout_name(tokenizer, layout)
         self.num_codebooks, width = _codebooks(codec, num_codebooks)
-        self.drop_repeated_frames = drop_repeated_frames
+        given = {"num_codebooks": num_codebooks, "layout": layout, "drop_repeated_frames": drop_repeated_frames}
+        self.drop_repeated_frames = parse_options(CodecLMProcessorOptions, given).drop_repeated_frames
         self._layout = LAYOUTS[self.layout](self.tokenizer, width, codec.codebook_size())
-        self.vocab_size, self.eos_token_id = self._layout.vocab_size, self._layout.speech_end
-        self.pad_token_id = next(
-            each for each in (tokenizer.pad_token_id, tokenizer.eos_token_id, self.eos_token_id) if each is not None
-        )
+        self.vocab_size = self._layout.vocab_size
+        self.eos_token_id = self._layout.speech_end
+        pad_ids = (tokenizer.pad_token_id, tokenizer.eos_token_id, self.eos_token_id)
+        self.pad_token_id = next(token for token in pad_ids if token is not None)
 
     def __call__(
         self, text: str | Sequence[str], speaker: int | str | Sequence[int | str] | None = None
     ) -> BatchFeature:
-        """The prompt from which a model speaks: `input_ids` and `attention_mask`, `[B, S]` and left-padded.
+        """Return the prompt from which a model speaks: `input_ids` and `attention_mask`, `[B, S]` and left-padded.
 
         Args:
             text: What to say, or a list for a batch.
@@ -81,11 +86,10 @@ class CodecLMProcessor(CodecProcessor):
         speakers = speaker if isinstance(speaker, list | tuple) else [speaker] * len(texts)
         if not texts or len(speakers) != len(texts):
             raise OptionError(f"Got {len(texts)} texts and {len(speakers)} speakers.")
-        turns = (
-            Turn(0 if who is None else who, "" if who is None else str(who), said, None, True)
-            for who, said in zip(speakers, texts, strict=True)
-        )
-        prompts = [np.array(self._layout.prompt(turn)) for turn in turns]
+        prompts = []
+        for who, said in zip(speakers, texts, strict=True):
+            role, name = (0, "") if who is None else (who, str(who))
+            prompts.append(np.array(self._layout.prompt(Turn(role, name, said, audio=None, trained=True))))
         mask = pad([np.ones_like(prompt) for prompt in prompts], 0, left=True)
         return BatchFeature({"input_ids": pad(prompts, self.pad_token_id, left=True), "attention_mask": mask}, "pt")
 
@@ -94,15 +98,20 @@ class CodecLMProcessor(CodecProcessor):
         config.pad_token_id = self.pad_token_id
 
     def allowed_tokens(self, batch_id: int, input_ids: torch.Tensor) -> list[int]:
-        """For `generate(prefix_allowed_tokens_fn=...)`: keeps a model to whole frames, and the end after one."""
-        code_ids, last = self._layout.code_ids, int(input_ids[-1])
-        place = self._layout.codes_of(np.array([last]))[0][0]
+        """Return the tokens that keep a model to whole frames, for `generate(prefix_allowed_tokens_fn=...)`."""
+        code_ids = self._layout.code_ids
+        last = int(input_ids[-1])
+        if last == self._layout.speech_start:
+            return code_ids[0].tolist()
+        (place,), _ = self._layout.codes_of(np.array([last]))
         if place < 0:
-            return code_ids[0].tolist() if last == self._layout.speech_start else [self.eos_token_id]
-        return code_ids[place + 1].tolist() if place + 1 < len(code_ids) else [*code_ids[0].tolist(), self.eos_token_id]
+            return [self.eos_token_id]
+        if place + 1 < len(code_ids):
+            return code_ids[place + 1].tolist()
+        return [*code_ids[0].tolist(), self.eos_token_id]
 
     def decode(self, input_ids: Any, attention_mask: Any = None) -> list[dict[str, Any]]:
-        """The turns of one sequence, as `{"speaker", "text", "audio"}` with 1-D audio at `sample_rate`.
+        """Return the turns of one sequence, as `{"speaker", "text", "audio"}` with 1-D audio at `sample_rate`.
 
         What a turn lacks is None. Frames that a model has got wrong are left out.
 
@@ -113,7 +122,7 @@ class CodecLMProcessor(CodecProcessor):
         return [self._decoded(turn) for turn in split_turns(self._layout, one_sequence(input_ids, attention_mask))]
 
     def batch_decode(self, input_ids: Any, attention_mask: Any = None) -> list[list[dict[str, Any]]]:
-        """`decode` for each sequence of a batch."""
+        """Decode each sequence of a batch."""
         masks = [None] * len(input_ids) if attention_mask is None else attention_mask
         return [self.decode(*each) for each in zip(input_ids, masks, strict=True)]
 
@@ -151,7 +160,9 @@ class CodecLMProcessor(CodecProcessor):
         return [turn.audio for turn in turns if turn.audio is not None]
 
     def _encode_turns(self, turns: Sequence[Turn]) -> Row:
-        layout, ids, marks = self._layout, [], []
+        layout = self._layout
+        ids = []
+        marks = []  # 1 on the speech of trained turns, and on its end
         for turn in turns:
             if turn.audio is None:
                 parts = [layout.text(turn), [], []]
@@ -175,7 +186,7 @@ class CodecLMProcessor(CodecProcessor):
         return self._layout.code_ids[np.arange(width), codes].ravel().tolist()
 
     def cut_row(self, row: Row, max_length: int) -> Iterator[Row]:
-        """Between turns."""
+        """Cut the row between its turns."""
         labelled = np.asarray(row["label_mask"], bool)
         return cut_between_turns(row, max_length, {"input_ids": 1, "label_mask": 1}, labelled)
 
@@ -193,11 +204,7 @@ class CodecLMProcessor(CodecProcessor):
         config = None
         if not is_saved and checkpoint.file("config.json"):
             config = checkpoint.load(AutoConfig)
-            # BERT and its relatives load under a causal head too, and would then see their targets.
-            sees_ahead = type(config) in MODEL_FOR_MASKED_LM_MAPPING and not getattr(config, "is_decoder", True)
-            if type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING or config.is_encoder_decoder or sees_ahead:
-                found = f"{checkpoint.name} is a {config.model_type} checkpoint"
-                raise OptionError(f"{found}. Speech trains CSM, Whisper, a CTC model or a causal language model.")
+            _refuse_non_causal(config, checkpoint.name)
         has_own_tokenizer = given.get("tokenizer") is None
         tokenizer = given.pop("tokenizer", None) or load_tokenizer(checkpoint)
         layout = layout_name(tokenizer, given.get("layout"))
@@ -208,7 +215,8 @@ class CodecLMProcessor(CodecProcessor):
                 f"{checkpoint.name} has tokens for codes, but no {CONFIG_NAME} to say which codec made them. "
                 "Give that codec as audio_tokenizer= (--codec)."
             )
-        codec = LAYOUTS[layout].codec if codec is None else codec
+        if codec is None:
+            codec = LAYOUTS[layout].codec
         if isinstance(codec, str | os.PathLike):
             codec = named_codec(codec, checkpoint)
         if frame:
@@ -221,14 +229,26 @@ class CodecLMProcessor(CodecProcessor):
         return processor
 
 
+def _refuse_non_causal(config: PreTrainedConfig, checkpoint: str) -> None:
+    # BERT and its relatives load under a causal head too, and would then see their targets.
+    sees_ahead = type(config) in MODEL_FOR_MASKED_LM_MAPPING and not getattr(config, "is_decoder", True)
+    if type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING or config.is_encoder_decoder or sees_ahead:
+        found = f"{checkpoint} is a {config.model_type} checkpoint"
+        raise OptionError(f"{found}. Speech trains CSM, Whisper, a CTC model or a causal language model.")
+
+
 def _codebooks(codec: Codec, asked: int | None) -> tuple[int, int]:
-    """How many are used, and how many codes a frame then has."""
+    """Return how many codebooks are used, and how many codes a frame then has."""
     width = codec.frame_width()
-    available = width if codec.is_residual else codec.model.n_codebooks
+    if asked is not None:
+        check_whole("num_codebooks", asked)
+    if not codec.is_residual:
+        needed = codec.model.n_codebooks
+        if asked not in (None, needed):
+            raise OptionError(f"For this codec, num_codebooks must be {needed}, not {asked}.")
+        return int(needed), width
     if asked is None:
-        asked = min(available, _USUAL_CODEBOOKS) if codec.is_residual else available
-    check_whole("num_codebooks", asked)
-    if asked > available or (asked < available and not codec.is_residual):
-        limit = f"at most {available}" if codec.is_residual else available
-        raise OptionError(f"For this codec, num_codebooks must be {limit}, not {asked}.")
-    return int(asked), int(asked) if codec.is_residual else width
+        asked = min(width, _USUAL_CODEBOOKS)
+    if asked > width:
+        raise OptionError(f"For this codec, num_codebooks must be at most {width}, not {asked}.")
+    return int(asked), int(asked)

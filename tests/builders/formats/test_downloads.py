@@ -7,7 +7,6 @@ from types import SimpleNamespace
 import pytest
 
 from polycorpus import report
-from polycorpus.builders.formats import downloads
 from support.vision import encoded, picture, record, web_server, write_records
 
 pytestmark = pytest.mark.filterwarnings("ignore::polycorpus.errors.CorpusWarning")
@@ -18,7 +17,7 @@ FINE = (200, JPEG)
 @pytest.fixture
 def waits(monkeypatch):
     slept = []
-    monkeypatch.setattr(downloads, "time", SimpleNamespace(sleep=slept.append))
+    monkeypatch.setattr("polycorpus.retry.time", SimpleNamespace(sleep=slept.append))
     return slept
 
 

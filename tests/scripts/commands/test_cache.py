@@ -8,9 +8,13 @@ from pathlib import Path
 import datasets
 import pytest
 
-from polycorpus import CorpusError
+from polycorpus import CorpusError, DNAProcessor
+from polycorpus.recipes.corpora import Corpora
+from polycorpus.recipes.options import LoadOptions
+from polycorpus.recipes.running.stored_rows import load_stored
 from polycorpus.scripts.commands.cache import main
 from support import dna, vision
+from support.command_line import run
 from support.speech import ToyCodec, toy_processor, write_corpus
 
 
@@ -38,6 +42,19 @@ def test_every_part_is_counted_and_cleared_and_nothing_else(cache, load, tmp_pat
             allow_urls=True,
             **where,
         )
+    rows = str(tmp_path / "rows")
+    run(
+        "build",
+        "dna",
+        genome,
+        "--window-size=8",
+        "--processor=default",
+        "--out",
+        rows,
+        "--cache-dir",
+        tmp_path / "cache",
+    )
+    load_stored(Corpora("dna", [rows], loading=LoadOptions(**where)), rows, DNAProcessor(), {}, streaming=False)
     shown = cache()
     assert all(shown["bytes"].values()) and shown["bytes"]["downloads"] == len(picture)
     assert shown["total_bytes"] == sum(

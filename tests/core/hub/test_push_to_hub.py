@@ -6,7 +6,6 @@ import io
 import datasets
 import pyarrow.parquet as pq
 import pytest
-from huggingface_hub.errors import HfHubHTTPError
 
 from polycorpus import CorpusError
 from polycorpus.hub import upload
@@ -42,12 +41,11 @@ def named_rows(files):
 @pytest.mark.parametrize("after", [1, 2, 4, 6, 9])
 def test_a_large_push_that_is_cut_off_leaves_whole_rows(hub, windows, monkeypatch, after):
     monkeypatch.setattr(upload, "FILES_PER_COMMIT", 4)
-    monkeypatch.setattr(datasets.config, "UPLOADS_MAX_NUMBER_PER_COMMIT", 4)
     old, new, shards = windows(0), windows(10), {"train": 3, "test": 3}
     old.push_to_hub(REPO, num_shards=shards)
     names, start = set(hub.files(REPO)), len(hub.repos[REPO].commits)
     hub.fail("commit", 500, times=1000, after=after)
-    with pytest.raises((CorpusError, HfHubHTTPError)):
+    with pytest.raises(CorpusError):
         new.push_to_hub(REPO, num_shards=shards)
     hub.fail("commit", 500, times=0)
     new.push_to_hub(REPO, num_shards=shards)
@@ -81,3 +79,29 @@ def test_rows_that_datasets_pushed_are_replaced_by_the_method_and_not_by_the_com
     assert hub.files(REPO) == before
     new.push_to_hub(REPO)
     assert rows_of(datasets.load_dataset(REPO)) == rows_of(new)
+
+
+def test_selected_rows_arrive_in_their_order_and_a_failed_commit_is_tried_again(hub, windows):
+    rows = windows(0)["train"].select([2, 0, 2])
+    hub.fail("commit", 500, times=2)
+    rows.push_to_hub(REPO, "some", split="dev", data_dir="parts", set_default=True, num_shards=2)
+    assert rows_of(datasets.load_dataset(REPO)) == {"dev": list(rows["seq"])}
+    assert "parts/dev-00001-of-00002.parquet" in hub.files(REPO)
+    assert parse_card(hub.files(REPO)["README.md"].decode()).data["configs"][0]["default"] is True
+
+
+def test_a_large_pull_request_is_one_pull_request(hub, windows, monkeypatch):
+    monkeypatch.setattr(upload, "FILES_PER_COMMIT", 2)
+    data = windows(0)
+    assert data.push_to_hub(REPO, create_pr=True, num_shards={"train": 3, "test": 3}).pr_revision == "refs/pr/1"
+    assert named_rows(hub.files(REPO, "refs/pr/1")) == rows_of(data)
+    assert set(hub.files(REPO)) == {".gitattributes"}
+
+
+def test_a_split_with_other_features_than_the_rest_is_refused(hub, windows):
+    data = windows(0)
+    data.push_to_hub(REPO)
+    before = hub.files(REPO)
+    with pytest.raises(CorpusError, match="other splits"):
+        data["test"].remove_columns("chrom").push_to_hub(REPO)
+    assert hub.files(REPO) == before
