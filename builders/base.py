@@ -45,7 +45,7 @@ from polycorpus.hub.pushable import CorpusDataset, CorpusDatasetDict
 from polycorpus.options import parse_options
 from polycorpus.protocol import Row, RowProcessor, holds_numbers, processed_features
 from polycorpus.registry import processor_names
-from polycorpus.reports import Description, Doubt, Report, Skip, describe, parse_description, stored_fields
+from polycorpus.reports import Description, Doubt, Question, Report, Skip, describe, parse_description, stored_fields
 from polycorpus.seal import sealed_checksums
 from polycorpus.store import Store, disk_full_errors
 from polycorpus.user_code import code_digest
@@ -66,6 +66,7 @@ class CorpusBuilder(datasets.GeneratorBasedBuilder):
     DUPLICATES_WITHIN_SOURCE: ClassVar[bool] = True  # False: one manifest may repeat a record on purpose
 
     _CHUNK_GROWTH: ClassVar[int] = 1  # above 1 only where records give their `weight`
+    _SCANS: ClassVar[bool] = True  # for questions, before a processor runs; False where reading is the costly part
 
     options: Any  # of the class `OPTIONS`
     _is_stream = False
@@ -98,7 +99,7 @@ class CorpusBuilder(datasets.GeneratorBasedBuilder):
             self._cache = Cache(root / name, Request(location, listing, root, self.options, self._recipe()))
             if not (known := self._cache.offline_build()):
                 self.files, self._by_split, self._named_by = listing()
-                self._accounts = UsageTracker(self.files, self.COLUMNS)
+                self._accounts = UsageTracker(self.files, self.COLUMNS, self.options)
                 self.configure()
                 known = {"config_id": self._cache_key()}  # or `datasets` would pickle the processor to hash it
             super().__init__(cache_dir=str(root), dataset_name=name, **known)
@@ -137,8 +138,12 @@ class CorpusBuilder(datasets.GeneratorBasedBuilder):
         """Start on a chunk as a whole, before `convert` gets its records one by one."""
 
     def doubt(self, source: str, reason: str, cure: str) -> None:
-        """Have every load warn of a reading that may be wrong. `read` and `convert` yield a `Doubt` instead."""
+        """Have every load warn of something that cannot change a row."""
         self._accounts.doubt(Doubt(source, reason, cure))
+
+    def ask(self, source: str, reason: str, fix: str) -> None:
+        """Stop the load, with all other open questions, where two readings give different rows."""
+        self._accounts.doubt(Question(source, reason, fix))
 
     def named_splits(self) -> tuple[str, ...]:
         """The splits that records may name themselves."""
@@ -212,6 +217,8 @@ class CorpusBuilder(datasets.GeneratorBasedBuilder):
             self._arrange,
         )
         self.survey(placed.entry for placed in plan.everything() if isinstance(placed.entry, Record))
+        scan = self._SCANS and self.processor is not None
+        self._accounts.questions.check(plan.everything, scan=scan, is_stream=self._is_stream)
         self.info.features, encoder = self._info().features, None  # the surveys may have added columns
         if (processor := self.processor) is not None:
             encoder = Encoder(processor, processor.stamp(), frozenset(processor.features()), self.encode, self.finish)

@@ -60,9 +60,22 @@ def stored_fields(skip: Skip) -> list[Any]:
 
 @dataclass(frozen=True, slots=True)
 class Doubt(Skip):
-    """A reading that may not be what the user meant. Nothing is left out, but each load warns once for each reason."""
+    """A remark that cannot change a row. Nothing is left out, but each load warns once for each reason."""
 
     fault: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Question(Doubt):
+    """Two readings are plausible and give different rows, so the load stops. `detail` names the option that answers."""
+
+    columns: tuple[str, ...] = ()  # unread ones: naming them all in `keep_columns` says that this is meant
+    role: str = ""  # naming its column in `columns=` answers the question
+
+
+@dataclass(frozen=True, slots=True)
+class Invalid(Skip):
+    """A record that was read, but would give a wrong row. If most records are invalid, the load stops."""
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from polycorpus.builders.formats.tables.columns import SPLIT_COLUMNS
 from polycorpus.builders.formats.tables.table import TABLE_SUFFIXES, NotThisTable, TableRow, read_table
 from polycorpus.evaluation import is_held_out, split_role, split_words
 from polycorpus.media.suffixes import MEDIA_SUFFIXES
-from polycorpus.reports import Doubt, Skip
+from polycorpus.reports import Question, Skip
 
 _FEW = 10  # split folders with under one in so many of the files may be a coincidence, such as a band called Train
 
@@ -27,7 +27,7 @@ class OfficialSplits:
     names: dict[str, str] = field(default_factory=dict)  # the split of each mark
     sources: dict[str, list[Source]] = field(default_factory=dict)  # by split; one source may serve several
     columns: dict[str, str] = field(default_factory=dict)  # by source: its column of marks
-    doubt: Doubt | None = None  # where the unmarked records are taken for train
+    doubt: Question | None = None  # where the unmarked records are taken for train
 
     @classmethod
     def find(cls, sources: list[Source], files: Corpus, *, by_name: bool, drawing: bool) -> "OfficialSplits | None":
@@ -50,8 +50,8 @@ class OfficialSplits:
         if not self.columns and any("" in each for each in marks):
             by_folders = all(self._own_mark(source) == self._folder(source.name) for source in sources)
             if by_folders and _FEW * in_folders < len(files.listed):
-                detail = "the files outside them are in train; pass official_splits=False if these are no splits"
-                self.doubt = Doubt(", ".join(sorted(every)), "split folders that hold few of the files", detail)
+                detail = "pass official_splits=False if these are no splits, or else give each split in data_files"
+                self.doubt = Question(", ".join(sorted(every)), "split folders that hold few of the files", detail)
         return self
 
     def plain_folders(self) -> set[str]:

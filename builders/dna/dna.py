@@ -1,6 +1,5 @@
 """`./builders/dna`: genomes as windows, and tables of sequences."""
 
-import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -25,7 +24,7 @@ from polycorpus.builders.engine.near.sketches import Deduplicator
 from polycorpus.builders.formats.tables.columns import SPLIT_COLUMNS
 from polycorpus.builders.formats.tables.table import TABLE_SUFFIXES, TableRow
 from polycorpus.digest import digest, digest_bytes
-from polycorpus.errors import BadRecord, CorpusWarning, OptionError
+from polycorpus.errors import BadRecord, OptionError
 from polycorpus.protocol import Row
 from polycorpus.reports import Skip
 from polycorpus.rows.dna import BASES, checked_letters, chromosome_key, refuse_protein, reverse_complement
@@ -43,6 +42,7 @@ class DNA(CorpusBuilder):
     options: DNAOptions
     CHUNK_RECORDS = 256
     DUPLICATES_WITHIN_SOURCE = False
+    _SCANS = False
 
     def configure(self) -> None:
         options = self.options
@@ -71,8 +71,8 @@ class DNA(CorpusBuilder):
         if not self.labelled and (self.labels.named or self.labels.numbers):
             wanted = " and ".join(map(repr, self.labels.named or ["label"]))
             raise OptionError(f"label_column: no table of sequences has {wanted}.")
-        for doubt in self.labels.doubts():
-            self.doubt(*doubt)
+        for question in self.labels.questions():
+            self.ask(*question)
         for name, held_out in self.options.held_out().items():
             files = files_named("validation_chroms or test_chroms", name, self.inputs)
             survey.check_held_out(held_out, *survey.missing_chromosomes(files, held_out))
@@ -98,8 +98,8 @@ class DNA(CorpusBuilder):
             raise OptionError(f"regions has two entries for {twice.name}.")
         self.regions |= {file.path: survey.Regions(bed, spans, files[0], unknown) for file in files}
         if rivals := survey.rival_genomes(files, spans):
-            cure = 'all are cut at the same coordinates. Give each its own, as in regions={"human.fa": "human.bed"}'
-            self.doubt(bed.name, "one file of regions for several genomes", f"{rivals}, and {cure}")
+            cure = 'all would be cut alike. Give each its own, as in regions={"human.fa": "human.bed"}'
+            self.ask(bed.name, "one file of regions for several genomes", f"{rivals}, and {cure}")
 
     def columns(self) -> dict[str, Any]:
         columns = {"chrom": Value("string"), "start": Value("int32"), "end": Value("int32"), "seq": Value("string")}
@@ -140,12 +140,15 @@ class DNA(CorpusBuilder):
         if regions and regions.first is file and regions.unknown:
             yield Record(file.name, regions.bed.name, "", Stretch(None, 0, "", [], regions.unknown), continued=True)
         names: Counter[str] = Counter()
-        unseen, identities = set(BASES + BASES.lower()), set[str]()
+        identities, is_unmasked = set[str](), None
         for entry in survey.read_entries(file, self.labels.named):
             if isinstance(entry, Skip):
                 yield entry
                 continue
-            unseen -= {letter for letter in unseen if letter in entry.sequence}
+            if is_unmasked is None and _has_any(entry.sequence, BASES + BASES.lower()):
+                is_unmasked = not _has_any(entry.sequence, BASES) and self._is_all_lowercase(file)
+            if is_unmasked:
+                entry = entry._replace(sequence=entry.sequence.upper())
             split = held_out.get(chromosome_key(entry.name), (None,))[0] if held_out else None
             spans = regions.spans.get(chromosome_key(entry.name), []) if regions else None
             if isinstance(entry, Listed):
@@ -157,7 +160,11 @@ class DNA(CorpusBuilder):
                 whole = Record(label, file.name, entry.name, None, label, split, rows=(row,))
                 yield from self._genome_records(entry, whole, spans, identities)
             del entry  # or two chromosomes are in memory while the next is read
-        _warn_of_letters(file, unseen)
+
+    def _is_all_lowercase(self, file: File) -> bool:
+        """Return whether no base is uppercase. Such a file is not soft-masked, or every base would be a repeat."""
+        entries = survey.read_entries(file, self.labels.named)
+        return not any(_has_any(entry.sequence, BASES) for entry in entries if not isinstance(entry, Skip))
 
     def _genome_records(
         self, chromosome: Chromosome, whole: Record, spans: list[Span] | None, identities: set[str]
@@ -200,7 +207,5 @@ class DNA(CorpusBuilder):
         return Record(listed.id, listed.place, group, content, "", split, identity, weight, rows=(listed.row,))
 
 
-def _warn_of_letters(file: File, unseen: set[str]) -> None:
-    if unseen >= set(BASES) and not unseen >= set(BASES.lower()):
-        message = "is all lowercase, so every base counts as a repeat. If it is not soft-masked, make it uppercase."
-        warnings.warn(f"{file.name} {message}", CorpusWarning, stacklevel=2)
+def _has_any(sequence: str, letters: str) -> bool:
+    return any(letter in sequence for letter in letters)

@@ -40,6 +40,7 @@ class Labels:
         self._word_numbers: dict[str, int] | None = None
         self._stored: dict[str, Any] = {}  # the features that the tables state, by path
         self._has_lists, self._has_numbers, self._word = False, False, ""  # among the first rows
+        self._word_column = ""
 
     @property
     def roles(self) -> dict[str, tuple[str, ...]]:
@@ -90,6 +91,7 @@ class Labels:
             self._has_numbers |= any(number is not None for number in self._numbers(row))
         except BadRecord as error:
             self._word = f"{row.place}: {error.detail}"
+            self._word_column = self._names(row)[0]
         if file.path not in self._stored and self.is_in(row) and len(self.named) < 2 and not self.numbers:
             self._stored[file.path] = stored_feature(file, row.header[self._names(row)[0]])
             self._classes = list(self._stated.names) if isinstance(self._stated, ClassLabel) else []
@@ -104,9 +106,10 @@ class Labels:
             self._classes = self._classes if self._background else words
             self._word_numbers = {word.lower(): number for number, word in enumerate(self._classes)}
 
-    def doubts(self) -> Iterator[tuple[str, str, str]]:
+    def questions(self) -> Iterator[tuple[str, str, str]]:
         if self._is_text and self._has_numbers:
-            yield "label", "labels that are not all numbers", f"all are kept as text because of {self._word}"
+            fix = f'to skip the rows with words, pass label_column="{self._word_column}"'
+            yield "label", "labels that are not all numbers", f"{self._word}, with each other class; {fix}"
 
     def of(self, row: TableRow) -> float | list[float] | list[list[float]] | str | None:
         """Return the row's label: None where it is missing, or one of several is."""

@@ -81,6 +81,7 @@ def build(
             writer.finish()
 
     kept = sum(writer.rows for writer in writers.values())
+    outcome_filter.tally.check()
     review(kept, log.reasons)
     if not kept:
         raise _nothing_kept(job, log, "")

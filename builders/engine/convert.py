@@ -14,6 +14,7 @@ from polycorpus.builders.corpus.records import CHUNK_BYTES, Record, as_skip
 from polycorpus.builders.corpus.stamps import SeenFiles, noting_reads
 from polycorpus.builders.engine.encode import Encoder, Result
 from polycorpus.builders.engine.plan import SplitAssignment, SplitPlan
+from polycorpus.builders.engine.questions import ValidationTally
 from polycorpus.credentials import public_cell, without_credentials
 from polycorpus.errors import BadRecord, CorpusError, OptionError
 from polycorpus.reports import Doubt, Skip
@@ -144,6 +145,7 @@ class OutcomeFilter:
     """The part of the work that must see outcomes in order: stopping at a fault, and dropping duplicates."""
 
     job: Job
+    tally: ValidationTally = field(default_factory=ValidationTally)
     _kept: dict[tuple[str, str], tuple[int, str]] = field(default_factory=dict)
 
     def judge(self, converted: Converted) -> Iterator[tuple[Outcome, int]]:
@@ -161,6 +163,7 @@ class OutcomeFilter:
                 self.check(skip)
             if any(isinstance(skip, Doubt) for skip in outcome.skips):
                 outcome = outcome._replace(skips=[skip for skip in outcome.skips if not isinstance(skip, Doubt)])
+            self.tally.add(outcome.rows, outcome.skips)
             yield outcome, start
 
     def check(self, skip: Skip) -> None:

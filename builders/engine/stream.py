@@ -62,6 +62,8 @@ def stream_rows(
                 logger.warning("Skipped %s", last_skip := skip)
             kept += outcome.rows
             yield from rows[start : start + outcome.rows]
+    if len(shards) == len(every_shard):
+        outcome_filter.tally.check()
     if kept or split != "train" or len(shards) < len(every_shard):
         return
     if last_skip:

@@ -9,17 +9,20 @@ from typing import Any
 from polycorpus.builders.corpus.file import File
 from polycorpus.builders.corpus.listing import Corpus, join
 from polycorpus.builders.corpus.records import Record, Source
+from polycorpus.builders.engine.questions import Questions
 from polycorpus.builders.formats.tables.columns import Roles, first_present
+from polycorpus.builders.options import Options
 from polycorpus.errors import BadRecord, CorpusWarning
 from polycorpus.media.suffixes import MEDIA_SUFFIXES, VIDEO_SUFFIXES
-from polycorpus.reports import Doubt, Skip
+from polycorpus.reports import Doubt, Question, Skip
 
 MAX_UNUSED = 1000  # columns, and files, that a report names
 _CELLS_TRIED = 100  # of an unread column, to see whether it names media
 
 
 class UsageTracker:
-    def __init__(self, files: Corpus, roles: Roles) -> None:
+    def __init__(self, files: Corpus, roles: Roles, options: Options) -> None:
+        self.questions = Questions(options)
         self.files, self.roles = files, roles
         self.doubts: dict[str, Doubt] = {}  # the first for each reason
         self.warns = False  # at once, since a stream has no report
@@ -32,7 +35,9 @@ class UsageTracker:
         self._keys: list[str] = []
 
     def doubt(self, doubt: Doubt) -> None:
-        if self.doubts.setdefault(doubt.reason, doubt) is doubt and self.warns:
+        if isinstance(doubt, Question):
+            self.questions.add(doubt)
+        elif self.doubts.setdefault(doubt.reason, doubt) is doubt and self.warns:
             warnings.warn(str(doubt), CorpusWarning, stacklevel=2)
 
     def skipped(self, skip: Skip) -> None:
@@ -73,7 +78,9 @@ class UsageTracker:
         path = cell.get("path") if isinstance(cell, dict) else cell
         if is_embedded or (isinstance(path, str) and self._is_other_media(path.strip(), source, record)):
             cure = f'to read it as the {(role := next(iter(self.roles), "media"))}, pass columns={{"{role}": "{name}"}}'
-            self.doubt(Doubt(record.place or source.name, f"the column {name!r} holds media that is not read", cure))
+            cure += f'; to leave it unread, pass keep_columns=["{name}"]'
+            reason = f"the column {name!r} holds media that is not read"
+            self.doubt(Question(record.place or source.name, reason, cure, columns=(name,), role=role))
 
     def _is_other_media(self, path: str, source: Source, record: Record) -> bool:
         if not path.lower().endswith(self._media):

@@ -41,6 +41,7 @@ class Latents(CorpusBuilder):
     KIND = "latents"
     READS = '.pt or .safetensors files, with or without a manifest.json of {"samples": [paths]}, or its own Parquet'
     SUFFIXES = (*TENSOR_SUFFIXES, ".json", ".parquet")
+    _SCANS = False
 
     def configure(self) -> None:
         self._headers: dict[str, Header] = {}
@@ -50,7 +51,7 @@ class Latents(CorpusBuilder):
 
     def sources(self, files: list[File]) -> list[Source]:
         samples = [file for file in files if file.suffix in TENSOR_SUFFIXES and not is_temporary(file.name)]
-        listings = read_manifests(files, self.files, self.doubt, official=self.options.official_splits)
+        listings = read_manifests(files, self.files, self.ask, official=self.options.official_splits)
         named = {key: {each.path for each in listing if isinstance(each, File)} for key, listing in listings.items()}
         loose, left_out = split_by_manifest(samples, named)
         readers = {key.name: partial(self._records, listing) for key, listing in listings.items()}

@@ -25,7 +25,7 @@ from polycorpus.errors import BadRecord, OptionError
 from polycorpus.media.midi import MAX_FILE_SIZE, Piece
 from polycorpus.options import option
 from polycorpus.protocol import Row
-from polycorpus.reports import Doubt, Skip
+from polycorpus.reports import Skip
 from polycorpus.rows.conditions import condition_values
 
 _OWN_COLUMNS = {"id", "source", "split", "midi", "duration", "num_notes", "programs", "offset", "length", "encoding"}
@@ -161,7 +161,7 @@ class Midi(CorpusBuilder):
         if row.get("notes_left_out") == row["num_notes"]:
             raise BadRecord("no notes that the tokenizer covers", row["left_out"][0].detail)
         if row.get("_pedal_left_out"):
-            yield Doubt(record.source, "the sustain pedal is left out of the tokens", _PEDAL_CURE)
+            yield Skip(record.source, "sustain pedal left out", _PEDAL_CURE, fault=False)
         if row["length"] < self.options.min_tokens:
             detail = f"{row['length']}, under min_tokens={self.options.min_tokens}"
             yield Skip(record.source, "too few tokens", detail, fault=False)

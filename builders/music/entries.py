@@ -11,7 +11,7 @@ from polycorpus.builders.formats.tables.table import TableRow, by_column_name
 from polycorpus.digest import hash_text
 from polycorpus.errors import BadRecord
 from polycorpus.protocol import Row
-from polycorpus.reports import Doubt, Skip
+from polycorpus.reports import Invalid, Skip
 from polycorpus.rows.lyrics import TIMES_COLUMN, parse_lrc
 from polycorpus.rows.song import PATH_COLUMNS, SPELLINGS, Song, parse_flag, parse_song, parse_text, stated
 
@@ -37,6 +37,7 @@ class Entry(NamedTuple):
     song: Row  # its columns, without the audio
     audio: Audio
     manifest: File | None = None
+    invalid: Invalid | None = None
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,7 @@ class Prompting:
 
     given_tag: str | None = None
     tag_position: str | None = None
+    instrumental: bool | None = None  # for the songs that do not say
     custom_tag: str = ""
     genre_ratio: float = 0.0
     all_instrumental: bool | None = None
@@ -58,19 +60,21 @@ class Prompting:
         if not 0 <= ratio <= 100:
             raise BadRecord("malformed metadata", f"genre_ratio is a percentage from 0 to 100, not {ratio:g}")
         tag, instrumental = parse_text(cells, "custom_tag"), parse_flag(cells, "all_instrumental")
-        return Prompting(self.given_tag, self.tag_position or position, tag, ratio, instrumental)
+        return Prompting(self.given_tag, self.tag_position or position, self.instrumental, tag, ratio, instrumental)
 
     def records(self, record: Record[Entry], cells: Mapping[str, Any]) -> Iterator[Record | Skip]:
-        """`record` with the song that the `stated` cells describe, and any doubt of it; or why it is left out."""
+        """`record` with the song that the `stated` cells describe, or why it is left out."""
         if parse_flag(cells, "labeled") is False:
             yield Skip(record.source, "not labeled", "ACE-Step trains only on songs with `labeled: true`", fault=False)
             return
-        song = self._song(cells, record.source)
         says_nothing = "lyrics" not in cells and "is_instrumental" not in cells and not self.all_instrumental
+        if says_nothing and self.instrumental is not None:
+            cells, says_nothing = {**cells, "is_instrumental": self.instrumental}, False
+        song, invalid = self._song(cells, record.source), None
         if says_nothing and _VOICE.search(song["caption"]) and not _NO_VOICE.search(song["caption"]):
-            cure = "it is conditioned as instrumental; give it lyrics, or `is_instrumental`, true or false"
-            yield Doubt(record.source, "a caption speaks of singing, but the song has no lyrics", cure)
-        yield replace(record, content=record.content._replace(song=song))
+            fix = "give it lyrics, or pass instrumental=False if such songs are sung, or instrumental=True if not"
+            invalid = Invalid(record.source, "a caption speaks of singing, but the song has no lyrics", fix)
+        yield replace(record, content=record.content._replace(song=song, invalid=invalid))
 
     def _song(self, cells: Mapping[str, Any], name: str) -> Row:
         """Its caption is its whole prompt. `name` is hashed, so the choice of genre holds as songs come."""

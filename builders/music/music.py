@@ -22,6 +22,7 @@ from polycorpus.builders.options import WebOptions
 from polycorpus.media.audio import AUDIO_SUFFIXES, LazyAudio, Waveform, decode_audio, measure_audio
 from polycorpus.options import option
 from polycorpus.protocol import Row
+from polycorpus.reports import Skip
 from polycorpus.rows.lyrics import TIMES_COLUMN
 
 MAX_SECONDS = 3 * 3600  # of a file that is kept whole; a processor reads only the start of one
@@ -31,6 +32,7 @@ MAX_SECONDS = 3 * 3600  # of a file that is kept whole; a processor reads only t
 class SongOptions(WebOptions):
     custom_tag: str | None = option(None, "a word to add to every caption, in place of a dataset JSON's own")
     tag_position: Literal["prepend", "append", "replace"] | None = option(None, "where it goes; by default in front")
+    instrumental: bool | None = option(None, "is_instrumental, for the songs that have neither that nor lyrics")
 
 
 class Music(CorpusBuilder):
@@ -47,7 +49,7 @@ class Music(CorpusBuilder):
         self.media = Media(self.files, self.options)
 
     def sources(self, files: list[File]) -> list[Source]:
-        prompting = Prompting(self.options.custom_tag, self.options.tag_position)
+        prompting = Prompting(self.options.custom_tag, self.options.tag_position, self.options.instrumental)
         return find_sources(files, self.files, prompting, by_name=self._named_by == "nobody")
 
     def columns(self) -> dict[str, Any]:
@@ -57,8 +59,11 @@ class Music(CorpusBuilder):
         song |= {"title": text, "genre": text, TIMES_COLUMN: List(number)}
         return song | ({} if self.processor else {"audio": Audio(decode=False)})
 
-    def convert(self, record: Record[Entry]) -> Iterator[Row]:
-        row, audio, manifest = record.content
+    def convert(self, record: Record[Entry]) -> Iterator[Row | Skip]:
+        row, audio, manifest, invalid = record.content
+        if invalid:
+            yield invalid
+            return
         if isinstance(audio, str):
             audio = self.media.file(audio, cast(File, manifest))
         if self.processor is not None and not self.processor.is_customised():

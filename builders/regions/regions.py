@@ -30,7 +30,7 @@ from polycorpus.builders.regions.signal import Track
 from polycorpus.builders.variants.reference import Window
 from polycorpus.errors import BadRecord, CorpusError
 from polycorpus.protocol import Row
-from polycorpus.reports import Skip
+from polycorpus.reports import Question, Skip
 from polycorpus.rows.classes import target_feature
 from polycorpus.rows.dna import checked_letters, reverse_complement
 
@@ -53,6 +53,7 @@ class Regions(CorpusBuilder):
     OPTIONS = RegionOptions
     options: RegionOptions
     CHUNK_RECORDS = 256
+    _SCANS = False
 
     def configure(self) -> None:
         self.genomes, signal = Genomes(self.options, self.files), self.options.signal
@@ -86,8 +87,8 @@ class Regions(CorpusBuilder):
 
     def survey(self, records: Iterator[Record]) -> None:
         self.genomes.check()
-        for doubt in self.labels.doubts():
-            self.doubt(*doubt)
+        for question in self.labels.questions():
+            self.ask(*question)
         atlases = list(self.genomes.atlases.values())
         self.tracks = [Track(file, atlases[0].genome) for file in self.bigwigs]
         groups = [[file for file in files if file in atlas.files] for files in self.given for atlas in atlases]
@@ -120,10 +121,12 @@ class Regions(CorpusBuilder):
                 names.add(str(row.get("name")) if len(names) < 3 else "")
                 yield record.content
         if names == {"0", "1"} and not self.has_column and not self.bigwigs:
-            self.doubt(file.name, "names that look like labels", 'to read them as such, pass label_column="name"')
+            fix = 'they are all 0 or 1; pass label_column="name" if they are labels, or else keep_columns=["name"]'
+            self._accounts.doubt(Question(file.name, "names that look like labels", fix, columns=("name",)))
         if len(types) > 1 and not self.options.where and "type" not in self.labels.named:
-            cure = f'{", ".join(sorted(types)[:8])} all count alike. Choose, as in where={{"type": "{min(types)}"}}'
-            self.doubt(file.name, "several types of feature", cure)
+            found = ", ".join(sorted(types)[:8])
+            cure = f'it has {found}; choose one or a list, as in where={{"type": "{min(types)}"}}'
+            self.ask(file.name, "several types of feature", cure)
 
     def columns(self) -> dict[str, Any]:
         types = {"chrom": "string", "start": "int32", "end": "int32", "strand": "string", "seq": "string"}

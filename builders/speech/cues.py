@@ -10,11 +10,12 @@ from itertools import pairwise
 
 from polycorpus.builders.corpus.file import File
 from polycorpus.builders.speech.turns import Clip, Turn
-from polycorpus.reports import Doubt, Skip
+from polycorpus.reports import Invalid, Question, Skip
 
 MAX_TURN_SECONDS = 20.0  # up to which fragments are joined; Whisper hears 30
 _MAX_PAUSE = 0.6  # inside a turn
 _SLACK = 0.25  # seconds by which cues may overlap without their speech doing so
+UNNAMED_CHANGE = "a change of speaker with no name"
 _FLASH = 0.05  # rolling captions show a finished line for so long
 
 _VOICE = re.compile(r"<v(?:\.[^\s<>]*)?\s++([^<>]*+)>", re.IGNORECASE)
@@ -45,7 +46,7 @@ class Cue:
         self.skip = self.skip or Skip(self.place, reason, detail, fault)
 
 
-def cue_turns(cues: list[Cue], audio: File) -> tuple[list[Turn], list[Doubt]]:
+def cue_turns(cues: list[Cue], audio: File) -> tuple[list[Turn], list[Question]]:
     """A cue that is left out stays among them, with its `skip`, to cut the conversation there."""
     before = 0.0
     for cue in cues:
@@ -55,12 +56,12 @@ def cue_turns(cues: list[Cue], audio: File) -> tuple[list[Turn], list[Doubt]]:
         before = cue.start
         cue.lines = [text for line in cue.lines if (text := _plain(_VOICE.sub(r"[\1]: ", line)))]
     cues = _unrolled(sorted(cues, key=lambda cue: cue.start))
-    doubts = list(_take_speakers(cues))
+    questions = list(_take_speakers(cues))
     for cue in cues:
         if _SOUND.fullmatch(text := join_text(cue.lines)):
             cue.leave_out("cue without speech", text[:60])
     _settle_overlaps([cue for cue in cues if not cue.skip])
-    return _joined(cues, audio), doubts
+    return _joined(cues, audio), questions
 
 
 def join_text(texts: list[str]) -> str:
@@ -107,7 +108,7 @@ def _unrolled(cues: list[Cue]) -> list[Cue]:
     return kept
 
 
-def _take_speakers(cues: list[Cue]) -> Iterator[Doubt]:
+def _take_speakers(cues: list[Cue]) -> Iterator[Question]:
     spoken = [cue for cue in cues if cue.lines]
     openings = (_name_tag(_without_change(cue.lines[0])) for cue in spoken)
     names = [match[1] if match else "" for match in openings]
@@ -133,11 +134,14 @@ def _take_speakers(cues: list[Cue]) -> Iterator[Doubt]:
     if not any(before.speaker and before.speaker == cue.speaker for before, cue in pairwise(spoken)):
         for before, cue in pairwise(spoken):
             cue.speaker = cue.speaker or ("" if cue.changes_speaker or before.skip else before.speaker)
-    if marked := next((cue for cue in spoken[1:] if cue.changes_speaker and not cue.speaker), None):
-        yield Doubt(marked.place, "voices that get one number", "a new speaker has no name; tag cues as in [Ann]: ...")
+    if marked := next((cue for cue in spoken[1:] if cue.changes_speaker and not (cue.speaker or cue.skip)), None):
+        fix = 'a new speaker has no name; tag cues as in [Ann]: ..., or accept it with speakers_per="recording"'
+        yield Question(marked.place, UNNAMED_CHANGE, fix)
     if (count > 1 or opens_a_talk) and not (names_are_tags or usual.isupper()):
-        cure = f"'{usual}:' is read as speech; if it is a tag, write [{usual}]:"
-        yield Doubt(spoken[names.index(usual)].place, "transcript that holds speaker tags", cure)
+        for cue, name in zip(spoken, names, strict=True):
+            if name and (opens_a_talk or counts[name] > 1) and not name.isupper():
+                fix = f"if '{name}:' is a tag, write [{name}]:; if it is spoken, remove the colon"
+                cue.skip = cue.skip or Invalid(cue.place, "transcript that holds speaker tags", fix)
 
 
 def _without_change(line: str) -> str:

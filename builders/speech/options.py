@@ -24,6 +24,11 @@ class SpeechOptions(WebOptions):
     trim_silence: bool = option(False, "cut the silence from both ends of each clip")
     loudness: float | None = option(None, "bring each clip to so many LUFS, such as -23", minimum=-70, maximum=0)
     max_speaker_hours: float | None = option(None, "train on no more hours of one speaker than this", minimum=1e-6)
+    validate_clips: bool = option(True, "skip clips whose text holds times or speaker tags, or whose times do not fit")
+    first_channel: int | None = option(None, "whether a table counts channels from 0 or from 1", minimum=0, maximum=1)
+    transcript_suffix: str | None = option(None, "of a recording's several transcripts, read this one, such as .srt")
+    shard_members: list[str] | None = option(None, "of a shard sample's clips, read the one with such an ending")
+    ignore_message_keys: list[str] | None = option(None, "keys of a message, such as name, that may go unread")
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -19,7 +19,7 @@ from polycorpus.media.audio import LazyAudio, Waveform, audio_seconds, decode_au
 from polycorpus.media.audio_segments import SegmentReader
 from polycorpus.media.levels import measure_levels
 from polycorpus.protocol import RowProcessor
-from polycorpus.reports import Doubt, Skip
+from polycorpus.reports import Invalid, Question, Skip
 
 _HELD_BYTES = 2**27  # of one conversation's samples, 11 minutes; the rest are decoded again when their turn comes
 _ROUNDING = 1.0  # seconds by which a manifest may understate a file's length
@@ -29,7 +29,7 @@ class Sound(NamedTuple):
     waveform: Waveform  # trimmed, but at its own level
     lead: float  # the seconds that were trimmed from its start
     is_whole: bool  # whether these are all the samples of its file
-    doubt: Doubt | None
+    problem: Invalid | Question | None
 
 
 class DecodedTurn(NamedTuple):
@@ -59,7 +59,9 @@ class Sounds:
                     yield turn.skip or DecodedTurn(turn)
                     continue
                 sound = self.read(clip, manifest)
-                yield from [sound.doubt] if sound.doubt else []
+                if sound.problem:
+                    yield sound.problem
+                    continue
                 if why := unfit(turn.text, sound.waveform.duration, self.options):
                     yield replace(as_skip(BadRecord(*why), clip.name, turn.place), fault=False)
                     continue
@@ -82,25 +84,29 @@ class Sounds:
             )
 
     def read(self, clip: Clip, manifest: File | None) -> Sound:
-        opener, limit, doubt = partial(self._open, clip, manifest), self.options.max_duration, None
+        opener, limit = partial(self._open, clip, manifest), self.options.max_duration
+        problem: Invalid | Question | None = None
         if clip.end is None:
             with opener() as stream:
                 whole = decode_audio(stream, start=clip.start, max_duration=limit)
         else:
             whole = self.segments.read(clip.file or clip.reference or clip.name, opener, clip.start, clip.end, limit)
-        if clip.stated and whole.duration > clip.stated + _ROUNDING:
-            cure = f"all {whole.duration:.1f} s are read, not {clip.stated:g} s; to cut it, give a table with a `start`"
-            doubt = Doubt(clip.name, "clip longer than its stated duration", cure)
+        if clip.stated and whole.duration > clip.stated + _ROUNDING and self.options.validate_clips:
+            fix = "to cut it, give a table with a `start`; to read it whole, pass validate_clips=False"
+            detail = f"it has {whole.duration:.1f} s, not {clip.stated:g} s; {fix}"
+            problem = Invalid(clip.name, "clip longer than its stated duration", detail)
         waveform, channels = whole, len(whole.samples)
-        if clip.channels and max(clip.channels) >= channels:
+        shift = int(bool(clip.last_channel) and self.options.first_channel == 0)
+        wanted = [number + shift for number in clip.channels or ()]
+        if wanted and max(wanted) >= channels:
             raise BadRecord("missing channel", f"the file has only {channels}", clip.name)
-        if clip.channels and channels > 1:
-            waveform = Waveform(whole.samples[list(clip.channels)], whole.rate)
-            if clip.channels_guessed:
-                cure = "no channel is 0, so 1 is read as the first; write A and B, or left and right, to be sure"
-                doubt = Doubt(clip.name, "channels that may count from 0 or from 1", cure)
+        if wanted and channels > 1:
+            waveform = Waveform(whole.samples[wanted], whole.rate)
+            if 0 < clip.last_channel < channels and self.options.first_channel is None:
+                fix = f"the table has no channel 0, nor {channels}; pass first_channel=0 or first_channel=1"
+                problem = Question(clip.name, "channels that may count from 0 or from 1", fix)
         waveform, lead = trimmed(waveform) if self.options.trim_silence else (waveform, 0.0)
-        return Sound(waveform, lead, waveform is whole and not clip.is_segment, doubt)
+        return Sound(waveform, lead, waveform is whole and not clip.is_segment, problem)
 
     def seconds(self, clip: Clip, manifest: File | None) -> float:
         """The length that `read` will give. It decodes only where no manifest or header tells."""

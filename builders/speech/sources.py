@@ -85,7 +85,7 @@ def find_sources(
     has_json = any(file.suffix == ".json" for file in paired.values())
     return [
         *manifests,
-        *shard_sources(shards),
+        *shard_sources(shards, options.shard_members or ()),
         *([Source("", read, SIDECAR_COLUMNS, joins_tables=has_json)] if pairs else []),
         *([Source("", partial(iter, faults))] if faults else []),
     ]

@@ -1,5 +1,6 @@
 """The cells of a table's row that choose a stretch, or a channel, of its audio."""
 
+import json
 import re
 from collections.abc import Iterable, Iterator
 
@@ -8,7 +9,7 @@ from polycorpus.builders.formats.tables.table import TableRow
 from polycorpus.builders.speech.layouts.subtitles import clock_seconds
 from polycorpus.builders.speech.turns import Clip
 from polycorpus.errors import BadRecord
-from polycorpus.reports import Doubt
+from polycorpus.reports import Question
 
 _UNITS = ("_s", "_sec", "_secs", "_seconds", "_ms", "_time_ms")
 START = ("start", "start_time", "offset", "begin", "begin_time", "starttime", *(f"start{unit}" for unit in _UNITS))
@@ -34,6 +35,7 @@ def read_span(clip: Clip, row: TableRow, *, is_cut_elsewhere: bool) -> None:
     clip.start, clip.end = start or 0.0, end
     if end is None and (duration := _seconds(row, DURATION)) is not None:
         clip.end = clip.start + duration
+    clip.is_half_range = (start is None and end is not None) or (bool(start) and clip.end is None)
     if clip.start < 0 or (clip.end is not None and clip.end <= clip.start):
         raise BadRecord("impossible segment", f"start={clip.start:g} s, end={clip.end} s at {row.place}", clip.name)
 
@@ -47,7 +49,8 @@ def stated_seconds(row: TableRow) -> float | None:
         return None
 
 
-def span_doubts(row: TableRow) -> Iterator[Doubt]:
+def span_questions(row: TableRow) -> Iterator[Question]:
+    """Ask about unread columns that look like times."""
     has = {"start": first_present(START, row.header), "end": first_present(END, row.header)}
     read = {*has.values(), first_present(DURATION, row.header)}
     unread = {
@@ -63,13 +66,9 @@ def span_doubts(row: TableRow) -> Iterator[Doubt]:
     if unread:
         pairs = ", ".join(f'"{role}": "{name}"' for role, name in unread.items())
         cure = f"if they are seconds in the audio file, pass columns={{{pairs}}}"
-        yield Doubt(row.place, "times that are not read", cure)
-    elif row.get(*START) not in (None, 0, "0", "0.0") and row.get(*END, *DURATION) is None:
-        cure = 'the clip runs to the end of its file; if a column has the end, pass columns={"end": "its name"}'
-        yield Doubt(row.place, "half of a time range", cure)
-    elif row.get(*END) is not None and row.get(*START) is None:
-        cure = 'the clip begins with its file; if a column has the start, pass columns={"start": "its name"}'
-        yield Doubt(row.place, "half of a time range", cure)
+        names = tuple(name for name in unread.values() if name != row.header.get(has["start"] or ""))
+        cure += f"; else keep_columns={json.dumps(names, ensure_ascii=False)}"
+        yield Question(row.place, "times that are not read", cure, columns=names)
 
 
 def _is_time(cell: object) -> bool:

@@ -18,6 +18,8 @@ from polycorpus.builders.formats.archives.shards import SHARD_SUFFIX
 from polycorpus.builders.formats.tables.table import TABLE_SUFFIXES
 from polycorpus.builders.speech.arranging import Arranger
 from polycorpus.builders.speech.clips import RECORDING_SUFFIXES
+from polycorpus.builders.speech.cues import UNNAMED_CHANGE
+from polycorpus.builders.speech.layouts.messages import unread_key_reason
 from polycorpus.builders.speech.layouts.table import COLUMNS, Table
 from polycorpus.builders.speech.options import SpeechOptions
 from polycorpus.builders.speech.pairs import SIDECAR_SUFFIXES
@@ -25,12 +27,12 @@ from polycorpus.builders.speech.sounds import DecodedTurn, Sounds
 from polycorpus.builders.speech.sources import find_sources, layout_of
 from polycorpus.builders.speech.speakers import Speakers, qualify_speakers
 from polycorpus.builders.speech.subtitle_languages import SubtitleLanguages
-from polycorpus.builders.speech.survey import Survey, text_doubts
+from polycorpus.builders.speech.survey import Survey, validate_turn
 from polycorpus.builders.speech.turns import Conversation, Turn, clips_of
 from polycorpus.errors import BadRecord, OptionError
 from polycorpus.media.levels import Levels
 from polycorpus.protocol import Row, length_limits, speech_task
-from polycorpus.reports import Doubt, Skip
+from polycorpus.reports import Question, Skip
 from polycorpus.rows.speech import format_message
 from polycorpus.rows.text import check_text_size
 
@@ -55,13 +57,19 @@ class Speech(CorpusBuilder):
         self._sounds = Sounds(Media(self.files, self.options), self.options)
         self._arranger = Arranger(self._sounds) if self.options.join_clips or self.options.max_speaker_hours else None
         self._inputs: list[Source] = []
+        self._needs_voices = bool(self._arranger) or getattr(self.processor, "_uses_speakers", True)
 
     def sources(self, files: list[File]) -> list[Source]:
         spoken, translates = speech_task(self.processor)
-        languages = SubtitleLanguages(self.options.language or "", spoken, translates)
+        languages = SubtitleLanguages(
+            self.options.language or "", spoken, translates, self.options.transcript_suffix or ""
+        )
         found = find_sources(files, self.files, self.options, languages)
         self._inputs += found
-        return [replace(source, read=partial(_settled, source.read, self.options)) for source in found]
+        answered = {unread_key_reason(key) for key in self.options.ignore_message_keys or ()}
+        if self.options.speakers_per or not self._needs_voices:
+            answered.add(UNNAMED_CHANGE)
+        return [replace(source, read=partial(_validated, source.read, self.options, answered)) for source in found]
 
     def survey(self, records: Iterator[Record]) -> None:
         """Of all the sources, so that a speaker's number does not depend on `where` or `limit`."""
@@ -74,13 +82,14 @@ class Speech(CorpusBuilder):
                 read = partial(layout.sample, self._survey.names) if given is None else layout.read
             elif given is not None and number and source.name.endswith(SHARD_SUFFIX):
                 continue
-            for entry in islice(_settled(read, self.options, doubting=False), None if given is None else _SURVEYED):
+            for entry in islice(_settled(read, self.options), None if given is None else _SURVEYED):
                 if isinstance(entry, Record):
                     self._survey.observe(number, entry)
         if given is None:
             self._speakers = Speakers.found(self._survey.names)
-        for doubt in self._survey.speaker_doubts(self._speakers, is_settled=bool(per)):
-            self.doubt(doubt.source, doubt.reason, doubt.detail)
+        for question in self._survey.speaker_questions(self._speakers, is_settled=bool(per)):
+            if self._needs_voices:
+                self._accounts.doubt(question)
         deque(records if self._arranger else (), maxlen=0)  # so that it decides in order, for streams too
 
     def _arrange(self, placed: Iterator[SplitAssignment]) -> Iterator[SplitAssignment]:
@@ -119,7 +128,7 @@ class Speech(CorpusBuilder):
         for heard in self._sounds.hear(record, self.processor):
             if isinstance(heard, DecodedTurn):
                 runs[-1].append(heard)
-            elif isinstance(heard, Doubt):
+            elif isinstance(heard, Question):
                 yield heard
             elif heard.fault and not survives:
                 yield heard
@@ -172,16 +181,25 @@ class Speech(CorpusBuilder):
         return number
 
 
-def _settled(
-    read: Callable[[], Iterable[Record | Skip]], options: SpeechOptions, *, doubting: bool = True
-) -> Iterator[Record | Skip]:
+def _settled(read: Callable[[], Iterable[Record | Skip]], options: SpeechOptions) -> Iterator[Record | Skip]:
     """A layout's records, with what the options say of their speakers and language."""
     for entry in read():
         if isinstance(entry, Record):
             qualify_speakers(entry, options.speakers_per)
             entry.content.language = entry.content.language or options.language or ""
-            yield from text_doubts(entry) if doubting else ()
         yield entry
+
+
+def _validated(
+    read: Callable[[], Iterable[Record | Skip]], options: SpeechOptions, answered: set[str]
+) -> Iterator[Record | Skip]:
+    """Mark the turns that fail validation, and drop the questions whose reasons are `answered`."""
+    for entry in _settled(read, options):
+        if isinstance(entry, Record) and options.validate_clips:
+            for turn in entry.content.turns:
+                turn.skip = turn.skip or validate_turn(turn, turn.place or entry.source)
+        if not (isinstance(entry, Question) and entry.reason in answered):
+            yield entry
 
 
 def _measured(row: Row) -> Row:

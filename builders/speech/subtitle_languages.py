@@ -15,9 +15,12 @@ class SubtitleLanguages:
     stated: str = ""  # the builder's `language`
     of_processor: str = ""  # for the rows that name none, so a recording's only tag wins over it
     translates: bool = False  # whether the processor wants English translations
+    suffix: str = ""  # the builder's `transcript_suffix`
 
     def choose(self, sidecars: list[Sidecar], audio: File) -> list[Sidecar]:
         """Return the transcripts to read, each with the language that is spoken."""
+        suffix = "." + self.suffix.lower().lstrip(".")
+        sidecars = [each for each in sidecars if each.file.suffix == suffix] or sidecars
         tags = sorted({each.language for each in sidecars} - {""})
         if not tags:
             return sidecars

@@ -22,7 +22,8 @@ class Clip:
     start: float = 0.0
     end: float | None = None
     channels: tuple[int, ...] | None = None
-    channels_guessed: bool = False  # to count from 1
+    last_channel: int = 0  # its table's highest, where none is 0 and so they were taken to count from 1
+    is_half_range: bool = False  # its row gives only one end of it
     stated: float | None = None  # the seconds that its manifest gives for the whole file
     origin: float | None = None  # for a clip that was cut already: where it began in its recording
 

@@ -63,6 +63,7 @@ class Variants(CorpusBuilder):
     OPTIONS = VariantOptions
     CHUNK_RECORDS = 256
     DUPLICATES_WITHIN_SOURCE = False
+    _SCANS = False
 
     def configure(self) -> None:
         options = self.options

@@ -32,6 +32,7 @@ class VisionOptions(NearOptions, WebOptions):
         None, "how an answer names its choice; an index counts from 0, a number from 1"
     )
     keep_rejected: bool | None = option(None, "give preference pairs; if false, messages with the chosen answer")
+    shard_members: list[str] | None = option(None, "of a shard sample's media, read those with these endings")
     all_columns: bool = option(False, "give rows the columns for videos, tools, reasoning and marks, needed or not")
 
     def __post_init__(self) -> None:

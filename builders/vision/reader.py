@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 from polycorpus.builders.corpus.file import File
 from polycorpus.builders.corpus.records import Record, as_skip
 from polycorpus.builders.formats.tables.table import TableRow
-from polycorpus.builders.vision.doubts import doubts_of
+from polycorpus.builders.vision.doubts import questions_of, validate
 from polycorpus.builders.vision.finder import Finder, Found, id_text
 from polycorpus.builders.vision.roles import ID_COLUMNS, MEDIA_COLUMNS, READ_COLUMNS
 from polycorpus.digest import digest
 from polycorpus.errors import BadRecord, OptionError
-from polycorpus.reports import Skip
+from polycorpus.reports import Invalid, Skip
 from polycorpus.rows.vision import Message, columns
 from polycorpus.rows.vision.dialogues import Conventions
 from polycorpus.rows.vision.pairs import NoTarget, Pair
@@ -31,6 +31,7 @@ class Sample(NamedTuple):
     pair: Pair | BadRecord | None
     assumed_index: int | None  # of the right choice, where its number was taken to count from 0
     namesake: tuple[str, str] | None  # without media: a column, and its cell, which is the name of a picture
+    invalid: Invalid | None = None
 
     @property
     def media(self) -> list[Found]:
@@ -43,6 +44,7 @@ class Reader:
     conventions: Conventions
     pixel_bytes: int  # about what each image adds to its row
     noticed: frozenset[str] | None  # the columns that the user's options name; None for all
+    shard_members: Sequence[str] = ()
     groups: dict[str, str] = field(default_factory=dict)  # see `linked_groups`
 
     def table(self, rows: Iterable[TableRow | Skip], manifest: File) -> Entries:
@@ -58,7 +60,7 @@ class Reader:
         id: str = "",
         files: Sequence[File] = (),
     ) -> list[Record[Sample] | Skip]:
-        """The row's record with any doubts of it, or its skip.
+        """The row's record with any questions about it, or its skip.
 
         `cells` are read in place of the row's own, `id` serves if they have none, and `files` were read to make them.
         """
@@ -71,7 +73,9 @@ class Reader:
             images, videos = ([self.finder.find(cell, manifest) for cell in each] for each in first[1:3])
             namesake = None if images or videos else self.namesake(row)
             conversations, index = [chat.messages for chat in reading.chats], reading.dialogues.assumed_index
-            sample = Sample(conversations, images, videos, first.tools, reading.pair, index, namesake)
+            sample = Sample(
+                conversations, images, videos, first.tools, reading.pair, index, namesake, validate(row, cells, reading)
+            )
             record = self._record((row.text("id") if "id" in cells else "") or id or row.place, sample, row.place)
         except NoTarget as error:
             return [Skip(row.place, error.reason, error.detail, fault=False)]
@@ -80,7 +84,7 @@ class Reader:
         except OptionError as error:
             raise OptionError(f"{row.place}: {error}") from None
         record.rows, record.files = (row,), (*files, *(each.file for each in sample.media if each.file))
-        return [*doubts_of(row, cells, reading, self.noticed), record]
+        return [*questions_of(row, cells, reading, self.noticed), record]
 
     def _with_image(self, cells: Mapping[str, Any], manifest: File) -> Mapping[str, Any]:
         """Corpora built on COCO, Open Images or Visual Genome give only the id of a picture."""

@@ -7,7 +7,7 @@ from polycorpus.builders.corpus.file import File, fold, stem
 from polycorpus.builders.corpus.records import Record
 from polycorpus.builders.vision.reader import Sample
 from polycorpus.builders.vision.shape import needs
-from polycorpus.reports import Doubt
+from polycorpus.reports import Question
 
 _MANY_INDICES = 5  # of so many right choices, one is likely to be the first
 
@@ -41,20 +41,22 @@ class Survey:
         if sample.namesake:
             self.namesakes.setdefault(_stem(sample.namesake[1]), (place, sample.namesake[0]))
 
-    def doubts(self, media: list[File]) -> Iterator[Doubt]:
+    def questions(self, media: list[File]) -> Iterator[Question]:
         """`media` are the corpus's own, if all its records were seen."""
         if self.indices >= _MANY_INDICES and self.least_index:
             cure = 'pass choice_key="index" if they count from 0, or choice_key="number" if from 1'
-            yield Doubt(
-                self.first_index, "the numbers of the right choices are taken to count from 0, yet none is 0", cure
+            yield Question(
+                self.first_index, "the numbers of the right choices may count from 0 or from 1, since none is 0", cure
             )
         lost = next((each for name, each in self.namesakes.items() if name not in self.named), None)
         if media and lost:
-            cure = f'if that is its picture, pass columns={{"image_id": "{lost[1]}"}}'
-            yield Doubt(lost[0], f"a record without a picture has the name of one in {lost[1]!r}", cure)
+            cure = f'if that is its picture, pass columns={{"image_id": "{lost[1]}"}}; else keep_columns=["{lost[1]}"]'
+            yield Question(
+                lost[0], f"a record without a picture has the name of one in {lost[1]!r}", cure, columns=(lost[1],)
+            )
         elif media and (self.first_single or self.first_pair) and not self.has_media:
             cure = 'if a column names them, pass columns={"image": "its name"}; else give the table as data_files'
-            yield Doubt(media[0].name, "the corpus has media, but no record names any", cure)
+            yield Question(media[0].name, "the corpus has media, but no record names any", cure)
 
 
 def _stem(name: str) -> str:

@@ -65,7 +65,7 @@ class Vision(CorpusBuilder):
         kept = [options.keep_columns] if isinstance(options.keep_columns, str) else options.keep_columns or []
         named = [*(options.where if isinstance(options.where, dict) else ()), options.group_by or ""]
         noticed = frozenset(map(column_name, [*(kept if isinstance(kept, list) else ()), *named]))
-        self.reader = Reader(finder, conventions, pixel_bytes, noticed)
+        self.reader = Reader(finder, conventions, pixel_bytes, noticed, options.shard_members or ())
         self._sources: list[Source] = []
         for_pixels = options.cache_pixels or bool(self.processor and self.processor.is_customised())
         self.media = MediaReader(options.min_image_size, options.embed_images, for_pixels=for_pixels)
@@ -89,8 +89,9 @@ class Vision(CorpusBuilder):
                 is_whole = False
                 break
         self.reader.groups = linked_groups(links)
-        for doubt in survey.doubts([file for file in self.files.listed.values() if is_whole and file.suffix in _MEDIA]):
-            self.doubt(doubt.source, doubt.reason, doubt.detail)
+        media_files = [file for file in self.files.listed.values() if is_whole and file.suffix in _MEDIA]
+        for question in survey.questions(media_files):
+            self._accounts.doubt(question)
         are_pairs = self._are_pairs(survey)
         self.shape = Shape(OPTIONAL if options.all_columns else survey.paired if are_pairs else survey.plain, are_pairs)
 
@@ -106,6 +107,9 @@ class Vision(CorpusBuilder):
 
     def convert(self, record: Record[Sample]) -> Iterator[Result]:
         sample, media = record.content, None
+        if sample.invalid:
+            yield sample.invalid
+            return
         for number, messages in enumerate(sample.conversations):
             row: Row = {"id": f"{record.id}#{number}" if len(sample.conversations) > 1 else record.id}
             verdict = self._filtered(messages)
@@ -137,11 +141,12 @@ class Vision(CorpusBuilder):
     def _are_pairs(self, survey: Survey) -> bool:
         if self.options.keep_rejected is not None or not survey.first_pair:
             return bool(self.options.keep_rejected)
-        if self.processor is None and not survey.first_single:
+        if self.processor is not None:  # it learns one answer, which is the chosen one
+            return False
+        if not survey.first_single:
             return True
-        cure = "leave out processor=" if self.processor else f"pass keep_rejected=True ({survey.first_single} is none)"
-        reason = "rejected answers are left out, and the chosen ones are targets"
-        self.doubt(survey.first_pair, reason, f"pass keep_rejected=False to say so; for pairs, {cure}")
+        fix = "pass keep_rejected=False to train on the chosen answers, or keep_rejected=True to keep only the pairs"
+        self.ask(survey.first_pair, "preference pairs among other records", f"{survey.first_single} is no pair; {fix}")
         return False
 
     def _media_cells(self, sample: Sample) -> Row:

@@ -22,14 +22,14 @@ def is_temporary(name: str) -> bool:
 
 
 def read_manifests(
-    given: list[File], files: Corpus, doubt: Callable[[str, str, str], None], *, official: bool
+    given: list[File], files: Corpus, ask: Callable[[str, str, str], None], *, official: bool
 ) -> dict[File, list[File | Skip]]:
     """A JSON file of another name than manifest.json is one if it lists a split, or if there is nothing else."""
     texts = [file for file in given if file.suffix == ".json" and not is_note(file)]
     manifests = [file for file in texts if posixpath.basename(file.name).lower() == "manifest.json"]
     has_samples = any(file.suffix != ".json" and not is_temporary(file.name) for file in given)
     listings = {file: list(_listing(file, files)) for file in (manifests if manifests or has_samples else texts)}
-    splits = {}
+    splits, unread = {}, {}
     for file in texts if official else ():
         if split_role(posixpath.basename(file.name)):
             try:
@@ -37,8 +37,12 @@ def read_manifests(
             except TransientError:
                 raise
             except BadRecord as error:
-                doubt(file.name, "a file named for a split is not read", f"{error.reason}: {error.detail}")
+                unread[file] = f"{error.reason}: {error.detail}"
     roles = {split_role(posixpath.basename(file.name)) for file in splits}
+    for file, fault in unread.items():
+        if (roles | {split_role(posixpath.basename(file.name))}) != {"train"}:  # or no sample could be held out
+            fix = f"{fault}; repair it, or pass official_splits=False to train on every sample"
+            ask(file.name, "a file named for a split is not read", fix)
     if "train" not in roles or len(roles) < 2:
         return listings
     taken = {each for listing in splits.values() for each in listing if isinstance(each, File)}

@@ -14,7 +14,7 @@ from polycorpus.builders.midi.layouts.tables import Catalogue
 from polycorpus.digest import digest_bytes
 from polycorpus.errors import BadRecord, TransientError
 from polycorpus.media.midi import Piece
-from polycorpus.reports import Doubt, Skip
+from polycorpus.reports import Question, Skip
 
 _ONSETS_PER_BEAT = 12
 _NO_ROW = TableRow("", {})
@@ -33,11 +33,12 @@ class Reader:
     _known: dict[str, tuple[str, str]] = field(default_factory=dict)  # identity and group: each split reads them all
 
     def loose(self, catalogue: Catalogue) -> Iterator[Record | Skip]:
-        yield from (note for note in catalogue.notes if isinstance(note, Doubt))
+        yield from (note for note in catalogue.notes if isinstance(note, Question))
         for file in catalogue.pieces.values():
             row = catalogue.row(file) if catalogue.rows else _NO_ROW
-            if self.conditions and file.path not in catalogue.rows:
-                yield Doubt(file.name, "a piece that no table describes", "its conditions count as not stated")
+            if file.path in catalogue.conflicts:
+                yield catalogue.conflicts[file.path]
+                continue
             try:
                 midi = file if file.path in self._known else self.content(file)
                 record = self._record(file.name, file.name, file.path, midi, row)
@@ -45,7 +46,7 @@ class Reader:
                 yield record
             except BadRecord as error:
                 yield as_skip(error, file.name)
-        yield from (note for note in catalogue.notes if not isinstance(note, Doubt))
+        yield from (note for note in catalogue.notes if not isinstance(note, Question))
 
     def embedded(self, table: File) -> Iterator[Record | Skip]:
         def record(row: TableRow) -> Record[Entry]:

@@ -18,7 +18,7 @@ from polycorpus.builders.formats.tables.table import NotThisTable, TableRow, obj
 from polycorpus.builders.midi.columns import FILE_COLUMNS, MIDI_SUFFIXES
 from polycorpus.errors import BadRecord
 from polycorpus.evaluation import split_role
-from polycorpus.reports import Doubt, Skip
+from polycorpus.reports import Invalid, Question, Skip
 
 TEST_FLAG = "test_set"  # MidiCaps has one table, train.json, in which this is true or false
 _CURE = 'name the column of its MIDI files, as in columns={{"midi": "{}"}}'
@@ -32,6 +32,7 @@ class Catalogue:
         self.pieces = {file.path: file for file in pieces}
         self.rows: dict[str, list[TableRow]] = {}
         self.marks: dict[str, str] = {}
+        self.conflicts: dict[str, Invalid] = {}  # by path: the pieces of which two rows disagree
         self.used: list[File] = []
         self.notes: list[Skip] = []
         self._files, self._wanted, self._by_name, self._is_given = files, wanted, by_name, bool(pieces)
@@ -110,8 +111,8 @@ class Catalogue:
         for earlier in self.rows.setdefault(piece.path, [])[:1]:
             keys = (row.cells.keys() & earlier.cells.keys()) - {*FILE_COLUMNS, *SPLIT_COLUMNS, TEST_FLAG}
             if key := next((key for key in sorted(keys) if _disagree(earlier.get(key), row.get(key))), None):
-                cure = f"{piece.name} keeps the {row.header[key]} of {earlier.place}; give it one row"
-                self.notes.append(Doubt(row.place, "rows disagree", cure))
+                fix = f"{earlier.place} and {row.place} differ in {row.header[key]}; give it one row"
+                self.conflicts.setdefault(piece.path, Invalid(piece.name, "rows disagree", fix))
         self.rows[piece.path].append(row)
 
     def _pruned(self, row: TableRow, table: File) -> TableRow:
@@ -132,11 +133,14 @@ class Catalogue:
                         (row.header[key] for key, cell in row.cells.items() if _is_midi(cell)), None
                     )
                     tells_split |= bool(split_mark(row, None))
+                    others = [str(cell) for cell in row.cells.values() if not _is_midi(cell)]
+                    tells_split |= bool(column) and any(map(split_role, others))
         cure = _CURE.format(column or "...")
         if not self._is_given:
             self._note(Skip(table.name, error.reason, f"{error.detail}; {cure}", fault=table.suffix != ".parquet"))
-        elif (column or tells_split) and not is_note(table):
-            self.notes.append(Doubt(table.name, "a table that is not read, nor any splits in it", cure))
+        elif (tells_split or (column and self._wanted)) and not is_note(table):
+            cure += '; if it is not about these pieces, leave it out, as in data_files="**/*.mid*"'
+            self.notes.append(Question(table.name, "a table that is not read, nor any splits in it", cure))
 
 
 def _rows(table: File, wanted: Set[str]) -> Iterator[TableRow | Skip]:

@@ -7,7 +7,7 @@ from polycorpus.builders.corpus.records import Record
 from polycorpus.builders.formats.tables.table import TableRow
 from polycorpus.builders.speech.turns import Clip, Conversation, Turn, as_record, with_cells
 from polycorpus.errors import BadRecord
-from polycorpus.reports import Doubt, Skip
+from polycorpus.reports import Question, Skip
 from polycorpus.rows.marks import read_flag
 from polycorpus.rows.speech import AUDIO_COLUMNS, parse_message, parse_training_mask, speaker_number
 
@@ -42,11 +42,16 @@ def messages_record(row: TableRow, talk: Conversation, clip_of: Callable[[Any, T
     return as_record(talk, rows, row.place, row.text("id", "conversation_id"), row.text("conversation_id"))
 
 
-def message_doubts(row: TableRow) -> Iterator[Doubt]:
+def message_questions(row: TableRow) -> Iterator[Question]:
     messages = row.cells["messages"] if isinstance(row.cells["messages"], list) else []
-    for key in {key for each in messages if isinstance(each, Mapping) for key in _UNREAD_KEYS if each.get(key)}:
-        cure = "only its `role`, which is the speaker, and its `content` are read"
-        yield Doubt(row.place, f"a message's `{key}` is left out", cure)
+    for key in _UNREAD_KEYS:
+        if any(isinstance(each, Mapping) and each.get(key) for each in messages):
+            fix = f'move it into `role` (the speaker) or `content`, or pass ignore_message_keys=["{key}"]'
+            yield Question(row.place, unread_key_reason(key), fix)
+
+
+def unread_key_reason(key: str) -> str:
+    return f"a message's `{key}` is not read"
 
 
 def _own(row: TableRow) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from polycorpus.builders.formats.tables.table import object_row
 from polycorpus.builders.speech.clips import RECORDING_SUFFIXES, ClipFinder
 from polycorpus.builders.speech.layouts.table import COLUMNS
 from polycorpus.builders.speech.turns import utterance, with_cells
-from polycorpus.reports import Doubt, Skip
+from polycorpus.reports import Question, Skip
 
 _LJSPEECH = ("audio", "original", "text")
 _KSS = ("audio", "original", "text", "decomposed", "duration", "translation")
@@ -118,14 +118,12 @@ def _by_cells(rows: list[list[str]], manifest: File) -> tuple[Sequence[str], Ski
     more = "".join(f', "column {number}"' for number in range(4, width + 1))
     either = f'columns=["audio", "speaker", "text"{more}] or columns=["audio", "text", "speaker"{more}]'
     if kinds == ["text", "speaker"] and not numbered[1]:
-        cure = (
-            f'the last of {example} is read as the speaker; pass columns=["audio", "text", "speaker"], or another name'
-        )
-        return ("audio", *kinds), Doubt(manifest.name, _TWO_WAYS, cure)
+        cure = f'the last of {example} may be the speaker; pass columns=["audio", "text", "speaker"], or another name'
+        return ("audio", *kinds), Question(manifest.name, _TWO_WAYS, cure)
     if "text" in kinds and len(set(kinds)) == len(kinds):
         return ("audio", *kinds), None
     if kinds == ["text", "text"] or numbered == [True, False]:
-        return _LJSPEECH, Doubt(manifest.name, _TWO_WAYS, f"only the last of {example} is read; pass {either}")
+        return _LJSPEECH, Question(manifest.name, _TWO_WAYS, f"for {example}, pass {either}")
     return (), Skip(manifest.name, _TWO_WAYS, f"for {example}, pass {either}")
 
 

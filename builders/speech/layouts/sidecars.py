@@ -27,7 +27,7 @@ from polycorpus.builders.speech.spans import stated_seconds
 from polycorpus.builders.speech.subtitle_languages import SubtitleLanguages
 from polycorpus.builders.speech.turns import Clip, Conversation, Turn, as_record, clips_of, with_cells
 from polycorpus.errors import BadRecord, TransientError
-from polycorpus.reports import Doubt, Skip
+from polycorpus.reports import Question, Skip
 
 SIDECAR_COLUMNS = {role: COLUMNS[role] for role in ("audio", "text", "speaker", "language", "duration", "id")}
 _MAX_JSON_BYTES = 2**27  # a day of speech with the time of each word
@@ -154,14 +154,14 @@ def _sentence(text: str, file: File) -> str:
 def _recording(
     audio: File, file: File, cues: list[Cue], language: str, others: list[Sidecar]
 ) -> Iterator[Record | Skip]:
-    turns, doubts = cue_turns(cues, audio)
+    turns, questions = cue_turns(cues, audio)
     if not turns:
         raise BadRecord("no transcript", f"{file.name} has no cues", audio.name)
-    yield from doubts
+    yield from questions
     for other, _ in others:
         if _differs(other, turns, audio):
-            cure = f"{file.name} is read; remove it to read this one"
-            yield Doubt(other.name, "transcripts of one recording that differ", cure)
+            cure = f'{file.name} has other words; remove one, or choose, as in transcript_suffix="{other.suffix}"'
+            yield Question(other.name, "transcripts of one recording that differ", cure)
     cells = ({"speaker": turn.speaker, "text": turn.text, "language": language} for turn in turns)
     rows = [TableRow(turn.place, each) for turn, each in zip(turns, cells, strict=True)]
     talk = Conversation(turns, None, language, has_own_speakers=True)

@@ -13,7 +13,7 @@ from polycorpus.builders.formats.tables.json_values import JSON_SUFFIXES
 from polycorpus.builders.formats.tables.table import TableRow, read_table
 from polycorpus.builders.speech import spans
 from polycorpus.builders.speech.clips import ClipFinder
-from polycorpus.builders.speech.layouts.messages import MESSAGE_COLUMNS, message_doubts, messages_record
+from polycorpus.builders.speech.layouts.messages import MESSAGE_COLUMNS, message_questions, messages_record
 from polycorpus.builders.speech.speakers import is_like_a_speaker
 from polycorpus.builders.speech.turns import Clip, Conversation, Turn, as_record, clips_of
 from polycorpus.digest import digest_bytes
@@ -37,7 +37,7 @@ COLUMNS = {
     "id": ("id",),
     **MESSAGE_COLUMNS,
 }
-_ROWS_DOUBTED = 100  # then only rows with half of a time range are looked at
+_ROWS_ASKED = 100  # about unread times; later, only rows with half of a time range are
 
 
 def is_speech_table(columns: Set[str]) -> bool:
@@ -79,9 +79,9 @@ class Table:
                 yield row
                 continue
             if row.get("messages"):
-                yield from message_doubts(row)
-            elif number < _ROWS_DOUBTED or (row.get(*spans.START[:3]) is None) != (row.get(*spans.END[:2]) is None):
-                yield from spans.span_doubts(row)
+                yield from message_questions(row)
+            elif number < _ROWS_ASKED or (row.get(*spans.START[:3]) is None) != (row.get(*spans.END[:2]) is None):
+                yield from spans.span_questions(row)
             rows = [row]
             if key := _conversation_key(row):
                 unfinished.setdefault(key, []).append(row)
@@ -177,7 +177,9 @@ class Table:
             row.get("channel") is not None
             and (number := self._channels.get(cell := str(row.get("channel")))) is not None
         ):
-            clip.channels, clip.channels_guessed = (number,), cell[0].isdigit() and number != float(cell)
+            clip.channels = (number,)
+            if cell[0].isdigit() and number != float(cell):
+                clip.last_channel = max(self._channels.values()) + 1
 
     def _rows(self, *columns: str) -> Iterator[TableRow]:
         rows = read_table(self.manifest, is_speech_table, columns=set(columns), alone=True)

@@ -1,5 +1,6 @@
 """WebDataset shards: each sample is a picture or a video, or several, with a `.json` or a `.txt`."""
 
+import json
 import re
 from functools import partial
 
@@ -8,12 +9,15 @@ from polycorpus.builders.corpus.records import Record, Source
 from polycorpus.builders.formats.archives import archive_stem
 from polycorpus.builders.formats.archives.shards import read_shard, sample_key
 from polycorpus.builders.formats.tables.columns import SPLIT_COLUMNS
+from polycorpus.builders.formats.tables.table import TableRow
 from polycorpus.builders.vision.layouts.documents import joined
 from polycorpus.builders.vision.layouts.sidecars import sample_entries
 from polycorpus.builders.vision.reader import Entries, Reader
+from polycorpus.builders.vision.roles import MEDIA_COLUMNS
 from polycorpus.media.image import IMAGE_SUFFIXES
 from polycorpus.media.suffixes import VIDEO_SUFFIXES
-from polycorpus.reports import Doubt, Skip
+from polycorpus.reports import Question, Skip
+from polycorpus.rows.vision.values import is_list
 
 
 def other_than_accounts(tables: list[File], shards: list[File]) -> list[File]:
@@ -36,6 +40,8 @@ def _read(reader: Reader, shard: File) -> Entries:
             continue
         key = sample_key(files[0].name)
         media = sorted((file for file in files if file.suffix in (*IMAGE_SUFFIXES, *VIDEO_SUFFIXES)), key=_by_numbers)
+        if reader.shard_members and len(media) > 1:
+            media = [file for end in reader.shard_members for file in media if file.name == f"{key}.{end}"] or media
         record, text = (_one(files, suffix) for suffix in (".json", ".txt"))
         if not (media or record or text):
             yield Skip(files[0].name, "file that is part of no sample", "unpack the shard if it is to be read")
@@ -46,11 +52,16 @@ def _read(reader: Reader, shard: File) -> Entries:
             unread = [file.name.removeprefix(f"{key}.") for file in files if file not in entries[-1].files]
             row = entries[-1].rows[0]
             entries[-1].rows = (joined(row, {name: None for name in unread if name not in row.cells}),)
-            if len(media) > 1 and not all(re.search(r"\d", stem(file.name).removeprefix(key)) for file in media):
-                yield Doubt(
-                    key, "a sample has several media, with no numbers", "all are used: list them in its `images`"
-                )
+            used = [file.name.removeprefix(f"{key}.") for file in media if file in entries[-1].files]
+            is_named = set(used) <= set(reader.shard_members) or _lists_media(row)
+            if len(used) > 1 and not is_named and not all(re.search(r"\d", stem(f"-.{end}")) for end in used):
+                fix = f"name those to read, in their order, as in shard_members={json.dumps(used)}"
+                yield Question(key, "a sample has several media, with no numbers", fix)
         yield from entries
+
+
+def _lists_media(row: TableRow) -> bool:
+    return any(is_list(row.get(name)) for name in MEDIA_COLUMNS)
 
 
 def _one(files: list[File], suffix: str) -> File | None:

@@ -12,7 +12,7 @@ from polycorpus.builders.vision.reader import Entries, Reader
 from polycorpus.builders.vision.roles import is_chat_table, names_media, roles_read
 from polycorpus.builders.vision.skim import Skimmed, is_plain_table
 from polycorpus.errors import BadRecord
-from polycorpus.reports import Doubt, Skip
+from polycorpus.reports import Question, Skip
 from polycorpus.rows.vision.columns import CHAT_COLUMNS, CHOICE_COLUMNS, CHOICE_PREFIXES, QUESTION_COLUMNS
 
 _ROWS_TRIED = 20
@@ -50,7 +50,7 @@ def _has_prompts(header: Set[str]) -> bool:
 def _read_prompts(reader: Reader, table: File) -> Entries:
     """In a corpus for image generation, the prompt is the picture's caption."""
     cure = 'pass columns={"caption": "prompt"} if it is one, or else name the answer: columns={"answer": "its name"}'
-    yield Doubt(table.name, "there is no answer, so `prompt` is taken as a caption", cure)
+    yield Question(table.name, "there is no answer, so `prompt` may be a caption or a question", cure)
     for row in read_table(table, _has_prompts):
         if isinstance(row, Skip):
             yield row

@@ -35,6 +35,7 @@ from polycorpus.store import Store
 class ASRProcessor(CorpusProcessor):
     """Turns speech rows into windows of audio with their labels. The arguments are those of `wrap`."""
 
+    _uses_speakers = False  # so a builder need not ask which voices are the same
     kinds = ("speech",)
 
     def __init__(

@@ -98,8 +98,11 @@ def test_the_card_of_a_clone(quiz, tmp_path):
 
 def test_a_few_folders_with_such_names_cost_no_rows(quiz, tmp_path):
     names = [f"{band}/a.csv" for band in ("Train", "Test Dept", *range(30))]
-    with pytest.warns(CorpusWarning, match="few of the files.*official_splits=False"):
-        assert quiz(write(tmp_path, names)).num_rows == {"train": 31, "test": 1}
+    with pytest.raises(polycorpus.CorpusError, match="few of the files.*official_splits=False.*data_files"):
+        quiz(write(tmp_path, names))
+    assert quiz(tmp_path, official_splits=False).num_rows == {"train": 32}
+    splits = {"train": "Train/*", "test": "Test Dept/*"}
+    assert quiz(tmp_path, data_files=splits).num_rows == {"train": 1, "test": 1}
 
 
 @pytest.mark.filterwarnings("ignore:.*rows kept")

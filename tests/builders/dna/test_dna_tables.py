@@ -137,8 +137,8 @@ def test_labels(load, tmp_path, options, labels):
 
 def test_one_word_among_numbers_is_told(load, tmp_path):
     (tmp_path / "a.csv").write_text("seq,label\nACGT,\N{MINUS SIGN}0.5\nAAAA,#DIV/0!\n")
-    with pytest.warns(UserWarning, match="not all numbers.*a.csv:3: label='#DIV/0!'"):
-        assert load("dna", tmp_path)["train"][1]["label"] == "#DIV/0!"
+    with pytest.raises(CorpusError, match="not all numbers.*a.csv:3: label='#DIV/0!'.*label_values.*label_column"):
+        load("dna", tmp_path)
     assert list(load("dna", tmp_path, label_column="label")["train"]["label"]) == [-0.5]
 
 

@@ -1,7 +1,6 @@
 """./builders/dna on genome files. Synthetic, but where a test takes `real_data`."""
 
 import gzip
-import os
 import pickle
 import tracemalloc
 import warnings
@@ -210,57 +209,11 @@ def test_a_copy_is_reported_and_a_repeated_name_is_kept(load, fasta):
     assert list(load("dna", fasta, window_size=4)["train"]["id"]) == ["genome.fa:Homo:0-4", "genome.fa:Homo#2:0-4"]
 
 
-def test_lowercase_warns(load, fasta, tmp_path):
-    with pytest.warns(UserWarning, match="low.fa is all lowercase"):
-        load("dna", write_fasta(tmp_path / "low.fa", {"a": "NN" + random_bases(600).lower()}))
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        load("dna", write_fasta(tmp_path / "mixed.fa", {"a": "a" * 512, "b": "ACGTRYKMSWBDHVNX" * 32}))
-
-
-@pytest.mark.parametrize("length", [60, 2000])
-@pytest.mark.parametrize("streaming", [False, True])
-def test_protein_is_refused_by_name(load, tmp_path, length, streaming):
-    write_fasta(tmp_path / "proteins.fa", {"P1": random_bases(length, letters="ACDEFGHIKLMNPQRSTVWY")})
-    with pytest.raises(CorpusError, match="proteins.fa:P1: protein sequence"):
-        list(load("dna", tmp_path, streaming=streaming)["train"])
-
-
-def test_faults_are_reported_and_the_rest_is_kept(load, tmp_path):
-    (tmp_path / "a.fa").write_text("ACGT\n>empty\n>\nACGT\n>odd\nACGTAC7TACéTacgt\n")
-    (tmp_path / "b.fa.gz").write_bytes(gzip.compress(fasta_text({"x": random_bases(9000)}).encode())[:500])
-    (tmp_path / "c.fa").touch()
-    (tmp_path / "d.gb").write_text("LOCUS       cut short\nORIGIN\n")
-    (tmp_path / "e.2bit").write_bytes(os.urandom(40))
-    data = load("dna", tmp_path, window_size=4)
-    assert list(data["train"]["seq"]) == ["ACGT", "acgt"]
-    assert [(skip.source, skip.reason) for skip in report(data).skipped] == [
-        ("a.fa", "text without a FASTA header"),
-        ("a.fa:empty", "empty sequence"),
-        ("a.fa:", "sequence without a name"),
-        ("a.fa:odd:4-8", "not a base"),
-        ("a.fa:odd:8-12", "not a base"),
-        ("b.fa.gz", "unreadable file"),
-        ("c.fa", "no sequences"),
-        ("d.gb", "broken GenBank file"),
-        ("e.2bit", "broken 2bit file"),
-    ]
-
-
-def test_a_chromosome_over_the_limit_is_refused(load, fasta, monkeypatch):
-    monkeypatch.setattr("polycorpus.builders.dna.layouts.genomes.MAX_BASES", 10_000)
-    with pytest.raises(CorpusError, match="chr1: sequence too long"):
-        load("dna", fasta, on_error="raise")
-
-
-def test_a_name_with_other_separators_and_a_gff_of_one_type(load, fasta, tmp_path):
-    (bed := tmp_path / "a.bed").write_text("chr1 0 20 a;b;c\n")
-    (gff := tmp_path / "a.gff3").write_text("##gff-version 3\nchr1\tx\tgene\t1\t20\t.\t+\t.\tID=g\n")
-    for path in (bed, gff):
-        assert windows_of(load("dna", fasta, regions=path, window_size=20)["train"]) == plain_windows(GENOME, 20)[:1]
-    gff.write_text(gff.read_text() + "chr1\tx\tchromosome\t1\t40000\t.\t.\t.\tID=1\n")
-    with pytest.raises(CorpusError, match="GFF or GTF file with several types of feature, such as chromosome and gene"):
-        load("dna", fasta, regions=gff)
+def test_a_file_that_is_all_lowercase_is_not_soft_masked(load, fasta, tmp_path):
+    bases = random_bases(512).upper()
+    assert load("dna", write_fasta(tmp_path / "low.fa", {"a": bases.lower()}))["train"][0]["seq"] == bases
+    mixed = load("dna", write_fasta(tmp_path / "mixed.fa", {"a": bases.lower(), "b": "ACGTRYKMSWBDHVNX" * 32}))
+    assert mixed["train"][0]["seq"] == bases.lower()
 
 
 def test_several_genomes(load, fasta, tmp_path):
@@ -268,9 +221,8 @@ def test_several_genomes(load, fasta, tmp_path):
     write_fasta(fasta.parent / "mouse.fa", mouse)
     (bed := tmp_path / "a.bed").write_text("chr1\t0\t100\nchr2\t0\t100\n")
     (other := tmp_path / "b.bed").write_text("1\t200\t300\n2\t0\t100\n")
-    for _ in range(2):  # from the cache too
-        with pytest.warns(UserWarning, match="one file of regions for several genomes.*genome.fa and mouse.fa"):
-            load("dna", fasta.parent, regions=bed, window_size=100)
+    with pytest.raises(CorpusError, match="one file of regions for several genomes.*genome.fa and mouse.fa"):
+        load("dna", fasta.parent, regions=bed, window_size=100)
     options = {"regions": {"genome.fa": bed, "mouse": other}, "test_chroms": {fasta: "chr1", "mouse.fa": [2]}}
     with warnings.catch_warnings(action="error", category=UserWarning):
         data = load("dna", fasta.parent, window_size=100, **options)

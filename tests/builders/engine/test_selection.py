@@ -3,7 +3,7 @@
 import pytest
 
 import polycorpus
-from polycorpus import CorpusError, CorpusWarning
+from polycorpus import CorpusError
 from support.quiz import texts, write_table
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*rows kept")
@@ -106,13 +106,14 @@ def test_what_nothing_read_is_reported_without_a_warning(name, quiz, tmp_path):
 
 
 @pytest.mark.parametrize("streaming", [False, True])
-def test_an_unread_column_of_media_warns_at_every_load(streaming, quiz, tmp_path):
+def test_an_unread_column_of_media_stops_every_load(streaming, quiz, tmp_path):
     write_table(tmp_path / "a.jsonl", [*map(str, range(200)), {"text": "late", "img_name": "a.png"}])
     (tmp_path / "imgs").mkdir()
     (tmp_path / "imgs/a.png").touch()
     for _ in range(2):
-        with pytest.warns(CorpusWarning, match='a.jsonl:201.*columns={"image": "img_name"}'):
+        with pytest.raises(CorpusError, match='a.jsonl:201.*columns={"image": "img_name"}'):
             texts(quiz(tmp_path, streaming=streaming))
+    assert texts(quiz(tmp_path, streaming=streaming, keep_columns=["img_name"]))
 
 
 def test_a_record_in_two_manifests_is_kept_once_whoever_reads_the_stream(quiz, tmp_path):

@@ -215,4 +215,6 @@ def test_manifests_named_for_splits(load, tmp_path):
     assert skips(data) == {"02.pt": "also held out", "03.pt": "in no official split"}
     assert load("latents", tmp_path, official_splits=False).num_rows == {"train": 4}
     (tmp_path / "val.json").write_text("{")
-    assert "val.json" in report(load("latents", tmp_path)).doubts[0]
+    with pytest.raises(CorpusError, match="val.json.*official_splits=False"):
+        load("latents", tmp_path)
+    assert load("latents", tmp_path, official_splits=False).num_rows == {"train": 4}

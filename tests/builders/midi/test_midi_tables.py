@@ -99,20 +99,20 @@ def test_lists_of_splits_join_a_table_of_facts(load, tmp_path):
 def test_a_table_whose_columns_are_unknown_is_never_passed_over_in_silence(load, tmp_path):
     rows = [{"Datei": row["midi_filename"], "Teil": row["split"]} for row in MAESTRO]
     write(tmp_path, pieces() | {"liste.csv": csv_of(rows, ";"), "settings.json": b'{"volume": 3}', "readme.json": b"{"})
-    (doubt,) = report(load("midi", tmp_path, on_error="raise")).doubts
-    assert 'columns={"midi": "Datei"}' in doubt
+    with pytest.raises(CorpusError, match='liste.csv.*columns={"midi": "Datei"}.*data_files'):
+        load("midi", tmp_path)
+    assert list(load("midi", tmp_path, data_files="**/*.mid*")) == ["train"]
     with pytest.raises(CorpusError, match='liste.csv.*columns={"midi": "Datei"}'):
         load("midi", tmp_path / "liste.csv")
     assert sources(load("midi", tmp_path, columns={"midi": "Datei", "split": "Teil"})) == SPLITS
 
 
 def test_a_name_is_never_given_to_the_wrong_file(load, tmp_path):
-    files = {"x/a.mid": song(0, 2), "y/a.mid": song(1, 2), "x/b.mid": song(2, 2)}
-    files["t.csv"] = b"file,mood\na.mid,1\nz/b.mid,2\nx/b.mid,3\nx/b.mid,4"
+    files = {"x/a.mid": song(0, 2), "y/a.mid": song(1, 2), "x/b.mid": song(2, 2), "c.mid": song(3, 2)}
+    files["t.csv"] = b"file,mood\na.mid,1\nz/b.mid,2\nx/b.mid,3\nx/b.mid,4\nc.mid,5"
     data = load("midi", write(tmp_path, files), keep_columns=["mood"])
-    assert {row["id"]: row["mood"] for row in data["train"]} == {"x/a.mid": None, "x/b.mid": 3, "y/a.mid": None}
-    assert [skip.reason for skip in report(data).skipped] == ["ambiguous file name", "missing file"]
-    assert "rows disagree" in report(data).doubts[0]
+    assert {row["id"]: row["mood"] for row in data["train"]} == {"c.mid": 5, "x/a.mid": None, "y/a.mid": None}
+    assert [skip.reason for skip in report(data).skipped] == ["rows disagree", "ambiguous file name", "missing file"]
 
 
 @pytest.mark.parametrize("window", [None, 64])
@@ -206,11 +206,11 @@ def test_a_tokenizer_without_programs_gives_a_row_for_each_track(load, tmp_path)
 
 def test_a_dropped_pedal_is_told(load, tmp_path):
     write(tmp_path, {"a.mid": smf(b"\0\xb0\x40\x7f" + notes() + b"\0\xb0\x40\0")})
-    with pytest.warns(UserWarning, match="a.mid: the sustain pedal is left out.*sustain=True"):
+    with pytest.warns(UserWarning, match="sustain pedal left out .such as a.mid"):
         dry = load("midi", tmp_path, processor=MidiProcessor(tokenizer()), split="train")
     pedals = miditok.REMI(miditok.TokenizerConfig(use_sustain_pedals=True))
     for processor in (MidiProcessor(sustain=False), MidiProcessor(pedals), MidiProcessor()):
-        assert not report(rows := load("midi", tmp_path, processor=processor, split="train")).doubts
+        assert not report(rows := load("midi", tmp_path, processor=processor, split="train")).reasons
     assert rows[0]["input_ids"].tolist() != dry[0]["input_ids"].tolist()
 
 

@@ -109,10 +109,16 @@ def test_a_sung_song_is_never_instrumental(load, tmp_path):
     assert cells(batch["metadata"], "lyrics", "language") == cells(rows, "lyrics", "language")
 
 
-@pytest.mark.parametrize(("caption", "doubts"), [("folk, female vocal", 1), ("ambient, no vocals", 0), ("jazz", 0)])
-def test_singing_without_lyrics_is_doubted(load, tmp_path, caption, doubts):
-    data = load("music", write_files(tmp_path, {"a.wav": None, "a.caption.txt": caption}))
-    assert len(report(data).doubts) == doubts
+def test_singing_without_lyrics_is_not_taken_for_an_instrumental(load, tmp_path):
+    write_files(tmp_path, {"a.wav": None, "a.caption.txt": "folk, female vocal"})
+    with pytest.raises(CorpusError, match="speaks of singing.*instrumental=False"):
+        load("music", tmp_path)
+    for instrumental in (False, True):
+        assert load("music", tmp_path, instrumental=instrumental)["train"][0]["is_instrumental"] is instrumental
+    write_files(
+        tmp_path, {"b.wav": None, "b.caption.txt": "ambient, no vocals", "c.wav": None, "c.caption.txt": "jazz"}
+    )
+    assert list(load("music", tmp_path)["train"]["id"]) == ["b.wav", "c.wav"]
 
 
 def test_an_unlabeled_sample_is_left_out(load, tmp_path):

@@ -76,8 +76,8 @@ def test_gff_and_gtf_count_from_one(regions, tmp_path, name, text):
     genes = regions(path, where={"type": "gene"}, keep_columns=["ID"], on_error="raise")["train"]
     assert places(genes) == [("chr1", 105, "-"), ("chr1", 495, "+")] and list(genes["ID"]) == ["g;1", "g2"]
     assert places(regions(path, where={"tag": "CCDS"})["train"]) == [("chr1", 105, "-")]
-    with pytest.warns(CorpusWarning, match="several types of feature.*where"):
-        assert len(regions(path)["train"]) == 3
+    with pytest.raises(CorpusError, match="several types of feature.*where"):
+        regions(path)
 
 
 @pytest.mark.parametrize(
@@ -97,8 +97,9 @@ def test_bed_as_people_save_it(regions, tmp_path, text):
 
 def test_labels_in_a_column(regions, tmp_path):
     path = write_bed(tmp_path / "a.bed", [("chr1", 100, 120, 0), ("chr1", 200, 220, 1)])
-    with pytest.warns(CorpusWarning, match='label_column="name"'):
+    with pytest.raises(CorpusError, match='label_column="name"'):
         regions(path)
+    assert list(regions(path, keep_columns=["name"])["train"]["label"]) == [1, 1]
     for options in (
         {"label_column": "name"},
         {"columns": ["chrom", "start", "end", "label"]},

@@ -1,8 +1,9 @@
-"""All of a speech corpus is used, reported or doubted. The audio is synthetic."""
+"""All of a speech corpus is used, reported or asked about. The audio is synthetic."""
 
 import errno
 import json
 import random
+import re
 import warnings
 
 import numpy as np
@@ -62,15 +63,25 @@ def test_a_time_range_is_read_whole(table, first, last, load, tmp_path):
     assert not report(rows).doubts
 
 
-@pytest.mark.parametrize("names, doubts", [("01", 0), ("AB", 0), (["left", "right"], 0), ("12", 1)])
-def test_a_channel_is_read_alone(names, doubts, load, tmp_path):
+@pytest.mark.parametrize("names", ["01", "AB", ["left", "right"], "12"])
+def test_a_channel_is_read_alone(names, load, tmp_path):
     soundfile.write(tmp_path / "call.wav", np.stack([noise(0), noise(1)], axis=1), RATE)
     write_files(tmp_path, {"m.csv": "audio,text,channel\n" + "".join(f"call.wav,x,{name}\n" for name in names)})
     rows = load("speech", tmp_path)["train"]
     np.testing.assert_array_equal([samples_of(row["audios"][0]) for row in rows], [noise(0), noise(1)])
-    assert len(report(rows).doubts) == doubts
 
 
+def test_channel_1_alone_may_be_either(load, tmp_path):
+    soundfile.write(tmp_path / "call.wav", np.stack([noise(0), noise(1)], axis=1), RATE)
+    write_files(tmp_path, {"m.csv": "audio,text,channel\ncall.wav,x,1\n"})
+    with pytest.raises(CorpusError, match="first_channel=0 or first_channel=1"):
+        load("speech", tmp_path)
+    for first in (0, 1):
+        (row,) = load("speech", tmp_path, first_channel=first)["train"]
+        np.testing.assert_array_equal(samples_of(row["audios"][0]), noise(1 - first))
+
+
+KEEP = {"validate_clips": False}
 DIARIZED = "audio,text,speaker,start,end\na.wav,x,SPEAKER_00,0,1\nb.wav,y,SPEAKER_00,0,1"
 TWO_CORPORA = {
     f"{each}/{name}": cell
@@ -94,8 +105,10 @@ TWO_CORPORA = {
         ),
         ({"m.csv": "audio,text,start,bis\na.wav,x,1,2"}, "half of a time range", {"columns": {"end": "bis"}}),
         ({"m.csv": "audio,text,von,end\na.wav,x,1,2"}, "half of a time range", {"columns": {"start": "von"}}),
-        ({"m.csv": "audio,text,duration\na.wav,x,1"}, "longer than its stated duration", None),
-        ({"m.csv": "audio,text,clean\na.wav,x,b.wav"}, "'clean' holds media", None),
+        ({"m.csv": "audio,text,duration\na.wav,x,1"}, "longer than its stated duration", KEEP),
+        ({"m.csv": "audio,text,clean\na.wav,x,b.wav"}, "'clean' holds media", {"keep_columns": ["clean"]}),
+        ({"m.csv": "audio,text,clean\na.wav,x,b.wav"}, "holds media", {"columns": {"audio": "clean"}}),
+        ({"m.csv": "audio,text,t0,t1\na.wav,x,1,2"}, 'keep_columns=["t0", "t1"]', {"keep_columns": ["t0", "t1"]}),
         (
             {"m.csv": "audio,text,Narrator\na.wav,x,ann\nb.wav,y,bo"},
             'columns={"speaker": "Narrator"}',
@@ -114,35 +127,39 @@ TWO_CORPORA = {
             {"speakers_per": "folder"},
         ),
         ({"m.csv": "a|Good day.|Hola, amigo.\n"}, "several ways", {"columns": ["audio", "text", "other"]}),
-        ({"m.csv": "a|Good day.|happy\n"}, "read as the speaker", {"columns": ["audio", "text", "mood"]}),
+        ({"m.csv": "a|Good day.|happy\n"}, "may be the speaker", {"columns": ["audio", "text", "mood"]}),
         ({"m.csv": "a|7|seven\n"}, "several ways", {"columns": ["audio", "digit", "text"]}),
-        ({"m.csv": "audio,text,start,end\na.wav,x,,2"}, "half of a time range", None),
+        ({"m.csv": "audio,text,start,end\na.wav,x,,2"}, "half of a time range", KEEP),
+        ({"a.srt": srt((0, 1, "A."), (1, 2, ">> B."))}, "change of speaker", {"speakers_per": "recording"}),
+        ({"a.txt": "0 24000 She had it."}, "holds times", KEEP),
+        ({"m.csv": "audio,text\na.wav,<|0.00|> Hi.<|2.00|>"}, "holds times", KEEP),
+        ({"a.txt": "[SPEAKER_00]: Hi.\n[SPEAKER_01]: Hello."}, "holds speaker tags", KEEP),
+        ({"a.txt": "Ann: Hi.\nBo: Hello."}, "holds speaker tags", KEEP),
         (
-            {"a.srt": srt((0, 1, "Ann: A."), (1, 2, "B."), (2, 2.5, "C."), (2.5, 3, "Bo: D."))},
-            "holds speaker tags",
-            None,
+            {"m.jsonl": {"messages": [message(0, "x", "a.wav") | {"reasoning": "hm"}]}},
+            "`reasoning` is not read",
+            {"ignore_message_keys": ["reasoning"]},
         ),
-        ({"a.txt": "0 24000 She had it."}, "holds times", None),
-        ({"m.csv": "audio,text\na.wav,<|0.00|> Hi.<|2.00|>"}, "holds times", None),
-        ({"a.txt": "[SPEAKER_00]: Hi.\n[SPEAKER_01]: Hello."}, "holds speaker tags", None),
-        ({"a.txt": "Ann: Hi.\nBo: Hello."}, "holds speaker tags", None),
-        ({"m.jsonl": {"messages": [message(0, "x", "a.wav") | {"reasoning": "hm"}]}}, "`reasoning` is left out", None),
     ],
 )
-def test_a_reading_in_doubt_warns_until_it_is_settled(files, doubt, cure, load, tmp_path):
+def test_an_unclear_reading_stops_until_it_is_settled(files, doubt, cure, load, tmp_path):
     write_files(tmp_path, CLIPS | files)
-    with warnings.catch_warnings(record=True) as seen:
-        warnings.simplefilter("always")
+    with pytest.raises(CorpusError, match=re.escape(doubt)):
         load("speech", tmp_path)
-    assert any(doubt in str(each.message) for each in seen)
-    if cure:
-        rows = load("speech", tmp_path, **cure)["train"]
-        assert not report(rows).doubts and len({number for (number,) in roles(rows)}) == len(rows)
+    rows = load("speech", tmp_path, **cure)["train"]
+    assert not report(rows).doubts and len({number for each in roles(rows) for number in each}) == len(rows)
+
+
+def test_cues_that_may_open_with_a_name_are_skipped(load, tmp_path):
+    cues = srt((0, 1, "Ann: A."), (1, 2, "B."), (2, 2.5, "C."), (2.5, 3, "Bo: D."))
+    rows = load("speech", write_files(tmp_path, {"a.wav": 3, "a.srt": cues}))["train"]
+    assert (texts(rows), report(rows).reasons) == ([["B.", "C."]], {"transcript that holds speaker tags": 2})
 
 
 def test_a_turn_with_no_speaker_does_not_pass_for_a_given_one(load, tmp_path):
     write_files(tmp_path, CLIPS | {"m.csv": "audio,text,speaker\na.wav,x,ann\nb.wav,y,"})
-    assert any("'ann' and '' are both 0" in each for each in report(load("speech", tmp_path, speakers=["ann"])).doubts)
+    with pytest.raises(CorpusError, match="'ann' and '' are both 0"):
+        load("speech", tmp_path, speakers=["ann"])
     assert not report(load("speech", tmp_path, speakers=["ann", ""])).doubts
 
 
@@ -257,9 +274,19 @@ def test_a_changed_column_or_file_never_gives_other_rows_in_silence(seed, load, 
         assert changed == clean or summary.reasons or summary.unused or summary.doubts
 
 
+def rows_and_questions(load, folder):
+    questions = ""
+    try:
+        data = load("speech", folder, download_mode="force_redownload")
+    except CorpusError as error:
+        questions = str(error)
+        data = load("speech", folder, download_mode="force_redownload", speakers_per="corpus")
+    return data["train"].to_list(), report(data).metadata, questions
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_a_table_s_sample_tells_what_all_its_rows_do(seed, load, tmp_path, monkeypatch):
-    """Speakers, columns and doubts, where only a few late rows differ."""
+    """Speakers, columns and questions, where only a few late rows differ."""
     draw = random.Random(seed)
     names = draw.choice([["", "", "ann"], ["0", "1"], ["SPEAKER_00", "SPEAKER_01"], ["bo", "7", "Bo"], [""]])
     rows = [{"path": "a/0.wav", "text": f"line {n}", "speaker": names[0], "start": 0, "end": 0.1} for n in range(20)]
@@ -270,8 +297,7 @@ def test_a_table_s_sample_tells_what_all_its_rows_do(seed, load, tmp_path, monke
     write_files(tmp_path, {"m.jsonl": rows, "a/0.wav": 0.2, "a/1.wav": 0.2, "b/0.wav": 0.2})
 
     def loaded():
-        data = load("speech", tmp_path, download_mode="force_redownload")
-        return data["train"].to_list(), report(data).metadata, report(data).doubts
+        return rows_and_questions(load, tmp_path)
 
     sampled = loaded()
     monkeypatch.setattr("polycorpus.builders.speech.layouts.table._likeness", lambda row, speaker: row.place)
@@ -280,7 +306,7 @@ def test_a_table_s_sample_tells_what_all_its_rows_do(seed, load, tmp_path, monke
 
 @pytest.mark.parametrize("seed", range(10))
 def test_a_sample_of_sidecars_tells_what_all_of_them_do(seed, load, tmp_path, monkeypatch):
-    """Speakers, columns and doubts, where only a few late files differ."""
+    """Speakers, columns and questions, where only a few late files differ."""
     draw = random.Random(seed)
     cues = "[00:00.000 --> 00:00.100] [Ann]: One.\n[00:00.100 --> 00:00.200] [Bo]: Two.\n"
     oddities = [{"a/z": cues}, {"a/y": "0.0\t0.1\tOne.\n0.1\t0.2\tTwo.\n"}, {"b/0": "Elsewhere."}, {"a/0": ""}]
@@ -294,8 +320,7 @@ def test_a_sample_of_sidecars_tells_what_all_of_them_do(seed, load, tmp_path, mo
     )
 
     def loaded():
-        data = load("speech", tmp_path, download_mode="force_redownload")
-        return data["train"].to_list(), report(data).metadata, report(data).doubts
+        return rows_and_questions(load, tmp_path)
 
     sampled = loaded()
     monkeypatch.setattr("polycorpus.builders.speech.layouts.sidecars._likeness", lambda speaker, pair: None)

@@ -83,7 +83,7 @@ def test_conversations(name, load, tmp_path):
         ({"messages": [{"role": 0, "content": [{"type": "image"}]}]}, "malformed message"),
         ({"messages": "hi"}, "malformed record"),
         ({"audio": "a.wav", "text": "hi", "start": 2, "end": 1}, "impossible segment"),
-        ({"audio": "a.wav", "text": "hi", "start": 0, "end": 9}, "segment past the end of the audio"),
+        ({"audio": "a.wav", "text": "hi", "speaker": 0, "start": 0, "end": 9}, "segment past the end of the audio"),
         ([1], "malformed record"),
     ],
 )
@@ -104,9 +104,12 @@ def test_a_table_joins_scattered_turns_in_time_order(load, tmp_path):
     np.testing.assert_array_equal(samples_of(data[1]["audios"][1]), noise(5, 3)[2 * RATE : int(2.5 * RATE)])
     assert polycorpus.report(data).metadata["speakers"] == {"bob": 1, "0": 0, "ann": 2}
     assert (roles(data), data["speakers"][1]) == ([[0], [2, 1]], ["ann", "bob"])
-    assert roles(load("speech", tmp_path, speakers={"ann": 7, "bob": 0}, streaming=True)["train"]) == [[0], [7, 0]]
+    with pytest.raises(CorpusError, match="'0' and 'bob' are both 0"):
+        load("speech", tmp_path, speakers={"ann": 7, "bob": 0})
+    speakers = {"ann": 7, "bob": 0, "0": 0}
+    assert roles(load("speech", tmp_path, speakers=speakers, streaming=True)["train"]) == [[0], [7, 0]]
     with pytest.raises(CorpusError, match="turns.csv:2: the speaker 'bob' is not in `speakers`"):
-        load("speech", tmp_path, speakers=["ann"])
+        load("speech", tmp_path, speakers={"ann": 7})
 
 
 def test_spellings_of_a_name_are_one_speaker(load, tmp_path):

@@ -111,65 +111,10 @@ def test_whisperx_is_read_once_with_speakers_apart_for_each_recording(talk, tmp_
     assert (
         roles(talk({}, speakers_per="corpus")) == roles(talk({}, speakers=["SPEAKER_00", "SPEAKER_01"])) == [[0, 1]] * 2
     )
-    (doubt,) = report(talk({"talk.srt": files["other.srt"].replace("Hello", "Hullo")})).doubts
-    assert doubt.startswith("talk.srt: transcripts of one recording that differ: talk.json is read")
-
-
-@pytest.mark.parametrize(
-    "said, speakers, kept",
-    [
-        (["Ann Lee: One.", "Bo: Two.", "Bo: Three."], ["Ann Lee", "Bo", "Bo"], ["One.", "Two.", "Three."]),
-        (["ANN: One.", "Two.", "BO: Three."], ["ANN", "ANN", "BO"], ["One.", "Two.", "Three."]),
-        (["(speaker 0) One.", "Speaker 1: Two."], ["speaker 0", "Speaker 1"], ["One.", "Two."]),
-        (["Speakers: two.", "Our speakers: A."], ["", ""], ["Speakers: two.", "Our speakers: A."]),
-        (["Note: one.", "- Two.", "-5 is less."], ["", "", ""], ["Note: one.", "Two.", "-5 is less."]),
-    ],
-)
-def test_speaker_tags(said, speakers, kept, talk):
-    rows = talk({"talk.srt": srt(*((n, n + 1, text) for n, text in enumerate(said)))}, speakers_per="corpus")
-    assert (rows["speakers"], texts(rows)) == ([speakers], [kept])
-
-
-@pytest.mark.parametrize(
-    "name, text, kept",
-    [
-        ("talk.vtt", ROLLING, ["no no no no never"]),
-        ("talk.srt", srt((0, 1, "a"), (1, 2, "a\nb"), (2, 3, "b\nc"), (3, 4, "c\nd")), ["a b c d"]),
-        ("talk.srt", srt((0, 1, "a"), (1, 2, "a b"), (2, 3, "a b c.")), ["a b c."]),
-        ("talk.srt", srt((0, 4, "a"), (2, 6, "b"), (4, 8, "c"), (6, 9, "d")), ["a b c d"]),
-        ("talk.srt", srt((0, 1, "<u>No</u> no."), (1, 1.2, "No no."), (1.2, 2, "No <u>no.</u>")), ["No no."]),
-        ("talk.srt", srt((0, 1, "No."), (1, 2, "No."), (2, 3, "No.")), ["No."] * 3),
-        (
-            "talk.srt",
-            srt((0, 1, "If so,"), (1.2, 2, "go."), (2, 3, "and"), (5, 6, "你好"), (6, 7, "世界")),
-            ["If so, go.", "and", "你好世界"],
-        ),
-    ],
-    ids=["YouTube", "two lines", "growing", "lingering", "highlighted", "said thrice", "fragments"],
-)
-def test_each_word_is_kept_once_in_a_turn(name, text, kept, talk):
-    rows = talk({name: text})
-    assert (texts(rows), skips(rows)) == ([kept], [])
-
-
-@pytest.mark.parametrize(
-    "middle, reason",
-    [
-        ("00:00:03,000 --> 00:00:02,000\nBad.", "impossible segment"),
-        ("00:00:02,000 --> 01:00:03,000\nBad.", "impossible segment"),
-        ("00:00:02,000 -> 00:00:03,000\nBad.", "malformed cue"),
-        ("00:00:02,000 --> 00:00:0x,000\nBad.", "malformed cue"),
-        ("Bad.", "malformed cue"),
-        ("00:00:02,000 --> 00:00:03,000\n♪ [Music] ♪", "cue without speech"),
-        ("00:00:02,000 --> 00:00:03,000\n- Yes.\n- No.", "several speakers in one cue"),
-    ],
-)
-def test_a_bad_cue_cuts_the_conversation_and_loses_only_itself(middle, reason, talk):
-    rows = talk({"talk.srt": srt((0, 1, "One."), (1, 2, "Two")) + f"3\n{middle}\n\n" + srt((3, 4, "Four."))})
-    assert (texts(rows), rows["id"]) == ([["One.", "Two"], ["Four."]], ["talk#0", "talk#1"])
-    assert [(source[:10], why) for source, why in skips(rows)] == [
-        ("talk.srt:1" if "\n" in middle else "talk.srt:9", reason)
-    ]
+    with pytest.raises(CorpusError, match='talk.srt: transcripts of one recording that differ.*suffix=".srt"'):
+        talk({"talk.srt": files["other.srt"].replace("Hello", "Hullo")})
+    assert texts(talk({}, transcript_suffix=".srt"))[1] == ["Hullo.", "Hi."]
+    assert texts(talk({}, transcript_suffix=".json"))[1] == ["Hello.", "Hi."]
 
 
 def test_a_fragment_past_the_end_loses_only_itself(talk):

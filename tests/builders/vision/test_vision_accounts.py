@@ -6,6 +6,7 @@ import errno
 import io
 import json
 import random
+import re
 
 import pytest
 
@@ -15,7 +16,7 @@ from support.vision import record
 from support.vision_corpora import gist, with_warnings, write_files
 
 QA = {"question": "Q", "answer": "A"}
-DOUBTS = {  # the record, a word of its warning, the option that settles it, and then its row
+DOUBTS = {  # the record, a word of its error, the option that settles it, and then its row
     "unknown media column": ({"foto": "1.png", **QA}, "'foto'", {"columns": {"image": "foto"}}, (1, "Q", "A")),
     "id of a picture": ({"pic": "1", **QA}, '"image_id": "pic"', {"columns": {"image_id": "pic"}}, (1, "Q", "A")),
     "label beside text": (
@@ -63,10 +64,11 @@ DOUBTS = {  # the record, a word of its warning, the option that settles it, and
 
 
 @pytest.mark.parametrize("name", DOUBTS)
-def test_a_doubt_is_told_with_its_cure(load, tmp_path, name):
+def test_an_unclear_record_stops_until_its_option_is_given(load, tmp_path, name):
     given, word, cure, expected = DOUBTS[name]
     write_files(tmp_path, {"1.png": 1, "data.json": [given]})
-    assert word in " ".join(with_warnings(load, tmp_path)[1])
+    with pytest.raises(CorpusError, match=re.escape(word)):
+        load("vision", tmp_path)
     data, warned = with_warnings(load, tmp_path, **cure)
     assert (gist(data["train"][0]), warned) == (expected, [])
 
@@ -75,16 +77,15 @@ def test_a_doubt_is_told_with_its_cure(load, tmp_path, name):
     "question", ["<image 1> Q", "<|image_1|> Q", "<ImageHere>", [{"type": "text", "text": "<image>"}]]
 )
 def test_a_tag_without_media(load, tmp_path, question):
-    assert (
-        "a tag for media" in with_warnings(load, write_files(tmp_path, {"data.json": [record(None, question)]}))[1][0]
-    )
+    with pytest.raises(CorpusError, match="1 of 1 records.*a tag for media"):
+        load("vision", write_files(tmp_path, {"data.json": [record(None, question)]}))
 
 
-def test_a_blank_question_keeps_its_choices_and_warns(load, tmp_path):
-    data, warned = with_warnings(
-        load, write_files(tmp_path, {"1.png": 1, "a.csv": "image,question,A,B,answer\n1.png,,x,y,B"})
-    )
-    assert gist(data["train"][0]) == (1, "A. x\nB. y", "B. y") and "question is blank" in warned[0]
+def test_a_blank_question_is_skipped(load, tmp_path):
+    table = "image,question,A,B,answer\n1.png,,x,y,B\n1.png,Q,x,y,A"
+    data, _ = with_warnings(load, write_files(tmp_path, {"1.png": 1, "a.csv": table}))
+    assert [gist(row) for row in data["train"]] == [(1, "Q\nA. x\nB. y", "A. x")]
+    assert report(data).reasons == {"an answer whose question is blank": 1}
 
 
 def test_a_harmless_column_is_listed_and_raises_no_warning(load, tmp_path):

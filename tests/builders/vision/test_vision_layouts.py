@@ -101,8 +101,10 @@ def test_a_record(gists, name):
 
 def test_several_answers(gists, load, tmp_path):
     table = "image,question,answers\n1.png,Q,\"['two', '2']\"\n"
-    with pytest.warns(match='answers="all"'):
-        assert gists({"1.png": 1, "data.csv": table}) == [(1, "Q", "two")]
+    assert gists({"1.png": 1, "data.csv": table}) == [(1, "Q", "two")]
+    with pytest.raises(CorpusError, match='answers="all"'):
+        gists({"data.json": [{"image": "1.png", "question": "Q", "answer": ["two", "2"]}]})
+    (tmp_path / "data.csv").unlink()
     assert gists({}, answers="most_common") == [(1, "Q", "two")]
     assert gists({}, answers="all") == [(1, "Q", "two"), (1, "Q", "2")]
     with pytest.raises(CorpusError, match="answer that is not text"):
@@ -117,8 +119,9 @@ def test_a_choice_that_could_be_read_two_ways(gists):
     with pytest.raises(CorpusError, match=r'data.json#2.*choice_key="number"'):
         gists(corpus(1, 3))
     assert [each[-1] for each in gists({}, choice_key="number")] == ["A. cat", "C. cow"]
-    with pytest.warns(match="none is 0"):
+    with pytest.raises(CorpusError, match="none is 0"):
         gists(corpus(1, 2, 1, 2, 1))
+    assert [gists({}, choice_key=key)[0][-1] for key in ("index", "number")] == ["B. dog", "A. cat"]
     assert gists(corpus(1, choices=["1", "2"]))[0][-1] == "B. 2"
     with pytest.raises(CorpusError, match='ambiguous answer.*choice_key="text"'):
         gists(corpus("1", choices=["1", "2"]))
@@ -204,11 +207,9 @@ def test_scienceqa(gists):
     assert found == {"train": [(1, PETS, "A. cat"), (PETS, "A. cat")], "test": [(2, PETS, "A. cat")]}
 
 
-def test_a_prompt_alone_is_a_caption_in_doubt(gists):
-    with pytest.warns(match='columns={"caption": "prompt"}'):
-        assert gists({"1.png": 1, "metadata.jsonl": [{"file_name": "1.png", "prompt": "Red."}]}) == [
-            (1, DESCRIBE, "Red.")
-        ]
+def test_a_prompt_alone_may_be_a_caption(gists):
+    with pytest.raises(CorpusError, match='columns={"caption": "prompt"}'):
+        gists({"1.png": 1, "metadata.jsonl": [{"file_name": "1.png", "prompt": "Red."}]})
     assert gists({}, columns={"caption": "prompt"}) == [(1, DESCRIBE, "Red.")]
 
 

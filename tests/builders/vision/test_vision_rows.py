@@ -160,8 +160,7 @@ def test_preference_pairs(load, folder, name):
 def test_a_rejected_answer_is_never_a_target(load, folder):
     write_files(folder, {"data.json": [PAIRS["trl"] | {"images": ["1.png"]}]})
     processor = VisionChatProcessor.wrap(stock_processor("idefics3"))
-    with pytest.warns(match="keep_rejected=False"):
-        processed = load("vision", folder, processor=processor)
+    processed = load("vision", folder, processor=processor)
     for data in (processed, load("vision", folder)):
         assert trained(processor, data["train"][0]).strip() == "good<end_of_utterance>"
 

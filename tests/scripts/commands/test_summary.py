@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import soundfile
 
+from polycorpus.builders.base import CorpusBuilder
 from support.command_line import refusal, run, run_json
 
 pytestmark = pytest.mark.filterwarnings("ignore::polycorpus.CorpusWarning")
@@ -73,9 +74,14 @@ def test_hours_by_speaker_are_shown(words, tmp_path):
     assert "&lt;i&gt;Cy</bdi></span>" in page and "<b>4.0 s</b>" in page
 
 
-def test_doubts_are_shown(words, tmp_path):
-    table = tmp_path / "corpus/metadata.csv"
-    table.write_text("audio,caption,enhanced\n0.wav,one,1.wav\n2.wav,two,3.wav\n")
+def test_doubts_are_shown(words, tmp_path, monkeypatch):
+    (tmp_path / "corpus/metadata.csv").write_text("audio,caption\n0.wav,one\n2.wav,two\n")
+
+    def metadata(self):
+        self.doubt("metadata.csv", "enhanced recordings", "they were denoised")
+        return {}
+
+    monkeypatch.setattr(CorpusBuilder, "metadata", metadata)
     (doubt,) = run_json(*words("build", ""))["doubts"]
     assert "enhanced" in doubt and doubt in run(*words("build", ""))
     assert f"In doubt: {doubt}" in run(*words("preview", f"--out {tmp_path}/page.html"))
