@@ -86,7 +86,8 @@ class UsageTracker:
         if not path.lower().endswith(self._media):
             return False
         own = [record.source, *(file.name for file in record.files)]
-        if any(name.rpartition("/")[2] == path.replace("\\", "/").rpartition("/")[2] for name in own):
+        base_name = path.replace("\\", "/").rpartition("/")[2].casefold()
+        if any(name.rpartition("/")[2].casefold() == base_name for name in own):
             return False
         manifest = File(source.name, join(self.files.root, source.name or "-"), 0, "", "")
         with suppress(BadRecord):

@@ -53,11 +53,12 @@ class Speech(CorpusBuilder):
     def configure(self) -> None:
         if self.options.max_length and self.processor is None:
             raise OptionError("max_length counts frames, so it needs a processor.")
-        self._speakers, self._survey = Speakers(self.options.speakers or {}), Survey()
+        self._speakers = Speakers(self.options.speakers or {})
         self._sounds = Sounds(Media(self.files, self.options), self.options)
         self._arranger = Arranger(self._sounds) if self.options.join_clips or self.options.max_speaker_hours else None
         self._inputs: list[Source] = []
         self._needs_voices = bool(self._arranger) or getattr(self.processor, "_uses_speakers", True)
+        self._survey = Survey(trusts_manifests=self.processor is None and not self._arranger)
 
     def sources(self, files: list[File]) -> list[Source]:
         spoken, translates = speech_task(self.processor)

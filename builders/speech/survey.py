@@ -39,6 +39,7 @@ def validate_turn(turn: Turn, place: str) -> Invalid | None:
 
 @dataclass
 class Survey:
+    trusts_manifests: bool = False  # whether the clips of manifests that name no speaker need no question
     names: dict[str, int | None] = field(default_factory=dict)  # each with the number that its source gives it
     has_language: bool = False
     has_times: bool = False
@@ -77,7 +78,8 @@ class Survey:
                     column = record.rows[0].header[key]
                     cure = f'pass columns={{"speaker": "{column}"}} or, {one_voice}'
                     self._ask("", place, f"the column {column!r} is not read; {cure}")
-            if (other := self._differs(("unnamed",), folder := folder_of(turn, record))) is not None:
+            folder, is_trusted = folder_of(turn, record), self.trusts_manifests and record.content.manifest
+            if not is_trusted and (other := self._differs(("unnamed",), folder)) is not None:
                 cure = f'pass speakers_per="folder" or, {one_voice}'
                 self._ask("", place, f"the clips in {other or '.'}/ and {folder or '.'}/ name no speaker; {cure}")
         elif (number := speaker_number(name)) is not None and number < _LOCAL_NUMBERS and record.content.manifest:

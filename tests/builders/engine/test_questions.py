@@ -79,3 +79,12 @@ def test_pictures_that_no_record_names(load, tmp_path):
     with pytest.raises(CorpusError, match="no record names any.*data_files"):
         load("vision", tmp_path)
     assert gist(load("vision", data_files=str(tmp_path / "data.json"))["train"][0]) == ("Q", "A")
+
+
+def test_a_manifest_without_speakers_is_asked_about_only_where_voices_are_learned(load, tmp_path):
+    speech.write_files(tmp_path, {"a/1.wav": 1, "b/1.wav": 1, "m.csv": "audio,text\na/1.wav,One.\nb/1.wav,Two."})
+    assert load("speech", tmp_path)["train"]["speakers"] == [[""], [""]]
+    with pytest.raises(CorpusError, match='a/ and b/ name no speaker; pass speakers_per="folder"'):
+        load("speech", tmp_path, processor=speech.toy_processor())
+    rows = load("speech", tmp_path, processor=speech.toy_processor(), speakers_per="folder")["train"]
+    assert speech.roles(rows) == [[0], [1]]
