@@ -21,7 +21,7 @@ from polycorpus.builders.formats.tables.columns import Roles
 from polycorpus.builders.options import Options
 from polycorpus.errors import CorpusError, OptionError
 from polycorpus.protocol import Row, RowProcessor, holds_numbers
-from polycorpus.reports import Doubt, Skip
+from polycorpus.reports import Doubt, Question, Skip
 
 Arranger = Callable[[Iterator[SplitAssignment]], Iterator[SplitAssignment]]
 
@@ -51,6 +51,7 @@ class CorpusBuilder(abc.ABC):
     CHUNK_RECORDS: ClassVar[int] = 16  # sent to a worker at a time
     CHUNK_GROWTH: ClassVar[int] = 1  # how many times larger a chunk may grow; above 1 only if records give a `weight`
     DUPLICATES_WITHIN_SOURCE: ClassVar[bool] = True  # False: one manifest may repeat a record on purpose
+    SCANS_FOR_QUESTIONS: ClassVar[bool] = True  # before a processor runs; False where reading is the costly part
 
     options: Any  # a subclass annotates it with its `OPTIONS`
 
@@ -58,7 +59,7 @@ class CorpusBuilder(abc.ABC):
         self.options, self.processor = options, processor
         self.files, self.files_by_split, self.splits_named_by = inputs
         self.is_stream = self.is_sample = self.is_batch = False
-        self._usage = UsageTracker(self.files, self.COLUMNS)
+        self._usage = UsageTracker(self.files, self.COLUMNS, options)
         self._has_changed_processor = False
 
     # From files to records.
@@ -150,8 +151,15 @@ class CorpusBuilder(abc.ABC):
     # For a builder to call.
 
     def doubt(self, source: str, reason: str, cure: str) -> None:
-        """Have every load warn of a reading that may be wrong. `read` and `convert` yield a `Doubt` instead."""
+        """Have every load warn of something that cannot change a row."""
         self._usage.doubt(Doubt(source, reason, cure))
+
+    def ask(self, source: str, reason: str, fix: str, columns: tuple[str, ...] = (), role: str = "") -> None:
+        """Stop the load, with all other open questions, where two readings give different rows.
+
+        Naming all of `columns` in `keep_columns` answers the question, and so does naming `role` in `columns=`.
+        """
+        self._usage.doubt(Question(source, reason, fix, columns=columns, role=role))
 
     def misfit(self, place: str, what: str, fix: str = "") -> CorpusError:
         """Return the error to raise for a record that does not fit what a partial survey found.

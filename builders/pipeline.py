@@ -138,6 +138,8 @@ class Pipeline:
             raise self._nothing_to_read()
         plan = self._plan(sources)
         self._scan(plan)
+        scans = builder.SCANS_FOR_QUESTIONS and builder.processor is not None
+        builder._usage.questions.check(plan.everything, scan=scans, is_stream=builder.is_stream)
         job = Job(
             kind=builder.KIND,
             reads=builder.READS,

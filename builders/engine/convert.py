@@ -15,6 +15,7 @@ from polycorpus.builders.corpus.stamps import SeenFiles, noting_reads
 from polycorpus.builders.engine.encode import Encoder
 from polycorpus.builders.engine.exclusion import Exclusion, excluded
 from polycorpus.builders.engine.plan import SplitAssignment, SplitPlan
+from polycorpus.builders.engine.questions import ValidationTally
 from polycorpus.builders.engine.steps import Result, Step, batch_size_of, run_steps
 from polycorpus.credentials import public_cell, without_credentials
 from polycorpus.errors import BadRecord, CorpusError, OptionError
@@ -192,6 +193,7 @@ class OutcomeFilter:
     """The part of the work that must see outcomes in order: stopping at a fault, and dropping duplicates."""
 
     job: Job
+    tally: ValidationTally = field(default_factory=ValidationTally)
     _kept: dict[tuple[str, str], tuple[int, str]] = field(default_factory=dict)
 
     def judge(self, outcomes: list[Outcome]) -> Iterator[tuple[Outcome, int]]:
@@ -209,6 +211,7 @@ class OutcomeFilter:
                 self.check(skip)
             if any(isinstance(skip, Doubt) for skip in outcome.skips):
                 outcome = outcome._replace(skips=[skip for skip in outcome.skips if not isinstance(skip, Doubt)])
+            self.tally.add(outcome.rows, outcome.skips)
             yield outcome, start
 
     def check(self, skip: Skip) -> None:

@@ -64,6 +64,7 @@ class Variants(CorpusBuilder):
     OPTIONS = VariantOptions
     CHUNK_RECORDS = 256
     DUPLICATES_WITHIN_SOURCE = False
+    SCANS_FOR_QUESTIONS = False
 
     @classmethod
     def reads_row(cls, row: Mapping[str, Any]) -> bool:
