@@ -71,7 +71,8 @@ class BaseDNARecipe(Recipe):
         return splits
 
     def collator(self, model: torch.nn.Module | None) -> DataCollatorForDNA:
-        options = option_values(DNAOptions, self.options) | {"soft_masked_weight": None}  # `WeightedLM` weighs repeats
+        options = option_values(DNAOptions, self.options)
+        options["soft_masked_weight"] = None  # `WeightedLM` weighs the repeats
         return DataCollatorForDNA(self.loaded_processor, **options)
 
     def load_model(self, loader: Any, processor: DNAProcessor, **settings: Any) -> PreTrainedModel:

@@ -45,8 +45,10 @@ class MidiRecipe(Recipe):
 
     def processor(self) -> MidiProcessor:
         source = self._tokenizer_source()
-        is_default = source is None or source == _DEFAULT_TOKENIZER
-        processor = MidiProcessor() if is_default else MidiProcessor.from_pretrained(source)
+        if source is None or source == _DEFAULT_TOKENIZER:
+            processor = MidiProcessor()
+        else:
+            processor = MidiProcessor.from_pretrained(source)
         if self.options.sustain is not None:
             processor.sustain = self.options.sustain
         names = [name.strip() for listed in self.options.condition_on or () for name in listed.split(",")]

@@ -48,8 +48,10 @@ def load_ctc_model(run: Run, processor: ASRProcessor) -> PreTrainedModel:
 def save_language_adapter(folder: Path, processor: ASRProcessor) -> None:
     """Copy a saved model's adapter and head to the file that `from_pretrained(..., target_lang=...)` reads."""
     language = getattr(processor.tokenizer, "target_lang", None)
+    if not language:
+        return
     weights: dict[str, torch.Tensor] = {}
-    for path in folder.glob("model*.safetensors") if language else ():
+    for path in folder.glob("model*.safetensors"):
         with safe_open(path, "pt") as file:
             names = (name for name in file.offset_keys() if ".adapter_layer." in name or name.startswith("lm_head."))
             weights |= {name: file.get_tensor(name) for name in names}

@@ -8,7 +8,7 @@ from transformers import Trainer
 
 from polycorpus.collators.latents import DataCollatorForLatents
 from polycorpus.errors import OptionError
-from polycorpus.families.music import MusicRecipeOptions
+from polycorpus.families.music import LATENTS, MusicRecipeOptions
 from polycorpus.media.audio import Waveform, encode_wav
 from polycorpus.processors.music.acestep import import_diffusers
 from polycorpus.processors.music.processor import MusicProcessor
@@ -51,7 +51,7 @@ class MusicRecipe(Recipe):
         return self.run.with_lora(model, _LORA_TARGETS)
 
     def collator(self, model: torch.nn.Module | None) -> DataCollatorForLatents:
-        return DataCollatorForLatents(self.options.crop)
+        return LATENTS.make_collator(None, crop=self.options.crop)
 
     def trainer_arguments(self, setup: Setup) -> dict[str, Any]:
         return {"processing_class": self.loaded_processor}

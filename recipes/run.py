@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from accelerate.utils import gather_object
@@ -31,7 +31,7 @@ from polycorpus.recipes.running.stored_rows import load_stored
 from polycorpus.registry import builder_class
 from polycorpus.training.data_fingerprint import data_fingerprint
 
-Rows = Dataset | IterableDataset
+Rows: TypeAlias = Dataset | IterableDataset
 Splits = Mapping[str, Rows]
 
 _SHUFFLED_BYTES = 2**30

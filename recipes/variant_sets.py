@@ -53,6 +53,7 @@ def _parse(text: str) -> dict[str, Any]:
             return json.loads(text)
         except ValueError as error:
             raise OptionError(f"--variants {text}: broken JSON: {error}.") from error
-    if named := re.fullmatch(r"([\w-]+)=(.+)", text):
+    named = re.fullmatch(r"([\w-]+)=(.+)", text)
+    if named:
         return {"name": named[1], "data_files": named[2]}
     return {"name": re.sub(r"[^\w-]", "_", Path(text).name.partition(".")[0]), "data_files": text}

@@ -86,9 +86,15 @@ def parse_run(parser: Parser, family: Family, spec: RecipeSpec, *, will_train: b
         arguments = TrainingArguments(**training_defaults() | parser.values(TrainingArguments))
     except ValueError as error:
         raise OptionError(str(error)) from error
-    options = parser.options(RunOptions), parser.options(spec.options)
-    settings = _settings(parser, spec.kind)
-    return Run(family, corpora_of(parser, spec.kind), arguments, *options, settings, will_train=will_train)
+    return Run(
+        family,
+        corpora_of(parser, spec.kind),
+        arguments,
+        parser.options(RunOptions),
+        parser.options(spec.options),
+        _settings(parser, spec.kind),
+        will_train=will_train,
+    )
 
 
 def recipe_of(run: "Run") -> "Recipe":

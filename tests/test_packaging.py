@@ -14,11 +14,14 @@ ROOT = Path(__file__).parents[1]
 MAY_IMPORT = {
     "core": set(),
     "builders": {"core"},
-    "processors": {"core"},
-    "collators": {"core", "processors"},
-    "training": {"core", "processors", "collators"},
-    "preview": {"core", "processors", "collators"},
-    "scripts": {"core", "processors", "collators", "training", "preview", "builders"},
+    # Parts of checks/ lie below these three layers: tests/checks/test_import_order.py holds the order by module.
+    "processors": {"core", "checks"},
+    "collators": {"core", "processors", "checks"},
+    "preview": {"core", "processors", "collators", "checks"},
+    "checks": {"core", "processors", "collators", "preview"},
+    "training": {"core", "processors", "collators", "checks"},
+    "recipes": {"core", "processors", "collators", "training", "checks", "builders"},
+    "scripts": {"recipes", "core", "processors", "collators", "training", "preview", "builders"},
 }
 
 

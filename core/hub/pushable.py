@@ -23,7 +23,8 @@ def _staying_ours(stock: Callable[..., Any]) -> Callable[..., Any]:
         if isinstance(made, DatasetDict):
             return _filtered_alike(made)
         if made is not self:
-            made.__class__, made._is_mapped = CorpusDataset, self._is_mapped or stock.__name__ == "map"
+            made.__class__ = CorpusDataset
+            made._is_mapped = self._is_mapped or stock.__name__ == "map"
             description = self.info.description
             made.info.description = filtered_description(description, made) if len(made) < len(self) else description
         return made

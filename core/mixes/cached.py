@@ -169,7 +169,9 @@ def _joined_report(
         metadata["labels"] = label.names
 
     reasons = Counter[str]()
-    skips, unused, doubts = [], {}, []
+    skips: list[Skip] = []
+    unused: dict[str, str] = {}
+    doubts: list[str] = []
     for corpus, report in built.items():
         reasons.update(report.reasons)
         skips += [Skip(f"{corpus}/{skip.source}", *stored_fields(skip)[1:]) for skip in report.skipped]

@@ -50,7 +50,8 @@ class _Reader:
             served[name] += self.size_of(name, row) / self.weights[name] if self.weights else 1
             labels = {"id": mixed_id(name, copy, row["id"]), CORPUS_COLUMN: name}
             yield key, dict.fromkeys(self.relabelling.columns) | row | self.relabelling.of_row(row, name) | labels
-            if following := next(passes[name], None):
+            following = next(passes[name], None)
+            if following is not None:
                 coming[name] = following
             else:
                 del coming[name]

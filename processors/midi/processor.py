@@ -8,14 +8,15 @@ from typing import Any, Self
 import miditok
 import numpy as np
 from datasets import List, Value
+from pretty_midi import PrettyMIDI
 from transformers import BatchFeature, GenerationConfig
 
 from polycorpus.errors import BadRecord, CorpusError, CorpusWarning, OptionError
 from polycorpus.media.midi import MIDI_COLUMNS
 from polycorpus.processors.base import Checkpoint, CorpusProcessor
 from polycorpus.processors.midi.controls import Controls
+from polycorpus.processors.midi.custom_codec import CustomCodec
 from polycorpus.processors.midi.default_tokenizer import default_tokenizer
-from polycorpus.processors.midi.homemade import HomemadeCodec
 from polycorpus.processors.midi.miditok_codec import MidiTokCodec
 from polycorpus.processors.midi.objects import as_piece
 from polycorpus.processors.midi.saving import is_stock, read_tokenizer, write_tokenizer
@@ -48,8 +49,10 @@ class MidiProcessor(CorpusProcessor):
             raise OptionError(f"sustain must be True or False, not {sustain!r}.")
         if tokenizer is None:
             tokenizer = default_tokenizer()
-            sustain = True if sustain is None else sustain
-        self.tokenizer, self.sustain = tokenizer, sustain
+            if sustain is None:
+                sustain = True
+        self.tokenizer = tokenizer
+        self.sustain = sustain
         self._last_codec = _codec_for(tokenizer)
         self.condition_on = condition_on
 
@@ -105,7 +108,7 @@ class MidiProcessor(CorpusProcessor):
     def __call__(
         self, midi: Any, *, return_tensors: str | None = None, conditions: Mapping[str, Any] | None = None
     ) -> BatchFeature:
-        """`input_ids` and `attention_mask`. A tokenizer without programs gives a sequence for each track.
+        """Return `input_ids` and `attention_mask`. A tokenizer without programs gives a sequence for each track.
 
         As with a text tokenizer, one sequence gives flat lists, and tensors are `[sequences, tokens]`, right-padded.
 
@@ -114,10 +117,12 @@ class MidiProcessor(CorpusProcessor):
             return_tensors: "pt" or "np".
             conditions: Values for the columns of `condition_on`.
         """
-        several, controls = isinstance(midi, list | tuple), self._chosen_controls(conditions)
+        several = isinstance(midi, list | tuple)
+        pieces = midi if several else [midi]
+        controls = self._chosen_controls(conditions)
         rows = []
-        for each in midi if several else [midi]:
-            encoded = self._codec.encode(sustained(as_piece(each)) if self.sustain else each)
+        for piece in pieces:
+            encoded = self._codec.encode(sustained(as_piece(piece)) if self.sustain else piece)
             if encoded.tracks_left_out:
                 warnings.warn(f"Tracks were left out: {encoded.tracks_left_out}.", CorpusWarning, stacklevel=2)
             rows += [np.concatenate([controls, stream.input_ids]) for stream in encoded.streams]
@@ -125,12 +130,13 @@ class MidiProcessor(CorpusProcessor):
         return as_tokenizer_output(rows, {}, self.pad_token_id, single=single, return_tensors=return_tensors)
 
     def prompt(self, conditions: Mapping[str, Any] | None = None) -> BatchFeature:
-        """The start of a new piece, for `model.generate(**prompt)`: its control tokens and BOS.
+        """Return the start of a new piece, for `model.generate(**prompt)`: its control tokens and BOS.
 
         Args:
             conditions: Values for the columns of `condition_on`. One that is left out counts as not stated.
         """
-        ids = np.array([*self._chosen_controls(conditions), *{self.bos_token_id} - {None}])
+        bos = [] if self.bos_token_id is None else [self.bos_token_id]
+        ids = np.array([*self._chosen_controls(conditions), *bos])
         if not len(ids):
             raise OptionError(f"To start a piece, give {type(self.tokenizer).__name__} a bos_id.")
         return as_tokenizer_output([ids], {}, self.pad_token_id, single=True, return_tensors="pt")
@@ -146,27 +152,29 @@ class MidiProcessor(CorpusProcessor):
             no_music.update(number for number in config.suppress_tokens or () if number >= self.vocab_size)
         config.suppress_tokens = sorted(no_music) or None
 
-    def decode(self, ids: Any) -> Any:
-        """A `PrettyMIDI` of one sequence, up to its EOS. Unknown ids and unfinished notes are passed over."""
+    def decode(self, ids: Any) -> PrettyMIDI:
+        """Return the music of one sequence, up to its EOS. Unknown ids and unfinished notes are skipped."""
         array = np.asarray(ids.tolist() if hasattr(ids, "tolist") else ids, np.int64)
         if array.ndim > 1 and array.size != array.shape[-1]:
             raise OptionError(f"decode takes one sequence, not {len(array)}: use batch_decode.")
         return self._codec.decode(array.ravel())
 
-    def batch_decode(self, sequences: Any) -> list[Any]:
+    def batch_decode(self, sequences: Any) -> list[PrettyMIDI]:
+        """Decode each sequence of a batch."""
         return [self.decode(ids) for ids in sequences]
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.tokenizer!r})"
 
     @property
-    def _codec(self) -> MidiTokCodec | HomemadeCodec:
-        if not self._last_codec.serves(self.tokenizer):
+    def _codec(self) -> MidiTokCodec | CustomCodec:
+        if not self._last_codec.is_for(self.tokenizer):
             self._last_codec = _codec_for(self.tokenizer)
         return self._last_codec
 
     def _chosen_controls(self, conditions: Mapping[str, Any] | None) -> np.ndarray:
-        if unknown := [name for name in conditions or () if name not in self._controls.values]:
+        unknown = [name for name in conditions or () if name not in self._controls.values]
+        if unknown:
             raise OptionError(f"{unknown[0]!r} is not among this processor's condition_on: {list(self.condition_on)}.")
         return self._control_ids(conditions or {})
 
@@ -174,7 +182,7 @@ class MidiProcessor(CorpusProcessor):
         return np.array([self._codec.vocab_size + number for number in self._controls.encode(cells)], self._dtype)
 
     def _count_controls(self, ids: np.ndarray) -> int:
-        """How many start the row."""
+        """Return how many control tokens start the row."""
         return int(np.argmax(ids < self._codec.vocab_size)) if self._controls.values else 0
 
     @property
@@ -186,21 +194,27 @@ class MidiProcessor(CorpusProcessor):
         return {"input_ids": ids, "bar_starts": List(Value("int32")), "notes_left_out": Value("int32")}
 
     def encode_row(self, row: Mapping[str, Any]) -> Row | list[Row]:
-        """A tokenizer without programs gives a row for each track."""
+        """Return the piece's row, or a row for each track if the tokenizer has no programs."""
         midi = first_cell(row, MIDI_COLUMNS)
         if midi is None:
             raise BadRecord("not MIDI", f"the row has none of the columns {', '.join(MIDI_COLUMNS)}")
-        if lacking := [name for name in self._controls.values if name not in row]:
+        lacking = [name for name in self._controls.values if name not in row]
+        if lacking:
             raise OptionError(f"condition_on needs more columns: load the rows with keep_columns={lacking}.")
-        codec, controls = self._codec, self._control_ids(row) if self._controls.values else ()
-        midi = as_piece(midi) if codec.drops_pedal or self.sustain else midi
-        streams, notes_left_out, tracks = codec.encode(sustained(midi) if self.sustain else midi)
+        codec = self._codec
+        controls = self._control_ids(row) if self._controls.values else ()
+        if codec.drops_pedal or self.sustain:
+            midi = as_piece(midi)
+        streams, notes_left_out, tracks_left_out = codec.encode(sustained(midi) if self.sustain else midi)
         rows: list[Row] = []
         for ids, bars, program in streams:
-            ids = np.concatenate([controls, ids]) if len(controls) else ids
+            if len(controls):
+                ids = np.concatenate([controls, ids])
             rows.append({"input_ids": ids, "bar_starts": bars + len(controls), "length": len(ids), "notes_left_out": 0})
-            rows[-1] |= {"programs": [program]} if program is not None and "programs" in row else {}
-        rows[0] |= {"notes_left_out": notes_left_out, "left_out": [BadRecord("track left out", tracks)] * bool(tracks)}
+            if program is not None and "programs" in row:
+                rows[-1]["programs"] = [program]
+        rows[0]["notes_left_out"] = notes_left_out
+        rows[0]["left_out"] = [BadRecord("track left out", tracks_left_out)] if tracks_left_out else []
         rows[0]["_pedal_left_out"] = codec.drops_pedal and self.sustain is None and midi.has_pedal
         return rows if len(rows) > 1 else rows[0]
 
@@ -209,8 +223,12 @@ class MidiProcessor(CorpusProcessor):
         return cut_at_bars(row, self._count_controls(np.asarray(row["input_ids"])), max_length, self._codec.grammar)
 
     def identity(self) -> dict[str, str]:
-        controls = {"controls": self._controls.digests()[-1]} if self._controls.values else {}
-        return {"vocabulary": self._codec.identity(), **controls, **({"sustain": "on"} if self.sustain else {})}
+        identity = {"vocabulary": self._codec.identity()}
+        if self._controls.values:
+            identity["controls"] = self._controls.digests()[-1]
+        if self.sustain:
+            identity["sustain"] = "on"
+        return identity
 
     def cache_state(self) -> Any:
         return self._codec.cache_state()
@@ -218,7 +236,7 @@ class MidiProcessor(CorpusProcessor):
     def settings(self) -> dict[str, Any]:
         kind = {"tokenizer_class": type(self.tokenizer).__name__, "own_class": not is_stock(self.tokenizer)}
         # As pairs, since the file's keys are sorted, and the columns' order numbers the tokens.
-        chosen = {"sustain": self.sustain, "condition_on": list(self._controls.first.items()) or None}
+        chosen: dict[str, Any] = {"sustain": self.sustain, "condition_on": list(self._controls.first.items()) or None}
         chosen["added_conditions"] = self._controls.added or None
         return kind | {name: value for name, value in chosen.items() if value is not None}
 
@@ -252,12 +270,12 @@ class MidiProcessor(CorpusProcessor):
 
     @classmethod
     def load_stock(cls, checkpoint: Checkpoint, **given: Any) -> Self:
-        """From what MidiTok's own `save_pretrained` wrote."""
+        """Load what MidiTok's own `save_pretrained` wrote."""
         path = checkpoint.file("tokenizer.json")
         if path is None:
             return super().load_stock(checkpoint)
         return cls(**{"tokenizer": read_tokenizer(Path(path)), **given})
 
 
-def _codec_for(tokenizer: Any) -> MidiTokCodec | HomemadeCodec:
-    return MidiTokCodec(tokenizer) if isinstance(tokenizer, miditok.MusicTokenizer) else HomemadeCodec(tokenizer)
+def _codec_for(tokenizer: Any) -> MidiTokCodec | CustomCodec:
+    return MidiTokCodec(tokenizer) if isinstance(tokenizer, miditok.MusicTokenizer) else CustomCodec(tokenizer)

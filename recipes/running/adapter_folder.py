@@ -25,7 +25,8 @@ def find_adapter(model: str | None) -> Adapter | None:
     folder = Path(model)
     if (folder / "pytorch_lora_weights.safetensors").is_file() and not (folder / _CONFIG).is_file():
         model = os.fspath(folder / "adapter")  # as `AceStepForTraining.save_lora` leaves it
-    if (path := _config_path(model)) is None:
+    path = _config_path(model)
+    if path is None:
         return None
     try:
         config = json.loads(path.read_bytes())
@@ -55,9 +56,10 @@ def from_any_folder(model: str) -> str:
 
 
 def _config_path(model: str) -> Path | None:
-    """Return None where it cannot be fetched: whatever loads the model next tells why."""
+    """Return the adapter's config, or None where it cannot be fetched: whatever loads the model next tells why."""
     if os.path.isdir(model):
-        return path if (path := Path(model, _CONFIG)).is_file() else None
+        path = Path(model, _CONFIG)
+        return path if path.is_file() else None
     from huggingface_hub import hf_hub_download
 
     try:

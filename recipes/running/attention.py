@@ -19,8 +19,10 @@ def set_attention(model: torch.nn.Module, name: str) -> None:
             # Where the package is missing, transformers may choose a flash kernel from the Hub, under that one's name.
             chosen = str(stock.config._attn_implementation)
             is_set = chosen == name or ("flash" in chosen and "flash" in name)
-        elif is_set := hasattr(getattr(stock, "transformer", None), "set_attention_backend"):
-            _set_acestep_attention(stock.transformer, _DIFFUSERS_NAMES.get(name, name))
+        else:
+            is_set = hasattr(getattr(stock, "transformer", None), "set_attention_backend")
+            if is_set:
+                _set_acestep_attention(stock.transformer, _DIFFUSERS_NAMES.get(name, name))
     except (ImportError, RuntimeError, ValueError) as error:
         raise OptionError(f"--attn-implementation {name}: {error}") from error
     if not is_set:

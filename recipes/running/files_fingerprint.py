@@ -13,13 +13,13 @@ def files_fingerprint(paths: Sequence[str], others: Collection[str | Path | None
     """Return a hash of the names and sizes of the files at `paths`, which stays the same when they are moved.
 
     Args:
-        paths: Corpus, folders or globs. A URL adds nothing.
+        paths: Files, folders or globs. A URL adds nothing.
         others: Folders that may lie among them and hold no corpus, such as the cache.
     """
     skipped = {Path(each).resolve() for each in others if each}
-    matches = (
-        match for path in paths for match in ([path] if os.path.exists(path) else glob.glob(path, recursive=True))
-    )
+    matches: list[str] = []
+    for path in paths:
+        matches += [path] if os.path.exists(path) else glob.glob(path, recursive=True)
     return digest(sorted(size for match in matches for size in _sizes(Path(match), "", skipped)))
 
 

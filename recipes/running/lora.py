@@ -50,7 +50,8 @@ def continue_adapter(model: torch.nn.Module, adapter: Adapter, **settings: Any) 
         raise CorpusError(f"The adapter in {adapter.source} does not fit {adapter.base}: {error}") from error
     # The adapters of a head that this stage does not have are dropped with that head.
     parts = tuple(f"base_model.model.{name}." for name, _ in model.named_children())
-    if lost := [name for name in unused if name.startswith(parts) and "lora_" in name]:
+    lost = [name for name in unused if name.startswith(parts) and "lora_" in name]
+    if lost:
         raise CorpusError(f"The adapter in {adapter.source} does not fit {adapter.base}, which lacks {lost[0]}.")
     return adapted
 

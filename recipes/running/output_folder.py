@@ -93,8 +93,9 @@ class OutputFolder:
             destination = target / Path(name).relative_to(source)
             destination.parent.mkdir(parents=True, exist_ok=True)
             (self.path / name).rename(destination)
-        for code in (self.path / source).glob("*.py") if _has_remote_code(target) else ():
-            (target / code.name).write_bytes(code.read_bytes())
+        if _has_remote_code(target):
+            for code in (self.path / source).glob("*.py"):
+                (target / code.name).write_bytes(code.read_bytes())
         return os.fspath(target)
 
     def clear(self) -> None:

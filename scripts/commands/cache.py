@@ -32,7 +32,7 @@ _PARTS = {
 }
 
 
-Part = Literal[tuple(_PARTS)]  # type: ignore[valid-type]
+Part = Literal["builds", "results", "downloads", "unpacked", "genomes", "exports"]
 
 
 @dataclass(kw_only=True)
@@ -50,7 +50,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     root = Path(os.path.abspath(os.path.expanduser(options.cache_dir or datasets.config.HF_DATASETS_CACHE)))
     before = _sizes(root)
     if options.clear is not None:
-        _clear(root, options.clear or list(_PARTS))
+        _clear(root, list(options.clear or _PARTS))
     if options.prune:
         for folder in _folders(root, "builds"):
             prune(folder)
@@ -72,13 +72,16 @@ def _folders(root: Path, part: str) -> list[Path]:
 
 
 def _sizes(root: Path) -> dict[str, int]:
-    sizes = dict.fromkeys(_PARTS, 0)
-    for part in _PARTS:
-        for folder, _, names in (step for top in _folders(root, part) for step in os.walk(top)):
-            for name in names:
-                with suppress(FileNotFoundError):  # a build may be running
-                    sizes[part] += os.lstat(os.path.join(folder, name)).st_size
-    return sizes
+    return {part: sum(map(_folder_size, _folders(root, part))) for part in _PARTS}
+
+
+def _folder_size(top: Path) -> int:
+    size = 0
+    for folder, _, names in os.walk(top):
+        for name in names:
+            with suppress(FileNotFoundError):  # a build may be running
+                size += os.lstat(os.path.join(folder, name)).st_size
+    return size
 
 
 def _shown(size: int) -> str:

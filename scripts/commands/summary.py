@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from datasets import Dataset, DatasetDict
 
 from polycorpus.filtered import whole_reports
 from polycorpus.preview.speakers import hours_by_speaker
@@ -17,84 +18,115 @@ _LATENT_FRAMES_A_SECOND = 25
 _LISTED = 10
 
 
-def summarise(data: Any) -> dict[str, Any]:
-    """JSON about a builder's `DatasetDict`. It reads only the small columns, but for plain text."""
+def summarise(data: DatasetDict) -> dict[str, Any]:
+    """Return JSON about a build. It reads only the small columns, unless the rows are plain text."""
     first = next(iter(data.values()))
     (built,) = whole_reports([first])
     unit, measure = _measure(first.column_names)
-    lengths, splits = [], {}
-    for name, split in data.items():
-        lengths.append(np.concatenate([measure(batch) for batch in split.data.to_batches() if len(batch)]))
-        sizes: dict[str, float] = {"rows": len(split)}
-        splits[str(name)] = sizes
-        if "duration" in split.column_names:
-            sizes["hours"] = (pc.sum(split.data.column("duration")).as_py() or 0) / 3600
-        elif "target_latents" in split.column_names:
-            sizes["hours"] = lengths[-1].sum().item() / _LATENT_FRAMES_A_SECOND / 3600
-        if unit not in ("seconds", "samples"):
-            sizes[unit] = lengths[-1].sum().item()
-    percentiles = np.percentile(np.concatenate(lengths), list(_PERCENTILES.values()), method="inverted_cdf")
-    examples = {skip.reason: skip.source for skip in reversed(built.skipped)}
-    return {
+    lengths = {}
+    for name, rows in data.items():
+        lengths[name] = np.concatenate([measure(batch) for batch in rows.data.to_batches() if len(batch)])
+    splits = {str(name): _sizes(rows, lengths[name], unit) for name, rows in data.items()}
+    totals = {key: sum(sizes[key] for sizes in splits.values()) for key in next(iter(splits.values()))}
+    all_lengths = np.concatenate(list(lengths.values()))
+    percentiles = np.percentile(all_lengths, list(_PERCENTILES.values()), method="inverted_cdf")
+    summary = {
         "kind": built.kind,
-        **{key: sum(each[key] for each in splits.values()) for key in sizes},
+        **totals,
         "splits": splits,
         "length": {"unit": unit, **dict(zip(_PERCENTILES, np.round(percentiles, 3).tolist(), strict=True))},
         "skipped": sum(built.reasons.values()),
         "skips": built.reasons,
-        "skip_examples": examples,
+        "skip_examples": {skip.reason: skip.source for skip in reversed(built.skipped)},
         "unused": built.unused,
         "doubts": built.doubts,
-        **({"mix": built.metadata["mix"]} if "mix" in built.metadata else {}),
-        **({"speakers": speakers} if (speakers := hours_by_speaker(data.values())) else {}),
     }
+    if "mix" in built.metadata:
+        summary["mix"] = built.metadata["mix"]
+    speakers = hours_by_speaker(data.values())
+    if speakers:
+        summary["speakers"] = speakers
+    return summary
 
 
 def print_summary(summary: dict[str, Any], last_line: str | None, *, as_json: bool) -> None:
     if as_json:
         print(json.dumps(summary, indent=2))
         return
-    splits = summary["splits"] | ({"all": summary} if len(summary["splits"]) > 1 else {})
-    keys = list(next(iter(splits.values())))
-    table = [["split", *keys], *([name, *(_number(sizes[key]) for key in keys)] for name, sizes in splits.items())]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    lines = ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in table]
     length = summary["length"]
-    lines += ["", f"length in {length['unit']}: " + ", ".join(f"{key} {_number(length[key])}" for key in _PERCENTILES)]
-    if mixed := mix_lines(summary.get("mix")):
+    percentiles = ", ".join(f"{key} {_number(length[key])}" for key in _PERCENTILES)
+    lines = [*_size_table(summary), "", f"length in {length['unit']}: {percentiles}"]
+    mixed, speakers = mix_lines(summary.get("mix")), summary.get("speakers")
+    if mixed:
         lines += ["mixed:", *(f"  {line}" for line in mixed)]
-    if speakers := summary.get("speakers"):
-        lines += [f"hours by speaker{'' if speakers['exact'] else ', about'}:"]
-        lines += _first([f"{_number(hours)}  {_shown(name)}" for name, hours in speakers["hours"].items()])
-    lines += [f"skipped: {summary['skipped']:,}"]
+    if speakers:
+        lines.append("hours by speaker:" if speakers["exact"] else "hours by speaker, about:")
+        lines += _shortened([f"{_number(hours)}  {_shown(name)}" for name, hours in speakers["hours"].items()])
+    lines += _left_out_lines(summary)
+    if last_line:
+        lines += ["", last_line]
+    print("\n".join(lines))
+
+
+def _sizes(rows: Dataset, lengths: np.ndarray, unit: str) -> dict[str, float]:
+    """Return the size of one split, in each unit that applies to it."""
+    sizes: dict[str, float] = {"rows": len(rows)}
+    if "duration" in rows.column_names:
+        sizes["hours"] = (pc.sum(rows.data.column("duration")).as_py() or 0) / 3600
+    elif "target_latents" in rows.column_names:
+        sizes["hours"] = lengths.sum().item() / _LATENT_FRAMES_A_SECOND / 3600
+    if unit not in ("seconds", "samples"):
+        sizes[unit] = lengths.sum().item()
+    return sizes
+
+
+def _size_table(summary: dict[str, Any]) -> list[str]:
+    splits = dict(summary["splits"])
+    keys = list(next(iter(splits.values())))
+    if len(splits) > 1:
+        splits["all"] = summary
+    table = [["split", *keys]]
+    table += [[name, *(_number(sizes[key]) for key in keys)] for name, sizes in splits.items()]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    return ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in table]
+
+
+def _left_out_lines(summary: dict[str, Any]) -> list[str]:
+    lines = [f"skipped: {summary['skipped']:,}"]
     for reason, count in summary["skips"].items():
         example = summary["skip_examples"].get(reason)
-        lines += [f"  {count:,} x {reason}" + (f" (such as {example!r})" if example else "")]
-    if unused := summary["unused"]:
-        lines += [f"not read: {len(unused):,}", *_first([_shown(f"{name} ({what})") for name, what in unused.items()])]
-    if doubts := summary["doubts"]:
+        lines.append(f"  {count:,} x {reason}" + (f" (such as {example!r})" if example else ""))
+    unused, doubts = summary["unused"], summary["doubts"]
+    if unused:
+        lines.append(f"not read: {len(unused):,}")
+        lines += _shortened([_shown(f"{name} ({what})") for name, what in unused.items()])
+    if doubts:
         lines += [f"in doubt: {len(doubts):,}", *(f"  {_shown(doubt)}" for doubt in doubts)]
-    print("\n".join([*lines, "", last_line] if last_line else lines))
+    return lines
 
 
-def _first(lines: list[str]) -> list[str]:
+def _shortened(lines: list[str]) -> list[str]:
+    """Return the first lines, indented, and a count of the rest."""
     more = [f"and {len(lines) - _LISTED:,} more: see --json"] if len(lines) > _LISTED else []
     return [f"  {line}" for line in [*lines[:_LISTED], *more]]
 
 
 def _shown(text: str) -> str:
-    """A name from the corpus must not steer the terminal."""
+    """Return a name from the corpus in a form that cannot steer the terminal."""
     return (text if text.isprintable() else repr(text)) or "(unnamed)"
 
 
 def _number(value: float) -> str:
-    return f"{value:,}" if isinstance(value, int) else f"{value:,.2f}" if value >= 1 else f"{value:.3g}"
+    if isinstance(value, int):
+        return f"{value:,}"
+    return f"{value:,.2f}" if value >= 1 else f"{value:.3g}"
 
 
 def _measure(columns: list[str]) -> tuple[str, Callable[[pa.RecordBatch], np.ndarray]]:
-    """The unit of a row's length, and how to get the lengths."""
+    """Return the unit of a row's length, and a function that gives the lengths of a batch."""
     if "length" in columns:
-        unit = "tokens" if "input_ids" in columns else "frames" if "target_latents" in columns else "samples"
+        units = {"input_ids": "tokens", "target_latents": "frames"}
+        unit = next((unit for column, unit in units.items() if column in columns), "samples")
         return unit, lambda batch: batch["length"].to_numpy().astype(np.int64)
     if "duration" in columns:
         return "seconds", lambda batch: batch["duration"].fill_null(0).to_numpy().astype(np.float64)

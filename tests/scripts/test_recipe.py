@@ -66,6 +66,7 @@ def test_a_stream_is_shuffled(flags, tmp_path, monkeypatch):
     assert orders[0] != orders[1] and orders[0] != sorted(orders[0]) and len(set(orders[0])) == 8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["out", "out --streaming", "saved", "rows.parquet", "hf://datasets/me/tunes"])
 def test_processed_rows_train_as_they_are(form, flags, tmp_path, hub):
     """Windows hold no MIDI, so no builder could read them."""

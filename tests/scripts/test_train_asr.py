@@ -25,6 +25,7 @@ def train(folder, capsys, *flags):
     return json.loads(capsys.readouterr().out)["losses"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["whisper", "ctc"])
 def test_the_model_picks_the_recipe_which_reports_error_rates(model, tmp_path, capsys):
     save_tiny_ctc(tmp_path / "model") if model == "ctc" else save_tiny_whisper(tmp_path / "model", seconds=1)

@@ -22,6 +22,7 @@ def flags(tmp_path):
     return [*prepare(tmp_path), *places, "--num-codebooks=2", "--logging-steps=1", "--save-strategy=no", "--use-cpu"]
 
 
+@pytest.mark.slow
 def test_any_causal_model_learns_to_speak_and_packs(flags, tmp_path, capsys):
     cli.main(["train", "speech", *flags, "--pack=128", "--json"])
     losses = json.loads(capsys.readouterr().out)["losses"]
@@ -35,6 +36,7 @@ def test_any_causal_model_learns_to_speak_and_packs(flags, tmp_path, capsys):
     torch.testing.assert_close(model(**packed(rows)).loss, model(**padded(rows)).loss)
 
 
+@pytest.mark.slow
 def test_lora_trains_and_saves_the_new_tokens(flags, tmp_path):
     losses = train_codec_lm.main([*flags, "--lora-rank=2"]).losses
     processor = CodecLMProcessor.from_pretrained(tmp_path / "out")

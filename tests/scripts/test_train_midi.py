@@ -27,6 +27,7 @@ def train(tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_on_real_files(train, tmp_path, real_data):
     save_tiny_llama(tmp_path / "model")
     flags = f"--model {tmp_path}/model --max-length 128 --max-steps 60 --learning-rate 0.01 --sample-tokens 127"

@@ -27,6 +27,7 @@ def generate(pipeline):
     return pipeline("a chord", audio_duration=1, generator=seed, guidance_scale=1, output_type="latent").audios
 
 
+@pytest.mark.slow
 def test_the_demo_learns_a_lora_that_diffusers_and_the_app_load(tmp_path):
     result = run(tmp_path, *prepare(tmp_path), "--validation-fraction", "0.2")
     assert fmean(result.losses[-10:]) < 0.7 * fmean(result.losses[:10])
@@ -50,17 +51,20 @@ def test_all_the_weights_from_tensor_files(tmp_path):
     assert not torch.allclose(generate(AceStepPipeline.from_pretrained(tmp_path / "out")), generate(pipeline))
 
 
+@pytest.mark.slow
 def test_a_stream_in_bfloat16(tmp_path):
     result = run(tmp_path, *prepare(tmp_path), "--streaming", "--bf16", "--max-steps", 2, "--crop", 20)
     assert len(result.losses) == 2 and (tmp_path / "out/sample.wav").exists()
 
 
+@pytest.mark.slow
 def test_real_songs(tmp_path, real_data):
     flags = prepare(tmp_path)[1:]
     result = run(tmp_path, real_data / "music/dataset.json", *flags, "--max-duration", 8, "--crop", 64)
     assert result.report.kept == 4 and fmean(result.losses[-10:]) < 0.7 * fmean(result.losses[:10])
 
 
+@pytest.mark.slow
 def test_pushed_latents_train(tmp_path, hub):
     songs, _, model, *_ = prepare(tmp_path)
     MusicProcessor.from_acestep(AceStepPipeline.from_pretrained(model), 1, 1).save_pretrained(tmp_path / "saved")

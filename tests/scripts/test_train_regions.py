@@ -40,6 +40,7 @@ def write_task(folder, label, tiny=tiny_masked_lm):
     return [folder / "task", "--model", folder / "model", "--max-steps", 2, "--learning-rate", 0.01], rows
 
 
+@pytest.mark.slow
 def test_it_learns_a_planted_motif(tmp_path):
     run(train_regions, tmp_path, *prepare(tmp_path))
     assert results(tmp_path, "eval")["eval_auroc"] > 0.9

@@ -26,6 +26,7 @@ def flags(tmp_path, name, more):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "more"),
     [
@@ -48,6 +49,7 @@ def test_the_loss_falls_and_all_is_saved(tmp_path, name, more):
     assert AutoModelForImageTextToText.from_pretrained(result.output_dir).config.model_type == name
 
 
+@pytest.mark.slow
 def test_videos_and_tools_from_files(tmp_path):
     write_video(tmp_path / "data/a.mp4")
     call = {"type": "function", "function": {"name": "zoom", "arguments": '{"by": 2}'}}
@@ -61,6 +63,7 @@ def test_videos_and_tools_from_files(tmp_path):
     assert VisionChatProcessor.from_pretrained(result.output_dir).settings()["max_frames"] == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "more"), [("qwen2_5_vl", "--pack 512 --lora-rank 4 --max-pixels 3136"), ("idefics3", "--streaming")]
 )
@@ -71,6 +74,7 @@ def test_cached_features_train_only_the_language_model(tmp_path, name, more):
     assert (result.output_dir / "sample.txt").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "more"), [("qwen2_5_vl", "--max-pixels 3136 --bf16"), ("gemma3", "--lora-rank 2")])
 def test_train_projector_trains_it_and_not_the_tower(tmp_path, name, more):
     write_corpus(tmp_path / "data")

@@ -76,12 +76,12 @@ def test_every_part_is_counted_and_cleared_and_nothing_else(cache, load, tmp_pat
     assert processor.audio_tokenizer.calls == 6
 
 
-def test_a_running_build_is_left_alone(cache, load, monkeypatch, tmp_path):
-    encode = ToyCodec.encode
+def test_a_running_build_is_left_alone(load, monkeypatch, tmp_path):
+    encode, folder = ToyCodec.encode, str(tmp_path / "cache")  # the cache key hashes all that `encode` refers to
 
     def clear_then_encode(codec, samples):
         with pytest.raises(CorpusError, match="A build is running"):
-            cache("--clear", "downloads")
+            main(["--cache-dir", folder, "--clear", "downloads"])
         return encode(codec, samples)
 
     monkeypatch.setattr(ToyCodec, "encode", clear_then_encode)
