@@ -1,4 +1,4 @@
-"""Whether row token that `generate` must write has a label, from the end of its prompt through the end token."""
+"""Whether each token that `generate` must write has a label, from the end of its prompt through the end token."""
 
 import random
 import time

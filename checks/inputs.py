@@ -125,7 +125,8 @@ def _describe_inputs(batch: Batch) -> str:
 
 def _chance_loss(batch: Batch, outputs: Outputs) -> float | None:
     """Return the loss of blind guessing, or None where the batch does not tell, as for CTC and regression."""
-    labels, logits = batch.get("labels"), outputs.logits
+    labels = batch.get("labels")
+    logits = outputs.logits
     if "target_latents" in batch:
         return 1 + float(batch["target_latents"].float().square().mean())
     if logits is None or not torch.is_tensor(labels) or labels.is_floating_point():

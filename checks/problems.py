@@ -42,7 +42,7 @@ class Checkup:
 
 
 def checkup_of(findings: Iterable[Finding]) -> Checkup:
-    """Sort findings into problems and notes. Keep the first problem of finding code, and finding note once."""
+    """Sort findings into problems and notes. Keep the first problem of each code, and each note once."""
     problems: dict[str, Problem] = {}
     notes = []
     for finding in findings:

@@ -4,7 +4,7 @@ import copy
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import torch
 from transformers import GenerationConfig
@@ -20,6 +20,11 @@ from polycorpus.processors.vision.tokens import IMAGE_START, UNTRAINED
 from polycorpus.rows.checksums import Edits
 from polycorpus.rows.speech import parse_message
 from polycorpus.rows.vision import read_chats
+
+if TYPE_CHECKING:  # importing a processor needs its family's optional packages
+    from polycorpus.processors.dna.processor import DNAProcessor
+    from polycorpus.processors.midi.processor import MidiProcessor
+    from polycorpus.processors.vision.processor import VisionChatProcessor
 
 _TURNS_AT_EACH_END = 2  # of a long conversation, since each prompt has its pictures processed again
 _AUDIO_FRAME, _END_FRAME = -1, -2  # stand for CSM's frames among its text tokens
@@ -59,10 +64,13 @@ class Prompts:
 
     def targets(self, batch: Batch, index: int) -> Iterator[Targets]:
         """Yield each way to read a sequence: its labels may be left for the model to shift, or be shifted."""
-        tokens, labels = batch["input_ids"][index], batch["labels"][index]
+        tokens = batch["input_ids"][index]
+        labels = batch["labels"][index]
         mask = batch.get("attention_mask")
         if mask is not None:
-            tokens, labels = tokens[mask[index] != 0], labels[mask[index] != 0]
+            is_real = mask[index] != 0
+            tokens = tokens[is_real]
+            labels = labels[is_real]
         unshifted = Targets(tokens.tolist(), labels.tolist())
         shifted = Targets([*unshifted.tokens, *unshifted.labels[-1:]], [IGNORE, *unshifted.labels])
         is_shifted = (labels[:-1] == tokens[1:]).sum() > (labels == tokens).sum()
@@ -81,6 +89,8 @@ class Prompts:
 
 
 class VisionPrompts(Prompts):
+    processor: "VisionChatProcessor"
+
     def of(self, row: Row) -> Iterator[Prompt]:
         chat = read_chats(row)[0]
         roles = [message["role"] if message.get("train", True) else None for message in chat.messages]
@@ -91,13 +101,13 @@ class VisionPrompts(Prompts):
             yield Prompt([[]], is_trained=False)
         for turn in turns:
             messages, images, videos, tools = first_messages(chat, turn)
-            options = {"videos": videos, "tools": tools, "add_generation_prompt": True}
+            options: dict[str, Any] = {"videos": videos, "tools": tools, "add_generation_prompt": True}
             with suppress(BadRecord):  # the template has no prompt for this turn
                 processors = self._processors(chat.messages[turn])
                 choices = [processor(messages, images, **options)["input_ids"][0].tolist() for processor in processors]
                 yield Prompt(choices, is_optional=_is_part(row))
 
-    def _processors(self, answer: dict[str, Any]) -> Iterator[Any]:
+    def _processors(self, answer: dict[str, Any]) -> Iterator["VisionChatProcessor"]:
         """Yield the processor, and for an answer that reasons also one whose template asks for reasoning."""
         yield self.processor
         if "reasoning_content" in answer or "</think>" in str(answer["content"]):
@@ -184,6 +194,7 @@ class CSMPrompts(SpeechPrompts):
 
 
 class MidiPrompts(Prompts):
+    processor: "MidiProcessor"
     answers_fill_the_row = True
 
     def of(self, row: Row) -> Iterator[Prompt]:
@@ -194,6 +205,7 @@ class MidiPrompts(Prompts):
 
 
 class DNAPrompts(Prompts):
+    processor: "DNAProcessor"
     answers_fill_the_row = True
 
     def of(self, row: Row) -> Iterator[Prompt]:
@@ -209,7 +221,7 @@ class DNAPrompts(Prompts):
 def prompts_of(collator: CorpusCollator) -> Prompts | None:
     """Return how the collator's family generates, or None if it does not or is the user's own."""
     names = {cls.__name__ for cls in type(collator).__mro__ if cls.__module__.startswith("polycorpus.")}
-    if "DataCollatorForASR" in names and collator.processor.is_ctc:  # type: ignore[attr-defined]
+    if "DataCollatorForASR" in names and collator.processor.is_ctc:
         return None
     if getattr(collator, "objective", "clm") != "clm":
         return None

@@ -64,9 +64,9 @@ class DataCollatorForASR(ASROptions, CorpusCollator):
             clips = [from_cell(row["waveform"], self.processor.sample_rate) for row in rows]
             for index in np.flatnonzero(draws.training):
                 clips[index], labels[index] = self._augmented(clips[index], labels[index], draws.shared)
-            least = round(_MIN_CTC_SECONDS * self.processor.sample_rate)
-            if self.processor.is_ctc and max(map(len, clips)) < least and draws.training.any():
-                clips = [np.pad(clip, (0, least - len(clip))) for clip in clips]
+            min_samples = round(_MIN_CTC_SECONDS * self.processor.sample_rate)
+            if self.processor.is_ctc and max(map(len, clips)) < min_samples and draws.training.any():
+                clips = [np.pad(clip, (0, min_samples - len(clip))) for clip in clips]
             inputs = model_inputs(self.processor.feature_extractor, clips)
         return {**inputs, "labels": torch.from_numpy(pad(labels, IGNORE))}
 
@@ -74,21 +74,28 @@ class DataCollatorForASR(ASROptions, CorpusCollator):
         if self.speed:
             clip, labels = self._at_another_speed(clip, labels, generator)
         if self.noise and generator.random() < self.noise:
-            level = float(np.sqrt(np.square(clip).mean())) * 10 ** (-generator.uniform(self.min_snr, self.max_snr) / 20)
+            snr = generator.uniform(self.min_snr, self.max_snr)
+            level = float(np.sqrt(np.square(clip).mean())) * 10 ** (-snr / 20)
             clip = clip + level * generator.standard_normal(len(clip), np.float32)
         return clip, labels
 
     def _at_another_speed(self, clip: np.ndarray, labels: np.ndarray, generator: np.random.Generator) -> _Example:
-        """Never so slow that it leaves Whisper's window, nor so fast that CTC has too few frames."""
-        processor, reach = self.processor, round(100 * self.speed)
+        """Change the speed, but never so that the clip leaves Whisper's window or has too few frames for CTC."""
+        processor = self.processor
+        reach = round(100 * self.speed)
         percent = 100 + int(generator.integers(-reach, reach + 1))
         if processor.is_ctc:
             spare = len(clip) / processor.sample_rate / ctc_seconds(labels.tolist())
             percent = min(percent, max(100, int(100 * spare)))
         else:
             percent = max(percent, math.ceil(100 * len(clip) / processor.feature_extractor.n_samples))
-            first = processor.tokenizer.convert_tokens_to_ids("<|notimestamps|>") + 1
-            last = math.ceil(len(clip) * 100 / percent * TIMESTAMPS_A_SECOND / processor.sample_rate)
-            moved = first + np.rint((labels - first) * 100 / percent).astype(labels.dtype).clip(max=last)
-            labels = np.where(labels >= first, moved, labels) if processor.timestamps else labels
+            if processor.timestamps:
+                labels = self._with_scaled_timestamps(labels, len(clip), percent)
         return resample(torch.from_numpy(clip), percent, 100).numpy(), labels
+
+    def _with_scaled_timestamps(self, labels: np.ndarray, samples: int, percent: int) -> np.ndarray:
+        """Return the labels of a clip of so many samples that plays at `percent` of its speed."""
+        first = self.processor.tokenizer.convert_tokens_to_ids("<|notimestamps|>") + 1
+        last = math.ceil(samples * 100 / percent * TIMESTAMPS_A_SECOND / self.processor.sample_rate)
+        moved = first + np.rint((labels - first) * 100 / percent).astype(labels.dtype).clip(max=last)
+        return np.where(labels >= first, moved, labels)

@@ -35,15 +35,18 @@ class DataCollatorForCodecLM(SequenceCollator):
             raise OptionError(f"{type(self).__name__} takes a CodecLMProcessor, not a {type(self.processor).__name__}.")
 
     def collate(self, rows: list[Row], draws: Draws) -> dict[str, Any]:
-        ids, labels = [], []
+        ids = []
+        labels = []
         for row in rows:
-            tokens, labelled = np.asarray(row["input_ids"]), np.asarray(row["label_mask"], bool)
+            tokens = np.asarray(row["input_ids"])
+            labelled = np.asarray(row["label_mask"], bool)
             for span in self._spans(tokens, labelled):
                 ids.append(tokens[span])
                 labels.append(np.where(labelled[span], tokens[span], IGNORE))
         return self.token_batch(ids, labels, self.processor.pad_token_id)
 
     def _spans(self, tokens: np.ndarray, labelled: np.ndarray) -> list[slice]:
+        """Return the parts into which `max_length` cuts a row, between its turns."""
         if not self.max_length or len(tokens) <= self.max_length:
             return [slice(None)]
         return turn_spans(self.processor._layout.turn_starts(tokens), labelled, self.max_length)

@@ -36,7 +36,8 @@ class DataCollatorForCSM(CSMOptions, SequenceCollator):
             raise OptionError(f"{type(self).__name__} takes a CSMProcessor, not a {type(self.processor).__name__}.")
 
     def collate(self, rows: list[Row], draws: Draws) -> dict[str, Any]:
-        conversations, generators = [], []
+        conversations = []
+        generators = []
         for index, row in enumerate(rows):
             pieces = self._pieces(Frames(*(np.asarray(row[name]) for name in Frames._fields)))
             conversations += pieces
@@ -49,6 +50,7 @@ class DataCollatorForCSM(CSMOptions, SequenceCollator):
         return add_position_ids(batch, layout)
 
     def _pieces(self, frames: Frames) -> list[Frames]:
+        """Return the parts into which `max_length` cuts a conversation, between its turns."""
         limit = self.max_length
         if not limit or len(frames.input_ids) <= limit:
             return [frames]

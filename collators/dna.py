@@ -41,19 +41,19 @@ class DataCollatorForDNA(DNAOptions, NucleotideCollator):
     plain_columns = ("seq", "sequence")
 
     def process(self, row: Row) -> Sequence[Row]:
-        """Plain rows are only checked here, and tokenized together once their strands are drawn."""
+        """Only check a plain row. Rows are tokenized together, once their strands are drawn."""
         sequence = row["sequence"] if row.get("seq") is None else row["seq"]
         letters = checked_letters(sequence)
         # An evaluation row's masks come from its id.
         return [{"seq": sequence, "id": row.get("id") or digest_bytes(letters), "unknown": None}]
 
     def collate(self, rows: list[Row], draws: Draws) -> dict[str, Any]:
-        may_flip = self.objective not in SUPERVISED if self.reverse_complement is None else self.reverse_complement
-        flips = draws.training & (draws.shared.random(len(rows)) < 0.5 * bool(may_flip))
+        flips = self._draw_flips(draws)
         strands = [row["seq"].encode() for row in rows]
-        strands = [reverse_complement(each) if flip else each for each, flip in zip(strands, flips, strict=True)]
+        strands = [reverse_complement(strand) if flip else strand for strand, flip in zip(strands, flips, strict=True)]
         tokens = self._encode(strands, rows)
-        tokens = self._ended(tokens, rows) if self.objective == "clm" else tokens
+        if self.objective == "clm":
+            tokens = self._ended(tokens, rows)
         tokens = self._truncated(tokens, rows)
         if self.objective in SUPERVISED:
             batch = self.token_batch(tokens.split(tokens.ids), pad_id=self.processor.pad_token_id)
@@ -66,14 +66,23 @@ class DataCollatorForDNA(DNAOptions, NucleotideCollator):
             batch["loss_weight"] = torch.where(batch["soft_masked"], float(self.soft_masked_weight), 1.0)
         return batch
 
+    def _draw_flips(self, draws: Draws) -> np.ndarray:
+        """Return which rows to give as their reverse complement."""
+        may_flip = self.reverse_complement
+        if may_flip is None:
+            may_flip = self.objective not in SUPERVISED
+        share = 0.5 if may_flip else 0.0  # the numbers are drawn either way, so that later draws stay the same
+        return draws.training & (draws.shared.random(len(draws.training)) < share)
+
     def _labels(self, rows: list[Row], flips: np.ndarray) -> torch.Tensor:
-        """int64 `[B]` for one class a row, and else float32, as the stock models choose their loss by."""
-        each = [_label(row, flip) for row, flip in zip(rows, flips, strict=True)]
-        if len(shapes := {label.shape for label in each}) > 1:
+        """Return int64 `[B]` for one class a row, and else float32: the stock models choose their loss by the type."""
+        by_row = [_label(row, flip) for row, flip in zip(rows, flips, strict=True)]
+        shapes = {label.shape for label in by_row}
+        if len(shapes) > 1:
             raise CorpusError(
                 f"Every row needs as many labels as the others, but they have the shapes {sorted(shapes)}."
             )
-        labels = np.stack(each)
+        labels = np.stack(by_row)
         if self.objective == "regression":
             return torch.from_numpy(labels).float()
         wrong = (labels < 0) | (labels % 1 != 0 if labels.ndim == 1 else labels > 1)
@@ -87,7 +96,8 @@ class DataCollatorForDNA(DNAOptions, NucleotideCollator):
 
     def _ended(self, tokens: Tokens, rows: list[Row]) -> Tokens:
         """Give the end token to the rows that are whole sequences, and to no others."""
-        ending, suffix = self._encoder.ending, self._encoder.suffix
+        ending = self._encoder.ending
+        suffix = self._encoder.suffix
         if not ending:
             return tokens
         is_whole = np.array([not is_window(row) for row in rows])
@@ -98,34 +108,40 @@ class DataCollatorForDNA(DNAOptions, NucleotideCollator):
         return Tokens(np.insert(tokens.ids, places, ending[0]), soft_masked, unknown, tokens.lengths + is_whole)
 
     def _truncated(self, tokens: Tokens, rows: list[Row]) -> Tokens:
-        if (most := self.max_length) is None or tokens.lengths.max() <= most:
+        """Cut each row to `max_length` tokens."""
+        limit = self.max_length
+        if limit is None or tokens.lengths.max() <= limit:
             return tokens
         longest = rows[tokens.lengths.argmax()]
         if self.objective in SUPERVISED and np.ndim(longest.get("label")) == 2:  # type: ignore[arg-type]
             raise CorpusError(
                 f"Row {longest.get('id')!r} has {tokens.lengths.max()} tokens, and its label has bins along all of "
-                f"them, so max_length={most} cannot cut it. Use a smaller window_size."
+                f"them, so max_length={limit} cannot cut it. Use a smaller window_size."
             )
-        self.warn_once(f"Rows over {most} tokens lose their end. A smaller window_size keeps every base.")
+        self.warn_once(f"Rows over {limit} tokens lose their end. A smaller window_size keeps every base.")
         kept_end = 0 if self.objective == "clm" else len(self._encoder.suffix)  # a causal model would learn to stop
-        return tokens.only(~tokens.between(most - kept_end, kept_end))
+        return tokens.only(~tokens.between(limit - kept_end, kept_end))
 
     def _mask(self, ids: np.ndarray, tokens: Tokens, draws: Draws) -> np.ndarray:
-        """Corrupts `ids` in place, and returns the labels. One draw a token decides all that happens to it."""
-        lengths, ends = tokens.lengths, np.cumsum(tokens.lengths)
-        numbers, rates = _uniform(draws.shared, len(ids)), _uniform(draws.shared, len(lengths))
+        """Corrupt `ids` in place, and return the labels. One draw for each token decides all that happens to it."""
+        lengths = tokens.lengths
+        ends = np.cumsum(lengths)
+        numbers = _uniform(draws.shared, len(ids))
+        rates = _uniform(draws.shared, len(lengths))
         for row in np.flatnonzero(~draws.training).tolist():
             rates[row] = _uniform(draws.row(row), 1)[0]
             numbers[ends[row] - lengths[row] : ends[row]] = _uniform(draws.row(row), lengths[row])
         limit = round(self.mlm_probability * _DRAW_RANGE)
-        chosen = (numbers < (limit if self.objective == "mlm" else np.repeat(rates, lengths))) & ~tokens.unknown
+        thresholds = limit if self.objective == "mlm" else np.repeat(rates, lengths)
+        chosen = (numbers < thresholds) & ~tokens.unknown
         if self._framing:
             chosen &= tokens.between(len(self._encoder.prefix), len(self._encoder.suffix))
         places = np.flatnonzero(chosen)
         labels = np.full(len(ids), IGNORE, np.int64)
         labels[places] = ids[places]
         if self.objective == "mlm":
-            drawn, bases = numbers[places], self._encoder.base_ids
+            drawn = numbers[places]
+            bases = self._encoder.base_ids
             swapped = places.compress(drawn >= limit * 9 // 10)
             ids[swapped] = bases[numbers[swapped] % len(bases)]
             places = places.compress(drawn < limit * 8 // 10)
@@ -134,18 +150,20 @@ class DataCollatorForDNA(DNAOptions, NucleotideCollator):
 
 
 def _label(row: Row, flip: bool) -> np.ndarray:
-    """A number, or a flat list. `[tracks, bins]` runs along the sequence, so its bins turn with the strand."""
+    """Return a row's label as a number or a flat list. The bins of `[tracks, bins]` turn with the strand."""
     cell: Any = row.get("label")
     try:
         label = np.asarray(cell.tolist() if hasattr(cell, "tolist") else cell, float)
     except (TypeError, ValueError):
         raise CorpusError(f"Row {row.get('id')!r} has the label {cell!r}: label_values makes it a number.") from None
     if not label.size or not np.isfinite(label).all():
-        cure = "Leave such rows out with `filter`." if "label" in row else f"Give label_column=. {KEEP_COLUMNS}"
-        raise CorpusError(f"Row {row.get('id')!r} has no `label`. {cure}")
-    return (label[:, ::-1] if flip and label.ndim == 2 else label).reshape(-1 if label.size > 1 else ())
+        fix = "Leave such rows out with `filter`." if "label" in row else f"Give label_column=. {KEEP_COLUMNS}"
+        raise CorpusError(f"Row {row.get('id')!r} has no `label`. {fix}")
+    if flip and label.ndim == 2:
+        label = label[:, ::-1]
+    return label.reshape(-1 if label.size > 1 else ())
 
 
 def _uniform(generator: np.random.Generator, count: int) -> np.ndarray:
-    """Whole numbers below `_DRAW_RANGE`. Raw bits cost a third of what floats do."""
+    """Draw whole numbers below `_DRAW_RANGE`. Raw bits cost a third of what floats do."""
     return generator.bit_generator.random_raw((count + 1) // 2).view(np.uint32)[:count]

@@ -26,10 +26,11 @@ class Draws:
         }
 
     def row(self, index: int) -> np.random.Generator:
+        """Return the generator for the row at `index`."""
         return self._own.get(index, self.shared)
 
     def window_start(self, index: int, spare: int) -> int:
-        """Where a window begins in a row that is `spare` longer: anywhere for training, and else at the start."""
+        """Return where a window begins in a row that is `spare` longer: anywhere for training, and else at 0."""
         return int(self.shared.integers(spare + 1)) if self.training[index] else 0
 
 
@@ -40,13 +41,14 @@ class RunClock:
         self._now = torch.tensor([0, -1]).share_memory_()
 
     def set(self, seed: int, epoch: int) -> None:
-        self._now[0], self._now[1] = seed, epoch
+        self._now[0] = seed
+        self._now[1] = epoch
 
     def stop(self) -> None:
         self._now[1] = -1
 
     def generator(self, rows: Sequence[Mapping[str, Any]], columns: Sequence[str]) -> np.random.Generator | None:
-        """None outside a run. A row without an id is known by what its `columns` hold."""
+        """Return the batch's generator, or None outside a run. A row with no id is known by its `columns`."""
         seed, epoch = self._now.tolist()
         if epoch < 0:
             return None
@@ -54,11 +56,14 @@ class RunClock:
         return np.random.default_rng(hash_text("\n".join([f"{seed} {epoch}", *names])))
 
 
-def _content(cell: Any) -> str:
+def _content(cell: object) -> str:
+    """Return a text that is the same for cells with the same content."""
     if isinstance(cell, torch.Tensor):
         cell = cell.detach().cpu().double().numpy()
     if isinstance(cell, Mapping):
         cell = list(cell.values())
-    if isinstance(cell, np.ndarray | bytes | memoryview):
-        return digest_bytes(cell.tobytes() if isinstance(cell, np.ndarray) else cell)
+    if isinstance(cell, np.ndarray):
+        return digest_bytes(cell.tobytes())
+    if isinstance(cell, bytes | memoryview):
+        return digest_bytes(cell)
     return " ".join(map(_content, cell)) if isinstance(cell, list) else str(cell)

@@ -36,30 +36,35 @@ class DataCollatorForLatents(LatentsOptions, CorpusCollator):
     processor: ClassVar[None] = None  # type: ignore[assignment, misc]
 
     def check_row(self, row: Row) -> None:
-        """The tensors hold the caption and the lyrics as they were in the build, which `metadata` records."""
+        """Also refuse a row whose caption or lyrics differ from those in `metadata`, which its tensors encode."""
         super().check_row(row)
         try:
             built = load_metadata(row.get("metadata"))
-            before = parse_song(built := built if isinstance(built, Mapping) else {})
+            if not isinstance(built, Mapping):
+                built = {}
+            before = parse_song(built)
         except BadRecord:  # another program's metadata, or a fault that `collate` reports
             return
         try:
             now = parse_song({**built, **{name: row[name] for name in _PROMPTED if name in row and name in built}})
         except BadRecord as error:
             raise error.at(str(row.get("id", ""))) from error
-        if edited := [name for name in _PROMPTED if getattr(before, name) != getattr(now, name)]:
+        edited = [name for name in _PROMPTED if getattr(before, name) != getattr(now, name)]
+        if edited:
             raise CorpusError(
                 f"Row {row.get('id')!r}: `{edited[0]}` was changed after its latents were made, which hold the old "
                 "one. Load the songs with no processor, edit those rows, and call polycorpus.process."
             )
 
     def collate(self, rows: list[Row], draws: Draws) -> dict[str, Any]:
-        samples, metadata = [], []
+        samples = []
+        metadata = []
         first: dict[str, int] = {}
         for number, row in enumerate(rows):
             try:
                 tensors, widths = read_tensors(row)
-                check_widths(widths, first := first or widths, "the batch's first row")
+                first = first or widths
+                check_widths(widths, first, "the batch's first row")
                 samples.append(tensors)
                 metadata.append(load_metadata(row.get("metadata")))
             except BadRecord as error:
@@ -67,14 +72,20 @@ class DataCollatorForLatents(LatentsOptions, CorpusCollator):
         # Drawn before any crop, so that an evaluation row's seed depends on its id alone.
         seeds = [-1 if training else draws.row(row).integers(2**62) for row, training in enumerate(draws.training)]
         windows = self._windows([sample["attention_mask"] for sample in samples], draws)
-        batch = {}
+        batch: dict[str, Any] = {}
         for name, (axis, *_) in AXES.items():
-            parts = [each[name][span if axis == "T" else ...] for each, span in zip(samples, windows, strict=True)]
+            parts = [sample[name] for sample in samples]
+            if axis == "T":
+                parts = [part[window] for part, window in zip(parts, windows, strict=True)]
             dtype = reduce(torch.promote_types, (part.dtype for part in parts))  # one that holds them all
             batch[name] = pad_sequence([part.to("cpu", dtype) for part in parts], batch_first=True)
-        return {**batch, "metadata": metadata, **({} if draws.training.all() else {"noise_seeds": torch.tensor(seeds)})}
+        batch["metadata"] = metadata
+        if not draws.training.all():
+            batch["noise_seeds"] = torch.tensor(seeds)
+        return batch
 
     def _windows(self, masks: list[torch.Tensor], draws: Draws) -> list[slice]:
+        """Return the frames that `crop` keeps of each song."""
         if self.crop is None:
             return [slice(None)] * len(masks)
         # A file may hold padding of its own, on which no window should fall.

@@ -82,11 +82,11 @@ class DataCollatorForMidi(MidiOptions, SequenceCollator):
             return self.token_batch(sequences, labels, self._codec.pad_id)
         inputs = [sequence[:-1] for sequence in sequences]
         batch = self.token_batch(inputs, pad_id=self._codec.pad_id)
-        # Each sequence is shifted on its own, so no target lies across a seam.
+        # Each sequence is shifted on its own, so no target lies across a boundary.
         return batch | {"labels": self._layout(list(map(len, inputs))).fill([each[1:] for each in labels], IGNORE)}
 
-    def _sequence(self, row: Row, random: np.random.Generator, training: bool) -> np.ndarray:
-        """Every crop starts with the row's control tokens, and with any special ones that a user has put by its BOS."""
+    def _sequence(self, row: Row, generator: np.random.Generator, training: bool) -> np.ndarray:
+        """Return a crop that starts with the row's control tokens, and any special ones that stand by its BOS."""
         whole = np.asarray(row["input_ids"])
         lead = self.processor._count_controls(whole)
         while lead < len(whole) and whole[lead] in self._carried:
@@ -94,22 +94,31 @@ class DataCollatorForMidi(MidiOptions, SequenceCollator):
         head = whole[:lead]
         carried = head[head != self._codec.bos_id]
         ids = np.concatenate([head[head == self._codec.bos_id], whole[lead:]]) if len(carried) else whole
-        size = 2**31 if self.max_length is None else self.max_length + self.shifted - len(carried)
+        size = self._crop_size(len(carried))
         if size < 1:
             raise CorpusError(f"Row {row.get('id')!r} starts with {len(carried)} control tokens: raise max_length.")
-        crop = ids if len(ids) <= size else self._crop(ids, size, self._bar_starts(row, ids, len(carried)), random)
+        crop = ids
+        if len(ids) > size:
+            crop = self._crop(ids, size, self._bar_starts(row, ids, len(carried)), generator)
         if self._augment is not None and training:
-            head, crop = self._augment(head, crop, random)
+            head, crop = self._augment(head, crop, generator)
             if len(crop) > size:  # with BPE, the changed notes may take more tokens
-                crop = self._crop(crop, size, self._codec.bar_starts(crop), random)
+                crop = self._crop(crop, size, self._codec.bar_starts(crop), generator)
         if not len(carried):
             return crop
         if lead > len(carried) and crop[0] == self._codec.bos_id:
             return np.concatenate([head, crop[lead - len(carried) :]])
         return np.concatenate([head[head != self._codec.bos_id], crop])
 
+    def _crop_size(self, carried: int) -> int:
+        """Return how many tokens a crop may have, beside the `carried` ones that start it."""
+        if self.max_length is None:
+            return 2**31
+        last_label = 1 if self.shifted else 0  # which is no input
+        return self.max_length + last_label - carried
+
     def _bar_starts(self, row: Row, ids: np.ndarray, carried: int) -> np.ndarray:
-        """Those that are stored, unless an edit to `input_ids` has left them behind."""
+        """Return the stored bar starts, unless an edit to `input_ids` has outdated them."""
         stored = row.get("bar_starts")  # `prepare` has dropped them if the row's checksums tell of an edit
         if stored is not None and (CHECKSUMS_COLUMN in row or row.get("length") in (None, len(ids) + carried)):
             return np.asarray(stored) - carried
@@ -120,10 +129,11 @@ class DataCollatorForMidi(MidiOptions, SequenceCollator):
             )
         return self._codec.bar_starts(ids)
 
-    def _crop(self, ids: np.ndarray, size: int, bar_starts: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    def _crop(self, ids: np.ndarray, size: int, bar_starts: np.ndarray, generator: np.random.Generator) -> np.ndarray:
         """Return at most `size` tokens of a longer row. Every token is in some crop."""
-        if (grammar := self._codec.grammar) is None:
-            start = int(random.integers(len(ids) - size + 1))
+        grammar = self._codec.grammar
+        if grammar is None:
+            start = int(generator.integers(len(ids) - size + 1))
             return ids[start : start + size]
         room = size - grammar.longest_opening
         if room < 2:
@@ -132,10 +142,10 @@ class DataCollatorForMidi(MidiOptions, SequenceCollator):
         bars = bars[bisect_left(bars, 2) : bisect_left(bars, len(ids) - 1)]  # the first bar starts at 0, with its BOS
         # The last choice is the first bar from which the end is in reach: without it, EOS would never be trained.
         last = bisect_left(bars, len(ids) - room)
-        edges = [0, *bars[: last + 1]] if last < len(bars) else [0, *bars, len(ids) - 1]
+        starts = [0, *bars[: last + 1]]
+        edges = starts if last < len(bars) else [*starts, len(ids) - 1]
         inner = _inner_starts(edges, room)
-        starts = edges if last < len(bars) else edges[:-1]
-        choice = int(random.integers(len(starts) + len(inner)))
+        choice = int(generator.integers(len(starts) + len(inner)))
         excerpts = Excerpts(ids, grammar)
         if choice < len(starts):
             start = starts[choice]

@@ -57,7 +57,9 @@ class Conditions:
         return self._of_pitch[number].get(shift % 12)
 
     def _add_pitches(self, is_named_so: bool, values: Mapping[int, str]) -> None:
-        keys = {number: key for number, value in values.items() if (key := _key(value))}
+        """Note which values of one column depend on pitch, and what each becomes where that is certain."""
+        parsed = {number: _key(value) for number, value in values.items()}
+        keys = {number: key for number, key in parsed.items() if key}
         mostly_keys = 2 * len(keys) > len(values)
         for number, value in values.items():
             if is_named_so or (mostly_keys and number in keys) or _NAMES_A_KEY.search(value):
@@ -76,16 +78,19 @@ class Conditions:
 
 
 def _key(value: str) -> Key | None:
-    """
+    """Parse the name of a key or a chord.
+
     >>> _key("Db major") == _key("C# major"), _key("F#m7"), _key("Bach")
     (True, Key(pitch_class=6, quality='m7', is_lowercase=False), None)
     """
-    if (match := _KEY_OR_CHORD.fullmatch(value)) is None:
+    match = _KEY_OR_CHORD.fullmatch(value)
+    if match is None:
         return None
     letter, sharp, flat, quality = match.groups()
     return Key((_SEMITONES[letter.lower()] + bool(sharp) - bool(flat)) % 12, quality, letter.islower())
 
 
 def _is_among(column: str, names: Set[str]) -> bool:
+    """Return whether a word of the column's name, or its singular, is one of `names`."""
     words = (word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", column))
     return any(word in names or word.removesuffix("s") in names for word in words)

@@ -35,7 +35,8 @@ class DataCollatorForMusic(MusicOptions, CorpusCollator):
         super().__post_init__()
         if self.processor._acestep:
             raise OptionError("A processor made by from_acestep gives latents: use DataCollatorForLatents().")
-        seconds, self._crop = self.crop_seconds, self.processor._max_samples
+        self._crop = self.processor._max_samples
+        seconds = self.crop_seconds
         if seconds is not None:
             if not seconds * self.processor.sample_rate >= 1:
                 raise OptionError(f"crop_seconds must be a number of seconds above 0, not {seconds!r}.")
@@ -47,14 +48,17 @@ class DataCollatorForMusic(MusicOptions, CorpusCollator):
         return [{**each, "audio_path": audio_name(row)} for each in super().process(row)]
 
     def collate(self, rows: list[Row], draws: Draws) -> dict[str, Any]:
-        clips, metadata = [], []
+        clips = []
+        metadata = []
         for number, row in enumerate(rows):
             clip = self._clip(row)
             start = draws.window_start(number, max(len(clip.samples) - self._crop, 0))
-            clips.append(clip._replace(samples=clip.samples[start : start + self._crop]))
-            is_cut = len(clips[-1].samples) < row["num_samples"]
-            song = _song(row, (start / clip.rate, (start + len(clips[-1].samples)) / clip.rate) if is_cut else None)
-            metadata.append({**song._asdict(), "duration": len(clips[-1].samples) / clip.rate})
+            samples = clip.samples[start : start + self._crop]
+            clips.append(clip._replace(samples=samples))
+            seconds = None
+            if len(samples) < row["num_samples"]:
+                seconds = (start / clip.rate, (start + len(samples)) / clip.rate)
+            metadata.append({**_song(row, seconds)._asdict(), "duration": len(samples) / clip.rate})
         return {
             **lay_out(clips, min(self.processor._min_samples, self._crop)),
             "captions": [song["caption"] for song in metadata],
@@ -64,14 +68,15 @@ class DataCollatorForMusic(MusicOptions, CorpusCollator):
         }
 
     def _clip(self, row: Row) -> PCM:
-        clip, rate = PCM.from_row(row), self.processor.sample_rate
+        clip = PCM.from_row(row)
+        rate = self.processor.sample_rate
         if clip.rate != rate:
             raise CorpusError(f"Row {row.get('id')!r} has a sample_rate of {clip.rate}, but the processor's is {rate}.")
         return clip._replace(samples=clip.samples[: self.processor._max_samples])
 
 
 def _song(row: Row, seconds: tuple[float, float] | None) -> Song:
-    """With the lyrics of these `seconds` alone, where they have times."""
+    """Return the row's description, with only the lyrics of these `seconds` if the lyrics have times."""
     try:
         song = parse_song({**row, **lyrics_within(row, *seconds)} if seconds else row)
         if not song.caption:

@@ -36,38 +36,43 @@ class NucleotideCollator(NucleotideOptions, SequenceCollator):
         checked_letters(row["seq"])  # it is tokenized again, and another program may have made the row
 
     def _encode(self, strands: Sequence[bytes], rows: Sequence[Row]) -> Tokens:
-        """`rows` are those that the strands come from: they may hold the tokens, and a subclass may read them."""
+        """Tokenize the strands. Their `rows` may hold the tokens already, and a processor's subclass may read them."""
         customised = self.processor.is_customised()
         if self._encoder.table is not None and not customised:
             return self._encoder.encode(strands)  # one lookup costs less than joining the cached rows
-        if (k := self._encoder.multiple) > 1 and not customised and any(len(strand) % k for strand in strands):
+        k = self._encoder.multiple
+        if k > 1 and not customised and any(len(strand) % k for strand in strands):
             self.warn_once(
                 f"This tokenizer has only {k}-mers, so the bases after a row's last whole one are left out. "
                 f"A window_size that is a multiple of {k} keeps them all."
             )
             strands = [strand[: len(strand) - len(strand) % k] or strand for strand in strands]
-        anew = {
+        to_encode = {
             index: {name: cell for name, cell in row.items() if name not in _COLUMNS} | {"seq": strand.decode()}
             for index, (strand, row) in enumerate(zip(strands, rows, strict=True))
             if customised or strand != row["seq"].encode() or any(row.get(name) is None for name in _COLUMNS)
         }
-        fresh = iter(self.processor.encode_rows(list(anew.values())) if anew else ())
-        encoded = (next(fresh) if index in anew else row for index, row in enumerate(rows))
+        fresh = iter(self.processor.encode_rows(list(to_encode.values())) if to_encode else ())
+        encoded = (next(fresh) if index in to_encode else row for index, row in enumerate(rows))
         ids, soft_masked, unknown = zip(*map(self._columns, strands, encoded), strict=True)
         lengths = np.array(list(map(len, ids)))
         return Tokens(np.concatenate(ids), np.concatenate(soft_masked), np.concatenate(unknown), lengths)
 
     def _columns(self, strand: bytes, encoded: Row | list[Row]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The flags that a subclass does not give come from the letters and the ids."""
-        prefix, suffix, name = self._encoder.prefix, self._encoder.suffix, type(self.processor).__name__
+        """Return one row's ids and flags. The flags that a subclass does not give come from the letters and the ids."""
+        prefix = self._encoder.prefix
+        suffix = self._encoder.suffix
+        name = type(self.processor).__name__
         row, *more = encoded if isinstance(encoded, list) else [encoded]
         ids = np.asarray(row["input_ids"])
         if more or [*ids[: len(prefix)], *ids[len(ids) - len(suffix) :]] != prefix + suffix:
             raise CorpusError(f"{name} must give one row for each, between the tokenizer's special tokens.")
-        lowercase = np.frombuffer(bytes(len(prefix)) + strand + bytes(len(suffix)), np.uint8) >= ord("a")
-        if len(lowercase := np.asarray(row.get("soft_masked", lowercase), bool)) != len(ids):
+        by_letter = np.frombuffer(bytes(len(prefix)) + strand + bytes(len(suffix)), np.uint8) >= ord("a")
+        lowercase = np.asarray(row.get("soft_masked", by_letter), bool)
+        if len(lowercase) != len(ids):
             self.warn_once(f"{name} gives no `soft_masked` flag for each token, so none counts as a repeat.")
             lowercase = np.zeros(len(ids), bool)
-        if len(unknown := np.asarray(row.get("unknown", ()), bool)) != len(ids):
+        unknown = np.asarray(row.get("unknown", ()), bool)
+        if len(unknown) != len(ids):
             unknown = (ids == self.processor.unk_token_id) & ~np.isin(ids, prefix + suffix)
         return ids, lowercase, unknown

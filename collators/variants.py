@@ -27,11 +27,12 @@ class Site(NamedTuple):
     row: Row
 
     def flipped(self) -> "Site":
+        """Return the variant on the other strand."""
         right, ref, alt, left = map(reverse_complement, self[:4])
         return Site(left, ref, alt, right, self.row)
 
     def windows(self) -> list[bytes]:
-        """The longer loses its end: a likelihood falls with every base, which would favour any deletion."""
+        """Return the ref and alt windows, cut to one length: each base lowers a likelihood, favouring deletions."""
         length = len(self.left) + min(len(self.ref), len(self.alt)) + len(self.right)
         return [(self.left + allele + self.right)[:length] for allele in (self.ref, self.alt)]
 
@@ -65,14 +66,18 @@ class DataCollatorForVariants(VariantsOptions, NucleotideCollator):
         sites = [self._site(row) for row in rows]
         if self.both_strands:
             sites = [strand for site in sites for strand in (site, site.flipped())]
-        sites = [self._fitted(site) for site in sites] if self.max_length else sites
+        if self.max_length:
+            sites = [self._fitted(site, self.max_length) for site in sites]
         if self.objective == "clm":
             tokens = self._windows(sites)
             return self.token_batch(tokens.split(tokens.ids), pad_id=self.processor.pad_token_id)
         sequences, centres, alt_ids = zip(*map(self._masked_site, sites), strict=True)
-        batch, places = self.token_batch(sequences, pad_id=self.processor.pad_token_id), (range(len(sites)), centres)
+        batch = self.token_batch(sequences, pad_id=self.processor.pad_token_id)
+        places = (range(len(sites)), centres)
         ref_ids = batch["input_ids"][places]
-        batch["labels"].fill_(IGNORE)[places], batch["input_ids"][places] = ref_ids, self.processor.mask_token_id
+        batch["labels"].fill_(IGNORE)
+        batch["labels"][places] = ref_ids
+        batch["input_ids"][places] = self.processor.mask_token_id
         return batch | {"ref_ids": ref_ids, "alt_ids": torch.tensor(alt_ids)}
 
     def _windows(self, sites: list[Site]) -> Tokens:
@@ -80,13 +85,14 @@ class DataCollatorForVariants(VariantsOptions, NucleotideCollator):
         return self._encode(windows, [site.row for site in sites for _ in range(2)])
 
     def _masked_site(self, site: Site) -> tuple[Sequence[int], int, int]:
-        """The ref window's ids, the index of the token that holds the variant, and that token's id with ALT."""
+        """Return the ref window's ids, the index of the token that holds the variant, and that token's id with ALT."""
         encoder = self._encoder
         if encoder.fixed_width or self.processor.is_customised():
             tokens = self._windows([site])
             ref, alt = tokens.split(tokens.ids)
-            if len(ref) == len(alt) and len(changed := np.flatnonzero(ref != alt)) == 1:
-                return ref.tolist(), int(changed[0]), int(alt[changed[0]])
+            if len(ref) == len(alt) and np.count_nonzero(ref != alt) == 1:
+                index = int(np.argmax(ref != alt))
+                return ref.tolist(), index, int(alt[index])
         if self.processor.is_customised():
             raise CorpusError(f"{type(self.processor).__name__} gives alleles that differ in no token, or in several.")
         # With BPE the two alleles cut the window differently, so the variant is made a token of its own.
@@ -95,14 +101,17 @@ class DataCollatorForVariants(VariantsOptions, NucleotideCollator):
             raise CorpusError("No one token tells this variant's alleles apart, and the tokenizer has no single bases.")
         return encoder.prefix + left + refs[-1:] + right + encoder.suffix, len(encoder.prefix + left), alts[-1]
 
-    def _fitted(self, site: Site) -> Site:
-        """Cut to `max_length` tokens from both ends, so that the variant stays in the middle."""
-        while (excess := self._token_count(site) - (self.max_length or 0)) > 0 and (site.left or site.right):
-            self.warn_once(f"Windows over {self.max_length} tokens lose both ends. Consider a smaller window_size.")
+    def _fitted(self, site: Site, max_length: int) -> Site:
+        """Cut the window to `max_length` tokens from both ends, so that the variant stays in the middle."""
+        while True:
+            excess = self._token_count(site) - max_length
+            if excess <= 0 or not (site.left or site.right):
+                return site
+            self.warn_once(f"Windows over {max_length} tokens lose both ends. Consider a smaller window_size.")
             flanks = max(0, len(site.left) + len(site.right) - excess)
-            left = min(len(site.left), (flanks + (len(site.left) > len(site.right))) // 2)
+            half = (flanks + 1) // 2 if len(site.left) > len(site.right) else flanks // 2
+            left = min(len(site.left), half)
             site = site._replace(left=site.left[len(site.left) - left :], right=site.right[: flanks - left])
-        return site
 
     def _token_count(self, site: Site) -> int:
         if self.objective == "clm":
@@ -110,12 +119,16 @@ class DataCollatorForVariants(VariantsOptions, NucleotideCollator):
         return len(self._masked_site(site)[0])
 
     def _site(self, row: Row) -> Site:
+        """Return a row's variant. Raise `BadRecord` if this objective cannot score it."""
         window, ref, alt = (str(row[name]).upper() for name in ("seq", "ref", "alt"))
-        centre, name, change = len(window) // 2, str(row.get("id", "")), f"{ref[:20]}>{alt[:20]}"
+        centre = len(window) // 2
+        name = str(row.get("id", ""))
+        change = f"{ref[:20]}>{alt[:20]}"
         if ref == alt or not (ref and alt and set(ref + alt) <= set(BASES)):
             raise BadRecord("not a single-base substitution", f"{change}, nor an indel in plain bases", name)
         if len(ref + alt) > 2 and self.objective != "clm":
             raise BadRecord("not a single-base substitution", f"{change} needs a causal model", name)
-        if (found := window[centre : centre + len(ref)]) != ref:
+        found = window[centre : centre + len(ref)]
+        if found != ref:
             raise BadRecord("REF mismatch", f"`seq` has {found} at its centre, index {centre}, not {ref}", name)
         return Site(window[:centre].encode(), ref.encode(), alt.encode(), window[centre + len(ref) :].encode(), row)

@@ -19,7 +19,7 @@ from polycorpus.media.video import read_video
 from polycorpus.processors.tokens import IGNORE, pad
 from polycorpus.processors.vision.parts import Parts
 from polycorpus.processors.vision.processor import VisionChatProcessor
-from polycorpus.processors.vision.stock import Sample
+from polycorpus.processors.vision.stock import EncodedChat
 from polycorpus.processors.vision.tokens import ANSWER, CONTEXT, IMAGE_START, STARTS, kept_tokens
 from polycorpus.processors.vision.tower.outputs import with_outputs
 from polycorpus.processors.vision.wrapping import is_a
@@ -69,7 +69,8 @@ class DataCollatorForVisionChat(VisionChatOptions, SequenceCollator):
         return self._encoded(self.processor.with_pixels(), row)
 
     def prepare(self, row: Row) -> list[Row]:
-        if tower := self.processor.frozen_part():
+        tower = self.processor.frozen_part()
+        if tower is not None:
             tower.check(self.model)
         return [each for ready in super().prepare(row) for each in self._relabelled(ready)]
 
@@ -92,7 +93,7 @@ class DataCollatorForVisionChat(VisionChatOptions, SequenceCollator):
         return [{**plain, **columns} for columns in self.process(plain)]
 
     def check_row(self, row: Row) -> None:
-        """The stamps of release 0.1.0 name no template, so the first such row is encoded again to compare."""
+        """Also take rows of the first format. Their stamps may name no template, so the first is encoded to compare."""
         stamp = row.get(STAMP_COLUMN)
         if stamp is not None and stamp.startswith(_FIRST_FORMAT):
             stamp = f"{str(self._stamp).split()[0]} {stamp.removeprefix(_FIRST_FORMAT)}"
@@ -101,7 +102,8 @@ class DataCollatorForVisionChat(VisionChatOptions, SequenceCollator):
             return
         is_old = stamp == str(self._stamp).partition(" chat_template=")[0]
         if is_old and not self._old_rows_agree and all(row.get(name) is not None for name in ("messages", "images")):
-            is_old = self._old_rows_agree = np.array_equal(self.process(row)[0]["input_ids"], row["input_ids"])
+            self._old_rows_agree = np.array_equal(self.process(row)[0]["input_ids"], row["input_ids"])
+            is_old = self._old_rows_agree
         if not is_old and stamp != self._stamp:
             super().check_row({"id": row.get("id"), STAMP_COLUMN: stamp})
 
@@ -113,10 +115,10 @@ class DataCollatorForVisionChat(VisionChatOptions, SequenceCollator):
         if len(samples) < len(rows):
             lost = ", ".join(repr(row.get("id")) for row, sample in zip(rows, every, strict=True) if not sample)
             problem = f"In max_length={self.max_length} tokens, the images of row {lost} leave no room for an answer"
-            cure = f"Raise max_length, use smaller images, or give load_dataset max_tokens={self.max_length}."
+            fix = f"Raise max_length, use smaller images, or give load_dataset max_tokens={self.max_length}."
             if not samples:
-                raise CorpusError(f"{problem}. {cure}")
-            warnings.warn(f"{problem}, so the batch goes without. {cure}", CorpusWarning, stacklevel=3)
+                raise CorpusError(f"{problem}. {fix}")
+            warnings.warn(f"{problem}, so the batch goes without. {fix}", CorpusWarning, stacklevel=3)
         trained = (CONTEXT, ANSWER) if self.train_on == "all" else ANSWER
         labels = [np.where(np.isin(sample.types, trained), sample.ids, IGNORE) for sample in samples]
         batch = self.token_batch([sample.ids for sample in samples], labels, parts.pad_id)
@@ -138,16 +140,21 @@ class DataCollatorForVisionChat(VisionChatOptions, SequenceCollator):
         if getattr(config, "is_encoder_decoder", False) or name == "diffusion_gemma":
             raise OptionError(f"{name} models are not served: they do not answer by going on from their prompt.")
 
-    def _media_inputs(self, samples: list[Sample], batch: dict[str, Any], parts: Parts) -> dict[str, Any]:
+    def _media_inputs(self, samples: list[EncodedChat], batch: dict[str, Any], parts: Parts) -> dict[str, Any]:
+        """Return the model's inputs for the images and videos of a batch of tokens."""
         if parts.pixels and (self.stacked or self.padding_free):
-            tiles = [each for sample in samples for each in parts.tiles(sample)]
+            tiles = [picture for sample in samples for picture in parts.tiles(sample)]
             if self.padding_free:
                 return parts.pixels.model_inputs([tiles])
             has_images = torch.tensor([bool(sample.images) for sample in samples])
             images = parts.pixels.normalise(tiles, has_images.nonzero()[:, 0].tolist(), len(samples))
             return {"images": images, "has_images": has_images}
-        if not self.padding_free:
-            return parts.media_inputs(samples, batch["input_ids"].numpy(), batch["attention_mask"].numpy())
+        if self.padding_free:
+            return self._packed_media_inputs(samples, batch["input_ids"].shape[1], parts)
+        return parts.media_inputs(samples, batch["input_ids"].numpy(), batch["attention_mask"].numpy())
+
+    def _packed_media_inputs(self, samples: list[EncodedChat], width: int, parts: Parts) -> dict[str, Any]:
+        """Have the model's processor make the inputs of a padded batch, and join those with an entry for each token."""
         if parts.token_inputs and self.model is None and not self._needs_no_model:
             name = type(self.processor._wrapped).__name__
             raise OptionError(f"With {name}, only the model knows how to pack a batch: give the collator model=model.")
@@ -157,43 +164,66 @@ class DataCollatorForVisionChat(VisionChatOptions, SequenceCollator):
             if inputs[name].ndim > 2:
                 raise OptionError(f"A batch with {name} cannot be packed: give the collator padding_free=False.")
             joined = inputs[name][torch.from_numpy(real != 0)]
-            inputs[name] = torch.nn.functional.pad(joined, (0, batch["input_ids"].shape[1] - len(joined)))[None]
+            inputs[name] = torch.nn.functional.pad(joined, (0, width - len(joined)))[None]
         return inputs
 
-    def _sample(self, row: Row, parts: Parts) -> Sample | None:
-        """None if no answer fits."""
-        ids, types = np.asarray(row["input_ids"]), np.asarray(row["token_types"])
-        count = np.count_nonzero(types == IMAGE_START)
-        if self.stacked and count > 1:
-            raise CorpusError(f"Row {row.get('id')!r} has {count} images, and stacked=True holds one for each row.")
-        cached = row.get("pixels") is not None
-        cells: dict[str, Any] = {kind: row.get(f"_{kind}s", row.get(f"{kind}s")) for kind in STARTS}
-        cells |= {"image": row["pixels"]} if cached else {}
-        features = row.get("image_features") if self.processor.frozen_part() and not self._needs_pixels else None
-        if features is not None and len(features) != count:
-            raise CorpusError(f"Row {row.get('id')!r} has tokens for {count} images, but not as many `image_features`.")
-        for kind, own in cells.items():
-            needed, held = np.count_nonzero(types == STARTS[kind]), 0 if own is None else len(own)
-            # The row of an earlier answer keeps the media of its whole conversation.
-            if held < needed or (held > needed and not Edits.of(row).is_part):
-                columns = "`images` or `pixels`" if kind == "image" else "`videos`"
-                raise CorpusError(
-                    f"Row {row.get('id')!r} has tokens for {needed} {kind}s, but not as many in {columns}. "
-                    f"Keep those columns. {KEEP_COLUMNS}"
-                )
+    def _sample(self, row: Row, parts: Parts) -> EncodedChat | None:
+        """Return the row's tokens, cut to `max_length`, with their media. Return None if no answer fits."""
+        ids = np.asarray(row["input_ids"])
+        types = np.asarray(row["token_types"])
+        image_count = int(np.count_nonzero(types == IMAGE_START))
+        if self.stacked and image_count > 1:
+            raise CorpusError(
+                f"Row {row.get('id')!r} has {image_count} images, and stacked=True holds one for each row."
+            )
+        features = self._cached_features(row, image_count)
+        cells = _media_cells(row, types)
         if self.max_length is not None and len(ids) > self.max_length:
             self.warn_once(
                 f"Conversations over {self.max_length} tokens are cut. "
                 f"To leave them out instead, give load_dataset max_tokens={self.max_length}."
             )
-            if (kept := kept_tokens(types, self.max_length)) is None:
+            kept = kept_tokens(types, self.max_length)
+            if kept is None:
                 return None
-            ids, types = ids[kept], types[kept]
-            if count > 1 == np.count_nonzero(types == IMAGE_START) and parts.shrinks_company:
+            ids = ids[kept]
+            types = types[kept]
+            leaves_one_image = image_count > 1 and np.count_nonzero(types == IMAGE_START) == 1
+            if leaves_one_image and parts.lone_image_differs:
                 return None
-        images, videos = (
-            [cells[kind][index] for index in range(np.count_nonzero(types == start))] for kind, start in STARTS.items()
-        )
-        pictures = images if cached else list(map(read_picture, images))
-        kept_features = None if features is None else list(features[: len(images)])
-        return Sample(ids, types, pictures, list(map(read_video, videos)), kept_features)
+        images = [cells["image"][index] for index in range(np.count_nonzero(types == IMAGE_START))]
+        videos = [cells["video"][index] for index in range(np.count_nonzero(types == STARTS["video"]))]
+        if row.get("pixels") is None:
+            images = list(map(read_picture, images))
+        if features is not None:
+            features = list(features[: len(images)])
+        return EncodedChat(ids, types, images, list(map(read_video, videos)), features)
+
+    def _cached_features(self, row: Row, image_count: int) -> Sequence[bytes] | None:
+        """Return the frozen tower's outputs for the row's images, if the batch is to use them."""
+        if self.processor.frozen_part() is None or self._needs_pixels:
+            return None
+        features = row.get("image_features")
+        if features is not None and len(features) != image_count:
+            raise CorpusError(
+                f"Row {row.get('id')!r} has tokens for {image_count} images, but not as many `image_features`."
+            )
+        return features
+
+
+def _media_cells(row: Row, types: np.ndarray) -> dict[str, Any]:
+    """Return the row's cells for "image" and for "video". Raise a `CorpusError` if they do not match its tokens."""
+    cells: dict[str, Any] = {kind: row.get(f"_{kind}s", row.get(f"{kind}s")) for kind in STARTS}
+    if row.get("pixels") is not None:
+        cells["image"] = row["pixels"]
+    for kind, own in cells.items():
+        needed = np.count_nonzero(types == STARTS[kind])
+        held = 0 if own is None else len(own)
+        # The row of an earlier answer keeps the media of its whole conversation.
+        if held < needed or (held > needed and not Edits.of(row).is_part):
+            columns = "`images` or `pixels`" if kind == "image" else "`videos`"
+            raise CorpusError(
+                f"Row {row.get('id')!r} has tokens for {needed} {kind}s, but not as many in {columns}. "
+                f"Keep those columns. {KEEP_COLUMNS}"
+            )
+    return cells

@@ -8,7 +8,7 @@ from polycorpus.collators.base import CorpusCollator
 
 
 def collators_in(wrapper: object, depth: int = 3) -> list[CorpusCollator]:
-    """Our collators, which users wrap in functions and objects of their own."""
+    """Return our collators inside `wrapper`: users wrap them in functions and objects of their own."""
     if isinstance(wrapper, CorpusCollator):
         return [wrapper]
     if not depth or not callable(wrapper):
@@ -21,4 +21,4 @@ def collators_in(wrapper: object, depth: int = 3) -> list[CorpusCollator]:
         held += [wrapper.func, *wrapper.args, *wrapper.keywords.values()]
     elif isinstance(wrapper, MethodType):
         held += [wrapper.__self__, *getattr(wrapper.__self__, "__dict__", {}).values()]
-    return [collator for each in held for collator in collators_in(each, depth - 1)]
+    return [collator for member in held for collator in collators_in(member, depth - 1)]

@@ -22,30 +22,32 @@ class Card(NamedTuple):
     figures: list[Figure]
 
 
-class Batch(NamedTuple):
+class DrawnBatch(NamedTuple):
     split: str
     shapes: dict[str, list[int]]
     sequences: int
     cards: list[Card]
 
 
-def draw_batch(split: str, rows: list[Row], view: View) -> Batch:
+def draw_batch(split: str, rows: list[Row], view: View) -> DrawnBatch:
+    """Collate the rows, and return a card for each of the batch's first sequences."""
     try:
         batch = view.collator(rows)
     except CorpusError as error:
         raise CorpusError(f"The rows of {split!r} collate one by one, but not together. {error}") from error
     sequences = view.sequences(batch)
-    each = max(1, len(sequences) // len(rows))  # a variant gives up to four
-    cards = [
-        _card(rows[place // each], sequence, place % each, view)
-        for place, sequence in enumerate(sequences[:SHOWN_SEQUENCES])
-    ]
+    per_row = max(1, len(sequences) // len(rows))  # a variant gives up to four
+    cards = []
+    for index, sequence in enumerate(sequences[:SHOWN_SEQUENCES]):
+        row, number = divmod(index, per_row)
+        cards.append(_card(rows[row], sequence, number, view))
     shapes = {name: list(value.shape) for name, value in batch.items() if isinstance(value, torch.Tensor)}
-    return Batch(split, shapes, len(sequences), cards)
+    return DrawnBatch(split, shapes, len(sequences), cards)
 
 
 def _card(row: Row, sequence: BatchSequence, number: int, view: View) -> Card:
-    name, source = str(row.get("id") or "A row with no id"), str(row.get("source") or "")
+    name = str(row.get("id") or "A row with no id")
+    source = str(row.get("source") or "")
     counts = {role: sequence.count(code) for code, role in reversed(list(enumerate(ROLE_NAMES)))}
     figures = list(_figures(row, sequence, number, view))
     return Card(name, "" if source in name else source, view.length(row), counts, strip_uri(sequence.roles), figures)

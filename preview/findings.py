@@ -44,16 +44,19 @@ WARNINGS = {
 }
 
 _TELL_NEAR_DUPLICATES = ("vision", "midi", "dna")  # kinds of collator, whose builders take the option
-_NEAR_CURE = ' Loading with near_duplicates="group" (--near-duplicates group) keeps copies on one side, near ones too.'
+_NEAR_FIX = ' Loading with near_duplicates="group" (--near-duplicates group) keeps copies on one side, near ones too.'
 
 
 class Findings:
+    """Counts the rows with each kind of fault, and lists the first of them."""
+
     def __init__(self, kind: str = "") -> None:
         self._by_code: dict[str, dict[str, Any]] = {
             code: {"code": code, "title": title, "advice": advice, "count": 0, "rows": []}
             for code, (title, advice) in WARNINGS.items()
         }
-        self._by_code["duplicates"]["advice"] += _NEAR_CURE * (kind in _TELL_NEAR_DUPLICATES)
+        if kind in _TELL_NEAR_DUPLICATES:
+            self._by_code["duplicates"]["advice"] += _NEAR_FIX
 
     def add(self, code: str, split: str, row: str, detail: str) -> None:
         finding = self._by_code[code]

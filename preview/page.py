@@ -32,7 +32,7 @@ class Preview:
         return target
 
     def _repr_html_(self) -> str:
-        """The page's body, whose styles reach nothing outside it."""
+        """Return the page's body for a notebook. Its styles reach nothing outside it."""
         return self._render("body.jinja")
 
     def __repr__(self) -> str:
@@ -61,19 +61,25 @@ def _number(value: float) -> str:
 
 
 def _percent(share: float) -> str:
-    """A little is never shown as nothing.
+    """Format a share. A little is never shown as nothing.
 
     >>> _percent(0), _percent(0.0001), _percent(0.256)
     ('0%', '<0.1%', '25.6%')
     """
-    return "0%" if share <= 0 else "<0.1%" if share < 0.001 else f"{share:.1%}" if share < 1 else "100%"
+    if share <= 0:
+        return "0%"
+    if share < 0.001:
+        return "<0.1%"
+    return f"{share:.1%}" if share < 1 else "100%"
 
 
 def _hours(hours: float) -> str:
-    return (
-        f"{_number(hours)} h" if hours >= 1 else f"{hours * 60:.1f} min" if hours >= 1 / 60 else f"{hours * 3600:.1f} s"
-    )
+    if hours >= 1:
+        return f"{_number(hours)} h"
+    if hours >= 1 / 60:
+        return f"{hours * 60:.1f} min"
+    return f"{hours * 3600:.1f} s"
 
 
 def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"

@@ -3,7 +3,6 @@
 import dataclasses
 import warnings
 from contextlib import suppress
-from typing import Any
 
 import torch
 
@@ -17,7 +16,7 @@ from polycorpus.preview.findings import Findings
 from polycorpus.preview.page import Preview
 from polycorpus.preview.skips import logged_skips, skips_by_reason, unused_and_doubts
 from polycorpus.preview.speakers import hours_by_speaker
-from polycorpus.preview.splits import as_splits, check_limits
+from polycorpus.preview.splits import Rows, as_splits, check_limits
 from polycorpus.preview.statistics import histogram, split_lengths, split_statistics
 from polycorpus.preview.survey import survey_rows
 from polycorpus.preview.views.base import view_of
@@ -27,7 +26,7 @@ _DRAWN_SPLITS = 3
 
 
 def show(
-    dataset: Any,
+    dataset: Rows,
     collator: CorpusCollator,
     *,
     model: torch.nn.Module | None = None,
@@ -36,7 +35,7 @@ def show(
     max_seconds: float = 20,
     seed: int = 0,
 ) -> Preview:
-    """One page of what the model will see and be trained on. A notebook shows it, and `.save(path)` writes it.
+    """Return a page of what the model will see and be trained on. A notebook shows it; `.save(path)` writes it.
 
     The dataset, the collator and torch's random state stay as they were.
 
@@ -53,7 +52,8 @@ def show(
         raise OptionError(f"show takes a dataset, then a polycorpus collator, not a {type(collator).__name__}.")
     check_limits(batch_size, max_rows, max_seconds, seed)
     batch_size, max_rows, seed = int(batch_size), int(max_rows), int(seed)
-    splits, view = as_splits(dataset), view_of(_fresh_copy(collator))
+    splits = as_splits(dataset)
+    view = view_of(_fresh_copy(collator))
     findings = Findings(collator.kind)
     with torch.random.fork_rng(devices=[]), warnings.catch_warnings(record=True) as caught, logged_skips() as logged:
         warnings.simplefilter("always", CorpusWarning)
@@ -68,8 +68,8 @@ def show(
         several = len(surveys) > 1 or len(surveys[0].split_names) > 1
         compared, complete = find_duplicates(splits, view, findings, max_seconds) if several else (0, False)
         skips = skips_by_reason(dataset, logged if any(split.is_stream for split in splits) else None)
-        accounts = unused_and_doubts(dataset)
-    said = [*sorted(collator._warned), *(str(each.message) for each in caught if each.category is CorpusWarning)]
+        unused = unused_and_doubts(dataset)
+    notes = [*sorted(collator._warned), *(str(each.message) for each in caught if each.category is CorpusWarning)]
     lengths = [split_lengths(survey, view, seed) for survey in surveys]
     summary = {
         "kind": _kind_of(dataset, collator),
@@ -81,9 +81,9 @@ def show(
         },
         "duplicate_search": {"compared": compared, "complete": complete},
         "warnings": findings.as_dicts(),
-        "notes": list(dict.fromkeys(said))[:10],
+        "notes": list(dict.fromkeys(notes))[:10],
         "skips": skips,
-        **accounts,
+        **unused,
         "speakers": hours_by_speaker(split.rows for split in splits) if collator.kind == "speech" else None,
     }
     if model is not None:
@@ -95,15 +95,15 @@ def show(
     return Preview(summary, collator=_described(collator), bars=bars, batches=batches, **facts)
 
 
-def _kind_of(dataset: Any, collator: CorpusCollator) -> str:
-    """Several kinds may share a collator, and only a build's report tells them apart."""
+def _kind_of(dataset: Rows, collator: CorpusCollator) -> str:
+    """Return the kind of corpus. Several kinds may share a collator, and only a build's report tells them apart."""
     with suppress(CorpusError), warnings.catch_warnings(action="ignore", category=CorpusWarning):
         return report(dataset).kind
     return collator.kind
 
 
 def _fresh_copy(collator: CorpusCollator) -> CorpusCollator:
-    """So that the user's collator still gives its one-time warnings. `copy` would copy the processor's weights."""
+    """Return a shallow copy, so that the user's collator keeps its one-time warnings. `copy` would copy weights."""
     twin = object.__new__(type(collator))
     vars(twin).update(vars(collator), _warned=set(), _clock=None)
     return twin

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from polycorpus.errors import CorpusError
+from polycorpus.preview.splits import Rows
 from polycorpus.reports import Skip, report
 
 _LISTED_FILES = 100  # for each reason
@@ -14,7 +15,7 @@ _LISTED_FILES = 100  # for each reason
 
 @contextmanager
 def logged_skips() -> Iterator[dict[Skip, None]]:
-    """A stream has no report, but logs its skips as it is read. Each is kept once, however often that is."""
+    """Collect the skips that a stream logs as it is read, each once. A stream has no report."""
     skips: dict[Skip, None] = {}
 
     def note(record: logging.LogRecord) -> bool:
@@ -30,8 +31,8 @@ def logged_skips() -> Iterator[dict[Skip, None]]:
         logger.removeFilter(note)
 
 
-def unused_and_doubts(dataset: Any) -> dict[str, Any]:
-    """Both are empty if the rows carry no report."""
+def unused_and_doubts(dataset: Rows) -> dict[str, Any]:
+    """Return the report's `unused` and `doubts`. Both are empty if the rows carry no report."""
     try:
         summary = report(dataset)
     except CorpusError:
@@ -39,8 +40,8 @@ def unused_and_doubts(dataset: Any) -> dict[str, Any]:
     return {"unused": summary.unused, "doubts": summary.doubts}
 
 
-def skips_by_reason(dataset: Any, logged: Iterable[Skip] | None) -> list[dict[str, Any]] | None:
-    """The commonest reason first. `logged` is None but for a stream. None if the rows carry no report."""
+def skips_by_reason(dataset: Rows, logged: Iterable[Skip] | None) -> list[dict[str, Any]] | None:
+    """Return the skips by reason, the commonest first: a stream's `logged` ones, or the report's, or else None."""
     if logged is not None:
         skips = list(logged)
         counts = Counter(skip.reason for skip in skips)
@@ -49,7 +50,8 @@ def skips_by_reason(dataset: Any, logged: Iterable[Skip] | None) -> list[dict[st
             summary = report(dataset)
         except CorpusError:
             return None
-        skips, counts = summary.skipped, Counter(summary.reasons)
+        skips = summary.skipped
+        counts = Counter(summary.reasons)
     files: dict[str, list[dict[str, str]]] = {reason: [] for reason in counts}
     for skip in skips:
         if len(files[skip.reason]) < _LISTED_FILES:

@@ -13,7 +13,7 @@ _COLUMNS = ("speakers", "messages", "duration", "durations", LENGTHS_COLUMN)
 
 
 def hours_by_speaker(splits: Iterable[Any]) -> dict[str, Any] | None:
-    """`hours`, the longest first, and whether they are `exact`. None for streams, and where no speaker is named."""
+    """Return `hours`, the longest first, and whether they are `exact`; or None for streams or unnamed speakers."""
     total: Counter[str] = Counter()
     exact = True
     for rows in splits:

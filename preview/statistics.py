@@ -1,6 +1,7 @@
 """Lengths, and what truncation and padding cost."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ import torch
 from transformers.trainer_pt_utils import get_length_grouped_indices
 
 from polycorpus.packing import best_fit
-from polycorpus.preview.survey import Survey
+from polycorpus.preview.survey import CheckedSplit
 from polycorpus.preview.views.base import View
 from polycorpus.protocol import STAMP_COLUMN
 
@@ -23,8 +24,8 @@ class Bar(NamedTuple):
     rows: int
 
 
-def split_lengths(survey: Survey, view: View, seed: int) -> np.ndarray:
-    """From the column that the build wrote, or else of the rows that were checked."""
+def split_lengths(survey: CheckedSplit, view: View, seed: int) -> np.ndarray:
+    """Return the rows' lengths, from the column that the build wrote, or else those of the rows that were checked."""
     split = survey.split
     # Any table may have a `length` that means something else.
     if split.has(view.length_column) and (split.has(STAMP_COLUMN) or split.has("target_latents")):
@@ -32,7 +33,10 @@ def split_lengths(survey: Survey, view: View, seed: int) -> np.ndarray:
     return np.array(survey.lengths, np.int64)
 
 
-def split_statistics(survey: Survey, lengths: np.ndarray, view: View, batch_size: int, seed: int) -> dict[str, Any]:
+def split_statistics(
+    survey: CheckedSplit, lengths: np.ndarray, view: View, batch_size: int, seed: int
+) -> dict[str, Any]:
+    """Return a split's counts and lengths, and what it loses to truncation and to each way of batching."""
     counts = {"rows": survey.split.size, "checked": survey.checked, "measured": len(lengths)}
     if not lengths.any():
         return counts
@@ -60,7 +64,7 @@ def split_statistics(survey: Survey, lengths: np.ndarray, view: View, batch_size
 
 
 def histogram(lengths: np.ndarray) -> list[Bar]:
-    """Bars that each span as many whole numbers.
+    """Return bars that each span as many whole numbers.
 
     >>> histogram(np.array([3, 3, 5]))
     [Bar(low=3, high=3, rows=2), Bar(low=4, high=4, rows=0), Bar(low=5, high=5, rows=1)]
@@ -72,13 +76,15 @@ def histogram(lengths: np.ndarray) -> list[Bar]:
 
 
 def _packed_waste(lengths: np.ndarray, budget: int) -> float:
-    """The room left in packs. That of the emptiest, which takes the remainder, would swamp a small split's figure."""
+    """Return the share of room left in packs. The emptiest is taken as full, or it would swamp a small split."""
     sizes = sorted(int(lengths[members].sum()) for members in best_fit(lengths, budget))
     return 1 - sum(sizes) / (sizes[0] + budget * len(sizes[1:]))
 
 
-def _totals(lengths: np.ndarray, orders: list[Any], batch_size: int, view: View) -> tuple[int, int]:
-    """Real positions, and all positions, in the batches of these epochs."""
+def _totals(
+    lengths: np.ndarray, orders: Sequence[np.ndarray | list[int]], batch_size: int, view: View
+) -> tuple[int, int]:
+    """Return the number of real positions, and of all positions, in the batches of these epochs."""
     real = every = 0
     for order in orders:
         ordered = lengths[order]

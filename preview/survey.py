@@ -15,8 +15,8 @@ DRAWS = 20  # a random mask may miss a short row by chance, but not so often
 
 
 @dataclass
-class Survey:
-    """Of the rows of one split that were checked."""
+class CheckedSplit:
+    """What was learned from the rows of one split that were checked."""
 
     split: Split
     checked: int = 0
@@ -29,11 +29,12 @@ class Survey:
 
 def survey_rows(
     splits: Sequence[Split], view: View, findings: Findings, *, examples: int, rows: int, seconds: float, seed: int
-) -> list[Survey]:
-    """Up to `rows` of each split. Once `seconds` have passed, only the `examples` of each are still gathered."""
-    surveys, deadline = [Survey(split) for split in splits], time.monotonic() + seconds
+) -> list[CheckedSplit]:
+    """Check up to `rows` of each split. Once `seconds` have passed, only the `examples` of each are still gathered."""
+    surveys = [CheckedSplit(split) for split in splits]
+    deadline = time.monotonic() + seconds
 
-    def rows_of(survey: Survey) -> Iterator[Row]:
+    def rows_of(survey: CheckedSplit) -> Iterator[Row]:
         for row in islice(survey.split.sample(rows, seed), rows):
             yield row
             if survey.checked >= examples and time.monotonic() > deadline:
@@ -51,7 +52,8 @@ def survey_rows(
             unreadable.append(error)
             findings.add("refused", survey.split.name, name, str(error))
             continue
-        for code, detail in dict(fault for each in ready for fault in _check(each, view, survey, examples)).items():
+        faults = dict(fault for part in ready for fault in _check(part, view, survey, examples))  # one of each code
+        for code, detail in faults.items():
             findings.add(code, survey.split.name, name, detail)
     checked = sum(survey.checked for survey in surveys)
     if not checked:
@@ -61,7 +63,8 @@ def survey_rows(
     return surveys
 
 
-def _check(row: Row, view: View, survey: Survey, examples: int) -> Iterator[Fault]:
+def _check(row: Row, view: View, survey: CheckedSplit, examples: int) -> Iterator[Fault]:
+    """Collate a processed row, add its counts to `survey`, and yield its faults."""
     try:
         survey.lengths.append(view.length(row))
         seen = view.sequences(view.collator([row]))[0]

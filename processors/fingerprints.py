@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
+from transformers import PreTrainedTokenizerBase
 
 from polycorpus.digest import digest, digest_bytes, mapping_digest
 
@@ -14,15 +15,16 @@ _IDLE_SETTINGS = (
 )
 
 
-def vocabulary_digest(tokenizer: Any) -> str:
-    """Depends only on which token has which id, so it holds across library versions."""
+def vocabulary_digest(tokenizer: PreTrainedTokenizerBase) -> str:
+    """Return a digest of which token has which id, which holds across library versions."""
     return mapping_digest(tokenizer.get_vocab())
 
 
-def tokenizer_digest(tokenizer: Any) -> str:
-    """Covers merges, normalisation and special tokens too, but not the truncation and padding of the last call."""
-    if backend := getattr(tokenizer, "backend_tokenizer", None):
-        # Those two come before the added tokens. Parsing the rest would take a second for a large vocabulary.
+def tokenizer_digest(tokenizer: PreTrainedTokenizerBase) -> str:
+    """Return a digest that covers merges, normalisation and special tokens, but not the last call's padding."""
+    backend = getattr(tokenizer, "backend_tokenizer", None)
+    if backend:
+        # Truncation and padding come before the added tokens. Parsing would take a second for a large vocabulary.
         rules: Any = digest_bytes(backend.to_str().split(',"added_tokens":[', 1)[-1].encode())
     else:
         probe = tokenizer.encode("Ab ACGTNacgt, é 12.", add_special_tokens=True)
@@ -30,19 +32,23 @@ def tokenizer_digest(tokenizer: Any) -> str:
     return digest(rules, getattr(tokenizer, "special_tokens_map", None))
 
 
-def model_settings(model: Any) -> dict[str, Any]:
-    """What its config says of how it computes; nothing for a home-made module."""
+def model_settings(model: object) -> dict[str, Any]:
+    """Return what the model's config says of how it computes, or nothing for a module with no config."""
     config: Any = getattr(model, "config", None)
-    settings = config.to_dict() if hasattr(config, "to_dict") else config if isinstance(config, Mapping) else {}
-    return {name: value for name, value in settings.items() if name not in _IDLE_SETTINGS}
+    if hasattr(config, "to_dict"):
+        config = config.to_dict()
+    if not isinstance(config, Mapping):
+        return {}
+    return {name: value for name, value in config.items() if name not in _IDLE_SETTINGS}
 
 
-def weights_digest(module: Any) -> str:
-    """Depends on the tensors' bytes but not on their names, which libraries change between versions."""
+def weights_digest(module: object) -> str:
+    """Return a digest of the tensors' bytes, but not of their names, which libraries change between versions."""
     return digest(sorted(tensor_digests(module).values()))
 
 
-def tensor_digests(module: Any) -> dict[str, str]:
+def tensor_digests(module: object) -> dict[str, str]:
+    """Return a digest of each tensor in the module's state, by name."""
     state = module.state_dict() if hasattr(module, "state_dict") else {}
     return {
         name: digest_bytes(tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy())

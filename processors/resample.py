@@ -12,7 +12,7 @@ _MAX_RATIO_TERM = 2000
 
 
 def resample(samples: torch.Tensor, old_rate: int, new_rate: int) -> torch.Tensor:
-    """float32 [..., time] at the new rate, on the same device: torchaudio's default windowed sinc."""
+    """Return float32 [..., time] at the new rate, on the same device, by torchaudio's default windowed sinc."""
     if old_rate == new_rate:
         return samples
     length = math.ceil(samples.shape[-1] * Fraction(new_rate, old_rate))

@@ -10,7 +10,7 @@ from polycorpus.digest import digest
 from polycorpus.processors.fingerprints import tensor_digests
 
 _SAMPLED = 2**18  # values in all: a millisecond or two to compare
-_HALVES = (torch.float16, torch.bfloat16)
+_HALF_PRECISION = (torch.float16, torch.bfloat16)
 
 
 @dataclass
@@ -31,7 +31,7 @@ class WeightWatch:
         self.digests: list[str] = []  # of the weights now, last; before it, those that they were cast from
         self._given: str | None = None
         self._weights: dict[str, _Weight] = {}
-        self._marks: list[tuple[int, int]] = []
+        self._edit_marks: list[tuple[int, int]] = []
 
     @property
     def has_changed(self) -> bool:
@@ -55,7 +55,7 @@ class WeightWatch:
         if not tensors:
             return
         known = torch.cat([weight.sample for weight in self._weights.values()])
-        if _marks(tensors) != self._marks or not _same(torch.cat(_samples(tensors)), known):
+        if _edit_marks(tensors) != self._edit_marks or not _same(torch.cat(_samples(tensors)), known):
             self._read(module)
 
     def _comparable(self, module: torch.nn.Module) -> list[torch.Tensor]:
@@ -77,11 +77,14 @@ class WeightWatch:
             name: _Weight(tensor.shape, tensor.dtype, digests[name], sample)
             for (name, tensor), sample in zip(tensors.items(), samples, strict=True)
         }
-        before, now = self._weights, digest(sorted(digests.values()))
+        before = self._weights
+        now = digest(sorted(digests.values()))
         is_cast = weights.keys() == before.keys() and all(_is_cast(before[name], weights[name]) for name in weights)
-        earlier = self.digests if (is_cast and weights) or self.digests[-1:] == [now] else []
-        self.digests = [*(each for each in earlier if each != now), now]
-        self._weights, self._marks = weights, _marks(list(tensors.values()))
+        is_same_model = (is_cast and weights) or self.digests[-1:] == [now]
+        earlier = self.digests if is_same_model else []
+        self.digests = [*(known for known in earlier if known != now), now]
+        self._weights = weights
+        self._edit_marks = _edit_marks(list(tensors.values()))
 
 
 class EditCount:
@@ -94,7 +97,8 @@ class EditCount:
 
     def has_risen(self) -> bool:
         """Return whether there was an edit since the last call."""
-        before, self._count = self._count, self._total()
+        before = self._count
+        self._count = self._total()
         return before != self._count
 
     def _total(self) -> int:
@@ -111,7 +115,8 @@ def _is_readable(tensor: torch.Tensor) -> bool:
     return tensor.device.type == "cpu" or get_worker_info() is None
 
 
-def _marks(tensors: list[torch.Tensor]) -> list[tuple[int, int]]:
+def _edit_marks(tensors: list[torch.Tensor]) -> list[tuple[int, int]]:
+    """Return each tensor's address and its count of in-place edits."""
     return [(tensor.data_ptr(), 0 if tensor.is_inference() else tensor._version) for tensor in tensors]
 
 
@@ -134,8 +139,8 @@ def _is_cast(before: _Weight, now: _Weight) -> bool:
         return False
     if _same(before.sample, now.sample):
         return before.dtype != now.dtype  # otherwise a value outside the sample has changed
-    once = [before.sample.to(dtype) for dtype in _HALVES]
-    twice = [each.to(dtype) for each, dtype in zip(once, reversed(_HALVES), strict=True)]
+    once = [before.sample.to(dtype) for dtype in _HALF_PRECISION]
+    twice = [each.to(dtype) for each, dtype in zip(once, reversed(_HALF_PRECISION), strict=True)]
     return any(_same(each.float(), now.sample) for each in (*once, *twice))
 
 

@@ -21,7 +21,7 @@ MAY_IMPORT = {
     "checks": {"core", "processors", "collators", "preview"},
     "training": {"core", "processors", "collators", "checks"},
     "recipes": {"core", "processors", "collators", "training", "checks", "builders"},
-    "scripts": {"recipes", "core", "processors", "collators", "training", "preview", "builders"},
+    "scripts": {"recipes", "checks", "core", "processors", "collators", "training", "preview", "builders"},
 }
 
 

@@ -5,7 +5,7 @@ from polycorpus.errors import OptionError
 
 
 def accumulation_steps(total_batch_size: int, per_device_batch_size: int, world_size: int = 1) -> int:
-    """The `gradient_accumulation_steps` at which `world_size` devices see `total_batch_size` rows in an update.
+    """Return the `gradient_accumulation_steps` at which an update has `total_batch_size` rows, on all devices.
 
     Args:
         total_batch_size: Rows in one update.
@@ -18,7 +18,8 @@ def accumulation_steps(total_batch_size: int, per_device_batch_size: int, world_
     check_whole("total_batch_size", total_batch_size)
     check_whole("per_device_batch_size", per_device_batch_size)
     check_whole("world_size", world_size)
-    steps, rest = divmod(total_batch_size, at_once := per_device_batch_size * world_size)
+    at_once = per_device_batch_size * world_size
+    steps, rest = divmod(total_batch_size, at_once)
     if rest:
         nearest = " or ".join(str(count * at_once) for count in (steps, steps + 1) if count)
         raise OptionError(

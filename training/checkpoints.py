@@ -12,7 +12,7 @@ from safetensors import safe_open
 
 
 def load_if_renamed(trainer: "transformers.Trainer", checkpoint: str) -> bool:
-    """False where `Trainer` can load the checkpoint itself."""
+    """Load a checkpoint whose weights have other names, and return True. Return False if `Trainer` can load it."""
     model = trainer.model
     if not isinstance(model, transformers.PreTrainedModel) or trainer.is_fsdp_enabled or trainer.is_deepspeed_enabled:
         return False

@@ -24,7 +24,8 @@ from polycorpus.training.ranks.sharded import is_sharded
 
 def check_packing(trainer: "transformers.Trainer", dataset: Any) -> None:
     """Give the run's model to a collator that packs, and try a tiny batch on it, unless that has been done."""
-    stock, sharded = stock_model(trainer.model), is_sharded(trainer)
+    stock = stock_model(trainer.model)
+    sharded = is_sharded(trainer)
     for collator in collators_in(trainer.data_collator):
         if not (isinstance(collator, SequenceCollator) and collator.padding_free and give_model(collator, stock)):
             continue
@@ -39,21 +40,22 @@ def check_packing(trainer: "transformers.Trainer", dataset: Any) -> None:
 
 
 def _some_rows(dataset: Any) -> list[Any]:
+    """Return a stream's first rows, or rows spread evenly over any other dataset."""
     if isinstance(dataset, IterableDataset):
         return list(islice(dataset, ROWS_SEEN))
-    count = 0 if dataset is None else len(dataset)
-    return [
-        dataset[index] for index in sorted({count * part // ROWS_SEEN for part in range(min(count, 1) * ROWS_SEEN)})
-    ]
+    if dataset is None or not len(dataset):
+        return []
+    indices = {len(dataset) * part // ROWS_SEEN for part in range(ROWS_SEEN)}
+    return [dataset[index] for index in sorted(indices)]
 
 
 def _takes(collator: SequenceCollator, row: Any) -> bool:
-    """A user's wrapper may make the rows that our collator gets."""
+    """Return whether our collator can take the row as it is. A user's wrapper may make other rows for it."""
     return hasattr(row, "keys") and any(name in row for name in (*collator.processed_columns, *collator.plain_columns))
 
 
 def refuse_training_what_is_cached(trainer: "transformers.Trainer") -> None:
-    """The model that trains may be another instance than the one that was given as `frozen`."""
+    """Refuse to train a part whose outputs are cached. The model may be another instance than `frozen` was."""
     for collator in collators_in(trainer.data_collator):
         frozen = None if collator.processor is None else collator.processor.frozen_part()
         if frozen is not None:
@@ -63,6 +65,7 @@ def refuse_training_what_is_cached(trainer: "transformers.Trainer") -> None:
 
 
 def refuse_unsuited_model(trainer: "transformers.Trainer") -> None:
+    """Let each processor refuse a model that would misread its rows."""
     model = stock_model(trainer.model)
     for collator in collators_in(trainer.data_collator):
         if collator.processor is not None and isinstance(model, transformers.PreTrainedModel):
@@ -70,8 +73,9 @@ def refuse_unsuited_model(trainer: "transformers.Trainer") -> None:
 
 
 def refuse_other_classes(trainer: "transformers.Trainer", rows: object) -> None:
-    """Splits that were loaded by separate calls may each have numbered their own classes."""
-    trained, evaluated = class_names(trainer.train_dataset), class_names(rows)
+    """Refuse evaluation rows that number their classes otherwise, as splits from separate calls may."""
+    trained = class_names(trainer.train_dataset)
+    evaluated = class_names(rows)
     if trained and evaluated and evaluated != trained[: len(evaluated)]:
         raise CorpusError(
             f"The training rows number their classes as {trained}, but the evaluation rows as {evaluated}. "
@@ -80,8 +84,10 @@ def refuse_other_classes(trainer: "transformers.Trainer", rows: object) -> None:
 
 
 def refuse_data_parallel(trainer: "transformers.Trainer") -> None:
+    """Refuse several GPUs in one process."""
     is_quantized = any(getattr(trainer.model, f"is_loaded_in_{bits}bit", False) for bits in (4, 8))  # it stays on one
-    if (count := trainer.args.n_gpu) > 1 and not is_quantized:
+    count = trainer.args.n_gpu
+    if count > 1 and not is_quantized:
         raise CorpusError(
             f"With {count} GPUs in one process, Trainer uses DataParallel, which splits packed batches, pixel_values "
             f"and lists wrongly. Launch with `torchrun --nproc-per-node {count} your_script.py` (for a recipe, "
@@ -90,7 +96,7 @@ def refuse_data_parallel(trainer: "transformers.Trainer") -> None:
 
 
 def refuse_smoothing_for_songs(model: object, arguments: "transformers.TrainingArguments | None") -> None:
-    """`Trainer.__init__` would fail on the model's missing config, before the loss could say why."""
+    """Refuse label smoothing for ACE-Step, before `Trainer.__init__` fails on that model's missing config."""
     if arguments is None or not arguments.label_smoothing_factor or not isinstance(model, torch.nn.Module):
         return
     if any(isinstance(each, AceStepForTraining) for each in outer_modules(model)):
@@ -98,12 +104,14 @@ def refuse_smoothing_for_songs(model: object, arguments: "transformers.TrainingA
 
 
 def refuse_misuse_of_sft(trainer: "transformers.Trainer") -> None:
-    """TRL's `SFTTrainer` skips the model's `forward`, and takes the plain next-token loss of its hidden states."""
+    """Refuse what TRL's `SFTTrainer` would train wrongly: it takes a plain next-token loss of the hidden states."""
     if not any(each.__name__ == "SFTTrainer" and each.__module__.startswith("trl.") for each in type(trainer).__mro__):
         return
     collators = collators_in(trainer.data_collator)
-    lost = [f"the loss of {_our_name(trainer.model)}"] if is_ours(trainer.model) else []
-    lost += [f"the batches of {type(each).__name__}{how}" for each in collators if (how := _misread(each)) is not None]
+    lost = []
+    if is_ours(trainer.model):
+        lost.append(f"the loss of {_our_name(trainer.model)}")
+    lost += filter(None, map(_sft_conflict, collators))
     if lost:
         raise CorpusError(
             f"SFTTrainer computes a plain next-token loss of its own, which is wrong for {' and '.join(lost)}. "
@@ -111,23 +119,27 @@ def refuse_misuse_of_sft(trainer: "transformers.Trainer") -> None:
         )
     if not collators and {"vision", "speech"} & set(getattr(trainer.processing_class, "kinds", ())):
         raise CorpusError("TRL's own collators cannot use this processor: give SFTTrainer ours, as data_collator.")
-    limit, rows = trainer.args.max_length, trainer.train_dataset
+    limit = trainer.args.max_length
+    rows = trainer.train_dataset
     if collators and limit and not getattr(trainer, "_skip_prepare_dataset", False):
-        cure = 'Give SFTConfig dataset_kwargs={"skip_prepare_dataset": True}, and the collator its own max_length.'
+        fix = 'Give SFTConfig dataset_kwargs={"skip_prepare_dataset": True}, and the collator its own max_length.'
         if not (isinstance(rows, datasets.Dataset) and "length" in rows.column_names):
-            warnings.warn(f"SFTTrainer cuts rows to {limit} tokens before the collator. {cure}", CorpusWarning, 3)
+            warnings.warn(f"SFTTrainer cuts rows to {limit} tokens before the collator. {fix}", CorpusWarning, 3)
         elif "packed_lengths" not in rows.column_names and max(rows["length"][:], default=0) > limit:
-            raise CorpusError(f"SFTTrainer has cut rows to their first {limit} tokens, before the collator. {cure}")
+            raise CorpusError(f"SFTTrainer has cut rows to their first {limit} tokens, before the collator. {fix}")
 
 
-def _misread(collator: object) -> str | None:
-    """None if its labels are unshifted ids, each of one weight. Else the option that says otherwise, if any."""
+def _sft_conflict(collator: object) -> str | None:
+    """Name the collator's batches, unless their labels are unshifted ids that all have the same weight."""
+    batches = f"the batches of {type(collator).__name__}"
     for name, plain in (("objective", "clm"), ("shifted", False), ("soft_masked_weight", None), ("stacked", False)):
-        if (value := getattr(collator, name, plain)) != plain:
-            return f" with {name}={value!r}"
-    return None if isinstance(collator, SequenceCollator) and not hasattr(collator, "amortization_ratio") else ""
+        value = getattr(collator, name, plain)
+        if value != plain:
+            return f"{batches} with {name}={value!r}"
+    has_plain_labels = isinstance(collator, SequenceCollator) and not hasattr(collator, "amortization_ratio")
+    return None if has_plain_labels else batches
 
 
-def _our_name(model: Any) -> str:
+def _our_name(model: torch.nn.Module) -> str:
     bases = (base for module in model.modules() for base in type(module).__mro__)
     return next(base.__name__ for base in bases if base.__module__.startswith("polycorpus."))

@@ -25,15 +25,7 @@ def data_fingerprint(data: Mapping[str, Any]) -> str:
     for name in sorted(data):
         rows = data[name].with_format("arrow")
         total.update(f"{name} {len(rows)}".encode())
-        # The checksums stand for the tokens, and for the text that they came from.
-        small = [field.name for field in rows.features.arrow_schema if pa.types.is_primitive(field.type)]
-        small += [column for column in ("id", CHECKSUMS_COLUMN) if column in rows.column_names]
-        for table in rows.select_columns(sorted(set(small))).iter(10_000) if small else ():
-            for column in table.columns:
-                if pa.types.is_list(column.type):  # a pack has a value for each of its rows
-                    column = pc.list_flatten(column)
-                texts = column.cast(pa.string()).fill_null("").combine_chunks()
-                total.update(pc.binary_join(pa.ListArray.from_arrays([0, len(texts)], texts), "\n")[0].as_buffer())
+        _add_small_columns(total, rows)
         hashed = 0
         for index in np.linspace(0, len(rows) - 1, min(len(rows), _WHOLE_ROWS)).astype(int).tolist():
             table = rows[index]
@@ -43,15 +35,29 @@ def data_fingerprint(data: Mapping[str, Any]) -> str:
     return f"rows-{total.hexdigest()}"
 
 
-def _add(total: xxhash.xxh3_64, cell: Any) -> int:
-    """Returns how many bytes it added."""
+def _add_small_columns(total: xxhash.xxh3_64, rows: Dataset) -> None:
+    """Hash every row's numbers, id and checksums. The checksums stand for the tokens, and for their text."""
+    small = {field.name for field in rows.features.arrow_schema if pa.types.is_primitive(field.type)}
+    small |= {"id", CHECKSUMS_COLUMN} & set(rows.column_names)
+    if not small:
+        return
+    for table in rows.select_columns(sorted(small)).iter(10_000):
+        for column in table.columns:
+            if pa.types.is_list(column.type):  # a pack has a value for each of its rows
+                column = pc.list_flatten(column)
+            texts = column.cast(pa.string()).fill_null("").combine_chunks()
+            total.update(pc.binary_join(pa.ListArray.from_arrays([0, len(texts)], texts), "\n")[0].as_buffer())
+
+
+def _add(total: xxhash.xxh3_64, cell: object) -> int:
+    """Hash a cell's content, and return how many bytes that was."""
     content = b"".join(_content(cell))
     total.update(content)
     return len(content)
 
 
-def _content(cell: Any) -> Iterator[bytes | memoryview]:
-    """Without what tells where a file lies."""
+def _content(cell: object) -> Iterator[bytes | memoryview]:
+    """Yield a cell's bytes, without what tells where a file lies."""
     if isinstance(cell, Mapping):
         for name in sorted(cell.keys() - {"source", "path", "audio_path", "metadata", CHECKSUMS_COLUMN}):
             yield from _content([name, cell[name]])

@@ -3,12 +3,12 @@
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jiwer
 import torch
 from accelerate.utils import send_to_device
-from transformers import GenerationMixin
+from transformers import GenerationMixin, PreTrainedModel
 from transformers.modeling_outputs import BaseModelOutput
 
 from polycorpus.collators.asr import DataCollatorForASR
@@ -21,23 +21,28 @@ class Transcript(NamedTuple):
     prediction: str
 
 
-def transcribe(model: Any, collator: DataCollatorForASR, rows: Iterable[Row], batch_size: int) -> Iterator[Transcript]:
-    """Greedily, from processed rows. Whisper is told each row's language and task."""
-    processor, remaining = collator.processor, iter(rows)
+def transcribe(
+    model: PreTrainedModel, collator: DataCollatorForASR, rows: Iterable[Row], batch_size: int
+) -> Iterator[Transcript]:
+    """Transcribe processed rows greedily. Whisper is told each row's language and task."""
+    processor = collator.processor
+    remaining = iter(rows)
     model.eval()
     while chosen := list(islice(remaining, batch_size)):
         # Without an attention mask, a CTC model would hear the padding, and its result would depend on the batch.
         is_masked = not processor.is_ctc or processor.feature_extractor.return_attention_mask
-        for part in [chosen] if is_masked else [[row] for row in chosen]:
+        batches = [chosen] if is_masked else [[row] for row in chosen]
+        for part in batches:
             texts = processor.batch_decode(_predict(model, collator, part))
             for row, text in zip(part, texts, strict=True):
                 yield Transcript(str(row.get("id")), processor.decode(row["labels"], labels=True), text)
 
 
 @torch.no_grad()
-def _predict(model: Any, collator: DataCollatorForASR, rows: list[Row]) -> torch.Tensor:
+def _predict(model: PreTrainedModel, collator: DataCollatorForASR, rows: list[Row]) -> torch.Tensor:
     batch = send_to_device(collator(rows), model.device)
-    labels, processor = batch.pop("labels"), collator.processor
+    labels = batch.pop("labels")
+    processor = collator.processor
     for name in batch.keys() & {"input_features", "input_values"}:
         batch[name] = batch[name].to(model.dtype)
     if processor.is_ctc:
@@ -46,23 +51,23 @@ def _predict(model: Any, collator: DataCollatorForASR, rows: list[Row]) -> torch
             frames = model._get_feat_extract_output_lengths(batch["attention_mask"].sum(-1))
             best[torch.arange(best.shape[1], device=best.device) >= frames[:, None]] = -1
         return best
-    heard = (batch.get("encoder_outputs") or model.get_encoder()(batch["input_features"]))[0]
+    encoded = (batch.get("encoder_outputs") or model.get_encoder()(batch["input_features"]))[0]
     start = torch.full_like(labels[:, :1], model.config.decoder_start_token_id)
     first, last = processor.tokenizer.convert_tokens_to_ids(["<|startoftranscript|>", "<|notimestamps|>"])
-    told = labels[:, : int(((labels[0] > first) & (labels[0] <= last)).sum())]  # the language and the task
+    prompt = labels[:, : int(((labels[0] > first) & (labels[0] <= last)).sum())]  # the language and the task
     # Whisper's own `generate` needs tables of languages in the checkpoint, and would seek on after a timestamp.
     return GenerationMixin.generate(
         model,
-        encoder_outputs=BaseModelOutput(heard),
-        attention_mask=heard.new_ones(heard.shape[:2]),
-        decoder_input_ids=torch.cat([start, told], dim=1),
+        encoder_outputs=BaseModelOutput(encoded),
+        attention_mask=encoded.new_ones(encoded.shape[:2]),
+        decoder_input_ids=torch.cat([start, prompt], dim=1),
         max_length=model.config.max_target_positions,
         do_sample=False,
     )
 
 
 def error_rates(transcripts: Sequence[Transcript]) -> dict[str, float]:
-    """Over all the rows together, without regard to letter case and punctuation.
+    """Return WER and CER over all the rows together, without regard to letter case and punctuation.
 
     >>> error_rates([Transcript("a", "Don't go, Ann.", "don't go an")])
     {'wer': 0.3333333333333333, 'cer': 0.09090909090909091}

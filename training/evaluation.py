@@ -20,15 +20,17 @@ class _Evaluating:
     is_ours: bool  # another collator may trip over a column that the rows did not have
 
     def __call__(self, rows: Sequence[Any]) -> Any:
-        marked = (isinstance(row, Mapping) and (self.is_ours or "split" in row) for row in rows)
-        return self.collate(
-            [{**row, "split": "validation"} if mark else row for row, mark in zip(rows, marked, strict=True)]
-        )
+        return self.collate([self._marked(row) for row in rows])
+
+    def _marked(self, row: object) -> object:
+        if isinstance(row, Mapping) and (self.is_ours or "split" in row):
+            return {**row, "split": "validation"}
+        return row
 
 
 @contextmanager
-def evaluating_rows(trainer: "transformers.Trainer", rows: Any) -> Iterator[None]:
-    """Around the making of a loader for evaluation."""
+def evaluating_rows(trainer: "transformers.Trainer", rows: object) -> Iterator[None]:
+    """Check the rows, and make the loader that is built inside collate them for evaluation."""
     refuse_data_parallel(trainer)
     refuse_other_classes(trainer, rows)
     keep_towers_in_root(trainer)

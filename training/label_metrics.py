@@ -11,37 +11,41 @@ from transformers import EvalPrediction
 
 
 def ranking(labels: np.ndarray, scores: np.ndarray) -> dict[str, float]:
-    """For labels of 0 and 1."""
+    """Return AUPRC and AUROC, for labels of 0 and 1."""
     if not np.isfinite(scores).all() or labels.min() == labels.max():
         return {"auprc": np.nan, "auroc": np.nan}
     return {"auprc": float(average_precision_score(labels, scores)), "auroc": float(roc_auc_score(labels, scores))}
 
 
 def correlations(labels: np.ndarray, scores: np.ndarray) -> dict[str, float]:
+    """Return Pearson's and Spearman's correlation."""
     if not np.isfinite(scores).all() or labels.min() == labels.max() or scores.min() == scores.max():
         return {"pearson": np.nan, "spearman": np.nan}
     return {"pearson": float(pearsonr(labels, scores)[0]), "spearman": float(spearmanr(labels, scores)[0])}
 
 
 def classification_metrics(prediction: EvalPrediction) -> dict[str, float]:
-    """Accuracy, MCC, AUROC and AUPRC. With several labels each is a mean over them, as the areas are over classes."""
+    """Return accuracy, MCC, AUROC and AUPRC. Each is a mean over several labels, and the areas also over classes."""
     labels, logits = _arrays(prediction)
     if labels.ndim == 2:
         pairs = zip(labels.T >= 0.5, logits.T, strict=True)
         return _mean(_agreement(truth, scores > 0) | ranking(truth, scores) for truth, scores in pairs)
-    scores, classes = log_softmax(logits, 1), range(logits.shape[1]) if logits.shape[1] > 2 else [1]
+    scores = log_softmax(logits, 1)
+    classes = range(logits.shape[1]) if logits.shape[1] > 2 else [1]
     return _agreement(labels, logits.argmax(1)) | _mean(ranking(labels == each, scores[:, each]) for each in classes)
 
 
 def regression_metrics(prediction: EvalPrediction) -> dict[str, float]:
-    """Pearson's and Spearman's correlation over the rows: the mean over the targets."""
+    """Return Pearson's and Spearman's correlation over the rows, each as a mean over the targets."""
     labels, scores = (each.reshape(len(each), -1).T for each in _arrays(prediction))
     return _mean(map(correlations, labels, scores))
 
 
 def _arrays(prediction: EvalPrediction) -> tuple[np.ndarray, np.ndarray]:
+    """Return the labels and the logits."""
     outputs = prediction.predictions
-    return np.asarray(prediction.label_ids), np.asarray(outputs[0] if isinstance(outputs, tuple) else outputs, float)
+    logits = outputs[0] if isinstance(outputs, tuple) else outputs
+    return np.asarray(prediction.label_ids), np.asarray(logits, float)
 
 
 def _agreement(labels: np.ndarray, chosen: np.ndarray) -> dict[str, float]:
@@ -50,7 +54,7 @@ def _agreement(labels: np.ndarray, chosen: np.ndarray) -> dict[str, float]:
 
 
 def _mean(metrics: Iterable[dict[str, float]]) -> dict[str, float]:
-    """Of those that are defined: a rare label may be absent from a held-out split."""
-    each = list(metrics)
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # where none is
-        return {name: float(np.nanmean([one[name] for one in each])) for name in each[0]}
+    """Average each metric over the labels for which it is defined: a rare label may be absent from a split."""
+    by_label = list(metrics)
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # where it is defined for none
+        return {name: float(np.nanmean([values[name] for values in by_label])) for name in by_label[0]}

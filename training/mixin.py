@@ -89,7 +89,7 @@ class CorpusMixin(LossMixin, SavingMixin):
     def _prepare_for_training(self, *given: Any, **named: Any) -> Any:
         if not self._is_ours():
             return super()._prepare_for_training(*given, **named)
-        # After an `evaluate()`, accelerate takes the model for prepared and leaves out DDP: collator rank trains alone.
+        # After an `evaluate()`, accelerate takes the model for prepared and leaves out DDP: each rank trains alone.
         if self.args.world_size > 1 and self.model_wrapped is self.model and not is_sharded(self):
             self.model._is_accelerate_prepared = False
         refuse_training_what_is_cached(self)
@@ -97,7 +97,7 @@ class CorpusMixin(LossMixin, SavingMixin):
             prepared = super()._prepare_for_training(*given, **named)
         check_packing(self, self.train_dataset)
         self._labelled_logits = LabelledLogits(self.model) if can_leave_out_logits(self) else None
-        # On a GPU, a kernel for collator sample might cost more than it saves; flash attention does it in one.
+        # On a GPU, a kernel for each sample might cost more than it saves; flash attention does it in one.
         self._splits_packs = self._packs() and self.args.device.type == "cpu" and not is_compiled(self)
         return prepared
 

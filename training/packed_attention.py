@@ -15,7 +15,9 @@ from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
 
-class _Sample(NamedTuple):
+class _Block(NamedTuple):
+    """One sample's square on the diagonal of a pack's mask."""
+
     length: int
     mask: Tensor | None  # None where `is_causal` says it all, which lets SDPA skip the masked half
     is_causal: bool
@@ -23,7 +25,7 @@ class _Sample(NamedTuple):
 
 @contextmanager
 def attention_by_sample() -> Iterator[None]:
-    """Keep the backward pass inside too: with gradient checkpointing, it must repeat the same operations."""
+    """Split SDPA by sample. Keep the backward pass inside too: checkpointing must repeat the same operations."""
     if ALL_ATTENTION_FUNCTIONS["sdpa"] is not sdpa_attention_forward:  # a user's own
         yield
         return
@@ -36,10 +38,17 @@ def attention_by_sample() -> Iterator[None]:
 
 class _BySample:
     def __init__(self) -> None:
-        self._masks: dict[int, tuple[Tensor, list[_Sample]]] = {}  # layers share theirs; holding one keeps its id
+        self._masks: dict[int, tuple[Tensor, list[_Block]]] = {}  # layers share theirs; holding one keeps its id
 
     def __call__(
-        self, module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Any, *more: Any, **named: Any
+        self,
+        module: torch.nn.Module,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        attention_mask: object,
+        *more: Any,
+        **named: Any,
     ) -> tuple[Tensor, None]:
         # Dropout would draw other numbers, and a position bias spans the pack.
         is_plain = not (more or named.get("dropout")) and named.get("position_bias") is None
@@ -53,7 +62,7 @@ class _BySample:
         ]
         return torch.cat(outputs, dim=1), None
 
-    def _samples(self, mask: Any, queries: int, keys: int) -> list[_Sample]:
+    def _samples(self, mask: object, queries: int, keys: int) -> list[_Block]:
         if not isinstance(mask, Tensor) or mask.dtype != torch.bool:
             return []
         if queries != keys or mask.shape != (1, 1, queries, keys):
@@ -63,8 +72,8 @@ class _BySample:
         return self._masks[id(mask)][1]
 
 
-def _blocks(sees: Tensor) -> list[_Sample]:
-    """A sample starts where a token does not see the one before. There are none if any token sees past its own."""
+def _blocks(sees: Tensor) -> list[_Block]:
+    """Return the mask's samples, each from a token that does not see the one before; or none if they overlap."""
     starts = (~sees.diagonal(-1)).nonzero()[:, 0] + 1
     blocks = [sees[start:end, start:end] for start, end in pairwise([0, *starts.tolist(), len(sees)])]
     if sum(block.count_nonzero() for block in blocks) != sees.count_nonzero():
@@ -72,5 +81,5 @@ def _blocks(sees: Tensor) -> list[_Sample]:
     samples = []
     for block in blocks:
         is_causal = torch.equal(block, torch.ones_like(block).tril_())
-        samples.append(_Sample(len(block), None if is_causal or block.all() else block[None, None], is_causal))
+        samples.append(_Block(len(block), None if is_causal or block.all() else block[None, None], is_causal))
     return samples

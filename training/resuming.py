@@ -13,7 +13,9 @@ _FINGERPRINT = "polycorpus_data_fingerprint"  # in a checkpoint's trainer_state.
 
 def refuse_other_rows(trainer: "transformers.Trainer") -> None:
     """Compare the training rows with those in the trainer's state, and keep their fingerprint there."""
-    saved, arguments, rows = trainer.state.stateful_callbacks, trainer.args, trainer.train_dataset
+    saved = trainer.state.stateful_callbacks
+    arguments = trainer.args
+    rows = trainer.train_dataset
     expected = saved.pop(_FINGERPRINT, None)
     if arguments.ignore_data_skip:  # the user does not ask to go on from the same place
         expected = None
@@ -23,7 +25,8 @@ def refuse_other_rows(trainer: "transformers.Trainer") -> None:
     if arguments.process_index == 0 and isinstance(rows, datasets.Dataset | datasets.IterableDataset):
         with same_random_numbers():
             found = data_fingerprint({"train": rows})
-    found = saved[_FINGERPRINT] = gather_object([found])[0]
+    found = gather_object([found])[0]  # the first rank's
+    saved[_FINGERPRINT] = found
     if expected is not None and found != expected:
         raise CorpusError(
             f"Cannot resume: the training rows differ from those of the checkpoint (their fingerprint is {found}, not "

@@ -42,7 +42,8 @@ class SavingMixin(TrainerMixin):
         folder = Path(str(self.args.output_dir if output_dir is None else output_dir))
         refuse_mixed_folder(self.model, folder)
         self._configure_model()
-        arguments, self.args = self.args, _without_tokens(self.args)  # they are pickled beside the model
+        arguments = self.args
+        self.args = _without_tokens(arguments)  # they are pickled beside the model
         try:
             # A checkpoint stays sharded, for the run to resume from.
             with nullcontext() if _internal_call else saving_whole_model(self):
@@ -62,7 +63,9 @@ class SavingMixin(TrainerMixin):
         return next((each for each in held if isinstance(each, CorpusProcessor)), None)
 
     def _configure_model(self) -> None:
-        model, processor = stock_model(self.model), self._our_processor()
+        """Give the model the processor's generation settings, and the rows' class names."""
+        model = stock_model(self.model)
+        processor = self._our_processor()
         if not isinstance(model, transformers.PreTrainedModel):
             return
         if processor is not None and model.can_generate():

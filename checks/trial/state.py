@@ -7,8 +7,6 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 
-_PER_CALL_ATTRIBUTES = ("training", "rope_deltas")  # Qwen-VL keeps its last batch's positions
-
 
 @contextmanager
 def same_random_numbers() -> Iterator[None]:
@@ -43,10 +41,9 @@ class ModelState:
             self._save(module, all_buffers)
 
     def _save(self, module: torch.nn.Module, all_buffers: bool) -> None:
-        attributes = vars(module)
-        for name in _PER_CALL_ATTRIBUTES:
-            if name in attributes:
-                self._attributes.append((module, name, attributes[name]))
+        self._attributes.append((module, "training", module.training))
+        if "rope_deltas" in vars(module):  # Qwen-VL keeps its last batch's positions
+            self._attributes.append((module, "rope_deltas", module.rope_deltas))
         for weight in module._parameters.values():
             if weight is not None and not weight.is_inference():  # an inference tensor has no version
                 self._versions.append((weight, weight._version))
@@ -66,7 +63,7 @@ class ModelState:
     def restore(self) -> None:
         """Put the modes and the buffers back."""
         for module, name, value in self._attributes:
-            vars(module)[name] = value
+            setattr(module, name, value)
         for module, name, buffer in self._persistent:
             module._buffers[name] = buffer
         for buffer, values in self._buffers:

@@ -12,6 +12,7 @@ from polycorpus.preview.splits import Row
 from polycorpus.preview.views.base import BatchSequence, Fault, View, fingerprint, level_faults
 from polycorpus.preview.views.speech import source_fingerprints, transcript_faults
 from polycorpus.processors.speech.asr.features import from_cell
+from polycorpus.processors.speech.asr.processor import ASRProcessor
 from polycorpus.processors.tokens import IGNORE
 from polycorpus.rows.speech import AUDIO_COLUMNS
 
@@ -21,6 +22,7 @@ _COLUMNS = 900
 class ASRView(View):
     """A row's length is that of its audio, and its positions are those of its labels."""
 
+    processor: ASRProcessor
     unit = "samples"
     content_columns = ("waveform", "audios", *AUDIO_COLUMNS)
 
@@ -43,7 +45,8 @@ class ASRView(View):
         return [BatchSequence(batch, index, slice(None), row) for index, row in enumerate(roles)]
 
     def faults(self, row: Row, sequence: BatchSequence) -> Iterator[Fault]:
-        window, stored = self._waveform(row), [row.get(name) for name in Levels._fields]
+        window = self._waveform(row)
+        stored = [row.get(name) for name in Levels._fields]
         yield from level_faults(measure_levels(window.samples) if None in stored else Levels._make(stored))
         yield from transcript_faults([(self.processor.decode(sequence["labels"], labels=True), window.duration)])
 

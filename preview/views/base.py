@@ -39,18 +39,30 @@ class BatchSequence:
         return self.batch[name][self.index, self.span].numpy()
 
     def real(self, name: str) -> np.ndarray:
+        """Return an input's values for this sequence, without its padding."""
         return self[name][self.roles != PADDING]
 
+    @property
+    def real_roles(self) -> np.ndarray:
+        """The roles, without the padding."""
+        return self.roles[self.roles != PADDING]
+
     def count(self, role: int) -> int:
+        """Return how many positions have this role."""
         return int(np.count_nonzero(self.roles == role))
 
     def padded(self, pieces: list[Piece]) -> list[Piece]:
-        """With a piece for the padding, on its side."""
-        padding = [Piece(f"padding × {count:,}", "padding")] if (count := self.count(PADDING)) else []
-        return [*padding, *pieces] if self.roles[0] == PADDING else [*pieces, *padding]
+        """Return the pieces with one more for any padding, on its side."""
+        count = self.count(PADDING)
+        if not count:
+            return list(pieces)
+        padding = Piece(f"padding × {count:,}", "padding")
+        return [padding, *pieces] if self.roles[0] == PADDING else [*pieces, padding]
 
 
 class View:
+    """Reads the rows and batches of one collator. Its methods take rows that have been through the processor."""
+
     unit: ClassVar[str] = "tokens"
     length_column: ClassVar[str] = "length"
     content_columns: ClassVar[tuple[str, ...]] = ("input_ids",)  # what `fingerprints` reads
@@ -83,23 +95,26 @@ class View:
         return self.per_second is not None
 
     def length(self, row: Row) -> int:
-        """Before the collator cuts it. Here and below, a row has been through the processor."""
+        """Return the row's length before the collator cuts it."""
         return len(row["input_ids"])
 
     def kept(self, lengths: np.ndarray) -> np.ndarray:
-        """What is left of rows of these lengths in one batch."""
+        """Return what is left of rows of these lengths in one batch."""
         return lengths if self.limit is None else lengths.clip(max=self.limit)
 
     def width(self, longest: int) -> int:
-        """Of a padded batch."""
+        """Return the width of a padded batch whose longest row has this length."""
         if not isinstance(self.collator, SequenceCollator):
             return longest
-        width = (self.collator.padding == "max_length" and self.collator.max_length) or longest
+        width = longest
+        if self.collator.padding == "max_length" and self.collator.max_length:
+            width = self.collator.max_length
         return width + -width % (self.collator.pad_to_multiple_of or 1)
 
     # Batches.
 
     def sequences(self, batch: Mapping[str, Any]) -> list[BatchSequence]:
+        """Return the batch's sequences, whether it is padded or packed."""
         if "input_ids" not in batch or getattr(batch.get("labels"), "shape", ())[:2] != batch["input_ids"].shape[:2]:
             raise CorpusError("Only `input_ids` with a label each can be drawn: give `register` a view for the rest.")
         labelled = _by_position(batch["labels"] != IGNORE)
@@ -107,7 +122,10 @@ class View:
             real = _by_position(batch["attention_mask"] != 0) if "attention_mask" in batch else True
             roles = np.where(labelled, TRAINED, np.where(real, CONTEXT, PADDING))
             return [BatchSequence(batch, index, slice(None), row) for index, row in enumerate(roles)]
-        # One packed row. Its padding has positions of its own, and neither a label nor any other id.
+        return self._packed_sequences(batch, labelled)
+
+    def _packed_sequences(self, batch: Mapping[str, Any], labelled: np.ndarray) -> list[BatchSequence]:
+        """Split a packed row. Its padding has positions of its own, no label, and only one id."""
         edges = [*np.flatnonzero(batch["position_ids"][0].numpy() == 0).tolist(), labelled.shape[1]]
         roles = np.where(labelled[0], TRAINED, CONTEXT)
         filler = batch["input_ids"][0, edges[-2] :]
@@ -117,27 +135,26 @@ class View:
         return [BatchSequence(batch, 0, slice(*span), roles[slice(*span)]) for span in pairwise(edges)]
 
     def ends(self, row: Row, sequence: BatchSequence) -> bool | None:
-        """Whether the row teaches the model to stop; None where there is no stopping to learn."""
+        """Return whether the row teaches the model to stop, or None where there is no stopping to learn."""
         return None
 
     def faults(self, row: Row, sequence: BatchSequence) -> Iterator[Fault]:
-        """What else is wrong with the row, beside its labels."""
+        """Yield what else is wrong with the row, beside its labels."""
         return iter(())
 
     def fingerprints(self, row: Row) -> Iterable[str]:
-        """Equal for the same content. The row is as stored, plain or processed."""
+        """Return keys that are equal for rows with the same content. This row is as stored, plain or processed."""
         cell = first_cell(row, self.content_columns)
         return [] if cell is None else [fingerprint(cell)]
 
     def figures(self, row: Row, sequence: BatchSequence, number: int) -> Iterator[Figure]:
-        """For the row's sequence of this `number`: a row may give several."""
-        roles = sequence.roles[sequence.roles != PADDING]
+        """Yield the figures of the row's sequence of this `number`: a row may give several."""
         tokenizer = getattr(self.processor, "tokenizer", None)
-        yield Tokens(sequence.padded(text_pieces(tokenizer, sequence.real("input_ids"), roles)))
+        yield Tokens(sequence.padded(text_pieces(tokenizer, sequence.real("input_ids"), sequence.real_roles)))
 
 
 def view_of(collator: Any) -> View:
-    """That of its family, or of the nearest class above it that has one. Any other is shown as plain tokens."""
+    """Return the view of the collator's family, or of its nearest base class. Any other is shown as plain tokens."""
     for cls in type(collator).__mro__:
         for family in FAMILIES.values():
             if family.view and class_name(family.collator) == cls.__name__ and resolve(family.collator) is cls:
@@ -146,6 +163,7 @@ def view_of(collator: Any) -> View:
 
 
 def level_faults(levels: Levels) -> Iterator[Fault]:
+    """Yield the faults of silent and of clipped audio."""
     if levels.peak < SILENT_PEAK:
         yield "silent_audio", f"peaks at {20 * np.log10(levels.peak):.0f} dBFS" if levels.peak else "no sound at all"
     if levels.clipped > CLIPPED_SHARE:
@@ -153,7 +171,7 @@ def level_faults(levels: Levels) -> Iterator[Fault]:
 
 
 def fingerprint(cell: Any) -> str:
-    """Of a cell's content. A media file's name is no part of it."""
+    """Return a digest of a cell's content. A media file's name is no part of it."""
     if isinstance(cell, Mapping):
         content = [cell[name] for name in ("bytes", "array", "data", "path") if cell.get(name) is not None]
         return fingerprint(content[0] if content else "")
@@ -170,6 +188,6 @@ def fingerprint(cell: Any) -> str:
     return digest_bytes(values.tobytes() if is_numbers else str(cell).encode(errors="surrogatepass"))
 
 
-def _by_position(marks: Any) -> np.ndarray:
-    """`[B, S]`, also for frames of several columns."""
-    return marks.numpy().reshape(*marks.shape[:2], -1).any(axis=2)
+def _by_position(marks: torch.Tensor) -> np.ndarray:
+    """Reduce a mask to `[B, S]`, also for frames of several columns."""
+    return np.asarray(marks.numpy().reshape(*marks.shape[:2], -1).any(axis=2))

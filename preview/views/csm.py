@@ -32,12 +32,15 @@ class CSMView(CodesView):
         return [codes[run] for run in figures.runs(np.count_nonzero(codes, axis=1) > 0) if codes[run.start].any()]
 
     def figures(self, row: Row, sequence: BatchSequence, number: int) -> Iterator[Figure]:
-        ids, real = sequence["input_ids"], sequence.roles != PADDING
+        ids = sequence["input_ids"]
+        real = sequence.roles != PADDING
         is_text = sequence["text_mask"] if "text_mask" in sequence.batch else sequence["attention_mask"][:, -1] != 0
         is_end = real & ~is_text & ~ids.any(axis=1)
-        pieces, clips = [], []
+        pieces = []
+        clips = []
         for run in figures.runs(list(zip(is_text.tolist(), is_end.tolist(), sequence.roles.tolist(), strict=True))):
-            first, role = run.start, figures.ROLE_NAMES[sequence.roles[run.start]]
+            first = run.start
+            role = figures.ROLE_NAMES[sequence.roles[first]]
             if is_text[first]:
                 pieces += text_pieces(self.processor.tokenizer, ids[run, CODEBOOKS], sequence.roles[run])
             elif is_end[first]:
@@ -51,8 +54,9 @@ class CSMView(CodesView):
 
 
 def _grid(sequence: BatchSequence, is_text: np.ndarray) -> Pictures:
-    """A cell's colour is its label, and its shade its id."""
-    ids, labelled = sequence["input_ids"], sequence["labels"] != IGNORE
+    """Draw frames by codebooks. A cell's colour shows its label, and its shade its id."""
+    ids = sequence["input_ids"]
+    labelled = sequence["labels"] != IGNORE
     pixels = ROLE_COLOURS[np.where(labelled, TRAINED, CONTEXT)].astype(float)
     lightness = np.where(labelled, 0, 0.35) + ids * 7 % 16 / 60
     pixels += (255 - pixels) * lightness[..., None]

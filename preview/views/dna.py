@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from polycorpus.collators.nucleotides import NucleotideCollator
 from polycorpus.digest import digest, digest_bytes
 from polycorpus.families.dna import SUPERVISED
-from polycorpus.preview.figures import PADDING, ROLE_NAMES, Figure, Piece, Text, Tokens, runs, shortened
+from polycorpus.preview.figures import ROLE_NAMES, Figure, Piece, Text, Tokens, runs, shortened
 from polycorpus.preview.splits import Row
 from polycorpus.preview.views.base import BatchSequence, View
+from polycorpus.processors.dna.processor import DNAProcessor
 from polycorpus.processors.dna.tokens import bare_token
 from polycorpus.processors.tokens import IGNORE
 from polycorpus.rows.dna import reverse_complement
@@ -20,6 +22,8 @@ _REPEAT = Piece("repeat (soft-masked)", "context repeat")
 
 
 class DNAView(View):
+    collator: NucleotideCollator
+    processor: DNAProcessor
     content_columns = ("seq", "sequence")
     key = (_MASKED, Piece("swapped for a random base", "trained swapped"), _REPEAT)
 
@@ -28,7 +32,9 @@ class DNAView(View):
         return self.collator.objective == "clm"
 
     def length(self, row: Row) -> int:
-        return len((self.processor.encode_rows([row])[0] if row.get("input_ids") is None else row)["input_ids"])
+        if row.get("input_ids") is None:
+            row = self.processor.encode_rows([row])[0]
+        return len(row["input_ids"])
 
     def sequences(self, batch: Mapping[str, Any]) -> list[BatchSequence]:
         if self.collator.objective in SUPERVISED:  # every base counts towards the row's label
@@ -37,8 +43,9 @@ class DNAView(View):
         return super().sequences(batch)
 
     def fingerprints(self, row: Row) -> Iterator[str]:
-        """The same on either strand."""
-        if letters := str(row.get("seq") or row.get("sequence") or "").upper().encode(errors="replace"):
+        """Yield a key that is the same on either strand."""
+        letters = str(row.get("seq") or row.get("sequence") or "").upper().encode(errors="replace")
+        if letters:
             yield digest_bytes(min(letters, reverse_complement(letters)))
 
     def figures(self, row: Row, sequence: BatchSequence, number: int) -> Iterator[Figure]:
@@ -50,11 +57,14 @@ class DNAView(View):
         yield self._bases(sequence, np.zeros(len(sequence.real("input_ids")), bool))
 
     def _bases(self, sequence: BatchSequence, repeats: np.ndarray, site: int | None = None) -> Tokens:
-        ids, labels = sequence.real("input_ids"), sequence.real("labels")
-        roles = sequence.roles[sequence.roles != PADDING]
+        """Draw the bases, with their masks and repeats. A long sequence is cut down around the variant's `site`."""
+        ids = sequence.real("input_ids")
+        labels = sequence.real("labels")
+        roles = sequence.real_roles
         masked = (ids == self.processor.mask_token_id) & (labels != IGNORE)
         shown = np.where(masked, labels, ids)
-        tokenizer, distinct = self.processor.tokenizer, np.unique(shown).tolist()
+        tokenizer = self.processor.tokenizer
+        distinct = np.unique(shown).tolist()
         names = dict(zip(distinct, tokenizer.convert_ids_to_tokens(distinct), strict=True))
         special = set(tokenizer.all_special_ids) - {self.processor.unk_token_id}
         spelling = {number: name if number in special else bare_token(name or "N") for number, name in names.items()}
@@ -92,11 +102,7 @@ class VariantsView(DNAView):
     def figures(self, row: Row, sequence: BatchSequence, number: int) -> Iterator[Figure]:
         causal = self.collator.objective == "clm"
         strand, allele = divmod(number, 2) if causal else (number, 0)
-        place = f"{row['chrom']}:{row['pos']} " if row.get("chrom") is not None and row.get("pos") is not None else ""
-        about = [f"{place}{row['ref']}>{row['alt']}", ("forward strand", "reverse strand")[strand]]
-        about += [("the ref window", "the alt window")[allele]] * causal
-        about += [] if row.get("label") is None else [f"label {row['label']}"]
-        yield Text("Variant", ", ".join(about))
+        yield Text("Variant", _describe_variant(row, strand, allele if causal else None))
         ids = sequence.real("input_ids")
         if causal:
             # The other allele's window is the neighbouring sequence.
@@ -108,11 +114,27 @@ class VariantsView(DNAView):
         yield self._bases(sequence, self._repeats(row, len(ids), site, strand), site)
 
     def _repeats(self, row: Row, count: int, site: int | None, strand: int) -> np.ndarray:
-        """These batches do not mark repeats, so they come from the window, where a token is a base."""
-        repeats, encoder = np.zeros(count, bool), self.processor._encoder
-        window, one_base = str(row["seq"]), len(row["ref"] + row["alt"]) == 2
-        if encoder.table is not None and site is not None and one_base and not self.processor.is_customised():
-            places = np.arange(len(encoder.prefix), count - len(encoder.suffix))
-            letters = len(window) // 2 + (places - site) * (-1 if strand else 1)
-            repeats[places] = [window[letter].islower() for letter in letters.tolist()]
+        """Return which tokens are repeats. These batches do not say, so the window does, where a token is a base."""
+        repeats = np.zeros(count, bool)
+        encoder = self.processor._encoder
+        is_substitution = len(row["ref"] + row["alt"]) == 2
+        if encoder.table is None or site is None or not is_substitution or self.processor.is_customised():
+            return repeats
+        window = str(row["seq"])
+        direction = -1 if strand else 1
+        positions = np.arange(len(encoder.prefix), count - len(encoder.suffix))
+        letters = len(window) // 2 + direction * (positions - site)
+        repeats[positions] = [window[letter].islower() for letter in letters.tolist()]
         return repeats
+
+
+def _describe_variant(row: Row, strand: int, allele: int | None) -> str:
+    change = f"{row['ref']}>{row['alt']}"
+    if row.get("chrom") is not None and row.get("pos") is not None:
+        change = f"{row['chrom']}:{row['pos']} {change}"
+    facts = [change, ("forward strand", "reverse strand")[strand]]
+    if allele is not None:
+        facts.append(("the ref window", "the alt window")[allele])
+    if row.get("label") is not None:
+        facts.append(f"label {row['label']}")
+    return ", ".join(facts)

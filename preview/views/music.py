@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from polycorpus.collators.music import DataCollatorForMusic
 from polycorpus.media.audio import Waveform
 from polycorpus.media.levels import measure_levels
 from polycorpus.media.pcm import PCM
 from polycorpus.preview.figures import PADDING, TRAINED, Figure, Pictures, Text, evenly, heat_uri, player
 from polycorpus.preview.splits import Row
 from polycorpus.preview.views.base import BatchSequence, Fault, View, level_faults
+from polycorpus.processors.music.processor import MusicProcessor
 from polycorpus.rows.song import PATH_COLUMNS
 from polycorpus.rows.tensors import as_tensor
 
@@ -31,6 +33,8 @@ class _SongView(View):
 
 
 class MusicView(_SongView):
+    collator: DataCollatorForMusic
+    processor: MusicProcessor
     unit = "samples"
     length_column = "num_samples"
     content_columns = ("audio", *PATH_COLUMNS)
@@ -50,13 +54,14 @@ class MusicView(_SongView):
         return max(longest, min(self.processor._min_samples, self.collator._crop))
 
     def faults(self, row: Row, sequence: BatchSequence) -> Iterator[Fault]:
-        """Of the whole song: any crop of it may come up."""
+        """Yield the faults of the whole song, since any crop of it may come up."""
         yield from level_faults(measure_levels(PCM.from_row(row).waveform().samples))
         if self.length(row) >= self.processor._max_samples:
             yield "cut_songs", f"cut at {self.processor.max_duration:g} s"
 
     def figures(self, row: Row, sequence: BatchSequence, number: int) -> Iterator[Figure]:
-        audio, rate = sequence.batch["audio"][sequence.index].numpy(), self.processor.sample_rate
+        audio = sequence.batch["audio"][sequence.index].numpy()
+        rate = self.processor.sample_rate
         yield _spectrogram(audio, rate, sequence.roles)
         yield player(Waveform(audio[:, : sequence.count(TRAINED)], rate), "The batch's audio")
         texts = {
@@ -81,8 +86,10 @@ class LatentsView(_SongView):
         return lengths.clip(max=lengths.min()) if self.collator.crop == "shortest" else super().kept(lengths)
 
     def figures(self, row: Row, sequence: BatchSequence, number: int) -> Iterator[Figure]:
-        latents, columns = sequence.batch["target_latents"][sequence.index], evenly(len(sequence.roles), _COLUMNS)
-        values, padded = latents[columns].float().numpy().T[:_BANDS], sequence.roles[columns] == PADDING
+        latents = sequence.batch["target_latents"][sequence.index]
+        columns = evenly(len(sequence.roles), _COLUMNS)
+        values = latents[columns].float().numpy().T[:_BANDS]
+        padded = sequence.roles[columns] == PADDING
         low, high = np.percentile(values[:, ~padded], (1, 99)) if not padded.all() else (0, 1)
         conditions = int((sequence.batch["encoder_attention_mask"][sequence.index] != 0).sum())
         caption = (
@@ -98,12 +105,13 @@ def _song_texts(song: Mapping[str, Any]) -> Iterator[Text]:
     for name in ("caption", "lyrics"):
         if song.get(name):
             yield Text(name.capitalize(), str(song[name]))
-    if facts := [form.format(song[name]) for name, form in _FACTS.items() if song.get(name)]:
+    facts = [form.format(song[name]) for name, form in _FACTS.items() if song.get(name)]
+    if facts:
         yield Text("Metadata", " · ".join(facts))
 
 
 def _spectrogram(audio: np.ndarray, rate: int, roles: np.ndarray) -> Pictures:
-    """At evenly spaced moments, so the cost is the same for any length. Pitch is on a log scale."""
+    """Draw spectra at evenly spaced moments, so the cost is the same for any length. Pitch is on a log scale."""
     centres = evenly(audio.shape[1], _COLUMNS)
     places = (centres[:, None] + np.arange(_FFT_SIZE) - _FFT_SIZE // 2).clip(0, audio.shape[1] - 1)
     spectra = np.abs(np.fft.rfft(audio[:, places] * np.hanning(_FFT_SIZE))).mean(axis=0) / (_FFT_SIZE / 4)

@@ -43,7 +43,9 @@ class DNAProcessor(CorpusProcessor):
                 f"DNAProcessor takes a transformers tokenizer or None, not a {type(tokenizer).__name__}. "
                 "For a checkpoint's name, use DNAProcessor.from_pretrained."
             )
-        self.tokenizer = tokenizer = gpn_tokenizer() if tokenizer is None else tokenizer
+        if tokenizer is None:
+            tokenizer = gpn_tokenizer()
+        self.tokenizer = tokenizer
         self._encoder = Encoder(tokenizer)
         self.vocab_size: int = self._encoder.size
         self.mask_token_id: int | None = tokenizer.mask_token_id
@@ -53,11 +55,12 @@ class DNAProcessor(CorpusProcessor):
         # Padding is masked by position, so any id will do.
         self.pad_token_id: int = (self.eos_token_id or 0) if tokenizer.pad_token_id is None else tokenizer.pad_token_id
 
-    def __call__(self, sequences: str | Sequence[str], *, return_tensors: str | None = None) -> Any:
-        """`input_ids`, `attention_mask` and `soft_masked`. Tensors are padded on the right; lists are not."""
+    def __call__(self, sequences: str | Sequence[str], *, return_tensors: str | None = None) -> BatchFeature:
+        """Return `input_ids`, `attention_mask` and `soft_masked`. Tensors are padded on the right; lists are not."""
         single = isinstance(sequences, str)
         tokens = self._tokens([sequences] if isinstance(sequences, str) else sequences)
-        ids, flags = tokens.split(tokens.ids), {"soft_masked": tokens.split(tokens.soft_masked)}
+        ids = tokens.split(tokens.ids)
+        flags = {"soft_masked": tokens.split(tokens.soft_masked)}
         return as_tokenizer_output(ids, flags, self.pad_token_id, single=single, return_tensors=return_tensors)
 
     def prompt(self, bases: str = "") -> BatchFeature:
@@ -84,13 +87,14 @@ class DNAProcessor(CorpusProcessor):
         config.suppress_tokens = sorted(no_bases | spare) or None
 
     def decode(self, token_ids: Any) -> str:
-        """The bases, in uppercase. An unknown or masked token is N, and other special tokens are left out."""
+        """Return the bases, in uppercase. An unknown or masked token is N, and other special tokens are left out."""
         ids = token_ids.tolist() if hasattr(token_ids, "tolist") else list(token_ids)
         spelling = dict.fromkeys(self.tokenizer.all_special_ids, "") | {self.unk_token_id: "N", self.mask_token_id: "N"}
         tokens = self.tokenizer.convert_ids_to_tokens(ids)
         return "".join(spelling.get(each, bare_token(token or "N")) for each, token in zip(ids, tokens, strict=True))
 
     def batch_decode(self, sequences: Any) -> list[str]:
+        """Decode each sequence of a batch."""
         return [self.decode(token_ids) for token_ids in sequences]
 
     def _tokens(self, sequences: Sequence[str]) -> Tokens:
@@ -107,7 +111,8 @@ class DNAProcessor(CorpusProcessor):
         return dict(zip(DNAProcessor.features(self), tokens, strict=False))
 
     def encode_rows(self, rows: Sequence[Mapping[str, Any]]) -> Sequence[Row]:
-        if (table := TableRows.table_of(rows)) is None:
+        table = TableRows.table_of(rows)
+        if table is None:
             tokens = self._tokens([row["seq"] for row in rows])
             columns = {name: tokens.split(values) for name, values in self._stored(tokens).items()}
             columns["length"] = tokens.lengths.tolist()
@@ -138,12 +143,16 @@ class DNAProcessor(CorpusProcessor):
             return cls(**given)
         if any(map(checkpoint.file, _TOKENIZER_FILES)):
             return cls(**given, tokenizer=checkpoint.load(AutoTokenizer))
-        if (config := _json_in(checkpoint, "config.json")) is None:
-            if base := (_json_in(checkpoint, "adapter_config.json") or {}).get("base_model_name_or_path"):
+        config = _json_in(checkpoint, "config.json")
+        if config is None:
+            adapter = _json_in(checkpoint, "adapter_config.json") or {}
+            base = adapter.get("base_model_name_or_path")
+            if base:
                 hub = {name: value for name, value in checkpoint.hub.items() if name != "revision"}
                 return cls.from_pretrained(base, **hub, **given)
             raise CorpusError(f"{checkpoint.name} holds neither a tokenizer nor a model.")
-        processor, size = cls(**given), config.get("vocab_size")
+        processor = cls(**given)
+        size = config.get("vocab_size")
         if size != processor.vocab_size:
             raise NoTokenizer(
                 f"{checkpoint.name} has no tokenizer, and its model's vocab_size is {size}, so the default vocabulary "

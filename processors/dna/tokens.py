@@ -29,22 +29,26 @@ class Tokens(NamedTuple):
     lengths: np.ndarray  # of each sequence
 
     def split(self, values: np.ndarray) -> list[np.ndarray]:
+        """Cut `values`, which has an entry for each token, into one array for each sequence."""
         return [values[first:last] for first, last in pairwise([0, *np.cumsum(self.lengths).tolist()])]
 
     def only(self, kept: np.ndarray) -> "Tokens":
+        """Return the tokens that the mask `kept` marks."""
         lengths = np.add.reduceat(kept.astype(np.int64), np.cumsum(self.lengths) - self.lengths)
         return Tokens(self.ids[kept], self.soft_masked[kept], self.unknown[kept], lengths)
 
     def between(self, head: int, tail: int) -> np.ndarray:
-        """Marks the tokens that are neither among their sequence's first `head` nor among its last `tail`."""
+        """Return a mask of the tokens that are neither among their sequence's first `head` nor its last `tail`."""
         from_end = np.repeat(np.cumsum(self.lengths), self.lengths) - np.arange(len(self.ids))
         return (from_end > tail) & (np.repeat(self.lengths, self.lengths) - from_end >= head)
 
 
 def gpn_tokenizer() -> PreTrainedTokenizerBase:
+    """Return a tokenizer with GPN's vocabulary."""
     vocabulary = {token: number for number, token in enumerate(["[PAD]", "[MASK]", "[UNK]", *BASES.lower()])}
     backend = Tokenizer(models.BPE(vocabulary, merges=[], unk_token="[UNK]"))
-    backend.normalizer, backend.decoder = normalizers.Lowercase(), decoders.Fuse()
+    backend.normalizer = normalizers.Lowercase()
+    backend.decoder = decoders.Fuse()
     special = {"pad_token": "[PAD]", "mask_token": "[MASK]", "unk_token": "[UNK]"}
     return PreTrainedTokenizerFast(tokenizer_object=backend, **special)
 
@@ -73,25 +77,38 @@ class Encoder:
             # A vocabulary of k-mers alone has no token for the bases after the last whole one.
             self.multiple = 1 if self._knows(probe[: self.width + 1]) else self.width
         else:
-            self.base_ids, self.fixed_width = self.table[list(BASES.encode())], True
+            self.base_ids = self.table[list(BASES.encode())]
+            self.fixed_width = True
             self.width = self.multiple = 1
         # What ends a whole sequence for a causal model. Many causal tokenizers have an end token, but do not add it.
-        self.ending = self.suffix or ([] if tokenizer.eos_token_id is None else [tokenizer.eos_token_id])
+        self.ending = self.suffix
+        if not self.suffix and tokenizer.eos_token_id is not None:
+            self.ending = [tokenizer.eos_token_id]
 
     def encode(self, sequences: Sequence[bytes]) -> Tokens:
-        """With the start and end tokens. The sequences are of `LETTERS`, so none can spell a special token."""
+        """Tokenize, with start and end tokens. The sequences are of `LETTERS`, so none spells a special token."""
         joined = b"".join(sequences)
         if b"U" in joined or b"u" in joined:
             return self.encode([sequence.translate(_RNA_AS_DNA) for sequence in sequences])
         letters = np.frombuffer(joined, np.uint8)
         lengths = np.fromiter(map(len, sequences), np.int64, len(sequences))
-        lowercase, capitals = letters >= ord("a"), letters & _UPPERCASE_BITS
+        lowercase = letters >= ord("a")
+        capitals = letters & _UPPERCASE_BITS
         unknown = reduce(np.logical_and, (capitals != base for base in BASES.encode()))
-        if self.table is not None:
-            narrow = self.table.itemsize == 1  # then `translate` is several times quicker than NumPy's indexing
-            ids = np.frombuffer(joined.translate(self.table.tobytes()), np.int8) if narrow else self.table.take(letters)
-            return self._framed(Tokens(ids, lowercase, unknown, lengths))
-        texts, fast = [self._cased(sequence.decode()) for sequence in sequences], self.tokenizer.is_fast
+        if self.table is None:
+            return self._framed(self._by_tokenizer(sequences, lowercase, unknown, lengths))
+        if self.table.itemsize == 1:  # then `translate` is several times quicker than NumPy's indexing
+            ids = np.frombuffer(joined.translate(self.table.tobytes()), np.int8)
+        else:
+            ids = self.table.take(letters)
+        return self._framed(Tokens(ids, lowercase, unknown, lengths))
+
+    def _by_tokenizer(
+        self, sequences: Sequence[bytes], lowercase: np.ndarray, unknown: np.ndarray, lengths: np.ndarray
+    ) -> Tokens:
+        """Tokenize, and carry the letters' flags over to the tokens that cover them."""
+        texts = [self._cased(sequence.decode()) for sequence in sequences]
+        fast = self.tokenizer.is_fast
         encoded = self.tokenizer(texts, add_special_tokens=False, return_offsets_mapping=fast, verbose=False)
         rows = encoded["input_ids"]
         offsets = encoded["offset_mapping"] if fast else map(self._align, texts, rows)
@@ -105,9 +122,10 @@ class Encoder:
             return before[last] > before[first]
 
         unknown = covers(unknown) | (ids == self.tokenizer.unk_token_id)
-        return self._framed(Tokens(ids, covers(lowercase), unknown, counts))
+        return Tokens(ids, covers(lowercase), unknown, counts)
 
     def _framed(self, tokens: Tokens) -> Tokens:
+        """Add the tokenizer's start and end tokens to each sequence."""
         if not self.prefix and not self.suffix:
             return tokens
         ends = np.cumsum(tokens.lengths)
@@ -123,6 +141,7 @@ class Encoder:
         return text.lower() if self.lowercase else text.upper()
 
     def bare_ids(self, text: str) -> list[int]:
+        """Return the text's ids, without start and end tokens."""
         return self.tokenizer(self._cased(text), add_special_tokens=False, verbose=False)["input_ids"]
 
     def _knows(self, text: str) -> bool:
@@ -130,40 +149,48 @@ class Encoder:
         return bool(ids) and self.tokenizer.unk_token_id not in ids
 
     def _lookup_table(self, probe: str) -> np.ndarray | None:
-        """The id of each byte, if every base is one token."""
+        """Return the id of each byte, or None unless every base is one token."""
         if not all(map(self._knows, BASES)):
             return None
         unknown_id = self.tokenizer.unk_token_id
         table = np.full(256, (self.tokenizer.pad_token_id or 0) if unknown_id is None else unknown_id, self.dtype)
         for letter in LETTERS:
-            if len(ids := self.bare_ids(letter)) == 1:
+            ids = self.bare_ids(letter)
+            if len(ids) == 1:
                 table[ord(letter)] = ids[0]
         # Word-level vocabularies know the bases only with spaces between them.
         ids = self.bare_ids(probe if self._knows(probe) else " ".join(probe))
         return table if ids == table[list(probe.encode())].tolist() else None
 
     def _special_ids(self, text: str) -> tuple[list[int], list[int]]:
-        bare, whole = self.bare_ids(text), self.tokenizer(text, verbose=False)["input_ids"]
+        """Return the ids that the tokenizer puts before a text, and after it."""
+        bare = self.bare_ids(text)
+        whole = self.tokenizer(text, verbose=False)["input_ids"]
         start = next(start for start in range(len(whole)) if whole[start : start + len(bare)] == bare)
         return whole[:start], whole[start + len(bare) :]
 
     def _align(self, text: str, ids: list[int]) -> list[tuple[int, int]]:
-        """Offsets for a tokenizer that gives none, such as Nucleotide Transformer's."""
-        text, unknown_id = text.upper(), self.tokenizer.unk_token_id
+        """Return offsets for a tokenizer that gives none, such as Nucleotide Transformer's."""
+        text = text.upper()
+        unknown_id = self.tokenizer.unk_token_id
         spans: list[tuple[int, int]] = []
         position = 0
         for number, token in zip(ids, self.tokenizer.convert_ids_to_tokens(ids), strict=True):
             if number == unknown_id:  # one letter, or all up to the next known token
-                spans.append((min(position, len(text) - 1), position := min(position + 1, len(text))))
-                continue
-            token = bare_token(token)
-            if (start := text.find(token, position)) < 0:
-                raise BadRecord("tokens do not spell the sequence", "use a fast tokenizer, which gives offsets")
-            if spans and start > position:
-                spans[-1] = (spans[-1][0], start)
-            spans.append((start, position := start + len(token)))
+                start = min(position, len(text) - 1)
+                position = min(position + 1, len(text))
+            else:
+                letters = bare_token(token)
+                start = text.find(letters, position)
+                if start < 0:
+                    raise BadRecord("tokens do not spell the sequence", "use a fast tokenizer, which gives offsets")
+                if spans and start > position:
+                    spans[-1] = (spans[-1][0], start)
+                position = start + len(letters)
+            spans.append((start, position))
         return spans
 
 
 def bare_token(token: str) -> str:
+    """Return a token's letters in uppercase, without the mark of a word's start or continuation."""
     return token.lstrip(_WORD_MARKS).upper()

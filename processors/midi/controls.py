@@ -9,7 +9,7 @@ from polycorpus.digest import digest
 from polycorpus.errors import BadRecord, OptionError
 from polycorpus.rows.conditions import condition_values
 
-MOST_VALUES = 4096  # of one column
+MAX_VALUES = 4096  # of one column
 _UNSTATED = ""
 Values = dict[str, list[str]]  # by column
 
@@ -36,7 +36,8 @@ class Controls:
         if not all(self.first.values()):
             values = self.values | {name: self.values[name] + values for name, values in new.items()}
             _check_counts(values)
-            self.values, self.first = values, dict(values)
+            self.values = values
+            self.first = dict(values)
         elif any(new.values()):
             self.add([[name, value] for name, values in new.items() for value in values])
 
@@ -56,7 +57,9 @@ class Controls:
 
     @cached_property
     def tokens(self) -> dict[tuple[str, str], int]:
-        if unknown := [name for name, values in self.values.items() if not values]:
+        """The number of each (column, value)."""
+        unknown = [name for name, values in self.values.items() if not values]
+        if unknown:
             raise OptionError(
                 f"The values of `{unknown[0]}` are not known yet. Load a corpus with this processor first, "
                 f"or list them: condition_on={{{unknown[0]!r}: [...]}}."
@@ -66,7 +69,7 @@ class Controls:
         return {token: number for number, token in enumerate(tokens)}
 
     def encode(self, cells: Mapping[str, Any]) -> list[int]:
-        """A cell that lists several values gives a token for each."""
+        """Return the numbers of a row's control tokens. A cell that lists several values gives a token for each."""
         tokens = [(name, value) for name in self.values for value in condition_values(cells.get(name)) or [_UNSTATED]]
         for name, value in (token for token in tokens if token not in self.tokens):
             nearest = ", ".join(map(repr, difflib.get_close_matches(value, self.values[name], cutoff=0)))
@@ -77,10 +80,10 @@ class Controls:
 
 def _check_counts(columns: Values) -> None:
     for name, values in columns.items():
-        if len(values) > MOST_VALUES:
-            takes = f"condition_on gives each value a token, so a column may have at most {MOST_VALUES:,}"
+        if len(values) > MAX_VALUES:
+            takes = f"condition_on gives each value a token, so a column may have at most {MAX_VALUES:,}"
             raise OptionError(f"{takes}. `{name}` has {len(values):,}.")
 
 
-def _is_name(name: Any) -> bool:
+def _is_name(name: object) -> bool:
     return isinstance(name, str) and bool(name)

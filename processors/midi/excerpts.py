@@ -35,7 +35,8 @@ class Grammar:
     """What a MidiTok tokenizer's tokens mean for an excerpt."""
 
     def __init__(self, tokenizer: miditok.MusicTokenizer, subwords: Subwords | None) -> None:
-        config, vocabulary = tokenizer.config, tokenizer.vocab
+        config = tokenizer.config
+        vocabulary = tokenizer.vocab
         self.subwords = subwords
         self.letters = np.full(max(vocabulary.values()) + 2, ord("."), np.uint8)  # the last is for any other id
         for token, number in vocabulary.items():
@@ -43,16 +44,24 @@ class Grammar:
         self.first_position: int | None = vocabulary.get("Position_0")
         self.has_tracks = isinstance(tokenizer, miditok.MMM)
         self.names_programs_once = bool(config.use_programs and config.program_changes) and not self.has_tracks
-        settings = sum(letter in self.letters for letter in b"MTK") + self.names_programs_once + 2 * self.has_tracks
-        longest = settings + (0 if self.first_position is None else 3)
-        self.longest_opening = longest + (_RESPELLING if longest and subwords else 0)
+        longest = sum(letter in self.letters for letter in b"MTK")  # metre, tempo and key
+        if self.names_programs_once:
+            longest += 1
+        if self.has_tracks:
+            longest += 2  # the track's start and its program
+        if self.first_position is not None:
+            longest += 3  # the bar, its first position, and the excerpt's own
+        if longest and subwords:
+            longest += _RESPELLING
+        self.longest_opening = longest
 
 
 class Excerpts:
     """Cuts one sequence of ids, which has no control tokens. Without a grammar, an excerpt is a plain slice."""
 
     def __init__(self, ids: np.ndarray, grammar: Grammar | None) -> None:
-        self.ids, self._grammar = ids, grammar
+        self.ids = ids
+        self._grammar = grammar
         self._subwords = None if grammar is None else grammar.subwords
         self._base = ids if self._subwords is None else self._subwords.expand(ids)
         self._text = b"" if grammar is None else grammar.letters.take(self._base, mode="clip").tobytes()
@@ -84,8 +93,10 @@ class Excerpts:
 
     def event_start(self, earliest: int, latest: int) -> int:
         """Return the last index in this range at which time moves on, or else at which a note starts, or `latest`."""
+        if not self._text:
+            return latest
         for pattern in (_STEP_IN_TIME, _NOTE):
-            for index in range(latest, earliest - 1, -1) if self._text else ():
+            for index in range(latest, earliest - 1, -1):
                 if pattern.match(self._text, self._place(index)):
                     return index
         return latest
@@ -97,20 +108,22 @@ class Excerpts:
             places = (self._text.rfind(letter, 0, rest) for letter in letters)
             return [self._base[place] for place in places if place >= 0]
 
-        own, following = self._text[first:rest], self._text[rest : rest + 1]
+        own = self._text[first:rest]
+        following = self._text[rest : rest + 1]
         track = in_force(b"[G") if grammar.has_tracks and following != b"[" else []
         program = in_force(b"G") if grammar.names_programs_once and following != b"G" else []
         settings = in_force(b"TK")
         if grammar.first_position is None:
-            return [*track, *in_force(b"B" if b"B" in own else b""), *in_force(b"M"), *settings, *program]
+            bar = in_force(b"B") if b"B" in own else []
+            return [*track, *bar, *in_force(b"M"), *settings, *program]
         position = []
         if b"B" not in own and b"0" not in own and following not in (b"P", b"B"):
             is_after_bar_line = self._text.rfind(b"P", 0, rest) > self._text.rfind(b"B", 0, rest)
             position = in_force(b"P") if is_after_bar_line else [grammar.first_position]
-        needs_zero = bool(settings) or b"0" in own
-        if needs_zero and position == [grammar.first_position]:
+        bar_start = [grammar.first_position] if settings or b"0" in own else []
+        if position == bar_start:
             position = []
-        return [*track, *in_force(b"BM"), *[grammar.first_position] * needs_zero, *settings, *position, *program]
+        return [*track, *in_force(b"BM"), *bar_start, *settings, *position, *program]
 
     def _place(self, index: int) -> int:
         """Return where a token begins among the base ids."""

@@ -2,10 +2,11 @@
 
 import copy
 from itertools import count, pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from miditok import MIDILike, TokSequence
+from miditok import MIDILike, MusicTokenizer, TokSequence
+from pretty_midi import PrettyMIDI
 
 from polycorpus.digest import digest
 from polycorpus.errors import BadRecord, CorpusError, OptionError
@@ -31,19 +32,23 @@ class Encoded(NamedTuple):
 
 
 class MidiTokCodec:
-    def __init__(self, tokenizer: Any) -> None:
+    """Encodes and decodes pieces with a MidiTok tokenizer as it is set now."""
+
+    def __init__(self, tokenizer: MusicTokenizer) -> None:
         name = type(tokenizer).__name__
         if tokenizer.is_multi_voc:
             raise OptionError(
                 f"{name} gives several ids a step, not one stream: use REMI, TSD, MIDILike or Structured."
             )
-        self.tokenizer, config = tokenizer, tokenizer.config
+        self.tokenizer = tokenizer
+        config = tokenizer.config
         self._made_from = (tokenizer._model, len(tokenizer.vocab), copy.deepcopy(vars(config)))
         spare = count(len(tokenizer))  # for a vocabulary that has no BOS or no EOS
         self.bos_id, self.eos_id = (
             tokenizer.vocab[token] if token in tokenizer.vocab else next(spare) for token in ("BOS_None", "EOS_None")
         )
-        self.pad_id, self.vocab_size = tokenizer.pad_token_id, next(spare)
+        self.pad_id = tokenizer.pad_token_id
+        self.vocab_size = next(spare)
         self.dtype = "int16" if self.vocab_size <= 2**15 else "int32"
         self.drops_pedal = not (config.use_sustain_pedals or getattr(config, "use_control_changes", False))
         no_music = (token for token in config.special_tokens if not token.startswith("Track_"))  # MMM's are music
@@ -61,22 +66,23 @@ class MidiTokCodec:
 
     @property
     def never_generated(self) -> set[int]:
-        """A user's own special tokens are not among these: they may follow BOS."""
+        """The ids to suppress. A user's own special tokens are not among them: they may follow BOS."""
         return {self.pad_id, self.bos_id, self.tokenizer.vocab.get("MASK_None", self.bos_id)}
 
-    def serves(self, tokenizer: Any) -> bool:
-        """False once the tokenizer has been trained or changed in place."""
+    def is_for(self, tokenizer: MusicTokenizer) -> bool:
+        """Return whether this is the codec's tokenizer, and it has not been trained or changed in place since."""
         same = tokenizer is self.tokenizer
         return same and self._made_from == (tokenizer._model, len(tokenizer.vocab), vars(tokenizer.config))
 
     def identity(self) -> str:
         return digest(self.tokenizer.vocab, self.tokenizer.vocab_model)
 
-    def cache_state(self) -> Any:
-        kind, learned = type(self.tokenizer), self.tokenizer._model.to_str() if self.subwords else None
+    def cache_state(self) -> object:
+        kind = type(self.tokenizer)
+        learned = self.tokenizer._model.to_str() if self.subwords else None
         return [kind.__module__, kind.__qualname__, settings_of(self.tokenizer.config), learned, library_versions()]
 
-    def encode(self, midi: Any) -> Encoded:
+    def encode(self, midi: object) -> Encoded:
         piece = as_piece(midi)
         kept = self._kept_notes(piece)
         try:
@@ -88,16 +94,17 @@ class MidiTokCodec:
         return Encoded(list(map(self._framed, streams)), int(left_out), lost)
 
     def bar_starts(self, ids: np.ndarray) -> np.ndarray:
-        """As far as the ids alone tell: TSD, MIDILike and Structured have no token for a bar line."""
+        """Return where bars start, as far as the ids tell: TSD, MIDILike and Structured have no token for that."""
         base = self.expand(ids)
         places = np.flatnonzero(base == self._bar_ids[0] if len(self._bar_ids) == 1 else np.isin(base, self._bar_ids))
         return places if self.subwords is None else self.subwords.locate(ids, places)
 
     def expand(self, ids: np.ndarray) -> np.ndarray:
-        """The base ids."""
+        """Return the base ids."""
         return ids if self.subwords is None else self.subwords.expand(ids)
 
-    def decode(self, ids: np.ndarray) -> Any:
+    def decode(self, ids: np.ndarray) -> PrettyMIDI:
+        """Return the music up to the first EOS that follows a note. Unknown ids are skipped."""
         ids = ids[(ids >= 0) & (ids < self.vocab_size)]
         ordinary = ~np.isin(ids, self.special_ids)
         ended = np.logical_or.accumulate((ids == self.eos_id) & np.logical_or.accumulate(ordinary))
@@ -119,7 +126,7 @@ class MidiTokCodec:
         return score_to_pretty_midi(score)
 
     def _track_program(self, tokens: list[str]) -> list[tuple[int, bool]] | None:
-        """Without programs, only its notes tell a drum track."""
+        """Return the program to decode a track with. Without program tokens, only its notes tell a drum track."""
         is_drum = any(token.startswith(("PitchDrum", "DrumOn")) for token in tokens)
         return None if self.tokenizer.config.use_programs else [(0, is_drum)]
 
@@ -128,11 +135,13 @@ class MidiTokCodec:
         return Stream(ids, (stream.bar_starts + 1).astype(np.int32), stream.program)
 
     def _fast_streams(self, piece: Piece, kept: np.ndarray) -> list[Stream]:
-        """Empty where MidiTok must do the work."""
+        """Encode with `FastRemi`, or return nothing where MidiTok must do the work."""
         if self.fast is None:
             return []
-        streams, tracks = [], piece.notes.track
-        for track in [None] if self.tokenizer.one_token_stream else np.unique(tracks[kept]):
+        streams = []
+        tracks = piece.notes.track
+        stream_tracks = [None] if self.tokenizer.one_token_stream else np.unique(tracks[kept])
+        for track in stream_tracks:
             ids = self.fast.encode(piece, kept if track is None else kept & (tracks == track))
             if ids is None:
                 return []
@@ -155,35 +164,41 @@ class MidiTokCodec:
         ids = np.array(sequence.ids, np.int64)
         return Stream(ids, self.bar_starts(ids) if self.has_bar_tokens else self._bars_by_time(sequence, ids), program)
 
-    def _bars_by_time(self, sequence: Any, ids: np.ndarray) -> np.ndarray:
-        """The first event at or after each bar line."""
+    def _bars_by_time(self, sequence: TokSequence, ids: np.ndarray) -> np.ndarray:
+        """Return the first event at or after each bar line."""
         lengths = [len(bar.events) for bar in sequence.split_per_bars()]
         places = np.unique(np.cumsum([0, *lengths[:-1]]))
         return places[places < len(ids)] if self.subwords is None else self.subwords.locate(ids, places)
 
     def _kept_notes(self, piece: Piece) -> np.ndarray:
-        config, notes = self.tokenizer.config, piece.notes
-        drums = config.drums_pitch_range if config.use_pitchdrum_tokens else config.pitch_range
-        ranges = [
-            (1, 0) if not self._has(program) else drums if program == DRUMS else config.pitch_range
-            for program in piece.programs.tolist()
-        ]
+        """Return a mask of the notes that the vocabulary has tokens for."""
+        notes = piece.notes
+        ranges = [self._pitch_range(program) for program in piece.programs.tolist()]
         low, high = np.array(ranges, np.int64).reshape(-1, 2).T
         return (notes.pitch >= low[notes.track]) & (notes.pitch <= high[notes.track])
 
-    def _has(self, program: int) -> bool:
+    def _pitch_range(self, program: int) -> tuple[int, int]:
+        config = self.tokenizer.config
+        if not self._has_program(program):
+            return 1, 0  # an empty range
+        if program == DRUMS and config.use_pitchdrum_tokens:
+            return config.drums_pitch_range
+        return config.pitch_range
+
+    def _has_program(self, program: int) -> bool:
         return not self.tokenizer.config.use_programs or program in self.tokenizer.config.programs
 
     def _lost_tracks(self, piece: Piece, kept: np.ndarray) -> str:
+        """Describe the tracks that have lost all their notes."""
         tracks = piece.notes.track
         lost = (np.bincount(tracks) > 0) & (np.bincount(tracks, kept) == 0)
         programs = sorted(set(piece.programs[np.flatnonzero(lost)].tolist()))
-        return "; ".join(
-            f"{'the drums' if program == DRUMS else f'program {program}'}: "
-            + (
-                f"a track has no note in the tokenizer's {'drums_' * (program == DRUMS)}pitch_range"
-                if self._has(program)
-                else "not among the tokenizer's programs"
-            )
-            for program in programs
+        return "; ".join(map(self._why_lost, programs))
+
+    def _why_lost(self, program: int) -> str:
+        name, setting = (
+            ("the drums", "drums_pitch_range") if program == DRUMS else (f"program {program}", "pitch_range")
         )
+        if not self._has_program(program):
+            return f"{name}: not among the tokenizer's programs"
+        return f"{name}: a track has no note in the tokenizer's {setting}"

@@ -6,7 +6,6 @@ import os
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import mido
 import pretty_midi
@@ -22,7 +21,8 @@ _MIDO_ERRORS = (OSError, EOFError, ValueError, TypeError, LookupError, ZeroDivis
 _USUAL_TICKS_PER_BEAT = 480
 
 
-def as_piece(midi: Any) -> Piece:
+def as_piece(midi: object) -> Piece:
+    """Read a row's cell, bytes, a path, a symusic `Score` or a `PrettyMIDI`."""
     if isinstance(midi, Piece):
         return midi
     if isinstance(midi, Mapping) and (midi.get("bytes") is not None or midi.get("path")):
@@ -52,8 +52,9 @@ def _read(path: Path) -> Piece:
         raise error.at(str(path)) from error
 
 
-def _written(midi: Any) -> bytes:
-    midi, buffer = copy.copy(midi), io.BytesIO()
+def _written(midi: pretty_midi.PrettyMIDI) -> bytes:
+    buffer = io.BytesIO()
+    midi = copy.copy(midi)
     midi._charset = "utf-8"  # its default, Latin-1, cannot write most names and lyrics
     try:
         midi.write(buffer)
@@ -62,8 +63,8 @@ def _written(midi: Any) -> bytes:
     return buffer.getvalue()
 
 
-def piece_to_pretty_midi(piece: Piece) -> Any:
-    """What pretty_midi reads from the file. Where it would refuse or mistime it, what symusic has read."""
+def piece_to_pretty_midi(piece: Piece) -> pretty_midi.PrettyMIDI:
+    """Return what pretty_midi reads from the file, or what symusic has read where it would refuse or mistime it."""
     if piece.content is not None:
         with suppress(*_MIDO_ERRORS):
             file = mido.MidiFile(file=io.BytesIO(piece.content))
@@ -72,8 +73,8 @@ def piece_to_pretty_midi(piece: Piece) -> Any:
     return score_to_pretty_midi(piece.score)
 
 
-def score_to_pretty_midi(score: Any) -> Any:
-    """Notes are carried over one by one: through a file, overlapping notes of one pitch would swap their ends."""
+def score_to_pretty_midi(score: symusic.Score) -> pretty_midi.PrettyMIDI:
+    """Carry the notes over one by one: through a file, overlapping notes of one pitch would swap their ends."""
     score = _at_workable_resolution(score)
     timing = symusic.Score(score.ticks_per_quarter)
     timing.tempos = [each for each in score.tempos if 0 < each.mspq < 2**24 and each.time >= 0]
@@ -97,9 +98,13 @@ def score_to_pretty_midi(score: Any) -> Any:
     return midi
 
 
-def _at_workable_resolution(score: Any) -> Any:
-    """Fine enough to edit, where tokenizers use 8 or 16 ticks a beat, but within pretty_midi's limit on ticks."""
+def _at_workable_resolution(score: symusic.Score) -> symusic.Score:
+    """Resample a tokenizer's 8 or 16 ticks a beat to enough for editing, within pretty_midi's limit on ticks."""
     given = score.ticks_per_quarter
     most = int((MAX_TICK - 10) * given / max(score.end(), 1))
-    wanted = given * max(1, min(_USUAL_TICKS_PER_BEAT, most) // given) if most >= given else max(most, 1)
+    if most < given:
+        wanted = max(most, 1)
+    else:
+        factor = max(1, min(_USUAL_TICKS_PER_BEAT, most) // given)
+        wanted = given * factor
     return score if wanted == given else score.resample(wanted, min_dur=1)

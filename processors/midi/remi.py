@@ -5,12 +5,13 @@ for whatever it does not cover, and MidiTok then does the work.
 """
 
 import json
+from collections.abc import Iterable
 from importlib.metadata import version
 from typing import Any, NamedTuple
 
 import numpy as np
 import symusic
-from miditok import REMI, TokenizerConfig
+from miditok import REMI, MusicTokenizer, TokenizerConfig
 from miditok.utils.utils import np_get_closest
 
 from polycorpus.media.midi import DRUMS, Piece
@@ -33,14 +34,14 @@ def library_versions() -> dict[str, str]:
     return {name: version(name) for name in TESTED_VERSIONS}
 
 
-def settings_of(config: Any) -> dict[str, Any]:
-    """A `TokenizerConfig` as JSON values, the same before saving and after loading."""
+def settings_of(config: TokenizerConfig) -> dict[str, Any]:
+    """Return the config as JSON values, which are the same before saving and after loading."""
     sets = {name: sorted(value) for name, value in vars(config).items() if isinstance(value, set)}
     return json.loads(json.dumps(config.to_dict(serialize=True) | sets, default=str))
 
 
-def is_covered(tokenizer: Any) -> bool:
-    """Whether the tests hold `FastRemi` equal to a tokenizer like this."""
+def is_covered(tokenizer: MusicTokenizer) -> bool:
+    """Return whether the tests hold `FastRemi` equal to a tokenizer like this."""
     if type(tokenizer) is not REMI or any(now not in TESTED_VERSIONS[name] for name, now in library_versions().items()):
         return False
     if tokenizer.is_trained and tokenizer.config.encode_ids_split not in ("bar", "no"):
@@ -57,8 +58,9 @@ class _Timed(NamedTuple):
 
 
 class FastRemi:
-    def __init__(self, tokenizer: Any) -> None:
-        self.tokenizer, self.config = tokenizer, tokenizer.config
+    def __init__(self, tokenizer: MusicTokenizer) -> None:
+        self.tokenizer = tokenizer
+        self.config = tokenizer.config
         self._plain_grids: dict[tuple[int, ...], Grid | None] = {}
         every = np.arange(128)
         drum = "PitchDrum" if self.config.use_pitchdrum_tokens else "Pitch"
@@ -66,11 +68,12 @@ class FastRemi:
         self.program_ids = self._ids("Program", [*every, DRUMS])
         most_beats = max(beats for beats, _ in tokenizer.time_signatures)
         self.position_ids = self._ids("Position", range(most_beats * self.config.max_num_pos_per_beat))
-        self.duration_ids = {  # by ticks a beat, then by ticks
-            beat: self._ids("Duration", map(names.get, np_get_closest(ticks, np.arange(ticks.max() + 1))))
-            for beat, ticks in tokenizer._tpb_to_time_array.items()
-            if (names := tokenizer._tpb_ticks_to_tokens[beat])
-        }
+        self.duration_ids = {}  # by ticks a beat, then by ticks
+        for beat, ticks in tokenizer._tpb_to_time_array.items():
+            names = tokenizer._tpb_ticks_to_tokens[beat]
+            if names:
+                closest = np_get_closest(ticks, np.arange(ticks.max() + 1))
+                self.duration_ids[beat] = self._ids("Duration", map(names.get, closest))
         if self.config.use_velocities:
             self.velocity_ids = self._ids("Velocity", np_get_closest(tokenizer.velocities, every))
         if self.config.use_tempos:
@@ -80,18 +83,19 @@ class FastRemi:
             self.tempo_ids = self._ids("Tempo", [round(tempo.tempo, 2) for tempo in tempos])  # the default is last
 
     def encode(self, piece: Piece, kept: np.ndarray) -> np.ndarray | None:
-        """The ids before any BPE. `kept` tells the notes to encode, all of which the vocabulary has tokens for."""
+        """Return the ids before any BPE. `kept` marks the notes to encode, which the vocabulary has tokens for."""
         grid = self._grid(piece.score)
         if grid is None or not kept.any() or not set(grid.beat.tolist()) <= set(self.duration_ids):
             return None
-        notes, tempos = self._notes(piece, kept, grid), self._tempos(piece.score, grid)
+        notes = self._notes(piece, kept, grid)
+        tempos = self._tempos(piece.score, grid)
         if notes is None or tempos is None:
             return None
         ids = self._lay_out(notes, tempos, grid)
         return None if ids.min() == _MISSING else ids
 
-    def _grid(self, score: Any) -> Grid | None:
-        """Most pieces have one metre throughout, and a collection has few such grids."""
+    def _grid(self, score: symusic.Score) -> Grid | None:
+        """Return the score's grid. Most pieces have one metre throughout, and those few grids are kept."""
         metres = score.time_signatures
         if len(metres) > 1 or any(each.time for each in metres):
             return bar_grid(self.tokenizer, score)
@@ -100,27 +104,31 @@ class FastRemi:
             self._plain_grids[key] = bar_grid(self.tokenizer, score)
         return self._plain_grids[key]
 
-    def _ids(self, kind: str, values: Any) -> np.ndarray:
+    def _ids(self, kind: str, values: Iterable[object]) -> np.ndarray:
         return np.array([self.tokenizer.vocab.get(f"{kind}_{value}", _MISSING) for value in values], np.int32)
 
     def _notes(self, piece: Piece, kept: np.ndarray, grid: Grid) -> _Timed | None:
+        """Return each note's onset and tokens, in MidiTok's order."""
         time, duration, pitch, velocity, track = piece.notes
         unsorted = (time[1:] < time[:-1]) & (track[1:] == track[:-1])
         if unsorted.any() or min(velocity.min(), duration.min()) < 0:
             return None
         if not kept.all():
             time, duration, pitch, velocity, track = (column[kept] for column in piece.notes)
-        time, duration = grid.resample(time), grid.resample(duration, at_least=1)
+        time = grid.resample(time)
+        duration = grid.resample(duration, at_least=1)
 
         # Tracks of one program, even empty ones, merge into the first of them, and only then are its notes sorted.
         programs = piece.programs.tolist() if self.config.use_programs else range(len(piece.programs))
         first: dict[int, int] = {}
         ranks = np.array([first.setdefault(program, len(first)) for program in programs])
-        merged, rank = (np.bincount(ranks) > 1)[ranks], ranks[track]
+        merged = (np.bincount(ranks) > 1)[ranks]
+        rank = ranks[track]
         key = time * len(first) + rank
         if merged.any():
             tie = np.where(merged[track], duration << 14 | pitch << 7 | velocity, np.arange(len(time)))
-            if (int(time.max()) + 1) * len(first) * (ties := int(tie.max()) + 1) >= 2**63:
+            ties = int(tie.max()) + 1
+            if (int(time.max()) + 1) * len(first) * ties >= 2**63:
                 return None
             key = key * ties + tie
         order = np.argsort(key, kind="stable")  # quick on tracks that are each in order
@@ -136,18 +144,20 @@ class FastRemi:
         return _Timed(time[order], np.stack(tokens, axis=1).take(order, axis=0))
 
     def _durations(self, time: np.ndarray, duration: np.ndarray, grid: Grid) -> np.ndarray:
-        """Durations count beats of the metre in which a note starts."""
+        """Return the ids of the durations, which count beats of the metre in which a note starts."""
         if not grid.uneven:
             return self.duration_ids[grid.beat[0]].take(duration, mode="clip")
-        ids, beats = np.empty(len(time), np.int32), grid.beat[grid.metre_at(time)]
+        ids = np.empty(len(time), np.int32)
+        beats = grid.beat[grid.metre_at(time)]
         for beat in set(grid.beat.tolist()):
             ids[beats == beat] = self.duration_ids[beat].take(duration[beats == beat], mode="clip")
         return ids
 
-    def _tempos(self, score: Any, grid: Grid) -> _Timed | None:
+    def _tempos(self, score: symusic.Score, grid: Grid) -> _Timed | None:
         if not self.config.use_tempos:
             return _Timed(np.zeros(0, np.int64), np.zeros(0, np.int32))
-        tempos, levels = score.tempos.numpy(), self.tokenizer._tempos_mspq
+        tempos = score.tempos.numpy()
+        levels = self.tokenizer._tempos_mspq
         if (tempos["time"][1:] < tempos["time"][:-1]).any():
             return None
         time = np.concatenate([[0], grid.snap(grid.resample(tempos["time"]))])
@@ -156,12 +166,13 @@ class FastRemi:
         return _Timed(time[last], self.tempo_ids[level[last]])
 
     def _lay_out(self, notes: _Timed, tempos: _Timed, grid: Grid) -> np.ndarray:
-        """At one tick the order is: Bar, TimeSig, Position, Tempo, the notes."""
+        """Interleave all the tokens. At one tick the order is: Bar, TimeSig, Position, Tempo, the notes."""
         onsets = np.sort(np.concatenate([notes.time[_last_of_each(notes.time)], tempos.time]), kind="stable")
         onsets = onsets[_last_of_each(onsets)]
         bars, metres = grid.bars(onsets[-1])
         bar = bars.searchsorted(onsets, side="right") - 1
-        bar_width, note_width = 1 + self.config.use_time_signatures, notes.ids.shape[1]
+        bar_width = 2 if self.config.use_time_signatures else 1
+        note_width = notes.ids.shape[1]
 
         def tokens_before(ticks: np.ndarray) -> np.ndarray:
             return note_width * notes.time.searchsorted(ticks) + tempos.time.searchsorted(ticks)
@@ -180,6 +191,7 @@ class FastRemi:
 
 
 def _last_of_each(ascending: np.ndarray) -> np.ndarray:
+    """Return a mask of the last entry of each run of equal values."""
     last = np.ones(len(ascending), bool)
     last[:-1] = ascending[1:] != ascending[:-1]
     return last

@@ -2,7 +2,6 @@
 
 import json
 from pathlib import Path
-from typing import Any
 
 import miditok
 from miditok.constants import CHR_ID_START
@@ -10,11 +9,13 @@ from miditok.constants import CHR_ID_START
 from polycorpus.errors import CorpusError
 
 
-def is_stock(tokenizer: Any) -> bool:
+def is_stock(tokenizer: object) -> bool:
+    """Return whether the tokenizer's class is one of MidiTok's own."""
     return getattr(miditok, type(tokenizer).__name__, None) is type(tokenizer)
 
 
 def write_tokenizer(tokenizer: miditok.MusicTokenizer, path: Path) -> None:
+    """Save the tokenizer, with any tokens that were added to it."""
     tokenizer.save(path)
     # MidiTok makes an untrained vocabulary anew from the settings, without the tokens that were added to it.
     if is_stock(tokenizer) and read_tokenizer(path).vocab != tokenizer.vocab:
@@ -22,6 +23,7 @@ def write_tokenizer(tokenizer: miditok.MusicTokenizer, path: Path) -> None:
 
 
 def read_tokenizer(path: Path) -> miditok.MusicTokenizer:
+    """Load a saved tokenizer, in the MidiTok class that the file names."""
     kind = getattr(miditok, str(json.loads(path.read_text(encoding="utf-8")).get("tokenization")), None)
     if not (isinstance(kind, type) and issubclass(kind, miditok.MusicTokenizer)):
         raise CorpusError(f"{path} is not a saved MidiTok tokenizer.")

@@ -1,7 +1,5 @@
 """The sustain pedal, written into the lengths of the notes that it holds."""
 
-from typing import Any
-
 import numpy as np
 import symusic
 
@@ -11,7 +9,7 @@ _SUSTAIN, _DOWN = 64, 64  # the controller, and the least value that presses it
 
 
 def sustained(piece: Piece) -> Piece:
-    """A note that ends under the pedal sounds until the pedal lifts, or until its pitch is struck again."""
+    """Lengthen each note that ends under the pedal, until the pedal lifts or its pitch is struck again."""
     if not any(len(track.controls) and _pedal(track)[1].any() for track in piece.score.tracks):
         return piece
     score = piece.score.copy()
@@ -23,8 +21,8 @@ def sustained(piece: Piece) -> Piece:
     return Piece.from_score(score)
 
 
-def _pedal(track: Any) -> tuple[np.ndarray, np.ndarray]:
-    """The ticks at which the pedal moves, and whether it is then down."""
+def _pedal(track: symusic.Track) -> tuple[np.ndarray, np.ndarray]:
+    """Return the ticks at which the pedal moves, and whether it is then down."""
     controls = track.controls.numpy()
     moves = np.flatnonzero(controls["number"] == _SUSTAIN)
     moves = moves[np.argsort(controls["time"][moves], kind="stable")]
@@ -34,7 +32,7 @@ def _pedal(track: Any) -> tuple[np.ndarray, np.ndarray]:
 def _ends(
     start: np.ndarray, end: np.ndarray, pitch: np.ndarray, moves: np.ndarray, down: np.ndarray, last: int
 ) -> np.ndarray:
-    """A pedal that is never lifted holds until the tick `last`."""
+    """Return when each note stops sounding. A pedal that is never lifted holds until the tick `last`."""
     held = np.append(False, down)[moves.searchsorted(end, side="right")]
     lifts = moves[~down]
     lifted = np.append(lifts, last)[lifts.searchsorted(end, side="right")]

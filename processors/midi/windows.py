@@ -9,21 +9,25 @@ from polycorpus.errors import BadRecord
 from polycorpus.processors.midi.excerpts import Excerpts, Grammar
 from polycorpus.protocol import Row
 
-_LEAST_ROOM = 4
+_MIN_ROOM = 4
 
 
 def cut_at_bars(row: Row, lead: int, max_length: int, grammar: Grammar | None) -> Iterator[Row]:
     """Yield parts that each start with the row's `lead` control tokens, and with the metre and tempo in force."""
-    if lead and max_length - lead < _LEAST_ROOM:
+    if lead and max_length - lead < _MIN_ROOM:
         raise BadRecord("row longer than window", f"its {lead} control tokens leave no room; raise window")
-    whole, bars = np.asarray(row["input_ids"]), np.asarray(row["bar_starts"], np.int32) - lead
+    whole = np.asarray(row["input_ids"])
+    bars = np.asarray(row["bar_starts"], np.int32) - lead
     excerpts = Excerpts(whole[lead:], grammar)
     for start, end, excerpt in _windows(excerpts, bars.tolist(), max_length - lead):
         own = bars[bars.searchsorted(start) : bars.searchsorted(end)]
-        own = excerpts.moved(own, start, end, excerpt) if start else own
+        if start:
+            own = excerpts.moved(own, start, end, excerpt)
         tokens = np.concatenate([whole[:lead], excerpt]) if lead else excerpt
         part = {"input_ids": tokens, "bar_starts": own + lead, "offset": start, "length": len(tokens)}
-        yield row | part | ({"notes_left_out": 0} if start else {})
+        if start:
+            part["notes_left_out"] = 0  # the first part counts them all
+        yield row | part
 
 
 def _windows(excerpts: Excerpts, bar_starts: list[int], size: int) -> Iterator[tuple[int, int, np.ndarray]]:
@@ -32,7 +36,8 @@ def _windows(excerpts: Excerpts, bar_starts: list[int], size: int) -> Iterator[t
     >>> [window[:2] for window in _windows(Excerpts(np.arange(20), None), [1, 5, 9, 17], 6)]
     [(0, 5), (5, 9), (9, 15), (15, 20)]
     """
-    start, room = 0, size
+    start = 0
+    room = size
     while start < len(excerpts.ids):
         if room < 1:
             raise BadRecord("row longer than window", "the metre and tempo that start it leave no room; raise window")
@@ -42,7 +47,8 @@ def _windows(excerpts: Excerpts, bar_starts: list[int], size: int) -> Iterator[t
             room = end - start - (len(excerpt) - size)
         else:
             yield start, end, excerpt
-            start, room = end, size
+            start = end
+            room = size
 
 
 def _end(excerpts: Excerpts, bar_starts: list[int], start: int, room: int) -> int:

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, fields
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from safetensors.torch import load, save
-from transformers import AutoModel, AutoTokenizer
+from transformers import AutoModel, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
 
 from polycorpus.digest import digest
 from polycorpus.errors import BadRecord, CorpusError, OptionError
@@ -23,12 +24,16 @@ from polycorpus.processors.fingerprints import (
 from polycorpus.processors.music.prompts import caption_prompt, lyrics_prompt, tokenize
 from polycorpus.rows.song import Song
 
+if TYPE_CHECKING:
+    from diffusers import AceStepConditionEncoder, AceStepPipeline, AutoencoderOobleck
+
 _TILE_SECONDS = 26  # with its margins, 30 s of ACE-Step's audio
 _MARGIN_FRAMES = 50  # on each side; an Oobleck encoder sees under 45 frames either way, so tiles join exactly
 _TIMBRE_SECONDS = 30  # of silence, where there is no reference recording
 
 
-def import_diffusers() -> Any:
+def import_diffusers() -> ModuleType:
+    """Import diffusers, or raise a `CorpusError` that says how to install it."""
     try:
         import diffusers
     except ImportError as error:
@@ -38,21 +43,24 @@ def import_diffusers() -> Any:
 
 @dataclass
 class AceStepEncoder:
-    vae: Any
-    text_encoder: Any
-    condition_encoder: Any
-    tokenizer: Any
+    """The parts of an ACE-Step pipeline that encode a song and its description."""
+
+    vae: "AutoencoderOobleck"
+    text_encoder: PreTrainedModel
+    condition_encoder: "AceStepConditionEncoder"
+    tokenizer: PreTrainedTokenizerBase
 
     @classmethod
-    def of(cls, pipeline: Any) -> "AceStepEncoder":
+    def of(cls, pipeline: "AceStepPipeline") -> "AceStepEncoder":
         parts = {field.name: getattr(pipeline, field.name, None) for field in fields(cls)}
-        if missing := [name for name, part in parts.items() if part is None]:
+        missing = [name for name, part in parts.items() if part is None]
+        if missing:
             found = f"this {type(pipeline).__name__} has no {', '.join(missing)}"
             raise OptionError(f"from_acestep takes a diffusers AceStepPipeline, but {found}.")
         return cls(**parts)
 
     def __getstate__(self) -> dict[str, Any]:
-        """Spawned workers refuse the weights that `weight_norm` derives, which it derives again at every call."""
+        """Detach the weights that `weight_norm` derives at every call, which spawned workers would refuse."""
         for module in self.vae.modules():
             if hasattr(module, "weight_g"):
                 module.weight = module.weight.detach()
@@ -73,12 +81,13 @@ class AceStepEncoder:
     def encode(
         self, stereo: np.ndarray, length: int, song: Song, name: str, remembered: Callable[..., bytes]
     ) -> dict[str, torch.Tensor]:
-        """The five tensors for `stereo` [2, time], zero-padded to `length`, in the condition encoder's dtype."""
+        """Return the five tensors for `stereo` [2, time], zero-padded to `length`, in the condition encoder's dtype."""
         if length < self.hop:
             raise BadRecord("audio too short", f"under one frame of {self.hop} samples; raise min_duration")
         for model in self.models().values():
             model.eval()
-        real, dtype = stereo.shape[1], self.condition_encoder.dtype
+        real = stereo.shape[1]
+        dtype = self.condition_encoder.dtype
         padded = np.pad(stereo, ((0, 0), (0, length - real)))
         target = load(remembered(lambda: save({"0": self._latents(padded).to(dtype)}), "latents", padded))["0"]
         prompts = caption_prompt(song, real / self.sample_rate), lyrics_prompt(song)
@@ -95,8 +104,9 @@ class AceStepEncoder:
         }
 
     def _latents(self, audio: np.ndarray) -> torch.Tensor:
-        """[frames, width]: the posterior's mean, since a cache holds nothing random."""
-        step, tiles = math.ceil(_TILE_SECONDS * self.sample_rate / self.hop), []
+        """Return [frames, width]: the posterior's mean, since a cache holds nothing random."""
+        step = math.ceil(_TILE_SECONDS * self.sample_rate / self.hop)
+        tiles = []
         for first in range(0, math.ceil(audio.shape[1] / self.hop), step):
             margin = min(first, _MARGIN_FRAMES)
             window = audio[None, :, (first - margin) * self.hop : (first + step + _MARGIN_FRAMES) * self.hop]
@@ -105,12 +115,13 @@ class AceStepEncoder:
         return torch.cat(tiles).contiguous()
 
     def _conditions(self, caption_ids: np.ndarray, lyric_ids: np.ndarray) -> dict[str, torch.Tensor]:
-        caption, lyrics = (
-            torch.tensor(ids[None], device=_running_device(self.text_encoder)) for ids in (caption_ids, lyric_ids)
-        )
+        text_device = _running_device(self.text_encoder)
+        caption = torch.tensor(caption_ids[None], device=text_device)
+        lyrics = torch.tensor(lyric_ids[None], device=text_device)
         text_states = self.text_encoder(input_ids=caption).last_hidden_state
         lyric_states = self.text_encoder.get_input_embeddings()(lyrics)
-        device, dtype = _running_device(self.condition_encoder), self.condition_encoder.dtype
+        device = _running_device(self.condition_encoder)
+        dtype = self.condition_encoder.dtype
         timbre = self.condition_encoder.silence_latent[:, : math.ceil(_TIMBRE_SECONDS * self.sample_rate / self.hop)]
         states, mask = self.condition_encoder(
             text_hidden_states=text_states.to(device, dtype),
@@ -145,6 +156,6 @@ class AceStepEncoder:
         )
 
 
-def _running_device(model: Any) -> Any:
-    """An offloaded model waits on the CPU, and its hook says where it runs."""
+def _running_device(model: torch.nn.Module) -> torch.device:
+    """Return the device where the model runs. An offloaded model waits on the CPU, and its hook says where."""
     return getattr(getattr(model, "_hf_hook", None), "execution_device", None) or device_of(model)

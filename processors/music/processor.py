@@ -61,14 +61,15 @@ class MusicProcessor(CorpusProcessor):
         if not 0 <= min_duration <= max_duration:
             raise OptionError(f"min_duration must be from 0 to max_duration ({max_duration}), not {min_duration}.")
         self.sample_rate = int(sample_rate)
-        self.max_duration, self.min_duration = float(max_duration), float(min_duration)
+        self.max_duration = float(max_duration)
+        self.min_duration = float(min_duration)
         self._acestep: AceStepEncoder | None = None
 
     @classmethod
     def from_acestep(
         cls, pipeline: Any, max_duration: float = _ACESTEP_DURATION, min_duration: float = _MIN_DURATION
     ) -> Self:
-        """A processor that makes `./builders/music` yield the rows of `./builders/latents`.
+        """Return a processor that makes `./builders/music` yield the rows of `./builders/latents`.
 
         It shares the VAE, text encoder, tokenizer and condition encoder of a diffusers `AceStepPipeline`, and runs
         each on its own device.
@@ -81,12 +82,13 @@ class MusicProcessor(CorpusProcessor):
         return cls._with_encoder(AceStepEncoder.of(pipeline), max_duration=max_duration, min_duration=min_duration)
 
     def __call__(self, audio: Any, sampling_rate: int | None = None, return_tensors: str = "pt") -> BatchFeature:
-        """`audio [B, 2, T]` and `attention_mask [B, T]` for one song or a list of them.
+        """Return `audio [B, 2, T]` and `attention_mask [B, T]` for one song or a list of them.
 
         A song is a path, a file's bytes, a cell of an `Audio` column, or an array `[T]` or `[channels, T]` at
         `sampling_rate` (by default the processor's).
         """
-        songs = audio if isinstance(audio, list | tuple) and not (audio and isinstance(audio[0], Real)) else [audio]
+        is_batch = isinstance(audio, list | tuple) and not (audio and isinstance(audio[0], Real))
+        songs = audio if is_batch else [audio]
         if return_tensors != "pt" or not songs:
             raise OptionError('Give one or more songs, and return_tensors="pt".')
         clips = [PCM.from_floats(self._stereo(song, sampling_rate), self.sample_rate) for song in songs]
@@ -105,7 +107,7 @@ class MusicProcessor(CorpusProcessor):
         return round(self.min_duration * self.sample_rate)
 
     def _stereo(self, audio: Any, rate: int | None) -> np.ndarray:
-        """float32 [2, time], cut but not padded."""
+        """Return the song as float32 [2, time], cut but not padded."""
         if isinstance(audio, torch.Tensor):
             audio = audio.detach().cpu()
             audio = (audio.float() if audio.is_floating_point() else audio).numpy()
@@ -129,8 +131,10 @@ class MusicProcessor(CorpusProcessor):
         if audio is None:
             raise BadRecord("no audio", "a row needs `audio` or `audio_path`")
         stereo = self._stereo(audio, row.get("sampling_rate"))
-        real, name = stereo.shape[1], audio_name(row)
-        length, duration = max(real, self._min_samples), real / self.sample_rate
+        name = audio_name(row)
+        real = stereo.shape[1]
+        length = max(real, self._min_samples)
+        duration = real / self.sample_rate
         sung = lyrics_within(row, 0, duration) if real == self._max_samples else {}
         if self._acestep is None:
             stem = posixpath.splitext(posixpath.basename(name))[0]
@@ -155,16 +159,19 @@ class MusicProcessor(CorpusProcessor):
 
     def settings(self) -> dict[str, Any]:
         limits = {"sample_rate": self.sample_rate, "max_duration": self.max_duration, "min_duration": self.min_duration}
-        models = self._acestep.models() if self._acestep else {}
-        dtypes = {name: str(model.dtype).removeprefix("torch.") for name, model in models.items()}
-        return limits | ({"acestep_dtypes": dtypes} if dtypes else {})
+        if self._acestep is None:
+            return limits
+        dtypes = {name: str(model.dtype).removeprefix("torch.") for name, model in self._acestep.models().items()}
+        return {**limits, "acestep_dtypes": dtypes}
 
-    def models(self) -> list[Any]:
+    def models(self) -> list[torch.nn.Module]:
         return list(self._acestep.models().values()) if self._acestep else []
 
     def save_parts(self, folder: Path) -> None:
-        """In the folders that a saved pipeline has, so that both can share one."""
-        for name, part in vars(self._acestep).items() if self._acestep else ():
+        """Save the models in the folders that a saved pipeline has, so that both can share one folder."""
+        if self._acestep is None:
+            return
+        for name, part in vars(self._acestep).items():
             part.save_pretrained(folder / name)
 
     @classmethod
@@ -189,14 +196,15 @@ class MusicProcessor(CorpusProcessor):
 
 
 def _cells_of(row: Mapping[str, Any], changed: Row) -> Row:
-    """A processor adds no column that it has not declared."""
+    """Return the changed cells whose columns the row has: a processor adds no column that it has not declared."""
     return {name: cell for name, cell in changed.items() if name in row}
 
 
 def lay_out(clips: list[PCM], min_length: int) -> dict[str, torch.Tensor]:
-    """float32 `audio [B, 2, T]` and `attention_mask [B, T]`, right-padded with zeros."""
+    """Return float32 `audio [B, 2, T]` and `attention_mask [B, T]`, right-padded with zeros."""
     width = max(min_length, *(len(clip.samples) for clip in clips))
-    audio, mask = np.zeros((len(clips), 2, width), np.float32), np.zeros((len(clips), width), np.float32)
+    audio = np.zeros((len(clips), 2, width), np.float32)
+    mask = np.zeros((len(clips), width), np.float32)
     for row, clip in enumerate(clips):
         clip.waveform(out=audio[row, :, : len(clip.samples)])
         mask[row, : len(clip.samples)] = 1

@@ -1,7 +1,9 @@
 """The two texts that ACE-Step is conditioned on, as diffusers' pipeline writes and tokenizes them."""
 
 import warnings
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+from transformers import PreTrainedTokenizerBase
 
 from polycorpus.errors import CorpusWarning
 from polycorpus.rows.song import Song
@@ -33,8 +35,8 @@ def lyrics_prompt(song: Song) -> Prompt:
     return Prompt("lyrics", f"# Languages\n{song.vocal_language}\n\n# Lyric\n{song.lyrics}", _END, 2048)
 
 
-def tokenize(tokenizer: Any, prompt: Prompt, name: str) -> list[int]:
-    """The pipeline's ids, except that a special token typed in the user's text stays text."""
+def tokenize(tokenizer: PreTrainedTokenizerBase, prompt: Prompt, name: str) -> list[int]:
+    """Return the pipeline's ids, except that a special token typed in the user's text stays text."""
 
     def encode(text: str, *, split: bool) -> list[int]:
         return tokenizer.encode(text, add_special_tokens=False, split_special_tokens=split, verbose=False)
@@ -46,7 +48,8 @@ def tokenize(tokenizer: Any, prompt: Prompt, name: str) -> list[int]:
         ids = as_text + encode(prompt.ending, split=False)
     probe = tokenizer("a", return_special_tokens_mask=True)  # for what the tokenizer puts around any text
     text = [index for index, added in enumerate(probe["special_tokens_mask"]) if not added]
-    before, after = probe["input_ids"][: text[0]], probe["input_ids"][text[-1] + 1 :]
+    before = probe["input_ids"][: text[0]]
+    after = probe["input_ids"][text[-1] + 1 :]
     room = prompt.max_tokens - len(before) - len(after)
     if len(ids) > room:
         message = f"{name}: the {prompt.kind} prompt has {len(ids)} tokens, and ACE-Step reads only the first {room}."

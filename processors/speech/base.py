@@ -16,12 +16,13 @@ from polycorpus.processors.base import Checkpoint, CorpusProcessor
 from polycorpus.processors.fingerprints import tokenizer_digest, vocabulary_digest, weights_digest
 from polycorpus.processors.speech.codec_files import describe_codec, load_codec, picklable, save_codec
 from polycorpus.processors.speech.codecs import Codec, codec_of, one_thread
-from polycorpus.processors.speech.turns import read_clip, row_turns
+from polycorpus.processors.speech.turns import Turn, read_clip, row_turns
 from polycorpus.protocol import LengthLimits
 from polycorpus.store import Store
 
 _ROWS_A_THREAD = 4  # in a batch: enough for the threads to finish at about the same time
-_STACK_ROWS, _STACK_SECONDS = 64, 600
+_STACK_ROWS = 64
+_STACK_SECONDS = 600
 
 
 class CodecProcessor(CorpusProcessor):
@@ -46,28 +47,35 @@ class CodecProcessor(CorpusProcessor):
         return _ROWS_A_THREAD * threads if threads > 1 else 1
 
     def _codec(self) -> Codec:
+        """Return the codec's adapter, made anew if the user has replaced `audio_tokenizer`."""
         if self._kept_codec is None or self._kept_codec.model is not self.audio_tokenizer:
             self._kept_codec = codec_of(self.audio_tokenizer)
         return self._kept_codec
 
+    def _text_ids(self, turn: Turn) -> np.ndarray:
+        """Return the `input_ids` of a turn that has no audio."""
+        raise NotImplementedError
+
     def _audios_of(self, row: Mapping[str, Any]) -> list[Any]:
-        """The cells whose codes `encode_row` will ask for."""
+        """Return the cells whose codes `encode_row` will ask for."""
         return [turn.audio for turn in row_turns(row) if turn.audio is not None]
 
     @contextmanager
     def _encoding_ahead(self, rows: Sequence[Mapping[str, Any]]) -> Iterator[None]:
-        """Encodes the rows' clips, longest first: in stacks on a GPU, or side by side on the CPU's threads."""
+        """Encode the rows' clips, longest first: in stacks on a GPU, or side by side on the CPU's threads."""
         if self._codec().stacks():
             self._ahead = dict(self._in_stacks(self._clips_of(rows)))
-        elif (threads := self._codec().threads()) > 1:
-            self._ahead = self._on_threads(self._clips_of(rows), threads)
+        else:
+            threads = self._codec().threads()
+            if threads > 1:
+                self._ahead = self._on_threads(self._clips_of(rows), threads)
         try:
             yield
         finally:
             self._ahead = {}
 
     def _clips_of(self, rows: Sequence[Mapping[str, Any]]) -> Iterator[tuple[int, Waveform]]:
-        """By the id of their cells, decoded as they are asked for."""
+        """Yield each clip with the id of its cell, longest first. Each is decoded only when it is asked for."""
         audios: dict[int, Any] = {}
         for row in rows:
             with suppress(BadRecord):  # here and below: `encode_row` meets it again, in its turn
@@ -82,12 +90,13 @@ class CodecProcessor(CorpusProcessor):
         with one_thread(), ThreadPoolExecutor(threads) as pool:
             for cell, clip in clips:
                 ahead[cell] = pool.submit(self._clip_codes, clip)
-                if len(pending := pending | {ahead[cell]}) > threads:  # each holds a decoded clip
+                pending.add(ahead[cell])
+                if len(pending) > threads:  # each holds a decoded clip
                     pending = wait(pending, return_when=FIRST_COMPLETED).not_done
         return {cell: done.result() for cell, done in ahead.items()}
 
     def _in_stacks(self, clips: Iterator[tuple[int, Waveform]]) -> Iterator[tuple[int, np.ndarray]]:
-        """A stack ends where it would be too large, or over a third padding."""
+        """Yield each cell's codes. A stack of clips ends where it would be too large, or over a third padding."""
 
         def encoded() -> Iterator[tuple[int, np.ndarray]]:
             every = self._codec().encode_stack(list(stack.values()))
@@ -100,24 +109,28 @@ class CodecProcessor(CorpusProcessor):
             if self._store and self._store.get(self._store.key(("codes", *clip), self._scope[1])):
                 yield cell, self._clip_codes(clip)
                 continue
-            seconds = [clip.duration, *(each.duration for each in stack.values())]
+            seconds = [clip.duration, *(value.duration for value in stack.values())]
             if stack and len(seconds) * max(seconds) > min(_STACK_SECONDS, 1.5 * sum(seconds)):
                 yield from encoded()
             stack[cell] = clip
-        yield from encoded() if stack else ()
+        if stack:
+            yield from encoded()
 
     def _all_codes(self, audio: Any) -> np.ndarray:
-        """uint16 [frames, codes], with every codebook."""
+        """Return a cell's codes as uint16 [frames, codes], with every codebook."""
         done = self._ahead.get(id(audio))
         return self._clip_codes(read_clip(audio, self.sample_rate)) if done is None else done
 
     def _clip_codes(self, clip: Waveform, known: np.ndarray | None = None) -> np.ndarray:
+        """Return the clip's codes from the build's store. If they are new, they are `known`, or else encoded now."""
+
         def encode() -> bytes:
             codes = self._codec().encode(clip) if known is None else known
             return np.array(codes.shape, "<u4").tobytes() + codes.tobytes()
 
         stored = self.remembered(encode, "codes", *clip, scope=self._scope[1])
-        return np.frombuffer(stored, "<u2", offset=8).reshape(np.frombuffer(stored, "<u4", count=2))
+        shape = np.frombuffer(stored, "<u4", count=2)
+        return np.frombuffer(stored, "<u2", offset=shape.nbytes).reshape(shape)
 
     @contextmanager
     def remembering_in(self, store: Store) -> Iterator[None]:
@@ -145,14 +158,16 @@ class CodecProcessor(CorpusProcessor):
     @classmethod
     def load_saved(cls, checkpoint: Checkpoint, settings: dict[str, Any], **given: Any) -> Self:
         given["audio_tokenizer"] = load_codec(checkpoint, settings["codec"], given.get("audio_tokenizer"))
-        return cls.load_stock(checkpoint, **{name: each for name, each in settings.items() if name != "codec"} | given)
+        return cls.load_stock(
+            checkpoint, **{name: value for name, value in settings.items() if name != "codec"} | given
+        )
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {name: each for name, each in vars(self).items() if name not in ("_kept_codec", "_ahead")}
+        state = {name: value for name, value in vars(self).items() if name not in ("_kept_codec", "_ahead")}
         return {**state, "audio_tokenizer": picklable(self.audio_tokenizer)}
 
     def __copy__(self) -> Self:
-        """`copy` would go through `__getstate__`."""
+        """Return a shallow copy. By default `copy` would go through `__getstate__`, which replaces the codec."""
         twin = object.__new__(type(self))
         twin.__dict__.update(vars(self))
         return twin

@@ -22,13 +22,15 @@ _WEIGHTS = "audio_tokenizer.safetensors"
 
 @whole_weights()
 def named_codec(name: str | os.PathLike[str], beside: Checkpoint) -> Any:
-    """A codec of transformers, or SNAC, as its makers publish it. It is fetched as `beside` is."""
-    checkpoint = Checkpoint(os.fspath(name), hub={key: each for key, each in beside.hub.items() if key != "revision"})
+    """Load a codec of transformers, or SNAC, as its makers publish it, with the Hub arguments of `beside`."""
+    checkpoint = Checkpoint(os.fspath(name), hub={key: value for key, value in beside.hub.items() if key != "revision"})
     path = checkpoint.file("config.json")
     config = json.loads(Path(path).read_bytes()) if path else {}
     if "model_type" in config:
         return checkpoint.load(AutoModel).float()
-    if "vq_strides" not in config or not (weights := checkpoint.file("pytorch_model.bin")):
+    is_snac = "vq_strides" in config
+    weights = checkpoint.file("pytorch_model.bin") if is_snac else None
+    if not weights:
         raise OptionError(f"{checkpoint.name} holds neither a codec of transformers nor SNAC.")
     model = _snac(config)
     model.load_state_dict(torch.load(weights, map_location="cpu", weights_only=True))
@@ -36,12 +38,16 @@ def named_codec(name: str | os.PathLike[str], beside: Checkpoint) -> Any:
 
 
 def describe_codec(model: Any) -> dict[str, Any]:
-    codec, home = codec_of(model), home_of(model)
-    config = {"config": codec.settings()} if home == "snac" else {}
-    return {"module": home, "class": type(model).__qualname__, "sample_rate": codec.sample_rate, **config}
+    """Return the JSON from which `load_codec` knows how to load the codec."""
+    codec = codec_of(model)
+    description = {"module": home_of(model), "class": type(model).__qualname__, "sample_rate": codec.sample_rate}
+    if description["module"] == "snac":
+        description["config"] = codec.settings()
+    return description
 
 
 def save_codec(model: Any, folder: Path) -> None:
+    """Save the codec's weights in a processor's folder."""
     if home_of(model) == "transformers":
         model.save_pretrained(folder / _FOLDER)
     else:
@@ -52,35 +58,37 @@ def save_codec(model: Any, folder: Path) -> None:
 
 @whole_weights()
 def load_codec(checkpoint: Checkpoint, saved: dict[str, Any], given: Any) -> Any:
-    """The saved codec. A home-made one's weights go into `given`, or into its class called with no arguments."""
+    """Load the saved codec. A custom codec's weights go into `given`, or into its class called with no arguments."""
     if isinstance(given, str | os.PathLike):
         return named_codec(given, checkpoint)
     if given is not None and saved["module"] in ("transformers", "snac"):
         return given
     if saved["module"] == "transformers":
         return checkpoint.load(AutoModel, _FOLDER)
-    given = _snac(saved["config"]) if saved["module"] == "snac" else given
+    if saved["module"] == "snac":
+        given = _snac(saved["config"])
     weights = checkpoint.file(_WEIGHTS)
     if weights is None:
         raise CorpusError(f"{checkpoint.name} lacks {_WEIGHTS}.")
     # Only a torch module that the program has imported already: a checkpoint must not choose what code runs.
     known = vars(sys.modules.get(saved["module"], sys)).get(saved["class"])
-    cure = f"pass one as from_pretrained(..., audio_tokenizer={saved['class']}(...)), and it gets the saved weights"
+    fix = f"pass one as from_pretrained(..., audio_tokenizer={saved['class']}(...)), and it gets the saved weights"
     if given is None and not (isinstance(known, type) and issubclass(known, torch.nn.Module)):
-        raise OptionError(f"{checkpoint.name} holds a home-made codec: {cure}.")
+        raise OptionError(f"{checkpoint.name} holds a home-made codec: {fix}.")
     try:
         model = known() if given is None else given  # type: ignore[misc]
-        if state := safetensors.torch.load_file(weights):
+        state = safetensors.torch.load_file(weights)
+        if state:
             model.load_state_dict(state)
     except (TypeError, RuntimeError) as error:
-        raise OptionError(f"Cannot rebuild the codec of {checkpoint.name}: {cure}. {error}") from error
+        raise OptionError(f"Cannot rebuild the codec of {checkpoint.name}: {fix}. {error}") from error
     if codec_of(model).sample_rate != saved["sample_rate"]:
-        raise OptionError(f"The codec of {checkpoint.name} ran at {saved['sample_rate']} Hz: {cure}.")
+        raise OptionError(f"The codec of {checkpoint.name} ran at {saved['sample_rate']} Hz: {fix}.")
     return model
 
 
 def picklable(model: Any) -> Any:
-    """What unpickles as this codec. Torch refuses to pickle the weight norm of EnCodec and SNAC."""
+    """Return something that unpickles as this codec. Torch refuses to pickle the weight norm of EnCodec and SNAC."""
     is_stock = home_of(model) in ("transformers", "snac")
     return _Rebuilt(model) if is_stock and any(map(is_parametrized, model.modules())) else model
 

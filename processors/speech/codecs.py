@@ -1,4 +1,4 @@
-"""Speech codecs behind one interface: Mimi, EnCodec, DAC, XCodec2, SNAC, and home-made ones."""
+"""Speech codecs behind one interface: Mimi, EnCodec, DAC, XCodec2, SNAC, and custom ones."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -37,12 +37,14 @@ class Codec:
             )
 
     def codebook_size(self) -> int:
-        if not (size := self._setting("codebook_size")):
+        """Return how many values a code can take."""
+        size = self._setting("codebook_size")
+        if not size:
             raise OptionError(f"This codec, a {type(self.model).__name__}, needs a `codebook_size`.")
         return int(size)
 
     def frame_width(self) -> int:
-        """How many codes a frame has."""
+        """Return how many codes a frame has."""
         silence = Waveform(np.zeros((1, self.sample_rate // 2), np.float32), self.sample_rate)
         return int(self._setting("num_quantizers", "n_codebooks") or self.encode(silence).shape[1])
 
@@ -50,45 +52,48 @@ class Codec:
         return model_settings(self.model)
 
     def fingerprint(self) -> str:
-        """Of all that decides a clip's codes."""
+        """Return a digest of all that decides a clip's codes."""
         name = home_of(self.model), type(self.model).__qualname__
         is_from_library = type(self.model).__module__.startswith(("transformers.", "snac."))
         own_code = [] if is_from_library else [code_digest(type(self.model))]
         return digest(name, self.sample_rate, tensor_digests(self.model), self.settings(), *own_code)
 
     def threads(self) -> int:
-        """How many clips `encode` should be given at once, each on a thread of its own."""
+        """Return how many clips `encode` should be given at once, each on a thread of its own."""
         return 1
 
     def stacks(self) -> bool:
-        """Whether `encode_stack` is the quicker way."""
+        """Return whether `encode_stack` is quicker than `encode` for each clip."""
         return False
 
     def encode(self, clip: Waveform) -> np.ndarray:
-        """uint16 [frames, codes]."""
+        """Return the clip's codes, as uint16 [frames, codes]."""
         return self.encode_stack([clip])[0]
 
     @torch.no_grad()
     def encode_stack(self, clips: Sequence[Waveform]) -> list[np.ndarray]:
-        """The codes that each clip has alone."""
+        """Encode several clips together, and return the codes that each would have alone."""
         if getattr(self.model, "training", False):
             self.model.eval()
         weights = self.model.parameters() if isinstance(self.model, torch.nn.Module) else ()
         dtype = next((weight.dtype for weight in weights if weight.is_floating_point()), torch.float32)
         device = device_of(self.model)
-        signals = [resample(torch.tensor(c.mono().samples, device=device), c.rate, self.sample_rate) for c in clips]
-        return list(map(_checked, self._encode_stack([samples.to(dtype)[None] for samples in signals])))
+        signals = []
+        for clip in clips:
+            samples = resample(torch.tensor(clip.mono().samples, device=device), clip.rate, self.sample_rate)
+            signals.append(samples.to(dtype)[None])
+        return [_checked_codes(codes) for codes in self._encode_stack(signals)]
 
     @torch.no_grad()
     def decode(self, codes: np.ndarray) -> torch.Tensor:
-        """The 1-D waveform of [frames, codes]."""
+        """Return the 1-D waveform of [frames, codes]."""
         if not hasattr(self.model, "decode"):
             raise OptionError(f"This codec, a {type(self.model).__name__}, has no `decode`.")
         batch = torch.tensor(codes.T[None].astype(np.int64), device=device_of(self.model))
         return self._decode(batch).flatten().float().cpu()
 
     def _encode_stack(self, clips: list[torch.Tensor]) -> list[torch.Tensor]:
-        """One at a time: in a batch, the padding of a clip's neighbours would change its codes."""
+        """Encode one clip at a time: in a batch, the padding of a clip's neighbours would change its codes."""
         return list(map(self._encode, clips))
 
     def _encode(self, samples: torch.Tensor) -> torch.Tensor:
@@ -98,6 +103,7 @@ class Codec:
         return self.model.decode(codes)[0]
 
     def _setting(self, *names: str) -> Any:
+        """Return the first of these attributes that the model or its config has, or None."""
         owners = (self.model, getattr(self.model, "config", None))
         return next(filter(None, (getattr(owner, name, None) for name in names for owner in owners)), None)
 
@@ -111,7 +117,8 @@ class _Mimi(Codec):
         self._lock = Lock()
 
     def threads(self) -> int:
-        return count if (count := torch.get_num_threads()) > 1 and self._on_cpu() and state_of(self.model) else 1
+        count = torch.get_num_threads()
+        return count if count > 1 and self._on_cpu() and state_of(self.model) else 1
 
     def stacks(self) -> bool:
         return not self._on_cpu()
@@ -121,7 +128,8 @@ class _Mimi(Codec):
 
     def encode_stack(self, clips: Sequence[Waveform]) -> list[np.ndarray]:
         with self._lock:
-            if (state := state_of(self.model)) is None:
+            state = state_of(self.model)
+            if state is None:
                 self._encoder = None
             elif self._encoder is None or self._encoder.state != state:
                 self._encoder = MimiEncoder(self.model)
@@ -195,7 +203,7 @@ class _Snac(Codec):
         return len(self._levels())
 
     def settings(self) -> dict[str, Any]:
-        """Its constructor's arguments, two of which it does not keep."""
+        """Return the constructor's arguments. SNAC does not keep two of them, so those are read off its layers."""
         sizes = ("sampling_rate", "encoder_dim", "encoder_rates", "latent_dim", "decoder_dim", "decoder_rates")
         kept = (*sizes, "attn_window_size", "codebook_size", "codebook_dim", "vq_strides")
         layers = list(self.model.modules())
@@ -204,19 +212,22 @@ class _Snac(Codec):
         return {name: getattr(self.model, name) for name in kept} | {"noise": noise, "depthwise": depthwise}
 
     def _levels(self) -> list[int]:
-        """The codebook of each code in a frame: 0, 1, 2, 2, 1, 2, 2 for strides of 4, 2 and 1."""
+        """Return the codebook of each code in a frame: 0, 1, 2, 2, 1, 2, 2 for strides of 4, 2 and 1."""
         strides = self.model.vq_strides
         return [level for step in range(strides[0]) for level, stride in enumerate(strides) if step % stride == 0]
 
     def _encode(self, samples: torch.Tensor) -> torch.Tensor:
-        books, levels = self.model.encode(samples), torch.tensor(self._levels())
+        books = self.model.encode(samples)
+        levels = torch.tensor(self._levels())
         frames = books[0].new_empty(books[0].shape[-1], len(levels))
         for level, codes in enumerate(books):
             frames[:, levels == level] = codes.reshape(len(frames), -1)
         return frames.T
 
     def _decode(self, codes: torch.Tensor) -> torch.Tensor:
-        frames, levels, stride = codes[0].T, torch.tensor(self._levels()), self.model.vq_strides[0]
+        frames = codes[0].T
+        levels = torch.tensor(self._levels())
+        stride = self.model.vq_strides[0]
         window = math.lcm(stride, self.model.attn_window_size or 1) // stride  # its attention takes whole windows only
         padded = torch.cat([frames, frames[-1:].expand(-len(frames) % window, -1)])
         books = [padded[:, levels == level].reshape(1, -1) for level in range(len(self.model.vq_strides))]
@@ -227,10 +238,14 @@ class _Snac(Codec):
 _BY_CLASS = {"MimiModel": _Mimi, "EncodecModel": _Encodec, "DacModel": _Dac, "Xcodec2Model": _XCodec2, "SNAC": _Snac}
 
 
-def _checked(output: Any) -> np.ndarray:
+def _checked_codes(output: Any) -> np.ndarray:
+    """Return a codec's output for one clip as uint16 [frames, codes]."""
     tensor = torch.as_tensor(output).cpu()
-    codes = (tensor.float() if tensor.is_floating_point() else tensor).numpy()
-    codes = codes[0] if codes.ndim == 3 and len(codes) == 1 else codes
+    if tensor.is_floating_point():
+        tensor = tensor.float()
+    codes = tensor.numpy()
+    if codes.ndim == 3 and len(codes) == 1:
+        codes = codes[0]
     if codes.ndim != 2:
         raise OptionError(f"The codec must give [codebooks, frames] codes for a clip, not {list(codes.shape)}.")
     if codes.size and not 0 <= codes.min() <= codes.max() < MAX_CODES:
@@ -239,14 +254,18 @@ def _checked(output: Any) -> np.ndarray:
 
 
 def codec_of(model: Any) -> Codec:
-    names = (each.__name__ for each in type(model).__mro__ if each.__module__.startswith(("transformers.", "snac.")))
-    return next((_BY_CLASS[name] for name in names if name in _BY_CLASS), Codec)(model)
+    """Return the adapter for a codec model."""
+    for base in type(model).__mro__:
+        if base.__module__.startswith(("transformers.", "snac.")) and base.__name__ in _BY_CLASS:
+            return _BY_CLASS[base.__name__](model)
+    return Codec(model)
 
 
 @contextmanager
 def one_thread() -> Iterator[None]:
-    """For torch's operators, on this thread and on those that start meanwhile."""
-    if (count := torch.get_num_threads()) > 1:
+    """Run torch's operators on one thread, here and on the threads that start meanwhile."""
+    count = torch.get_num_threads()
+    if count > 1:
         torch.set_num_threads(1)
     try:
         yield
@@ -256,7 +275,7 @@ def one_thread() -> Iterator[None]:
 
 
 def home_of(model: Any) -> str:
-    """The library that defines a stock codec, or the module of a home-made one."""
+    """Return the library that defines a stock codec, or the module of a custom one."""
     module = type(model).__module__
     if isinstance(model, PreTrainedModel) and module.startswith("transformers."):
         return "transformers"

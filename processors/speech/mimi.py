@@ -26,11 +26,12 @@ _PIECE_STEPS = 256  # but it gives at least so many steps, or fetching its weigh
 
 
 class MimiEncoder:
-    """It holds rearranged copies of the weights, so it is good only while `state_of(model)` stays the same."""
+    """Holds rearranged copies of the weights, so it is valid only while `state_of(model)` stays the same."""
 
     @torch.no_grad()
     def __init__(self, model: MimiModel) -> None:
-        self.model, self.state = model, state_of(model)
+        self.model = model
+        self.state = state_of(model)
         self._products: dict[Tensor, Product] = {}  # by the model's own weight
         self._convolutions: dict[nn.Module, Convolution] = {}
         self._codebooks: dict[nn.Module, tuple[Tensor, Product]] = {}
@@ -47,35 +48,40 @@ class MimiEncoder:
 
     @torch.inference_mode()
     def encode(self, clips: Sequence[Tensor]) -> list[Tensor]:
-        """[codebooks, frames] on the CPU, for each clip of 1-D samples."""
-        encoder, ends = self.model.encoder, [len(clip) for clip in clips]
+        """Return [codebooks, frames] on the CPU for each clip of 1-D samples."""
+        encoder = self.model.encoder
+        ends = [len(clip) for clip in clips]
         stack = clips[0][None] if len(clips) == 1 else nn.utils.rnn.pad_sequence(list(clips), batch_first=True)
         pieces: Iterable[Tensor] = [stack[..., None]]
         stage: list[nn.Module] = []
-        for layer in (layers := encoder.encoder_seanet.layers):
+        layers = encoder.encoder_seanet.layers
+        for layer in layers:
             stage.append(layer)
             if layer is layers[-1] or (hasattr(layer, "conv") and layer.conv.stride[0] > 1):
-                pieces, stage, ends = self._through(stage, pieces, ends), [], _after(layer, ends)
+                pieces = self._through(stage, pieces, ends)
+                ends = _after(layer, ends)
+                stage = []
         pieces = self._through([encoder.downsample], self._attended(pieces), ends)
         codes = torch.cat([self._codes(piece) for piece, _ in _recut(pieces, _PIECE_STEPS)], 2).cpu()
         return [own[:, :end] for own, end in zip(codes, _after(encoder.downsample, ends), strict=True)]
 
     def _through(self, layers: list[Any], pieces: Iterable[Tensor], ends: list[int]) -> Iterator[Tensor]:
-        """Through layers of which only the last, a convolution, may have a stride. `ends` are the clips' lengths."""
+        """Run pieces through layers of which only the last may have a stride. `ends` are the clips' lengths."""
         last = layers[-1]
-        [stride], on_cpu = last.conv.stride, last.conv.weight.is_cpu
-        numbers = _PIECE_NUMBERS if on_cpu else _GPU_PIECE_NUMBERS // len(ends)
+        [stride] = last.conv.stride
+        numbers = _PIECE_NUMBERS if last.conv.weight.is_cpu else _GPU_PIECE_NUMBERS // len(ends)
         steps = usual_size(max(_PIECE_STEPS, numbers // (stride * last.conv.in_channels)))
         pasts: dict[nn.Module, Tensor] = {}
         for number, (piece, kept) in enumerate(_recut(pieces, steps, stride)):
             yield self._apply(layers, piece, pasts, [end - number * steps * stride for end in ends])[:, :kept]
 
     def _apply(self, layers: Iterable[Any], signal: Tensor, pasts: dict[nn.Module, Tensor], ends: list[int]) -> Tensor:
-        """An ELU always comes before a convolution, and is put off until that has made room for its result."""
+        """Run one piece through the layers. An ELU is put off until the next convolution has made room for it."""
         elu = False
         for layer in layers:
             if isinstance(layer, modeling_mimi.MimiResnetBlock):
-                block, shortcut = (self._apply(each, signal, pasts, ends) for each in (layer.block, [layer.shortcut]))
+                block = self._apply(layer.block, signal, pasts, ends)
+                shortcut = self._apply([layer.shortcut], signal, pasts, ends)
                 signal = block.add_(shortcut)
             elif isinstance(layer, modeling_mimi.MimiConv1d):
                 convolution = self._convolutions[layer.conv]
@@ -92,7 +98,8 @@ class MimiEncoder:
             yield attended[:, :kept]
 
     def _codes(self, latents: Tensor) -> Tensor:
-        codes, both = [], self.model.quantizer
+        codes = []
+        both = self.model.quantizer
         for quantizer in (both.semantic_residual_vector_quantizer, both.acoustic_residual_vector_quantizer):
             rest = latents if quantizer.input_proj is None else self._convolutions[quantizer.input_proj](latents)
             for entries, score in (self._codebooks[layer.codebook] for layer in quantizer.layers):
@@ -121,13 +128,15 @@ def forget_codebooks(model: nn.Module) -> None:
             part._embed = None
 
 
-def state_of(model: Any) -> list[object] | None:
-    """What changes when the weights do. None unless the model is a plain, causal, float32 Mimi on one device."""
+def state_of(model: MimiModel) -> list[object] | None:
+    """Return what changes when the weights do, or None unless it is a plain, causal, float32 Mimi on one device."""
     if type(model) is not MimiModel or model.encoder is None:
         return None
-    if (device := model.device).type not in ("cpu", "cuda") or torch.is_autocast_enabled(device.type):
+    device = model.device
+    if device.type not in ("cpu", "cuda") or torch.is_autocast_enabled(device.type):
         return None
-    config, parts = model.encoder.config, [*model.encoder.modules(), *model.quantizer.modules()]
+    config = model.encoder.config
+    parts = [*model.encoder.modules(), *model.quantizer.modules()]
     is_usual = config.use_causal_conv and config.pad_mode in ("constant", "replicate") and config.audio_channels == 1
     is_usual &= config.rope_parameters["rope_type"] == "default" and not config.use_streaming
     is_usual &= _is_in_stock_order(model.encoder.encoder_seanet.layers)
@@ -146,14 +155,14 @@ def state_of(model: Any) -> list[object] | None:
 
 
 def _is_stock(module: nn.Module) -> bool:
-    """Not a subclass, an adapter or a weight norm, and with no hook or method of a user's."""
+    """Return whether the module is no subclass, adapter or weight norm, and has no hook or method of a user's."""
     homes = (modeling_mimi.__name__, "transformers.activations", "torch.nn.modules.")
     is_changed = module._forward_hooks or module._forward_pre_hooks or {"forward", "encode"} & vars(module).keys()
     return type(module).__module__.startswith(homes) and not is_changed and vars(module).get("alpha", 1) == 1
 
 
 def _is_in_stock_order(layers: Iterable[Any]) -> bool:
-    """Convolutions, each of which may follow an ELU, and residual blocks of the same."""
+    """Return whether the layers are convolutions, each perhaps after an ELU, and residual blocks of the same."""
     for layer, following in pairwise([*layers, None]):
         if isinstance(layer, modeling_mimi.MimiResnetBlock):
             is_known = _is_in_stock_order(layer.block) and _is_in_stock_order([layer.shortcut])
@@ -166,40 +175,59 @@ def _is_in_stock_order(layers: Iterable[Any]) -> bool:
 
 
 def _recut(pieces: Iterable[Tensor], steps: int, stride: int = 1) -> Iterator[tuple[Tensor, int]]:
-    """The same signal in pieces of `steps` strides and a last one, padded to a usual size; each with its count."""
+    """Yield the same signal in pieces of `steps` strides, each with its count. The last is padded to a usual size."""
     held: list[Tensor] = []
+    count = 0  # of the steps in `held`
     size = steps * stride
     for piece in pieces:
         held.append(piece)
-        if (count := sum(each.shape[1] for each in held)) >= size:
-            joined, whole = torch.cat(held, 1) if len(held) > 1 else piece, count - count % size
-            yield from ((joined[:, first : first + size], steps) for first in range(0, whole, size))
-            held = [joined[:, whole:]] if whole < count else []
+        count += piece.shape[1]
+        if count < size:
+            continue
+        joined = torch.cat(held, 1) if len(held) > 1 else piece
+        whole = count - count % size
+        for first in range(0, whole, size):
+            yield joined[:, first : first + size], steps
+        count -= whole
+        held = [joined[:, whole:]] if count else []
     if held:
         clips, _, channels = held[0].shape
-        kept = -(-(count := sum(each.shape[1] for each in held)) // stride)
-        yield torch.cat([*held, held[0].new_zeros(clips, usual_size(kept) * stride - count, channels)], 1), kept
+        kept = math.ceil(count / stride)
+        padding = held[0].new_zeros(clips, usual_size(kept) * stride - count, channels)
+        yield torch.cat([*held, padding], 1), kept
 
 
-def _after(layer: Any, lengths: list[int]) -> list[int]:
-    return [-(-length // layer.conv.stride[0]) for length in lengths]
+def _after(layer: modeling_mimi.MimiConv1d, lengths: list[int]) -> list[int]:
+    """Return the clips' lengths after the layer's stride."""
+    return [math.ceil(length / layer.conv.stride[0]) for length in lengths]
 
 
 def _padded(
-    signal: Tensor, layer: Any, span: int, pasts: dict[nn.Module, Tensor], ends: list[int], *, elu: bool
+    signal: Tensor,
+    layer: modeling_mimi.MimiConv1d,
+    span: int,
+    pasts: dict[nn.Module, Tensor],
+    ends: list[int],
+    *,
+    elu: bool,
 ) -> Tensor:
-    """What a causal convolution sees: the last piece's end, from `pasts`, and then the signal or its ELU.
+    """Return what a causal convolution sees: the last piece's end, from `pasts`, and then the signal or its ELU.
 
     Where a clip ends within a stride, the rest of that stride is what `layer` would pad the clip alone with.
     """
-    [stride], (clips, steps, channels), repeats = layer.conv.stride, signal.shape, layer.pad_mode == "replicate"
+    [stride] = layer.conv.stride
+    clips, steps, channels = signal.shape
+    repeats = layer.pad_mode == "replicate"
     padded = signal.new_empty(clips, span - stride + steps, channels)
     past, own = padded.split([span - stride, steps], 1)
     if elu:
         _elu(signal, own)
     else:
         own.copy_(signal)
-    past[:] = pasts[layer] if layer in pasts else own[:, :1] if repeats else 0
+    if layer in pasts:
+        past[:] = pasts[layer]
+    else:
+        past[:] = own[:, :1] if repeats else 0
     for clip, end in zip(own, ends, strict=True):
         if 0 < end < steps and end % stride:
             clip[end : end + -end % stride] = clip[end - 1] if repeats else 0
@@ -208,6 +236,6 @@ def _padded(
 
 
 def _elu(signal: Tensor, out: Tensor) -> None:
-    """max(x, e^min(x, 0) - 1), by the one exponential that torch vectorises on every CPU."""
+    """Compute max(x, e^min(x, 0) - 1), by the one exponential that torch vectorises on every CPU."""
     torch.clamp(signal, max=0, out=out).mul_(math.log2(math.e)).exp2_().sub_(1)
     torch.maximum(out, signal, out=out)

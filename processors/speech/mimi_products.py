@@ -16,7 +16,8 @@ class Product:
     """`F.linear`, which goes to MKL: that rearranges the weight at each call, and runs at half speed on AMD's CPUs."""
 
     def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
-        self.weight, self.bias = weight.detach().contiguous(), bias
+        self.weight = weight.detach().contiguous()
+        self.bias = bias
         if _suits_onednn(weight):
             self.weight = torch.ops.mkldnn._reorder_linear_weight(self.weight, _USUAL_STEPS)
 
@@ -31,8 +32,12 @@ class Convolution:
     """A `Conv1d` with no padding, on [clips, steps, channels]."""
 
     def __init__(self, conv: nn.Conv1d) -> None:
-        [kernel], [self.stride], [self.dilation] = conv.kernel_size, conv.stride, conv.dilation
-        self.span, self.bias, self.product = (kernel - 1) * self.dilation + 1, conv.bias, None
+        [kernel] = conv.kernel_size
+        [self.stride] = conv.stride
+        [self.dilation] = conv.dilation
+        self.span = (kernel - 1) * self.dilation + 1
+        self.bias = conv.bias
+        self.product: Product | None = None
         if kernel > 1 and _suits_onednn(conv.weight):  # as a picture one pixel high, whose channels come last
             self.shape = [0, 0], [1, self.stride], [1, self.dilation], 1
             size = [1, conv.in_channels, 1, (_USUAL_STEPS - 1) * self.stride + self.span]
@@ -56,7 +61,7 @@ def _suits_onednn(weight: Tensor) -> bool:
 
 
 def usual_size(steps: int) -> int:
-    """Rounded up to one of eight sizes an octave.
+    """Round `steps` up to one of eight sizes an octave.
 
     >>> [usual_size(steps) for steps in (5, 100, 256, 257)]
     [8, 104, 256, 288]

@@ -16,6 +16,8 @@ from polycorpus.rows.text import check_text_size
 
 
 class Turn(NamedTuple):
+    """One message of a conversation, with its audio."""
+
     role: Any  # such as 0 or "speaker_0"
     name: str  # the speaker's, as the source gives it; "" if it gives none
     text: str
@@ -24,21 +26,24 @@ class Turn(NamedTuple):
 
     @property
     def number(self) -> int:
-        if (number := speaker_number(self.role)) is None:
-            cure = "load the rows through ./builders/speech to number names"
-            raise BadRecord("speaker without a number", f"{self.role!r} is not like 0 or speaker_0; {cure}")
+        """The speaker's number."""
+        number = speaker_number(self.role)
+        if number is None:
+            fix = "load the rows through ./builders/speech to number names"
+            raise BadRecord("speaker without a number", f"{self.role!r} is not like 0 or speaker_0; {fix}")
         return number
 
 
 def conversation_turns(messages: Any, audios: Any, training_mask: Any, names: Any = None) -> list[Turn]:
-    """`audios` has an entry, which may be None, for each message with an audio part."""
+    """Return the messages as turns. `audios` has an entry, or None, for each message with an audio part."""
     parsed = [parse_message(message) for message in messages]
     check_text_size(*(message.text for message in parsed))
     spoken = sum(message.audio_part is not None for message in parsed)
     clips = [None] * spoken if audios is None else list(audios)
     if len(clips) != spoken:
         raise BadRecord("audios do not match the messages", f"{len(clips)} audios for {spoken} audio parts")
-    remaining, flags = iter(clips), speech.parse_training_mask(training_mask, len(parsed))
+    remaining = iter(clips)
+    flags = speech.parse_training_mask(training_mask, len(parsed))
     if names is None or len(names) != len(parsed):
         names = [message.speaker for message in parsed]
     turns = []
@@ -49,27 +54,34 @@ def conversation_turns(messages: Any, audios: Any, training_mask: Any, names: An
 
 
 def row_turns(row: Mapping[str, Any]) -> list[Turn]:
-    """A conversation row, or a table row with one clip and its text."""
+    """Return the turns of a conversation row, or of a table row with one clip and its text."""
     if row.get("messages") is None:
-        audio, text = first_cell(row, AUDIO_COLUMNS), first_cell(row, TEXT_COLUMNS)
-        if audio is None or text is None:
-            raise BadRecord("not a speech row", "it needs `messages` and `audios`, or `audio` and `text`")
-        # In a row from a builder, `source` is a file; in Sesame's data it is the speaker's number.
-        speaker = first_cell(row, tuple(name for name in SPEAKER_COLUMNS if name != "source"))
-        speaker = speaker_number(row.get("source")) if speaker is None else speaker
-        check_text_size(str(text))
-        return [Turn(speaker or 0, "" if speaker is None else str(speaker), str(text), audio, True)]
+        return [_table_turn(row)]
     audios = row.get("audios")
     if audios is None:
-        parts = [part for message in row["messages"] if (part := parse_message(message).audio_part) is not None]
-        audios = [first_cell(part, ("url", *AUDIO_COLUMNS)) for part in parts]
+        parts = (parse_message(message).audio_part for message in row["messages"])
+        audios = [first_cell(part, ("url", *AUDIO_COLUMNS)) for part in parts if part is not None]
         if any(audio is None for audio in audios):
             raise BadRecord("audio part without audio", "give the row `audios`, or the part a `path`")
     return conversation_turns(row["messages"], audios, row.get("training_mask"), row.get("speakers"))
 
 
+def _table_turn(row: Mapping[str, Any]) -> Turn:
+    audio = first_cell(row, AUDIO_COLUMNS)
+    text = first_cell(row, TEXT_COLUMNS)
+    if audio is None or text is None:
+        raise BadRecord("not a speech row", "it needs `messages` and `audios`, or `audio` and `text`")
+    # In a row from a builder, `source` is a file; in Sesame's data it is the speaker's number.
+    speaker = first_cell(row, tuple(name for name in SPEAKER_COLUMNS if name != "source"))
+    if speaker is None:
+        speaker = speaker_number(row.get("source"))
+    check_text_size(str(text))
+    name = "" if speaker is None else str(speaker)
+    return Turn(speaker or 0, name, str(text), audio, trained=True)
+
+
 def turn_columns(row: Mapping[str, Any], turns: slice) -> Row:
-    """The columns of a builder's row that change when only these turns are kept."""
+    """Return the columns of a builder's row that change when only these turns are kept."""
     # A build notes each column that is asked of its row, and takes a later edit of one for a change of the tokens.
     cells = dict(dict.items(row)) if isinstance(row, dict) else row
     selected = speech.select_turns(cells, turns) if cells.get("speakers") is not None else {}
@@ -77,7 +89,7 @@ def turn_columns(row: Mapping[str, Any], turns: slice) -> Row:
 
 
 def read_clip(audio: Any, rate: int) -> Waveform:
-    """A cell of a row, or bare samples, which are at `rate`."""
+    """Return the waveform of a row's cell, or of bare samples, which are at `rate`."""
     if not isinstance(audio, torch.Tensor | np.ndarray | list):
         return read_audio(audio)
     samples = audio if isinstance(audio, torch.Tensor) else torch.tensor(audio)
@@ -91,29 +103,58 @@ def _is_list(value: Any) -> bool:
     return isinstance(value, list | tuple)
 
 
-def called_conversations(messages: Any, text: Any, speaker: Any, audios: Any, masks: Any) -> list[tuple[Any, Any, Any]]:
-    """(messages, audios, training mask) for each conversation. A list of texts is a batch."""
+class CalledConversation(NamedTuple):
+    """The arguments of `conversation_turns`."""
+
+    messages: Any
+    audios: Any
+    training_mask: Any
+
+
+def called_conversations(messages: Any, text: Any, speaker: Any, audios: Any, masks: Any) -> list[CalledConversation]:
+    """Return each conversation in the arguments of `CSMProcessor`. A list of texts is a batch."""
     if (messages is None) == (text is None) or (text is None) != (speaker is None):
         raise OptionError("Give either `messages`, or `text` and `speaker_id`.")
     if messages is None:
-        texts = text if _is_list(text) else [text]
-        speakers = speaker if _is_list(speaker) else [speaker] * len(texts)
-        clips = [None] * len(texts) if audios is None else audios if _is_list(audios) else [audios]
-        if not len(texts) == len(speakers) == len(clips):
-            raise OptionError(f"Got {len(texts)} texts, {len(speakers)} speakers and {len(clips)} audios.")
-        batch = [[speech.format_message(*each, True)] for each in zip(speakers, texts, strict=True)]
-        messages, audios = (batch, [[clip] for clip in clips]) if _is_list(text) else (batch[0], clips)
+        messages, audios = _texts_as_messages(text, speaker, audios)
     if not len(messages):
         raise OptionError("`messages` is empty.")
     if audios is not None and not len(audios):
         audios = None
-    if not _is_list(messages[0]):
-        return [(messages, [audios] if getattr(audios, "ndim", 0) == 1 else audios, masks)]
-    if len(messages) == 1 and audios is not None and not any(map(_is_list, audios)):
+    if _is_list(messages[0]):
+        return _batch_of_conversations(messages, audios, masks)
+    is_one_clip = getattr(audios, "ndim", 0) == 1
+    return [CalledConversation(messages, [audios] if is_one_clip else audios, masks)]
+
+
+def _texts_as_messages(text: Any, speaker: Any, audios: Any) -> tuple[list[Any], list[Any]]:
+    """Return the `messages` and `audios` that stand for one text, or for a batch of texts."""
+    texts = text if _is_list(text) else [text]
+    speakers = speaker if _is_list(speaker) else [speaker] * len(texts)
+    if audios is None:
+        audios = [None] * len(texts)
+    elif not _is_list(audios):
+        audios = [audios]
+    if not len(texts) == len(speakers) == len(audios):
+        raise OptionError(f"Got {len(texts)} texts, {len(speakers)} speakers and {len(audios)} audios.")
+    conversations = [[speech.format_message(who, said, True)] for who, said in zip(speakers, texts, strict=True)]
+    if _is_list(text):
+        return conversations, [[clip] for clip in audios]
+    return conversations[0], audios
+
+
+def _batch_of_conversations(messages: Any, audios: Any, masks: Any) -> list[CalledConversation]:
+    if len(messages) == 1 and audios is not None and not any(map(_is_list, audios)):  # the clips of a batch of one
         audios = None if all(clip is None for clip in audios) else [audios]
-    audios, masks = ([None] * len(messages) if each is None else each for each in (audios, masks))
-    if not len(messages) == len(audios) == len(masks) or not all(each is None or _is_list(each) for each in audios):
+    if audios is None:
+        audios = [None] * len(messages)
+    if masks is None:
+        masks = [None] * len(messages)
+    if not len(messages) == len(audios) == len(masks) or not all(clips is None or _is_list(clips) for clips in audios):
         raise OptionError(
             f"`audios` and `messages_training_mask` need a list for each of {len(messages)} conversations."
         )
-    return [(each, clips or None, mask) for each, clips, mask in zip(messages, audios, masks, strict=True)]
+    return [
+        CalledConversation(conversation, clips or None, mask)
+        for conversation, clips, mask in zip(messages, audios, masks, strict=True)
+    ]

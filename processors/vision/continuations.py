@@ -5,8 +5,8 @@ from collections.abc import Callable, Collection, Iterator
 from functools import cache, partial
 
 from polycorpus.errors import BadRecord
-from polycorpus.processors.vision.marks import Script, Span, shared_start
-from polycorpus.processors.vision.tokens import Tokens
+from polycorpus.processors.vision.marks import Span, TemplateInput, shared_start
+from polycorpus.processors.vision.tokens import ChatTokenizer
 from polycorpus.processors.vision.turns import Reading, Rendered, Turns
 
 _OPEN_THOUGHT = re.compile(r"<think>\s*\Z")
@@ -20,10 +20,11 @@ class Continuations:
     tokenizer may join the prompt's last characters to the answer. The prompt always wins.
     """
 
-    def __init__(self, turns: Turns, tokens: Tokens) -> None:
-        self._turns, self._tokens = turns, tokens
+    def __init__(self, turns: Turns, tokens: ChatTokenizer) -> None:
+        self._turns = turns
+        self._tokens = tokens
 
-    def whole(self, script: Script) -> Rendered:
+    def whole(self, script: TemplateInput) -> Rendered:
         """Return the conversation as one sequence, with labels on every trained answer."""
         script = self._turns.as_given(script)
         trained = _trained_turns(script)
@@ -34,7 +35,7 @@ class Continuations:
         left_out = [*reading.left_out, *reading.dropped_reasoning.values()]
         return self._rendered(script, reading, trained)._replace(left_out=left_out)
 
-    def split(self, script: Script, alone: Collection[int] = ()) -> Iterator[tuple[int, Rendered]]:
+    def split(self, script: TemplateInput, alone: Collection[int] = ()) -> Iterator[tuple[int, Rendered]]:
         """Yield sequences that between them label each trained answer once, exactly as it would be generated.
 
         Most conversations need one. Each comes with its number of messages, the longest first.
@@ -45,7 +46,8 @@ class Continuations:
         """
         script = self._turns.as_given(script)
         prompt_of = cache(partial(self._prompt, script))
-        waiting, count = _trained_turns(script), len(script.messages)
+        waiting = _trained_turns(script)
+        count = len(script.messages)
         while waiting:
             part = script._replace(messages=script.messages[:count])
             reading = self._aligned(part, prompt_of, waiting)
@@ -61,16 +63,17 @@ class Continuations:
             count = max(waiting, default=0) + 1
             alone = ()
 
-    def _prompt(self, script: Script, turn: int) -> str | None:
-        """Return None where the template has no prompt for the turn, as for an answer that opens a conversation."""
+    def _prompt(self, script: TemplateInput, turn: int) -> str | None:
+        """Return the turn's inference prompt, or None if it has none, as an answer that opens a conversation has."""
         try:
             return self._turns.template.render(_before(script, turn)) if turn else None
         except BadRecord:
             return None
 
-    def _aligned(self, script: Script, prompt_of: Callable[[int], str | None], turns: list[int]) -> Reading:
+    def _aligned(self, script: TemplateInput, prompt_of: Callable[[int], str | None], turns: list[int]) -> Reading:
         """Return the reading in which those of `turns` that follow their prompt start at its end. The last does."""
-        reading, last = self._turns.read(script), len(script.messages) - 1
+        reading = self._turns.read(script)
+        last = len(script.messages) - 1
         starts = {}
         if last in turns and reading.spans[last]:
             prompt = prompt_of(last)
@@ -84,14 +87,15 @@ class Continuations:
         moved = {turn: _starting_at(start, reading.spans[turn]) for turn, start in starts.items()}
         return reading._replace(spans=reading.spans | moved)
 
-    def _after_prompt(self, script: Script, reading: Reading) -> tuple[Reading, int]:
+    def _after_prompt(self, script: TemplateInput, reading: Reading) -> tuple[Reading, int]:
         """Return the last turn's prompt followed by that turn, and the prompt's length."""
         last = len(script.messages) - 1
         message = script.messages[last]
         prompt = self._turns.read(_before(script, last)._replace(thinking="reasoning_content" in message))
         start = self._end_of_prompt(prompt, reading, last)
         bridge = ""
-        if (thought := _OPEN_THOUGHT.search(prompt.text)) and "</think>" not in reading.text[start:]:
+        thought = _OPEN_THOUGHT.search(prompt.text)
+        if thought and "</think>" not in reading.text[start:]:
             bridge = "\n</think>\n\n" if "\n" in thought[0] else "</think>"
         shift = len(prompt.text) + len(bridge) - start
 
@@ -108,7 +112,8 @@ class Continuations:
 
     def _end_of_prompt(self, prompt: Reading, reading: Reading, turn: int) -> int:
         """Return the place in `reading` from which its last turn says more than `prompt` does."""
-        text, first = reading.text, reading.spans[turn][0][0]
+        text = reading.text
+        first = reading.spans[turn][0][0]
         # The histories may differ, so the two are compared from the last words that the corpus wrote before the turn.
         opening = prompt.text[max((end for _, end in prompt.written), default=0) :]
         origin = max((end for _, end in reading.written if end <= first), default=0)
@@ -117,7 +122,8 @@ class Continuations:
             return place
         words = min((start for start, _ in reading.written if start >= first), default=first)
         place = self._turns.token_at(text, min(place, words))[0]
-        if tag := _UNFINISHED_TAG.search(text, origin, place):
+        tag = _UNFINISHED_TAG.search(text, origin, place)
+        if tag:
             place = tag.start()
         if any(stop in text[place:first] for stop in self._turns.stops):  # the end of the question, written otherwise
             return first
@@ -144,27 +150,32 @@ class Continuations:
         is_ended = self._has_end(reading, turn) or not self._turns.stops
         return is_ended and self._tokens.keeps_prompt(reading.text, len(prompt))
 
-    def _rendered(self, script: Script, reading: Reading, labelled: list[int]) -> Rendered:
-        answers, untrained, chosen = [], [], set(labelled)
+    def _rendered(self, script: TemplateInput, reading: Reading, labelled: list[int]) -> Rendered:
+        """Return the reading with labels on the `labelled` turns."""
+        answers = []
+        untrained = []
+        chosen = set(labelled)
         for turn, message in enumerate(script.messages):
             if turn in chosen:
                 answers += reading.spans[turn]
             elif message["role"] == "assistant" or not message.get("train", True):
                 untrained += reading.spans[turn]
-        last, prompt_end = len(script.messages) - 1, 0
+        last = len(script.messages) - 1
+        prompt_end = 0
         if last in chosen and reading.spans[last] and not script.prompt:
             start = reading.spans[last][0][0]
-            prompt_end = 0 if self._tokens.keeps_prompt(reading.text, start) else start
+            if not self._tokens.keeps_prompt(reading.text, start):
+                prompt_end = start
         return Rendered(reading.text, reading.written, sorted(answers), sorted(untrained), reading.left_out, prompt_end)
 
 
-def _trained_turns(script: Script) -> list[int]:
+def _trained_turns(script: TemplateInput) -> list[int]:
     messages = enumerate(script.messages)
     return [turn for turn, message in messages if message["role"] == "assistant" and message.get("train", True)]
 
 
-def _before(script: Script, turn: int) -> Script:
-    return Script(script.messages[:turn], script.tools, prompt=True)
+def _before(script: TemplateInput, turn: int) -> TemplateInput:
+    return TemplateInput(script.messages[:turn], script.tools, prompt=True)
 
 
 def _starting_at(start: int, spans: list[Span]) -> list[Span]:

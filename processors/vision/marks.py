@@ -18,7 +18,7 @@ OPEN, BEGIN, CLOSE = "\ufdd0", "\ufdd1", "\ufdd2"
 _MARKED = re.compile(f"{OPEN}(\\d+){BEGIN}([^{CLOSE}]*){CLOSE}")
 
 
-class Script(NamedTuple):
+class TemplateInput(NamedTuple):
     """What a template is given."""
 
     messages: list[Message]
@@ -27,7 +27,7 @@ class Script(NamedTuple):
     thinking: bool = False  # whether to set the template's `enable_thinking`
 
 
-class Text(NamedTuple):
+class CorpusText(NamedTuple):
     """A string that the corpus wrote."""
 
     turn: int  # -1 in the definitions of tools
@@ -36,22 +36,29 @@ class Text(NamedTuple):
     spans: list[Span]  # none if the template leaves it out
 
 
-def locate(script: Script, render: Callable[[Script], str], controls: re.Pattern[str]) -> tuple[str, list[Text]]:
-    """The rendered text, and the corpus's texts in it. `controls` matches the tokens that no text may become."""
-    text, texts = render(script), []
+def locate(
+    script: TemplateInput, render: Callable[[TemplateInput], str], controls: re.Pattern[str]
+) -> tuple[str, list[CorpusText]]:
+    """Return the rendered text, and the corpus's texts in it. `controls` matches tokens that no text may become."""
+    text = render(script)
+    texts = []
 
     def mark(number: int, turn: int, kind: Kind, words: str) -> str:
-        texts.append(Text(turn, kind, words, []))
+        texts.append(CorpusText(turn, kind, words, []))
         # Inside the white space, which the template may trim.
-        start, end = len(words) - len(words.lstrip()), len(words.rstrip())
+        start = len(words) - len(words.lstrip())
+        end = len(words.rstrip())
         return f"{words[:start]}{OPEN}{number}{BEGIN}{words[start:end]}{CLOSE}{words[end:]}"
 
-    marked, spans, removed = render(_changed(script, mark, controls)), defaultdict(list), 0
-    if _MARKED.sub(r"\2", marked) != text:
-        found = (_by_difference(number, script, text, render, controls) for number in range(len(texts)))
-        return text, [
-            _checked(each._replace(spans=own), text, controls) for each, own in zip(texts, found, strict=True)
-        ]
+    marked = render(_map_texts(script, mark, controls))
+    if _MARKED.sub(r"\2", marked) != text:  # the marks have changed what the template does
+        located = []
+        for number, unplaced in enumerate(texts):
+            found = unplaced._replace(spans=_by_difference(number, script, text, render, controls))
+            located.append(_checked(found, text, controls))
+        return text, located
+    spans = defaultdict(list)
+    removed = 0  # characters of marks so far
     for match in _MARKED.finditer(marked):
         start = match.start() - removed
         spans[int(match[1])].append((start, start + len(match[2])))
@@ -60,31 +67,36 @@ def locate(script: Script, render: Callable[[Script], str], controls: re.Pattern
 
 
 def shared_start(first: str, second: str) -> int:
+    """Return the length of the two strings' common prefix."""
     return len(os.path.commonprefix([first, second]))
 
 
 def shared_end(first: str, second: str) -> int:
+    """Return the length of the two strings' common suffix."""
     return shared_start(first[::-1], second[::-1])
 
 
 def _by_difference(
-    changed: int, script: Script, text: str, render: Callable[[Script], str], controls: re.Pattern[str]
+    changed: int, script: TemplateInput, text: str, render: Callable[[TemplateInput], str], controls: re.Pattern[str]
 ) -> list[Span]:
-    """For templates that take texts apart: change one text, and see what changes."""
-    other = render(_changed(script, lambda number, _, __, words: OPEN if number == changed else words, controls))
+    """Find a text by changing it and seeing what changes, for templates that take texts apart."""
+    other = render(_map_texts(script, lambda number, _, __, words: OPEN if number == changed else words, controls))
     start = shared_start(text, other)
     return [] if other == text else [(start, len(text) - shared_end(text[start:], other))]
 
 
-def _checked(found: Text, text: str, controls: re.Pattern[str]) -> Text:
+def _checked(found: CorpusText, text: str, controls: re.Pattern[str]) -> CorpusText:
+    """Return the text that was found, unless the template has turned part of it into special tokens."""
     for start, end in found.spans:
         if text[start:end] not in found.words and controls.search(text, start, end):
             raise BadRecord("refused by the chat template", f"it reads {found.words[:40]!r} as its own markup")
     return found
 
 
-def _changed(script: Script, change: Callable[[int, int, Kind, str], str], controls: re.Pattern[str]) -> Script:
-    """With `change(number, turn, kind, words)` for each text. Templates look into details, so most stay as they are."""
+def _map_texts(
+    script: TemplateInput, change: Callable[[int, int, Kind, str], str], controls: re.Pattern[str]
+) -> TemplateInput:
+    """Replace each text by `change(number, turn, kind, words)`. Templates read details, so most of those stay."""
     numbers = count()
 
     def new(turn: int, kind: Kind, words: str) -> str:
@@ -92,7 +104,8 @@ def _changed(script: Script, change: Callable[[int, int, Kind, str], str], contr
 
     def details(turn: int, value: Any) -> Any:
         if isinstance(value, dict):
-            if key := next((key for key in value if controls.search(str(key))), None):
+            key = next((key for key in value if controls.search(str(key))), None)
+            if key:
                 raise BadRecord("special token in the text", f"in the key {key[:40]!r} of a tool or its call")
             return {key: details(turn, each) for key, each in value.items()}
         if isinstance(value, list):

@@ -6,7 +6,7 @@ import numpy as np
 
 from polycorpus.media.image import Picture
 from polycorpus.media.video import Video
-from polycorpus.processors.vision.stock import Sample, Stock
+from polycorpus.processors.vision.stock import EncodedChat, StockProcessor
 from polycorpus.processors.vision.tokens import ANSWER, Expanded
 from polycorpus.processors.vision.turns import Rendered
 
@@ -21,19 +21,21 @@ PREFIX_AND_SUFFIX = (
 )
 
 
-class PaliGemma(Stock):
+class PaliGemma(StockProcessor):
     def encode(
         self, rendered: Rendered, pictures: Sequence[Picture], videos: Sequence[Video]
     ) -> tuple[np.ndarray, np.ndarray]:
-        text, cut = rendered.text, rendered.answers[-1][0] if rendered.answers else len(rendered.text)
-        prefix = Rendered(text[:cut], [span for span in rendered.written if span[0] < cut])
+        text = rendered.text
+        cut = rendered.answers[-1][0] if rendered.answers else len(text)
+        question = Rendered(text[:cut], [span for span in rendered.written if span[0] < cut])
+        question_ids, question_types = super().encode(question, pictures, videos)
         written = [(start - cut, end - cut) for start, end in rendered.written if start >= cut]
-        suffix = Expanded(Rendered(text[cut:], written, [(0, len(text) - cut)]), [], add_special_tokens=False)
-        ids, types = zip(super().encode(prefix, pictures, videos), self.tokens.encode_expanded(suffix), strict=True)
-        return np.concatenate(ids), np.concatenate(types)
+        answer = Rendered(text[cut:], written, [(0, len(text) - cut)])
+        answer_ids, answer_types = self.tokens.encode_expanded(Expanded(answer, [], add_special_tokens=False))
+        return np.concatenate([question_ids, answer_ids]), np.concatenate([question_types, answer_types])
 
     def appended_text(self) -> str:
         return ""  # `encode` gives the processor the question alone
 
-    def segments(self, sample: Sample) -> np.ndarray:
+    def segments(self, sample: EncodedChat) -> np.ndarray:
         return sample.types == ANSWER

@@ -5,27 +5,29 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image
-from transformers import BatchFeature
+from transformers import BaseImageProcessor, BatchFeature
 
 
 class _QuickPatches:
     """Takes the image processor's place. It cuts patches from bytes, and makes floats once, in the batch itself."""
 
-    def __init__(self, source: Any) -> None:
+    def __init__(self, source: BaseImageProcessor) -> None:
         self._source = source
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_source"), name)  # an unpickled one starts without it
 
-    def __call__(self, images: list[list[Image.Image]], **options: Any) -> Any:
+    def __call__(self, images: list[list[Image.Image]], **options: Any) -> BatchFeature:
         source = self._source
         if options.keys() - {"return_tensors"}:
             return source(images, **options)
-        side, merge, times = source.patch_size, source.merge_size, source.temporal_patch_size
+        side = source.patch_size
+        merge = source.merge_size
+        times = source.temporal_patch_size
         # Pillow's memory has its channels last, which torch resizes three times faster.
         pictures = (torch.from_numpy(np.array(image)).permute(2, 0, 1) for row in images for image in row)
-        resized = [source.resize(each[None], source.size, source.resample, side * merge) for each in pictures]
-        grids = np.array([(1, each.shape[2] // side, each.shape[3] // side) for each in resized])
+        resized = [source.resize(picture[None], source.size, source.resample, side * merge) for picture in pictures]
+        grids = np.array([(1, picture.shape[2] // side, picture.shape[3] // side) for picture in resized])
         counts = grids.prod(1)
         # NumPy asks the system for huge pages, which makes a large batch markedly cheaper to fill.
         batch = torch.from_numpy(np.empty((counts.sum(), 3, times, side * side), np.float32))
@@ -37,14 +39,16 @@ class _QuickPatches:
         return BatchFeature({"pixel_values": batch.flatten(1), "image_grid_thw": torch.from_numpy(grids)})
 
 
-def quick_patches(image_processor: Any) -> _QuickPatches | None:
-    """None unless it gives this image processor's own result."""
+def quick_patches(image_processor: BaseImageProcessor) -> _QuickPatches | None:
+    """Return a faster stand-in for the image processor, or None unless it gives the very same result."""
     if type(image_processor).__name__ != "Qwen2VLImageProcessor" or not image_processor.do_resize:
         return None
     noise = [[Image.fromarray(np.random.default_rng(0).integers(0, 256, (75, 130, 3), dtype=np.uint8))]]
-    quick, own = _QuickPatches(image_processor), image_processor(noise, return_tensors="pt")
+    own = image_processor(noise, return_tensors="pt")
+    quick = _QuickPatches(image_processor)
     try:
         ours = quick(noise)
     except (AttributeError, TypeError):  # another version of transformers has other steps
         return None
-    return quick if ours.keys() == own.keys() and all(torch.equal(ours[name], own[name]) for name in own) else None
+    is_same = ours.keys() == own.keys() and all(torch.equal(ours[name], own[name]) for name in own)
+    return quick if is_same else None

@@ -2,7 +2,8 @@
 
 import copy
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,7 +11,16 @@ import numpy as np
 import torch
 from datasets import List, Value
 from PIL import Image
-from transformers import AutoImageProcessor, AutoProcessor, AutoTokenizer, BatchFeature, GenerationConfig
+from transformers import (
+    AutoImageProcessor,
+    AutoProcessor,
+    AutoTokenizer,
+    BaseImageProcessor,
+    BatchFeature,
+    GenerationConfig,
+    PreTrainedTokenizerBase,
+    ProcessorMixin,
+)
 
 from polycorpus.digest import digest
 from polycorpus.errors import BadRecord, CorpusError, OptionError
@@ -18,12 +28,12 @@ from polycorpus.processors.base import Checkpoint, CorpusProcessor
 from polycorpus.processors.fingerprints import tokenizer_digest, vocabulary_digest
 from polycorpus.processors.vision.call import model_inputs
 from polycorpus.processors.vision.parts import Parts
-from polycorpus.processors.vision.template import HOME_MADE_TEMPLATE
+from polycorpus.processors.vision.template import DEFAULT_TEMPLATE
 from polycorpus.processors.vision.tokens import ANSWER
 from polycorpus.processors.vision.tower.frozen import Tower
 from polycorpus.processors.vision.tower.trial import tell_disk_cost, tried_tower
 from polycorpus.processors.vision.turns import Rendered
-from polycorpus.processors.vision.wrapping import Wrapping, checked_wrapping, served_template
+from polycorpus.processors.vision.wrapping import Wrapping, chat_template_of, checked_wrapping
 from polycorpus.protocol import Row
 from polycorpus.rows.vision import Chat, parse_messages, read_chats
 from polycorpus.rows.vision.tools import parse_tools
@@ -39,7 +49,7 @@ class VisionChatProcessor(CorpusProcessor):
     """Writes `<image>\\nHuman: …\\nAssistant: …` with one token an image. For a stock model, see `wrap`.
 
     Args:
-        image_processor: Any of transformers' that gives every picture one size.
+        image_processor: BaseImageProcessor of transformers' that gives every picture one size.
         tokenizer: It needs an EOS token.
         image_token: Added to the tokenizer if need be: size the embedding by `len(tokenizer)` afterwards.
     """
@@ -49,19 +59,21 @@ class VisionChatProcessor(CorpusProcessor):
     _keeps_pixels = False
     _tower: Tower | None = None
 
-    def __init__(self, image_processor: Any, tokenizer: Any, image_token: str = "<image>") -> None:
+    def __init__(
+        self, image_processor: BaseImageProcessor, tokenizer: PreTrainedTokenizerBase, image_token: str = "<image>"
+    ) -> None:
         if not (hasattr(image_processor, "preprocess") and hasattr(tokenizer, "get_added_vocab")):
             raise OptionError("VisionChatProcessor takes a transformers image processor, then a tokenizer.")
         if not (tokenizer.eos_token or tokenizer.sep_token):
             raise OptionError("The tokenizer needs an eos_token, to end each answer with.")
         if image_token not in tokenizer.get_added_vocab():
             tokenizer.add_tokens([image_token], special_tokens=True)
-        self._set_up(image_processor, tokenizer, image_token, HOME_MADE_TEMPLATE, Wrapping(None))
+        self._set_up(image_processor, tokenizer, image_token, DEFAULT_TEMPLATE, Wrapping(None))
 
     @classmethod
     def wrap(
         cls,
-        hf_processor: Any,
+        hf_processor: ProcessorMixin,
         *,
         append_eos: bool = True,
         min_pixels: int | None = None,
@@ -70,7 +82,7 @@ class VisionChatProcessor(CorpusProcessor):
         max_frames: int | None = None,
         frozen: torch.nn.Module | None = None,
     ) -> Self:
-        """Serve a model's own processor, with its chat template, its ids and its pixels.
+        """Wrap a model's own processor, with its chat template, its ids and its pixels.
 
         Args:
             hf_processor: What `AutoProcessor.from_pretrained` gives.
@@ -82,11 +94,12 @@ class VisionChatProcessor(CorpusProcessor):
             frozen: The model, whose vision tower then runs in the build, once for each picture. So does its projector,
                 unless that trains and the tower is frozen already.
         """
-        template, self = served_template(hf_processor), cls.__new__(cls)
+        template = chat_template_of(hf_processor)
         wrapping = checked_wrapping(
             hf_processor, append_eos, fps, max_frames, min_pixels=min_pixels, max_pixels=max_pixels
         )
         stock = wrapping.processor
+        self = cls.__new__(cls)
         self._set_up(stock.image_processor, stock.tokenizer, str(stock.image_token), template, wrapping)
         if frozen is not None:
             self.freeze(frozen)
@@ -104,7 +117,7 @@ class VisionChatProcessor(CorpusProcessor):
         padding: bool | str = True,
         return_tensors: str = "pt",
     ) -> BatchFeature:
-        """Model inputs for one conversation and its images and videos, or for a list of each.
+        """Return model inputs for one conversation and its images and videos, or for a list of each.
 
         With answers and no `add_generation_prompt` there are `labels`; prompts are padded on the left.
         `text` takes prompts that `apply_chat_template` has rendered, in place of `messages`.
@@ -126,7 +139,7 @@ class VisionChatProcessor(CorpusProcessor):
         tools: list[dict[str, Any]] | None = None,
         chat_template: str | None = None,
     ) -> Any:
-        """The prompt as text. With `tokenize`, the ids (or all inputs), for image parts that hold their images."""
+        """Return the prompt as text. With `tokenize`, return its ids or all inputs: image parts then hold images."""
         if chat_template not in (None, self.chat_template):
             raise OptionError("To use another template, set the processor's chat_template before building the rows.")
         if tokenize:
@@ -134,20 +147,27 @@ class VisionChatProcessor(CorpusProcessor):
             inputs = self(conversation, tools=tools, **options)
             return inputs if return_dict else inputs["input_ids"]
         is_batch = len(conversation) and not isinstance(conversation[0], Mapping)
-        chats = (
-            Chat(parse_messages(each), [], [], parse_tools(tools))
-            for each in (conversation if is_batch else [conversation])
-        )
+        conversations = conversation if is_batch else [conversation]
+        chats = (Chat(parse_messages(messages), [], [], parse_tools(tools)) for messages in conversations)
         texts = [self._parts().render(chat, add_generation_prompt).text for chat in chats]
         return texts if is_batch else texts[0]
 
     def _set_up(
-        self, image_processor: Any, tokenizer: Any, image_token: str, template: str, wrapping: Wrapping
+        self,
+        image_processor: BaseImageProcessor,
+        tokenizer: PreTrainedTokenizerBase,
+        image_token: str,
+        template: str,
+        wrapping: Wrapping,
     ) -> None:
         super().__init__()
-        self.image_processor, self.tokenizer, self.chat_template = image_processor, tokenizer, template
-        self.image_token, self.image_token_id = image_token, tokenizer.convert_tokens_to_ids(image_token)
-        self._wrapped, self._wrapping = wrapping.processor, wrapping
+        self.image_processor = image_processor
+        self.tokenizer = tokenizer
+        self.chat_template = template
+        self.image_token = image_token
+        self.image_token_id = tokenizer.convert_tokens_to_ids(image_token)
+        self._wrapped = wrapping.processor
+        self._wrapping = wrapping
         self._made_from: tuple[Any, ...] | None = None
         self._parts()
 
@@ -159,35 +179,40 @@ class VisionChatProcessor(CorpusProcessor):
             train_projector: Cache the projector's inputs and not its outputs, so that it can train.
         """
         tried = copy.copy(self)
-        if (pixels := self._parts().pixels) and pixels.tiled:  # one tile a picture shows as much as 17
+        pixels = self._parts().pixels
+        if pixels and pixels.tiled:  # one tile a picture shows as much as 17
             tried.image_processor = copy.copy(self.image_processor)
             tried.image_processor.do_image_splitting = False
         self._tower, self._token_bytes = tried_tower(model, tried._parts(), train_projector)
 
-    def remembering_in(self, store: Store) -> Any:
+    @contextmanager
+    def remembering_in(self, store: Store) -> Iterator[None]:
         if self._tower:  # a build is about to begin
             tell_disk_cost(self._parts(), self._token_bytes)
-        return super().remembering_in(store)
+        with super().remembering_in(store):
+            yield
 
     def _image_features(self, tower: Tower, image: Image.Image) -> bytes:
         return self.remembered(lambda: tower.encode(self._parts().picture_inputs(image)), np.asarray(image))
 
     def _parts(self) -> Parts:
-        """Made anew when a setting has changed, as users turn off image splitting on a loaded processor."""
+        """Return the parts, made anew if a setting has changed: users turn image splitting off after loading."""
         state = repr(vars(self.image_processor)), self.chat_template, self._wrapping.state()
         if self._made_from != state:
-            held = self.image_processor, self.tokenizer, self.image_token, self.chat_template
-            self._made, self._made_from = Parts(*held, self._wrapping), state
+            self._made = Parts(
+                self.image_processor, self.tokenizer, self.image_token, self.chat_template, self._wrapping
+            )
+            self._made_from = state
         return self._made
 
     def with_pixels(self) -> Self:
-        """A twin whose rows also hold `pixels`: each picture resized, so that a step only normalises it."""
+        """Return a copy whose rows also hold `pixels`: each picture resized, so that a step only normalises it."""
         twin = copy.copy(self)
         twin._keeps_pixels = True
         return twin
 
     def picture_bytes(self) -> int:
-        """About how many bytes that stores for a picture. Raises where the two steps cannot be taken apart."""
+        """Return about how many bytes `with_pixels` stores for a picture. Raise if pixels cannot be cached."""
         if self._tower:
             raise OptionError("With frozen=, a step needs no pixels: leave out cache_pixels.")
         pixels = self._parts().pixels
@@ -197,13 +222,17 @@ class VisionChatProcessor(CorpusProcessor):
         return pixels.picture_bytes
 
     def features(self) -> dict[str, Any]:
-        pixels = {"pixels": List(Value("binary"))} if self._keeps_pixels and self._parts().pixels else {}
-        outputs = {"image_features": List(Value("binary"))} if self._tower and not self._keeps_pixels else {}
-        return {"input_ids": List(Value("int32")), "token_types": List(Value("int8")), **pixels, **outputs}
+        features = {"input_ids": List(Value("int32")), "token_types": List(Value("int8"))}
+        if self._keeps_pixels and self._parts().pixels:
+            features["pixels"] = List(Value("binary"))
+        if self._tower and not self._keeps_pixels:
+            features["image_features"] = List(Value("binary"))
+        return features
 
     def configure_generation(self, config: GenerationConfig) -> None:
         known = [] if config.eos_token_id is None else np.ravel(config.eos_token_id).tolist()
-        if missing := [each for each in self._parts().turns.stop_token_ids() if each not in known]:
+        missing = [token for token in self._parts().turns.stop_token_ids() if token not in known]
+        if missing:
             config.eos_token_id = [*known, *missing]
         if config.pad_token_id is None:
             config.pad_token_id = self._parts().pad_id
@@ -232,21 +261,23 @@ class VisionChatProcessor(CorpusProcessor):
             encoded |= {"_images": sample.images, "_videos": sample.videos}
         elif self._tower:
             encoded["image_features"] = [self._image_features(self._tower, picture.rgb) for picture in sample.images]
-        return encoded | ({"left_out": rendered.left_out} if rendered.left_out else {})
+        if rendered.left_out:
+            encoded["left_out"] = rendered.left_out
+        return encoded
 
     def identity(self) -> dict[str, str]:
-        settings, wrapping = json.loads(self.image_processor.to_json_string()), self._wrapping
+        settings = json.loads(self.image_processor.to_json_string())
         geometry = [settings.get(name) or None for name in _GEOMETRY]
-        geometry += [limit for name in _PIXEL_LIMITS if (limit := self.tokenizer.init_kwargs.get(name))]
+        geometry += filter(None, map(self.tokenizer.init_kwargs.get, _PIXEL_LIMITS))
         counts = [getattr(self._wrapped, name, None) for name in _TOKEN_COUNTS]
-        sampling = [wrapping.fps, wrapping.max_frames]
-        return {
-            "vocabulary": vocabulary_digest(self.tokenizer),
-            "image_size": digest(geometry, counts),
-            **({"frame_sampling": digest(sampling)} if any(sampling) else {}),
-            "chat_template": digest(self.chat_template, self._parts().turns.eos),
-            **({"vision_tower": self._tower.digest()} if self._tower else {}),
-        }
+        identity = {"vocabulary": vocabulary_digest(self.tokenizer), "image_size": digest(geometry, counts)}
+        sampling = [self._wrapping.fps, self._wrapping.max_frames]
+        if any(sampling):
+            identity["frame_sampling"] = digest(sampling)
+        identity["chat_template"] = digest(self.chat_template, self._parts().turns.eos)
+        if self._tower:
+            identity["vision_tower"] = self._tower.digest()
+        return identity
 
     def cache_state(self) -> Any:
         settings = {**json.loads(self.image_processor.to_json_string()), "processor_class": None}
@@ -256,14 +287,19 @@ class VisionChatProcessor(CorpusProcessor):
     def frozen_part(self) -> Tower | None:
         return self._tower
 
-    def models(self) -> list[Any]:
+    def models(self) -> list[torch.nn.Module]:
         return [self._tower.module] if self._tower else []
 
     def settings(self) -> dict[str, Any]:
-        options = {name: value for name in _WRAP_OPTIONS if (value := getattr(self._wrapping, name)) is not None}
-        own = options if self._wrapped is not None else {"image_token": self.image_token}
-        backend = getattr(self.image_processor, "backend", None)
-        return {"wrapped": self._wrapped is not None, "backend": backend, "chat_template": self.chat_template, **own}
+        settings = {
+            "wrapped": self._wrapped is not None,
+            "backend": getattr(self.image_processor, "backend", None),
+            "chat_template": self.chat_template,
+        }
+        if self._wrapped is None:
+            return {**settings, "image_token": self.image_token}
+        options = {name: getattr(self._wrapping, name) for name in _WRAP_OPTIONS}
+        return settings | {name: value for name, value in options.items() if value is not None}
 
     def save_parts(self, folder: Path) -> None:
         if self._wrapped is None:
@@ -271,7 +307,8 @@ class VisionChatProcessor(CorpusProcessor):
             self.tokenizer.save_pretrained(folder)
         else:
             stock = copy.copy(self._wrapped)
-            stock.chat_template, stock.image_processor = self.chat_template, self.image_processor
+            stock.chat_template = self.chat_template
+            stock.image_processor = self.image_processor
             stock.save_pretrained(folder)
 
     @classmethod

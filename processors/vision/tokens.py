@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
+from transformers import PreTrainedTokenizerBase
 
 from polycorpus.errors import BadRecord
 from polycorpus.processors.vision.marks import Span
@@ -31,10 +32,18 @@ class Expanded(NamedTuple):
     add_special_tokens: bool
 
 
-class Tokens:
+class ChatTokenizer:
+    """Tokenizes rendered conversations, and gives each token its type.
+
+    Args:
+        template: The chat template, with its tokenizer.
+        media_ids: The ids that stand for media, beyond the template's placeholders.
+        closing_tokens: Keep what the tokenizer adds after any text.
+    """
+
     def __init__(self, template: Template, media_ids: Iterable[int | None], *, closing_tokens: bool) -> None:
-        """`closing_tokens` keeps what the tokenizer adds after any text."""
-        tokenizer = self.tokenizer = template.tokenizer
+        tokenizer: PreTrainedTokenizerBase = template.tokenizer
+        self.tokenizer = tokenizer
         self.closing_tokens = closing_tokens
         self.image_id = tokenizer.convert_tokens_to_ids(template.placeholders["image"])
         named = {*tokenizer.convert_tokens_to_ids([*template.placeholders.values()]), *media_ids}
@@ -54,7 +63,7 @@ class Tokens:
         self.prompt_suffix = ""  # what the model's own processor appends to any text, as Chameleon's does
 
     def encode(self, rendered: Rendered, images: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-        """Ids and types. `images` has the ids that replace each placeholder."""
+        """Return ids and types. `images` has the ids that replace each placeholder."""
         ids, offsets = self._tokenize(rendered, not self.has_bos(rendered.text))
         places = np.flatnonzero((ids == self.image_id) & ~_overlap(offsets, rendered.written)).tolist()
         if len(places) != len(images):
@@ -63,6 +72,7 @@ class Tokens:
         return self._replaced(rendered, ids, _text_types(rendered, offsets), offsets, zip(places, typed, strict=True))
 
     def encode_expanded(self, expanded: Expanded) -> tuple[np.ndarray, np.ndarray]:
+        """Return ids and types for a conversation whose placeholders are already replaced."""
         rendered = expanded.rendered
         ids, offsets = self._tokenize(rendered, expanded.add_special_tokens, [span for _, span in expanded.media])
         types = _text_types(rendered, offsets)
@@ -70,14 +80,16 @@ class Tokens:
         beside = np.isin(ids, list(self._around_media)) & ~_overlap(offsets, rendered.written)
         for kind, span in expanded.media:
             first, last = np.flatnonzero(_overlap(offsets, [span]))[[0, -1]]
-            first -= first > 0 and beside[first - 1] and types[first - 1] < IMAGE_START
-            last += last + 1 < len(ids) and beside[last + 1]
+            if first > 0 and beside[first - 1] and types[first - 1] < IMAGE_START:
+                first -= 1
+            if last + 1 < len(ids) and beside[last + 1]:
+                last += 1
             types[first : last + 1] = IMAGE
             types[first] = STARTS[kind]
         return self._replaced(rendered, ids, types, offsets, ())
 
     def has_bos(self, text: str) -> bool:
-        """If so, `apply_chat_template` has the tokenizer add nothing."""
+        """Return whether the text starts with BOS. If so, `apply_chat_template` has the tokenizer add nothing."""
         return bool(self.tokenizer.bos_token) and text.startswith(self.tokenizer.bos_token)
 
     def keeps_prompt(self, text: str, end: int) -> bool:
@@ -94,7 +106,7 @@ class Tokens:
     def _replaced(
         self, rendered: Rendered, ids: np.ndarray, types: np.ndarray, offsets: np.ndarray, images: Iterable[Any]
     ) -> tuple[np.ndarray, np.ndarray]:
-        """With (place, (ids, types)) of `images` put in, and the special tokens that the corpus wrote spelled out."""
+        """Put in each (place, (ids, types)) of `images`, and spell out the special tokens that the corpus wrote."""
         special = _overlap(offsets, rendered.written) & np.isin(ids, self._control_ids, kind="sort")
         unknown = self.tokenizer.unk_token_id
         replacements: dict[int, tuple[Any, Any]] = dict(images) | {
@@ -105,24 +117,22 @@ class Tokens:
         }
         counts = np.ones(len(ids), int)
         counts[list(replacements)] = [len(new) for new, _ in replacements.values()]
-        ids, types, ends = ids.repeat(counts), types.repeat(counts), counts.cumsum()
+        ids = ids.repeat(counts)
+        types = types.repeat(counts)
+        ends = counts.cumsum()
         for place, (new_ids, new_types) in replacements.items():
             span = slice(ends[place] - counts[place], ends[place])
-            ids[span], types[span] = new_ids, new_types
+            ids[span] = new_ids
+            types[span] = new_types
         return ids, types
 
     def _tokenize(
         self, rendered: Rendered, add_special_tokens: bool, media: Sequence[Span] = ()
     ) -> tuple[np.ndarray, np.ndarray]:
-        tokenizer, text = self.tokenizer, rendered.text
-        if not tokenizer.is_fast:  # it knows no offsets, so each stretch is tokenized alone
-            spans = (*rendered.written, *rendered.answers, *rendered.untrained, *media)
-            edges = sorted({0, len(text), *(edge for span in spans for edge in span)})
-            opening = [each for each in tokenizer.encode("")[:1] if each == tokenizer.bos_token_id]
-            pieces = [((0, 0), opening if add_special_tokens else [])]
-            pieces += [(span, self._ids(text[slice(*span)])) for span in pairwise(edges)]
-            offsets = [span for span, ids in pieces for _ in ids]
-            return np.array([each for _, ids in pieces for each in ids], np.int32), np.array(offsets).reshape(-1, 2)
+        """Return the ids, and the span of characters that each covers."""
+        if not self.tokenizer.is_fast:
+            return self._tokenize_by_stretch(rendered, add_special_tokens, media)
+        text = rendered.text
         if not rendered.prompt_end:
             return self._with_offsets(text, add_special_tokens)
         cut = rendered.prompt_end
@@ -131,9 +141,27 @@ class Tokens:
         all_offsets = np.concatenate([prompt_offsets.clip(max=cut), answer_offsets + cut])
         return np.concatenate([prompt_ids, answer_ids]), all_offsets
 
+    def _tokenize_by_stretch(
+        self, rendered: Rendered, add_special_tokens: bool, media: Sequence[Span]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Tokenize each stretch between two edges alone, for a slow tokenizer, which gives no offsets."""
+        spans = (*rendered.written, *rendered.answers, *rendered.untrained, *media)
+        edges = sorted({0, len(rendered.text), *(edge for span in spans for edge in span)})
+        ids: list[int] = []
+        offsets: list[Span] = []
+        if add_special_tokens and self.tokenizer.encode("")[:1] == [self.tokenizer.bos_token_id]:
+            ids.append(self.tokenizer.bos_token_id)
+            offsets.append((0, 0))
+        for start, end in pairwise(edges):
+            stretch = self._ids(rendered.text[start:end])
+            ids += stretch
+            offsets += [(start, end)] * len(stretch)
+        return np.array(ids, np.int32), np.array(offsets).reshape(-1, 2)
+
     def _with_offsets(self, text: str, add_special_tokens: bool) -> tuple[np.ndarray, np.ndarray]:
         encoded = self.tokenizer(text, add_special_tokens=add_special_tokens, verbose=False).encodings[0]
-        end, from_text = len(encoded), encoded.sequence_ids
+        from_text = encoded.sequence_ids  # None for a token that the tokenizer has added
+        end = len(encoded)
         while not self.closing_tokens and end and from_text[end - 1] is None:
             end -= 1
         return np.array(encoded.ids[:end], np.int32), np.array(encoded.offsets[:end], int).reshape(-1, 2)
@@ -151,21 +179,25 @@ class Tokens:
         return self.tokenizer.encode(text, add_special_tokens=False, verbose=False, **options)
 
     def _as_text(self, control: int) -> list[int]:
-        """The ordinary tokens that spell a special one."""
+        """Return the ordinary tokens that spell a special token."""
         # After a line break, since SentencePiece puts a space at the start of whatever it is given.
-        lead, text = self._ids("\n"), self._controls[int(control)]
+        lead = self._ids("\n")
+        text = self._controls[int(control)]
         for pieces in ([text], list(text)):
             ids = []
             for piece in pieces:
                 led = self._ids("\n" + piece, split_special_tokens=True)
-                ids += led[len(lead) :] if led[: len(lead)] == lead else self._ids(piece, split_special_tokens=True)
+                if led[: len(lead)] == lead:
+                    ids += led[len(lead) :]
+                else:
+                    ids += self._ids(piece, split_special_tokens=True)
             if ids != [control] and self._controls.keys() & ids <= {self.tokenizer.unk_token_id}:
                 return ids
         raise BadRecord("special token in the text", f"this tokenizer cannot spell {text} as plain text")
 
 
 def kept_tokens(types: np.ndarray, limit: int) -> np.ndarray | None:
-    """The positions to keep: at most `limit`, of whole images only, some of them in an answer.
+    """Return the positions to keep: at most `limit`, of whole images only, some of them in an answer.
 
     The end goes first. If no answer would be left, the middle of the first prompt's text goes too.
     None if even the images before the first answer leave no room for it.
@@ -192,6 +224,7 @@ def kept_tokens(types: np.ndarray, limit: int) -> np.ndarray | None:
 
 
 def _is_content(token: str, template: Template) -> bool:
+    """Return whether a corpus may write this special token inside an answer."""
     return token in _THINK_TAGS or (bool(_GROUNDING.search(token)) and token not in template.source)
 
 
@@ -201,7 +234,7 @@ def _text_types(rendered: Rendered, offsets: np.ndarray) -> np.ndarray:
 
 
 def _overlap(offsets: np.ndarray, spans: Sequence[Span]) -> np.ndarray:
-    """Whether each token has a character in one of the spans, which are apart."""
+    """Return whether each token has a character in one of the spans, which do not overlap each other."""
     if not spans:
         return np.zeros(len(offsets), bool)
     starts, ends = np.array(sorted(spans)).T

@@ -63,7 +63,7 @@ def test_the_tolerance_follows_the_precision_and_the_model():
     with ModelTrial(unsteady) as trial:
         exact = trial.run({"input_ids": IDS}).logits
         rounded = unsteady.bfloat16()(IDS).logits
-    assert 0.05 < distance(rounded, exact) < tolerance_of(unsteady)
+    assert 4 * torch.finfo(torch.bfloat16).eps < distance(rounded, exact) < tolerance_of(unsteady)
 
 
 def test_a_difference_counts_only_beyond_rounding():

@@ -1,7 +1,5 @@
 """Runs that end the same whether or not they were interrupted."""
 
-from typing import Any
-
 import transformers
 from torch.utils.data import IterableDataset
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments, set_seed
@@ -27,34 +25,42 @@ class ExactResume(TrainerCallback):
     def __init__(self, collator: CorpusCollator) -> None:
         if not isinstance(collator, CorpusCollator):
             raise OptionError(f"ExactResume takes the run's polycorpus collator, not a {type(collator).__name__}.")
-        self._clock = collator._clock = collator._clock or RunClock()
+        if collator._clock is None:
+            collator._clock = RunClock()
+        self._clock = collator._clock
 
-    def on_epoch_begin(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
+    def on_epoch_begin(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object
+    ) -> None:
         position = state.stateful_callbacks.get(_POSITION)
         self._clock.set(args.seed, position["epoch"] if position else int(state.epoch or 0))
 
-    def on_step_begin(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
+    def on_step_begin(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object) -> None:
         # Restoring the generators is not enough: starting workers draws from them, and a resumed run starts more.
         set_seed(hash_text(f"{args.seed} {state.global_step} {args.process_index}") % 2**32)
 
-    def on_substep_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
-        if position := state.stateful_callbacks.get(_POSITION):
+    def on_substep_end(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object
+    ) -> None:
+        position = state.stateful_callbacks.get(_POSITION)
+        if position:
             position["batches"] += 1
 
     on_step_end = on_substep_end
 
-    def on_epoch_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
+    def on_epoch_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object) -> None:
         position = state.stateful_callbacks.get(_POSITION)
         if position and not control.should_training_stop:  # a stop comes in the middle of an epoch
             position.update(epoch=position["epoch"] + 1, batches=0)
 
-    def on_train_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
+    def on_train_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object) -> None:
         self._clock.stop()
 
 
 def find_place(trainer: "transformers.Trainer", epoch: int, batches: int) -> tuple[int, int]:
-    """The epoch to begin in, and its batches to skip. `Trainer` takes every step of a stream to be in the first."""
-    saved, dataset = trainer.state.stateful_callbacks, trainer.train_dataset
+    """Return the epoch to begin in, and its batches to skip. `Trainer` takes a stream to be in its first epoch."""
+    saved = trainer.state.stateful_callbacks
+    dataset = trainer.train_dataset
     is_stream = isinstance(dataset, IterableDataset) and not hasattr(dataset, "__len__")
     if not (is_stream and any(isinstance(each, ExactResume) for each in trainer.callback_handler.callbacks)):
         saved.pop(_POSITION, None)

@@ -131,7 +131,7 @@ class VariantScoreCallback(MetricsCallback):
         super().on_train_begin(*args, **kwargs)
         self._scored_step = -1
 
-    def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
+    def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object) -> None:
         if self._every_steps and state.global_step % self._every_steps == 0 and not control.should_evaluate:
             self._is_due = True
             control.should_log = True

@@ -1,9 +1,9 @@
 """Choosing the objective of a run from its collator, its model and its first batch."""
 
 import inspect
-from typing import Any
 
 import torch
+from transformers import PreTrainedModel
 
 from polycorpus.checks.trial.models import stock_model
 from polycorpus.collators.base import CorpusCollator
@@ -31,7 +31,8 @@ def choose_objective(model: torch.nn.Module, collator: object, batch: Batch) -> 
         return None  # PEFT adds positions and labels of its own
     if any(isinstance(each, AceStepForTraining) for each in outer_modules(model)):
         return objectives.FlowMatchingLoss()
-    labels, stock = batch.get("labels"), stock_model(model)
+    labels = batch.get("labels")
+    stock = stock_model(model)
     if not torch.is_tensor(labels):
         return None
     ours = collator if isinstance(collator, CorpusCollator) and not is_users(type(collator)) else None
@@ -47,14 +48,14 @@ def choose_objective(model: torch.nn.Module, collator: object, batch: Batch) -> 
     return _token_objective(model, ours, batch)
 
 
-def _ctc_objective(model: Any, collator: CorpusCollator | None) -> Objective | None:
+def _ctc_objective(model: PreTrainedModel, collator: CorpusCollator | None) -> Objective | None:
     if not hasattr(model, "_get_feat_extract_output_lengths"):
         return None
     tokenizer = getattr(getattr(collator, "processor", None), "tokenizer", None)
     return objectives.CTCLoss(model, blank=(tokenizer or model.config).pad_token_id)
 
 
-def _row_objective(model: Any, task: str | None, labels: torch.Tensor) -> Objective:
+def _row_objective(model: PreTrainedModel, task: str | None, labels: torch.Tensor) -> Objective:
     config = getattr(model, "config", None)
     if task == "regression" and getattr(config, "problem_type", "") is None:
         config.problem_type = "regression"  # type: ignore[union-attr]  # or several targets would be taken for classes
@@ -68,7 +69,8 @@ def _row_objective(model: Any, task: str | None, labels: torch.Tensor) -> Object
 
 
 def _token_objective(model: torch.nn.Module, collator: CorpusCollator | None, batch: Batch) -> Objective | None:
-    stock, weighted = stock_model(model), weighted_model(model)
+    stock = stock_model(model)
+    weighted = weighted_model(model)
     shift = _label_shift(stock, collator)
     if shift is None:
         return None

@@ -49,9 +49,11 @@ class LossMixin(TrainerMixin):
         return loss
 
     def evaluation_loop(self, dataloader: Any, *more: Any, **named: Any) -> Any:
-        weighted, prefix = weighted_model(self.model), named.get("metric_key_prefix", "eval")
+        weighted = weighted_model(self.model)
+        prefix = named.get("metric_key_prefix", "eval")
         self._is_our_evaluation = self._is_ours() or self._is_ours(getattr(dataloader, "dataset", None))
-        self._evaluation_loss, self._weighted_sums = None, None if weighted is None else []
+        self._evaluation_loss = None
+        self._weighted_sums = None if weighted is None else []
         try:
             output = super().evaluation_loop(dataloader, *more, **named)
         finally:
@@ -64,7 +66,9 @@ class LossMixin(TrainerMixin):
         self._evaluation_loss = self._weighted_sums = None
         return output
 
-    def prediction_step(self, model: Any, inputs: Any, prediction_loss_only: bool, *more: Any, **named: Any) -> Any:
+    def prediction_step(
+        self, model: torch.nn.Module, inputs: Any, prediction_loss_only: bool, *more: Any, **named: Any
+    ) -> Any:
         if not self._is_our_evaluation:
             return super().prediction_step(model, inputs, prediction_loss_only, *more, **named)
         inputs = accepted_inputs(self.model, self._prepare_inputs(inputs))
@@ -80,7 +84,11 @@ class LossMixin(TrainerMixin):
         return (loss, None, None) if prediction_loss_only else (loss, outputs, labels)
 
     def compute_loss(
-        self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Tensor | int | None = None
+        self,
+        model: torch.nn.Module,
+        inputs: Any,
+        return_outputs: bool = False,
+        num_items_in_batch: Tensor | int | None = None,
     ) -> Any:
         is_training = self._is_our_training and model.training
         if not (is_training or self._is_our_evaluation):
@@ -108,7 +116,8 @@ class LossMixin(TrainerMixin):
 
     def _run_model(self, model: torch.nn.Module, batch: Batch) -> tuple[Any, dict[str, Any]]:
         """Return the model's outputs as it gave them, and by name. Its loss is its own mean, with no smoothing."""
-        smoother, self.label_smoother = self.label_smoother, None
+        smoother = self.label_smoother
+        self.label_smoother = None
         try:
             loss, outputs = super().compute_loss(model, dict(batch), True, None)
         finally:
@@ -131,5 +140,5 @@ class LossMixin(TrainerMixin):
 
     @staticmethod
     def _has_targets(batch: Batch) -> bool:
-        """An override may have taken the labels out."""
+        """Return whether the batch still has its targets. An override may have taken the labels out."""
         return "labels" in batch or "target_latents" in batch

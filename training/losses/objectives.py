@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from transformers import PreTrainedModel
 
 from polycorpus.processors.tokens import IGNORE
 from polycorpus.training.models.csm import predictable_labels
@@ -89,7 +90,7 @@ class TokenLoss(CrossEntropy):
         return weights
 
     def logits(self, batch: Batch, outputs: Outputs) -> Tensor:
-        """Some vision models put positions of their own before those of the text."""
+        """Return the logits of the text. Some vision models put positions of their own before it."""
         return outputs["logits"][:, -self.targets(batch).shape[1] :]
 
     def _shifted(self, values: Tensor, padding: int) -> Tensor:
@@ -133,8 +134,9 @@ class CTCLoss(RowLoss):
 
     description = "the CTC loss of its logits"
 
-    def __init__(self, model: Any, blank: int) -> None:
-        self._model, self._blank = model, blank
+    def __init__(self, model: PreTrainedModel, blank: int) -> None:
+        self._model = model
+        self._blank = blank
         self.is_mean = model.config.ctc_loss_reduction == "mean"
 
     def reference(self, batch: Batch, outputs: Outputs, smoothing: float) -> Tensor:
@@ -197,7 +199,7 @@ class FlowMatchingLoss(Objective):
         return (batch["attention_mask"] != 0).sum().float().reshape(1)
 
     def reference(self, batch: Batch, outputs: Outputs, smoothing: float) -> Tensor:
-        """Its noise is drawn inside the model, so this tests only how the batches of an update are weighed."""
+        """Return the model's own loss, whose noise it draws inside. This tests only how batches are weighed."""
         return outputs["loss"] * self.counts(batch)
 
 

@@ -31,7 +31,8 @@ class UpdateLoss:
     """The loss of one run of training or evaluation."""
 
     def __init__(self, trainer: "transformers.Trainer", objective: Objective) -> None:
-        self._trainer, self._objective = trainer, objective
+        self._trainer = trainer
+        self._objective = objective
         self._smoothing = trainer.args.label_smoothing_factor
         if self._smoothing and not objective.can_smooth:
             raise OptionError(
@@ -45,7 +46,7 @@ class UpdateLoss:
 
     @classmethod
     def for_run(cls, trainer: "transformers.Trainer", batch: Batch) -> "UpdateLoss | None":
-        """Return None where the loss is the user's own, or the ranks hold parts of the same sequences."""
+        """Return the run's loss, or None where it is the user's own or the ranks hold parts of the same sequences."""
         splits_sequences = trainer.get_cp_size() * trainer.get_sp_size() > 1
         if trainer.compute_loss_func is not None or splits_sequences:
             return None
@@ -75,7 +76,8 @@ class UpdateLoss:
 
     def verify(self, optimised: Tensor) -> None:
         """Raise a `CorpusError` if the loss that `Trainer` has just differentiated is not the reference."""
-        expected, self._expected = self._expected, None
+        expected = self._expected
+        self._expected = None
         if expected is None:
             return
         found = float(optimised)

@@ -68,7 +68,8 @@ class AceStepForTraining(torch.nn.Module):
         return_loss: bool = True,  # tells `Trainer` that there is a loss to evaluate without labels
     ) -> FlowMatchingOutput:
         self._check_widths(target_latents, context_latents, encoder_hidden_states)
-        clean, dtype = target_latents.float(), self.transformer.dtype
+        clean = target_latents.float()
+        dtype = self.transformer.dtype
         noise, time = self._draw(clean, noise_seeds)
         time = time.to(dtype)  # before mixing, so that the transformer is told the very t that was used
         share = time.float()[:, None, None]
@@ -85,7 +86,7 @@ class AceStepForTraining(torch.nn.Module):
         return FlowMatchingOutput(loss=torch.where(real, errors, 0).sum() / real.sum().clamp(min=1))
 
     def activation_checkpointing_enable(self, **settings: Any) -> None:
-        """`Trainer` calls this for `activation_checkpointing=True`. Every layer is recomputed."""
+        """Recompute every layer in the backward pass. `Trainer` calls this for `activation_checkpointing=True`."""
         self.transformer.enable_gradient_checkpointing()
 
     def save_lora(self, folder: str | os.PathLike[str]) -> None:
@@ -97,6 +98,7 @@ class AceStepForTraining(torch.nn.Module):
         save_lora(self if hasattr(self, "peft_config") else self.transformer, Path(folder))
 
     def _drop(self, states: torch.Tensor, seeds: torch.Tensor | None) -> torch.Tensor:
+        """Replace the conditioning of some training rows by the null condition."""
         if self._null is None or not self.training:
             return states
         dropped = torch.rand(len(states), device=states.device) < _CONDITION_DROPOUT
@@ -105,9 +107,12 @@ class AceStepForTraining(torch.nn.Module):
         return torch.where(dropped[:, None, None], self._null.to(states), states)
 
     def _draw(self, clean: torch.Tensor, seeds: torch.Tensor | None) -> tuple[torch.Tensor, torch.Tensor]:
-        """Noise and a time for each row: from torch's generator, or from the row's own seed."""
-        own = {row: seed for row, seed in enumerate([] if seeds is None else seeds.tolist()) if seed >= 0}
-        noise, normal = torch.empty_like(clean), clean.new_empty(len(clean), 1 if self._is_turbo else 2)
+        """Return noise and a time for each row: from torch's generator, or from the row's own seed."""
+        own = {}
+        if seeds is not None:
+            own = {row: seed for row, seed in enumerate(seeds.tolist()) if seed >= 0}
+        noise = torch.empty_like(clean)
+        normal = clean.new_empty(len(clean), 1 if self._is_turbo else 2)
         if len(own) < len(clean):  # evaluating must not change what training draws next
             noise.normal_()
             normal.normal_()

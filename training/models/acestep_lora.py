@@ -2,13 +2,16 @@
 
 import copy
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from safetensors.torch import save_file
 
 from polycorpus.errors import OptionError
 from polycorpus.processors.music.acestep import import_diffusers
+
+if TYPE_CHECKING:
+    from peft import LoraConfig
 
 _PEFT = "base_model.model."
 _APP_NAMES = {"to_q": "q_proj", "to_k": "k_proj", "to_v": "v_proj", "to_out.0": "o_proj"}
@@ -46,7 +49,9 @@ def save_lora(holder: Any, folder: Path, state_dict: dict[str, torch.Tensor] | N
     save_file(named, folder / "adapter" / "adapter_model.safetensors", metadata={"format": "pt"})
 
 
-def from_app_form(config: Any, weights: dict[str, torch.Tensor]) -> tuple[Any, dict[str, torch.Tensor]]:
+def from_app_form(
+    config: "LoraConfig", weights: dict[str, torch.Tensor]
+) -> tuple["LoraConfig", dict[str, torch.Tensor]]:
     """Return an adapter's config and weights under the names of `AceStepForTraining`, if they have the app's."""
     if all(name.startswith(f"{_PEFT}transformer.") for name in weights):
         return config, weights
@@ -64,7 +69,8 @@ def _pipeline_of(holder: Any) -> str | None:
     return str(source.parent.absolute()) if is_in_pipeline else None
 
 
-def _targeting(config: Any, weights: dict[str, torch.Tensor]) -> Any:
+def _targeting(config: "LoraConfig", weights: dict[str, torch.Tensor]) -> "LoraConfig":
+    """Return a copy of the config whose `target_modules` are those that the weights adapt."""
     config = copy.deepcopy(config)
     config.target_modules = {name.partition(".lora_")[0] for name in weights if ".lora_" in name}
     return config

@@ -14,7 +14,7 @@ _TRIED_TOKENS = 64
 
 
 def is_causal(model: torch.nn.Module, processor: DNAProcessor) -> bool:
-    """Return whether the model predicts base token from those before it.
+    """Return whether the model predicts each token from those before it.
 
     A class may be named for masked training, but no name proves that a model is causal: BERT loads under either head,
     and diffusion models reuse causal classes. So any other model is tried.

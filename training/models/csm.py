@@ -32,7 +32,8 @@ class CSMForTraining(CsmForConditionalGeneration):
     def from_pretrained(cls, *args: Any, **kwargs: Any) -> Any:
         loaded = super().from_pretrained(*args, **kwargs)
         # Loading makes new parameters. The codec gets no gradient, for which several ranks would wait.
-        (loaded[0] if isinstance(loaded, tuple) else loaded).codec_model.requires_grad_(False)
+        model = loaded[0] if isinstance(loaded, tuple) else loaded
+        model.codec_model.requires_grad_(False)
         return loaded
 
     def save_pretrained(self, save_directory: Any, *args: Any, **kwargs: Any) -> None:
@@ -70,7 +71,8 @@ class CSMForTraining(CsmForConditionalGeneration):
                 **kwargs,
             )
         if attention_mask is not None and attention_mask.ndim == 3:
-            text_mask, attention_mask = attention_mask[..., -1].bool(), attention_mask.any(dim=-1)
+            text_mask = attention_mask[..., -1].bool()
+            attention_mask = attention_mask.any(dim=-1)
         if text_mask is None:
             raise OptionError("Frames need their [B, S, 33] attention_mask, or the text_mask of a packed batch.")
         text = self.embed_text_tokens(input_ids[..., -1])
@@ -97,14 +99,14 @@ class CSMForTraining(CsmForConditionalGeneration):
 
 
 def _mask_decoder_frames(module: torch.nn.Module, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-    """With no mask and no cache, the stock decoder crashes on a batch of exactly as many frames as codebooks."""
+    """Give the decoder a mask. Without one, it crashes on a batch of exactly as many frames as codebooks."""
     if kwargs.get("labels") is not None and kwargs.get("attention_mask") is None:
         kwargs = {**kwargs, "attention_mask": torch.ones_like(kwargs["labels"], dtype=torch.bool)}
     return args, kwargs
 
 
 def _not_a_leaf(module: torch.nn.Module, args: Any, embeddings: torch.Tensor) -> torch.Tensor:
-    """With frozen embeddings (LoRA), checkpointing makes these a leaf, which the stock decoder then writes into."""
+    """Copy frozen embeddings (LoRA), which checkpointing would make a leaf that the stock decoder writes into."""
     is_frozen = module.training and torch.is_grad_enabled() and not embeddings.requires_grad
     return embeddings.requires_grad_().clone() if is_frozen else embeddings
 

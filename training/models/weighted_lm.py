@@ -3,7 +3,6 @@
 import functools
 import warnings
 from collections.abc import Mapping
-from operator import itemgetter
 from typing import Any
 
 import torch
@@ -66,7 +65,7 @@ class WeightedLM(torch.nn.Module):
         num_items_in_batch: torch.Tensor | float | None = None,
         **kwargs: Any,
     ) -> Any:
-        """`num_items_in_batch` is Σw over all the batches of an update; without it, this batch's is used."""
+        """Return the model's outputs with the weighted loss. `num_items_in_batch` is an update's Σw, or the batch's."""
         given = {"input_ids": input_ids, "attention_mask": attention_mask, "position_ids": position_ids}
         kwargs.pop("loss_weight", None)
         inputs = {name: value for name, value in given.items() if value is not None} | kwargs
@@ -84,20 +83,21 @@ class WeightedLM(torch.nn.Module):
         return (loss, *outputs) if isinstance(outputs, tuple) else type(outputs)(**{"loss": loss, **outputs})
 
     def _targets(self, labels: torch.Tensor, soft_masked: torch.Tensor | None) -> tuple[torch.Tensor, torch.Tensor]:
-        """What each position predicts, and whether that is a repeat."""
+        """Return what each position predicts, and whether that is a repeat."""
         repeats = torch.zeros_like(labels, dtype=torch.bool) if soft_masked is None else soft_masked.bool()
         if self._causal:
             return F.pad(labels[..., 1:], (0, 1), value=IGNORE), repeats.roll(-1, -1)
         return labels, repeats
 
     def _sums(self, logits: torch.Tensor, labels: torch.Tensor, soft_masked: torch.Tensor | None) -> torch.Tensor:
-        """[row, (cross-entropy, labels), (other bases, repeats)]"""
+        """Return sums of the shape [row, (cross-entropy, labels), (other bases, repeats)]."""
         targets, repeats = (each.to(logits.device) for each in self._targets(labels, soft_masked))
         losses = F.cross_entropy(logits.flatten(0, -2).float(), targets.flatten(), reduction="none").view_as(targets)
         values = torch.stack([losses, (targets != IGNORE).float()], 1)
         return torch.stack([(values * kind[:, None]).sum(-1) for kind in (~repeats, repeats)], -1)
 
     def _weighted(self, pair: Any) -> Any:
+        """Return the weighted total of a pair of sums: over other bases, and over repeats."""
         return pair[0] + self.soft_masked_weight * pair[1]
 
 
@@ -118,7 +118,8 @@ def causal_by_class(model: Any) -> bool | None:
         return model._causal
     with needing("WeightedLM without causal="):
         from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
-    model = model.get_base_model() if hasattr(model, "get_base_model") else model
+    if hasattr(model, "get_base_model"):  # PEFT
+        model = model.get_base_model()
     for name in (each.__name__ for each in type(model).__mro__):
         if name.endswith("ForMaskedLM") or name in MODEL_FOR_MASKED_LM_MAPPING_NAMES.values():
             return getattr(getattr(model, "config", None), "causal", False) is True  # XLM has one class for both
@@ -128,17 +129,24 @@ def causal_by_class(model: Any) -> bool | None:
 
 
 def weighted_model(model: torch.nn.Module) -> WeightedLM | None:
+    """Return the `WeightedLM` inside any wrappers, or None."""
     return next((each for each in outer_modules(model) if isinstance(each, WeightedLM)), None)
 
 
 def loss_sums(model: WeightedLM, batch: Mapping[str, Any], outputs: Any) -> torch.Tensor:
-    return model._sums(outputs[0] if isinstance(outputs, tuple) else outputs, batch["labels"], batch.get("soft_masked"))
+    """Return each row's sums, for `loss_metrics`."""
+    logits = outputs[0] if isinstance(outputs, tuple) else outputs
+    return model._sums(logits, batch["labels"], batch.get("soft_masked"))
 
 
 def loss_metrics(model: WeightedLM, sums: list[torch.Tensor], prefix: str) -> dict[str, float]:
-    """The three losses, each over all the labels of the set, so that the batch size does not change them."""
+    """Return the three losses, each over all the labels of the set, so that the batch size does not change them."""
     if not sums:
         return {}
     losses, counts = torch.cat(sums).double().sum(0).tolist()
-    totals: dict[str, Any] = {"loss": model._weighted, "unweighted_loss": sum, "non_repeat_loss": itemgetter(0)}
-    return {f"{prefix}_{name}": add(losses) / add(counts) if add(counts) else 0.0 for name, add in totals.items()}
+    fractions = {
+        "loss": (model._weighted(losses), model._weighted(counts)),
+        "unweighted_loss": (sum(losses), sum(counts)),
+        "non_repeat_loss": (losses[0], counts[0]),
+    }
+    return {f"{prefix}_{name}": total / count if count else 0.0 for name, (total, count) in fractions.items()}

@@ -13,7 +13,9 @@ from polycorpus.training.ranks.stream_loader import stream_loader
 
 
 def our_loader(trainer: Trainer, dataset: object, stock: DataLoader, size: int, *, training: bool) -> DataLoader:
-    accelerator, args = trainer.accelerator, trainer.args
+    """Return the loader to use in place of `stock`, accelerate's loader of batches of `size` rows."""
+    accelerator = trainer.accelerator
+    args = trainer.args
     splits_a_batch = getattr(accelerator.parallelism_config, "non_data_parallel_size", 1) > 1  # as with tensor parallel
     if splits_a_batch or not isinstance(stock, DataLoaderAdapter):
         return stock
@@ -22,7 +24,8 @@ def our_loader(trainer: Trainer, dataset: object, stock: DataLoader, size: int, 
     is_reentrant = (args.activation_checkpointing_kwargs or {}).get("use_reentrant")
     if training and accelerator.ddp_handler and args.ddp_find_unused_parameters is None and not is_reentrant:
         accelerator.ddp_handler.find_unused_parameters = True
-    size //= accelerator.num_processes if accelerator.split_batches else 1
+    if accelerator.split_batches:
+        size //= accelerator.num_processes
     if training and not isinstance(dataset, IterableDataset):
         _deal_rows(stock, size, args)
     if not isinstance(dataset, IterableDataset) or hasattr(dataset, "__len__"):  # `Trainer` plans its steps from that
@@ -34,6 +37,7 @@ def our_loader(trainer: Trainer, dataset: object, stock: DataLoader, size: int, 
 
 
 def _deal_rows(loader: Any, size: int, args: TrainingArguments) -> None:
+    """Make the loader shuffle alike on every rank, and give each row to one rank once an epoch."""
     shard = loader.batch_sampler if isinstance(loader.batch_sampler, BatchSamplerShard) else None
     batches = loader.batch_sampler if shard is None else shard.batch_sampler
     sampler = getattr(batches, "sampler", None)
@@ -45,7 +49,8 @@ def _deal_rows(loader: Any, size: int, args: TrainingArguments) -> None:
     if isinstance(sampler, SeedableRandomSampler):
         sampler.initial_seed = seed  # not whatever torch was last seeded with on this rank
     elif hasattr(sampler, "generator"):
-        sampler = batches.sampler = SeededByEpoch(sampler, seed)
+        sampler = SeededByEpoch(sampler, seed)
+        batches.sampler = sampler
     if shard is None:
         return
     shard.sampler = sampler  # where a resumed loader looks for it, to set the epoch
@@ -53,4 +58,5 @@ def _deal_rows(loader: Any, size: int, args: TrainingArguments) -> None:
         if len(sampler) < shard.num_processes:
             raise CorpusError(f"{len(sampler)} training row(s) cannot be shared among {shard.num_processes} ranks.")
         shard.batch_sampler = EvenBatches(sampler, size, shard.num_processes)
-        shard.batch_size, shard.split_batches = None, False
+        shard.batch_size = None
+        shard.split_batches = False

@@ -12,7 +12,7 @@ import torch
 
 
 def even_cuts(rows: int, size: int, ranks: int, begun: int = 0) -> list[slice]:
-    """Batches of 1 to `size` rows which, after `begun` other batches, end on a whole round.
+    """Cut the rows into batches of 1 to `size` which, after `begun` other batches, end on a whole round.
 
     Where there are too few rows for that, as with an odd number at size 1 on two ranks, the last are left out.
 
@@ -53,7 +53,9 @@ class SeededByEpoch:
     """Gives a sampler one order on every rank, and again after a resume. Length grouping has no seed of its own."""
 
     def __init__(self, sampler: Any, seed: int) -> None:
-        self._sampler, self._seed, self._epoch = sampler, seed, 0
+        self._sampler = sampler
+        self._seed = seed
+        self._epoch = 0
 
     def set_epoch(self, epoch: int) -> None:
         self._epoch = epoch

@@ -11,10 +11,11 @@ import transformers
 from polycorpus.checks.trial.models import stock_model
 from polycorpus.collators.wrappers import collators_in
 
-Sample = TypeVar("Sample")
+Result = TypeVar("Result")
 
 
 def is_sharded(trainer: "transformers.Trainer") -> bool:
+    """Return whether the run uses FSDP or DeepSpeed."""
     return bool(trainer.is_fsdp_enabled or trainer.is_deepspeed_enabled)
 
 
@@ -52,7 +53,7 @@ def whole_state_dict(trainer: "transformers.Trainer") -> dict[str, torch.Tensor]
 
 
 def keep_towers_in_root(trainer: "transformers.Trainer") -> None:
-    """A batch without images skips the vision tower. In FSDP's outermost unit, it is gathered all the same."""
+    """Keep the vision tower in FSDP's outermost unit, which is gathered even for a batch without images."""
     plugin = getattr(trainer.accelerator.state, "fsdp_plugin", None)
     if plugin is None or plugin.transformer_cls_names_to_wrap is not None or not _has_images(trainer):
         return
@@ -64,7 +65,7 @@ def keep_towers_in_root(trainer: "transformers.Trainer") -> None:
 
 @contextmanager
 def sharding(trainer: "transformers.Trainer") -> Iterator[None]:
-    """Around `Trainer`'s preparation of the model for training."""
+    """Make `Trainer`'s preparation of the model, which runs inside, shard our families correctly."""
     keep_towers_in_root(trainer)
     if is_sharded(trainer):
         for collator in collators_in(trainer.data_collator):
@@ -93,8 +94,11 @@ def _embeddings_in_root(trainer: "transformers.Trainer") -> Iterator[None]:
     if holders and plugin.transformer_cls_names_to_wrap is None:
         present = {type(module).__name__ for module in model.modules()}
         plugin.transformer_cls_names_to_wrap = sorted(units & present - holders)
-    hidden = ["get_input_embeddings"] if embeddings is None or holders or hasattr(model, "depth_decoder") else []
-    hidden += ["get_output_embeddings"] if holders else []
+    hidden = []
+    if embeddings is None or holders or hasattr(model, "depth_decoder"):
+        hidden.append("get_input_embeddings")
+    if holders:
+        hidden.append("get_output_embeddings")
     vars(model).update(dict.fromkeys(hidden, lambda: None))
     try:
         yield
@@ -107,8 +111,8 @@ def _has_images(trainer: "transformers.Trainer") -> bool:
     return any(collator.kind == "vision" for collator in collators_in(trainer.data_collator))
 
 
-def sample_once(trainer: "transformers.Trainer", generate: Callable[[], Sample]) -> Sample | None:
-    """What `generate` returns, on the rank that saves, and None on the others. Every rank must call this.
+def sample_once(trainer: "transformers.Trainer", generate: Callable[[], Result]) -> Result | None:
+    """Return what `generate` returns on the rank that saves, and None on the others. Every rank must call this.
 
     A sharded model runs on all ranks together, with one seed, so that they stop at the same token. `generate` must
     then give each rank the same prompt, and leave writing to its caller.

@@ -11,6 +11,7 @@ from itertools import cycle, islice
 from typing import Any
 
 import datasets
+from accelerate import Accelerator
 from accelerate.data_loader import DataLoaderShard
 from accelerate.utils import gather_object
 from datasets.distributed import split_dataset_by_node
@@ -35,7 +36,7 @@ class _Tail:
 class _Batches(IterableDataset):
     """What a worker yields. Of each `readers` batches in the stream, it collates the one at `turn`."""
 
-    stream: Any
+    stream: IterableDataset
     collate: Callable[[list[Any]], Any]
     size: int
     turn: int
@@ -59,13 +60,29 @@ class _Rounds(IterableDataset):
     each reads the whole stream, which keeps its order.
     """
 
-    def __init__(self, stream: Any, stock: Any, size: int, rank: int, ranks: int, *, training: bool, drop_last: bool):
-        self._size, self._rank, self._ranks, self._training, self._drop_last = size, rank, ranks, training, drop_last
+    def __init__(
+        self,
+        stream: IterableDataset,
+        stock: DataLoader,
+        size: int,
+        rank: int,
+        ranks: int,
+        *,
+        training: bool,
+        drop_last: bool,
+    ):
+        self._size = size
+        self._rank = rank
+        self._ranks = ranks
+        self._training = training
+        self._drop_last = drop_last
         self._sharded = ranks > 1 and getattr(stream, "_distributed", None) is not None  # by the user
         shards = stream.num_shards if isinstance(stream, datasets.IterableDataset) else 1
         if training and 1 < ranks <= shards and not self._sharded:
-            stream, self._sharded = split_dataset_by_node(stream, rank, ranks, strategy="shards"), True
-        self._stream, self._collate = stream, stock.collate_fn
+            stream = split_dataset_by_node(stream, rank, ranks, strategy="shards")
+            self._sharded = True
+        self._stream = stream
+        self._collate = stock.collate_fn
         turn, readers = (0, 1) if self._sharded else (rank, ranks)
         reserve = 2 * (ranks - 1) if training or self._sharded else 0  # enough rows to finish any round
         batches = _Batches(stream, self._collate, size, turn, readers, reserve)
@@ -95,6 +112,7 @@ class _Rounds(IterableDataset):
             yield spare[place] if place < len(spare) else self._collate(parts[place - len(spare)])
 
     def _full_batches(self, rows: list[Any]) -> Iterator[Any]:
+        """Yield the workers' batches, and add the rows that they have left over to `rows`."""
         for item in self._workers:
             if isinstance(item, _Tail):
                 rows += item.rows
@@ -102,6 +120,7 @@ class _Rounds(IterableDataset):
                 yield item
 
     def _shared(self, batches: Iterator[Any], spare: list[Any]) -> Iterator[Any]:
+        """Yield a batch for each round. Once a rank has run out, the others' batches are pooled in `spare`."""
         while True:
             batch = next(batches, None)
             ready = gather_object([batch is not None])
@@ -116,7 +135,7 @@ class _Rounds(IterableDataset):
                     del spare[: self._ranks]
 
     def _filled(self, rows: list[Any], spare: list[Any]) -> list[Any]:
-        """Predictions are gathered in batches of one size. `Trainer` drops those past the loader's `remainder`."""
+        """Repeat rows to fill the last round, as gathering needs. `Trainer` drops those past the `remainder`."""
         self.loader.remainder = self._in_last_round(rows, spare)
         return list(islice(cycle(rows), len(rows) + -self.loader.remainder % (self._size * self._ranks)))
 
@@ -124,8 +143,10 @@ class _Rounds(IterableDataset):
         return (len(spare) * self._size + len(rows)) % (self._size * self._ranks)
 
 
-def stream_loader(stream: Any, stock: Any, size: int, accelerator: Any, *, training: bool, drop_last: bool) -> Any:
-    """In place of `stock`, accelerate's loader for `stream`.
+def stream_loader(
+    stream: IterableDataset, stock: DataLoader, size: int, accelerator: Accelerator, *, training: bool, drop_last: bool
+) -> DataLoader:
+    """Return the loader to use in place of `stock`, accelerate's loader for `stream`.
 
     The work is in a dataset, not in a loader class, since a resumed run makes a new loader around the dataset.
     """

@@ -40,11 +40,13 @@ class CTCLabels:
         self._token = re.compile("|".join([*map(re.escape, longest_first), "."]))
 
     def text(self, text: str, language: str | None) -> list[int]:
+        """Return a transcript's labels. Raise `BadRecord` if the vocabulary cannot spell it."""
         words = list(self._words(unicodedata.normalize("NFC", text), language))
-        if unknown := sorted({token for word in words for token in word} - self._ids.keys()):
+        unknown = sorted({token for word in words for token in word} - self._ids.keys())
+        if unknown:
             found = self._between_tokens.join(unknown)[:40]
-            cure = "spell them out, or add them to the tokenizer and the model"
-            raise BadRecord("characters outside the vocabulary", f"{found!r}; {cure}")
+            fix = "spell them out, or add them to the tokenizer and the model"
+            raise BadRecord("characters outside the vocabulary", f"{found!r}; {fix}")
         if not words:
             raise BadRecord("no transcript", "it has only punctuation and event tags")
         labels: list[int] = []
@@ -98,6 +100,6 @@ class PhonemeLabels(CTCLabels):
 
 
 def ctc_seconds(labels: Sequence[int]) -> float:
-    """The shortest clip with a finite loss: a frame for each label, and a blank between equal ones."""
+    """Return the shortest clip with a finite loss: a frame for each label, and a blank between equal labels."""
     frames = len(labels) + sum(one == other for one, other in pairwise(labels))
     return _WINDOW + (frames - 1) * _HOP

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from transformers import GenerationConfig
+from transformers import GenerationConfig, PreTrainedTokenizerBase
 from transformers.models.whisper.tokenization_whisper import LANGUAGES, TO_LANGUAGE_CODE
 
 from polycorpus.errors import BadRecord, CorpusWarning, OptionError
@@ -21,14 +21,21 @@ _WITHOUT_SPACES = ("zh", "yue", "ja", "th", "lo", "my")
 
 
 class WhisperLabels:
-    """They begin after the start token, which the model puts in front by itself."""
+    """Writes Whisper's labels. They begin after the start token, which the model puts in front by itself."""
 
-    def __init__(self, tokenizer: Any, task: str, timestamps: bool) -> None:
-        self.tokenizer, self.task, self.timestamps = tokenizer, task, timestamps
+    def __init__(self, tokenizer: PreTrainedTokenizerBase, task: str, timestamps: bool) -> None:
+        self.tokenizer = tokenizer
+        self.task = task
+        self.timestamps = timestamps
         self.ids = {name[2:-2]: number for name, number in tokenizer.get_vocab().items() if name.startswith("<|")}
         self.is_multilingual = tokenizer.eos_token_id != _ENGLISH_ONLY_EOS
         self.first_timestamp: int = self.ids["notimestamps"] + 1
-        self.room = MAX_LABELS - 2 * self.is_multilingual - (not timestamps) - 1  # for the segments, before EOS
+        self.room = MAX_LABELS - 1  # for the segments, before EOS
+        if self.is_multilingual:
+            self.room -= 2  # the language and the task
+        if not timestamps:
+            self.room -= 1  # <|notimestamps|>
+        self.labels_around_segment = 2 if timestamps else 0
         if task != "transcribe" and not self.is_multilingual:
             raise OptionError("An English-only Whisper cannot translate.")
 
@@ -36,7 +43,8 @@ class WhisperLabels:
         """Return Whisper's code for "de", "de-AT", "deu" or "German"."""
         code = TO_LANGUAGE_CODE.get(str(language).strip().lower()) or language_code(language)
         code = _OWN_CODES.get(code, code)
-        if code not in LANGUAGES or (code not in self.ids if self.is_multilingual else code != "en"):
+        is_known = code in self.ids if self.is_multilingual else code == "en"
+        if code not in LANGUAGES or not is_known:
             known = 'codes such as "de" and names such as "German"' if self.is_multilingual else "only English"
             raise BadRecord("language unknown to the model", f"{language!r}; it knows {known}")
         return code
@@ -47,21 +55,23 @@ class WhisperLabels:
         if self.task == "translate" and code == "en":  # the language of the translation, as in talk.en.srt
             code = stated
         if code is None and self.is_multilingual:
-            cure = 'Give the processor language="..." (--language), or the rows a `language` column.'
+            fix = 'Give the processor language="..." (--language), or the rows a `language` column.'
             if self.task == "translate" or not may_be_english(text):
-                raise OptionError(f"Whisper must be told the language that is spoken for {text[:60]!r}. {cure}")
-            warnings.warn(f"Rows that name no language are taken for English. {cure}", CorpusWarning, stacklevel=1)
+                raise OptionError(f"Whisper must be told the language that is spoken for {text[:60]!r}. {fix}")
+            warnings.warn(f"Rows that name no language are taken for English. {fix}", CorpusWarning, stacklevel=1)
         return code or "en"
 
     def text(self, text: str, language: str) -> list[int]:
+        """Return the ids of one segment's text."""
         lead = "" if language in _WITHOUT_SPACES and self.task == "transcribe" else " "
         reserved = range(self.first_timestamp, self.first_timestamp + 30 * TIMESTAMPS_A_SECOND + 1)
         return plain_ids(self.tokenizer, lead + " ".join(text.split()), reserved)
 
     def window(self, texts: Sequence[list[int]], spans: Sequence[tuple[float, float]], language: str) -> list[int]:
-        """`spans` are each text's start and end, in seconds."""
+        """Return the labels of a window. `spans` has each text's start and end, in seconds."""
         labels = [self.ids[language], self.ids[self.task]] if self.is_multilingual else []
-        labels += [] if self.timestamps else [self.ids["notimestamps"]]
+        if not self.timestamps:
+            labels.append(self.ids["notimestamps"])
         for ids, span in zip(texts, spans, strict=True):
             start, end = (self.first_timestamp + round(seconds * TIMESTAMPS_A_SECOND) for seconds in span)
             labels += [start, *ids, end] if self.timestamps else ids

@@ -42,7 +42,8 @@ class Adapters:
 
     def check_row(self, language: str) -> None:
         """Refuse to train the checkpoint's default adapter on a language that has an adapter of its own."""
-        own, current = self._by_code.get(language_code(language)), self.tokenizer.target_lang
+        own = self._by_code.get(language_code(language))
+        current = self.tokenizer.target_lang
         if own and current not in own:
             raise OptionError(
                 f"A row's language is {language!r}, but the tokenizer is set to {current!r}. "
@@ -53,7 +54,8 @@ class Adapters:
         """Refuse a model that holds another language's adapter and head."""
         if not getattr(model.config, "adapter_attn_dim", None):
             return
-        wanted, head_size = self.tokenizer.target_lang, model.config.vocab_size
+        wanted = self.tokenizer.target_lang
+        head_size = model.config.vocab_size
         loaded = getattr(model, "target_lang", None)
         if loaded is None:
             default = _default_language(model.name_or_path)

@@ -1,7 +1,7 @@
 """Speech and its transcripts to what a recogniser hears and should write."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
@@ -152,10 +152,12 @@ class ASRProcessor(CorpusProcessor):
         if self._adapters:
             self._adapters.check_model(model)
 
-    def remembering_in(self, store: Store) -> AbstractContextManager[None]:
+    @contextmanager
+    def remembering_in(self, store: Store) -> Iterator[None]:
         if self._frozen:  # a build is about to begin
             self._frozen.tell_disk_cost()
-        return super().remembering_in(store)
+        with super().remembering_in(store):
+            yield
 
     def features(self) -> dict[str, Any]:
         states = {"encoder_states": Value("binary")} if self._frozen else {}

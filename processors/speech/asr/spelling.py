@@ -82,7 +82,9 @@ def _other_forms(text: str, place: int, has_dotless_i: bool) -> Iterator[str]:
     if character in "’ʼ":
         yield "'"
     elif character == "İ":
-        yield from ("i", "I")[: 1 if has_dotless_i else 2]
+        yield "i"
+        if not has_dotless_i:
+            yield "I"
     elif has_dotless_i and character in _DOTLESS_I_CASES:
         yield _DOTLESS_I_CASES[character]
     else:

@@ -26,14 +26,14 @@ class Window:
         return self.offsets[-1] + len(self.segments[-1].samples)
 
     def samples(self) -> np.ndarray:
-        """Pauses are silent: what the recording holds there has no transcript."""
+        """Return the window's sound. Pauses are silent: what the recording holds there has no transcript."""
         joined = np.zeros(self.length, np.float32)
         for segment, offset in zip(self.segments, self.offsets, strict=True):
             joined[offset : offset + len(segment.samples)] = segment.samples
         return joined
 
     def offset_for(self, segment: Segment, rate: int) -> int | None:
-        """Where the segment would go. None if a turn between them is left out, or if they overlap."""
+        """Return where the segment would start, or None if it overlaps the last or a turn between them is left out."""
         first, last = self.segments[0], self.segments[-1]
         if segment.turn != last.turn + 1 or (segment.start is None) != (first.start is None):
             return None
@@ -46,19 +46,21 @@ class Window:
 def fill_windows(
     segments: Iterable[Segment], rate: int, max_samples: int, max_labels: int, marks: int
 ) -> Iterator[Window]:
-    """Neighbouring segments share a window while they fit. Each must fit alone, with its `marks` more labels.
+    """Yield windows of neighbouring segments, as many as fit. Each must fit alone, with its `marks` more labels.
 
     >>> segments = [Segment(turn, np.ones(4), start, [7]) for turn, start in enumerate([5.0, 11.0, 16.0])]
     >>> [window.offsets for window in fill_windows(segments, 1, 12, 9, marks=2)]
     [[0, 6], [0]]
     """
-    window, labels = Window(), 0
+    window = Window()
+    labels = 0
     for segment in segments:
         offset = window.offset_for(segment, rate) if window.segments else 0
         count = len(segment.labels) + marks
         if offset is None or offset + len(segment.samples) > max_samples or labels + count > max_labels:
             yield window
-            window, labels, offset = Window(), 0, 0
+            window = Window()
+            labels = offset = 0
         window.segments.append(segment)
         window.offsets.append(offset)
         labels += count

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from polycorpus.errors import OptionError
-from polycorpus.processors.speech.codec_lm.layouts import Layout
+from polycorpus.processors.speech.codec_lm.layouts import TokenLayout
 
 
 @dataclass
@@ -18,30 +18,42 @@ class DecodedTurn:
 
 
 def one_sequence(input_ids: Any, attention_mask: Any) -> np.ndarray:
+    """Return the ids of one sequence, without its padding."""
     if isinstance(input_ids, Mapping):
         input_ids, attention_mask = input_ids["input_ids"], input_ids.get("attention_mask")
     ids = np.asarray(input_ids.cpu() if isinstance(input_ids, torch.Tensor) else input_ids, np.int64)
     if ids.shape[:-1] not in ((), (1,)):
         raise OptionError(f"decode takes one sequence, not {list(ids.shape)}: use batch_decode.")
-    return ids.ravel() if attention_mask is None else ids.ravel()[np.ravel(torch.as_tensor(attention_mask).cpu()) != 0]
+    if attention_mask is None:
+        return ids.ravel()
+    is_real = np.ravel(torch.as_tensor(attention_mask).cpu()) != 0
+    return ids.ravel()[is_real]
 
 
-def split_turns(layout: Layout, ids: np.ndarray) -> list[DecodedTurn]:
-    """Only whole frames are kept: a code that is out of place costs its own frame, and other tokens are passed over."""
-    turns, frame = [DecodedTurn()], list[int]()
+def split_turns(layout: TokenLayout, ids: np.ndarray) -> list[DecodedTurn]:
+    """Return the turns in the ids. A code that is out of place costs its own frame, and other tokens are skipped."""
+    turns = [DecodedTurn()]
+    frame: list[int] = []
     text: list[int] | None = None  # while it is being read
-    for token, place, code in zip(ids.tolist(), *(each.tolist() for each in layout.codes_of(ids)), strict=True):
+    places, codes = layout.codes_of(ids)
+    for token, place, code in zip(ids.tolist(), places.tolist(), codes.tolist(), strict=True):
         if place >= 0:
-            text, frame = None, [*frame, code] if place == len(frame) else [code] if place == 0 else []
+            text = None
+            if place != len(frame):  # the frame is broken, and only a first code starts another
+                frame = []
+            if place == len(frame):
+                frame.append(code)
             if len(frame) == len(layout.code_ids):
                 turns[-1].frames.append(frame)
                 frame = []
         elif token == layout.text_start:
-            turns.append(DecodedTurn(text := []))
+            text = []
+            turns.append(DecodedTurn(text))
             frame = []
         elif token == layout.speech_end or (token == layout.speech_start and turns[-1].frames):
             turns.append(DecodedTurn())
-            text, frame = None, []
+            text = None
+            frame = []
         elif token in layout.reserved:
             text = None
         elif text is not None and 0 <= token < layout.vocab_size:

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 from tokenizers import AddedToken
+from transformers import PreTrainedTokenizerBase
 
 from polycorpus.digest import digest
 from polycorpus.errors import OptionError
@@ -13,7 +14,7 @@ from polycorpus.processors.speech.plain_text import plain_ids
 from polycorpus.processors.speech.turns import Turn
 
 
-class Layout:
+class TokenLayout:
     """A turn is `before`, its text, `after`; then `speech_start`, the codes, `speech_end`, `closing`.
 
     Each place in a frame has its own range of tokens. Making a layout adds those that the tokenizer lacks.
@@ -21,14 +22,16 @@ class Layout:
 
     codec: ClassVar[str] = "kyutai/mimi"  # its usual one
     has_conversations: ClassVar[bool] = True
+    _stored_name: ClassVar[str] = "Layout"  # in the digest that processed rows hold, so it never changes
     _markers: ClassVar[tuple[str, ...]] = ("<|text_start|>", "<|text_end|>", "<|speech_start|>", "<|speech_end|>")
     _speaker_tag: ClassVar[re.Pattern[str] | None] = re.compile(r"\s*\[(\d{1,18})\]")
 
-    def __init__(self, tokenizer: Any, width: int, size: int) -> None:
+    def __init__(self, tokenizer: PreTrainedTokenizerBase, width: int, size: int) -> None:
         self.tokenizer = tokenizer
         names, codes = self._names(width, size)
         vocabulary = tokenizer.get_vocab()
-        if missing := [name for name in names if name not in vocabulary]:
+        missing = [name for name in names if name not in vocabulary]
+        if missing:
             tokenizer.add_tokens([AddedToken(name, normalized=False) for name in missing])
             vocabulary = tokenizer.get_vocab()
         self.vocab_size: int = max(vocabulary.values()) + 1
@@ -42,21 +45,26 @@ class Layout:
         self._numbers[self.code_ids.ravel()] = np.arange(width * size)
 
     def prompt(self, turn: Turn) -> list[int]:
-        """Up to the first code."""
+        """Return a turn's ids up to its first code."""
         return [*self.text(turn), *self.opening, self.speech_start]
 
     def text(self, turn: Turn) -> list[int]:
+        """Return the ids of a turn's text, with the tokens around it."""
         return [*self.before, *plain_ids(self.tokenizer, self._tagged(turn), self.reserved), *self.after]
 
     def untagged(self, text: str) -> tuple[int | str | None, str]:
-        """The speaker, and what they say."""
+        """Split a turn's text into its speaker and what they say."""
         tag = self._speaker_tag.match(text) if self._speaker_tag else None
-        return (int(tag[1]) if tag[1].isdecimal() else tag[1], text[tag.end() :]) if tag else (None, text)
+        if tag is None:
+            return None, text
+        speaker = int(tag[1]) if tag[1].isdecimal() else tag[1]
+        return speaker, text[tag.end() :]
 
     def codes_of(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The place in a frame and the code of each id. The place is -1 for one that is no code."""
-        known = (ids >= 0) & (ids < self.vocab_size)
-        return np.divmod(np.where(known, self._numbers[ids * known], -1), self.code_ids.shape[1])
+        """Return the place in a frame and the code of each id. The place is -1 for an id that is no code."""
+        is_known = (ids >= 0) & (ids < self.vocab_size)
+        numbers = np.where(is_known, self._numbers.take(ids, mode="clip"), -1)
+        return np.divmod(numbers, self.code_ids.shape[1])
 
     def turn_starts(self, ids: np.ndarray) -> np.ndarray:
         """Return the positions at which a turn follows one with speech."""
@@ -64,25 +72,27 @@ class Layout:
         return ends[ends < len(ids)]
 
     def digest(self) -> str:
-        return digest(type(self).__name__, self.code_ids.shape, self.before, self.after, self.opening, self.closing)
+        return digest(self._stored_name, self.code_ids.shape, self.before, self.after, self.opening, self.closing)
 
     def _names(self, width: int, size: int) -> tuple[list[str], list[str]]:
-        """All its tokens, in the order in which they are added; and those of the codes."""
+        """Return all of the layout's tokens, in the order in which they are added, and those of the codes."""
         codes = [f"<|code_{place}_{code}|>" for place in range(width) for code in range(size)]
         return [*self._markers, *codes], codes
 
     def _surroundings(self, vocabulary: Mapping[str, int]) -> tuple[list[int], ...]:
+        """Return `before`, `after`, `opening` and `closing`."""
         return [*self._bos(), self.text_start], [self.text_end], [], []
 
     def _tagged(self, turn: Turn) -> str:
         return f"[{turn.number}]{turn.text}"
 
     def _bos(self) -> list[int]:
-        """If the tokenizer starts a text with it."""
+        """Return BOS if the tokenizer starts a text with it."""
         return [each for each in self.tokenizer.encode("a")[:1] if each == self.tokenizer.bos_token_id]
 
 
-class Orpheus(Layout):
+class Orpheus(TokenLayout):
+    _stored_name = "Orpheus"
     codec = "hubertsiuzdak/snac_24khz"
     _markers = ("<custom_token_3>", "<custom_token_4>", "<custom_token_1>", "<custom_token_2>")
     _speaker_tag = re.compile(r"\s*([^\s:]{1,64}): ")
@@ -93,9 +103,8 @@ class Orpheus(Layout):
         if width != self._WIDTH or size > self._SIZE:
             raise _misfit("orpheus", self.codec, "7 codes below 4,096", width, size)
         names = [f"<custom_token_{number}>" for number in range(self._FIRST_CODE + self._WIDTH * self._SIZE + 1)]
-        return names, [
-            names[self._FIRST_CODE + place * self._SIZE + code] for place in range(width) for code in range(size)
-        ]
+        first_codes = (self._FIRST_CODE + place * self._SIZE for place in range(width))
+        return names, [names[first + code] for first in first_codes for code in range(size)]
 
     def _surroundings(self, vocabulary: Mapping[str, int]) -> tuple[list[int], ...]:
         # Llama 3's base models have another EOS than the token with which Orpheus ends its text.
@@ -110,7 +119,8 @@ class Orpheus(Layout):
         return f"{turn.name}: {turn.text}" if turn.name else turn.text
 
 
-class Llasa(Layout):
+class Llasa(TokenLayout):
+    _stored_name = "Llasa"
     codec = "HKUSTAudio/xcodec2-hf"
     has_conversations = False
     _markers = tuple(
@@ -137,18 +147,19 @@ class Llasa(Layout):
         ]
         template = self._FIXED_DATE + self.tokenizer.get_chat_template()
         ids = self.tokenizer.apply_chat_template(chat, chat_template=template, return_dict=False)
-        text, speech = ids.index(self.text_start) + 1, ids.index(self.speech_start)
+        text = ids.index(self.text_start) + 1
+        speech = ids.index(self.speech_start)
         return ids[:text], [self.text_end], ids[text:speech], ids[speech + 1 :]
 
     def _tagged(self, turn: Turn) -> str:
         return turn.text
 
 
-LAYOUTS: dict[str, type[Layout]] = {"default": Layout, "orpheus": Orpheus, "llasa": Llasa}
+LAYOUTS: dict[str, type[TokenLayout]] = {"default": TokenLayout, "orpheus": Orpheus, "llasa": Llasa}
 
 
-def layout_name(tokenizer: Any, asked: str | None) -> str:
-    """Unless one is asked for, that whose tokens the tokenizer has."""
+def layout_name(tokenizer: PreTrainedTokenizerBase, asked: str | None) -> str:
+    """Return the layout that is asked for, or else the one whose tokens the tokenizer has."""
     if asked is None:
         vocabulary = tokenizer.get_vocab()
         signs = {"default": "<|code_0_0|>", "orpheus": "<custom_token_28681>", "llasa": "<|s_65535|>"}

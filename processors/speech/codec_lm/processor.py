@@ -174,6 +174,9 @@ class CodecLMProcessor(CodecProcessor):
         columns = {"input_ids": np.concatenate(ids), "label_mask": np.concatenate(marks)}
         return {**columns, "length": sum(lengths), "_turn_lengths": lengths}
 
+    def _text_ids(self, turn: Turn) -> np.ndarray:
+        return self._encode_turns([turn])["input_ids"]
+
     def _code_ids(self, audio: Any) -> list[int]:
         width, size = self._layout.code_ids.shape
         codes = self._all_codes(audio)[:, :width]

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from transformers import PreTrainedTokenizerBase
 
 from polycorpus.errors import OptionError
 from polycorpus.processors.speech.codecs import Codec
@@ -15,7 +16,10 @@ from polycorpus.processors.speech.csm.frames import CODEBOOKS, TEXT
 _SPEAKER_TAG = re.compile(r"\s*\[\s*(\d+)\s*\]")
 
 
-def decode_turns(tokenizer: Any, codec: Codec, conversation: Any, attention_mask: Any) -> list[dict[str, Any]]:
+def decode_turns(
+    tokenizer: PreTrainedTokenizerBase, codec: Codec, conversation: Any, attention_mask: Any
+) -> list[dict[str, Any]]:
+    """Return the turns of a conversation that is given as frames, as model inputs or as a processed row."""
     if not isinstance(conversation, Mapping):
         frames, is_text = _unpadded(conversation, attention_mask)
     elif "codes" in conversation:
@@ -30,27 +34,34 @@ def decode_turns(tokenizer: Any, codec: Codec, conversation: Any, attention_mask
             turns += _text_turns(tokenizer, span[:, CODEBOOKS].tolist())
             continue
         # A clip is a run of frames between all-zero end frames.
-        for clip in (np.stack(list(run)) for sounding, run in groupby(span[:, :CODEBOOKS], key=np.any) if sounding):
+        for is_clip, codes in groupby(span[:, :CODEBOOKS], key=np.any):
+            if not is_clip:
+                continue
             if not turns or turns[-1]["audio"] is not None:
                 turns.append({"speaker": None, "text": None, "audio": None})
-            turns[-1]["audio"] = codec.decode(clip)
+            turns[-1]["audio"] = codec.decode(np.stack(list(codes)))
     return turns
 
 
-def _text_turns(tokenizer: Any, ids: list[int]) -> Iterator[dict[str, Any]]:
+def _text_turns(tokenizer: PreTrainedTokenizerBase, ids: list[int]) -> Iterator[dict[str, Any]]:
     # Nothing lies between two messages of text only but the tokenizer's special tokens.
     specials = tokenizer.encode("", add_special_tokens=True)
     for special, run in groupby(ids, key=specials.__contains__):
-        if not special:
-            text = tokenizer.decode(list(run), clean_up_tokenization_spaces=False)
-            tag = _SPEAKER_TAG.match(text)
-            yield {"speaker": int(tag[1]) if tag else None, "text": text[tag.end() :] if tag else text, "audio": None}
+        if special:
+            continue
+        text = tokenizer.decode(list(run), clean_up_tokenization_spaces=False)
+        tag = _SPEAKER_TAG.match(text)
+        if tag:
+            yield {"speaker": int(tag[1]), "text": text[tag.end() :], "audio": None}
+        else:
+            yield {"speaker": None, "text": text, "audio": None}
 
 
 def _unpadded(input_ids: Any, attention_mask: Any) -> tuple[np.ndarray, np.ndarray]:
-    """The [S, 33] frames of one conversation, and which of them are text."""
+    """Return the [S, 33] frames of one conversation without padding, and which of them are text."""
     frames = torch.as_tensor(input_ids).cpu().numpy()
-    frames = frames[0] if frames.ndim == 3 and len(frames) == 1 else frames
+    if frames.ndim == 3 and len(frames) == 1:
+        frames = frames[0]
     if frames.ndim != 2 or frames.shape[1] not in (CODEBOOKS, CODEBOOKS + 1):
         raise OptionError(f"decode takes one conversation of shape [S, 33] or [S, 32], not {list(frames.shape)}.")
     if frames.shape[1] == CODEBOOKS:

@@ -21,10 +21,12 @@ class Frames(NamedTuple):
     frame_types: np.ndarray  # [frames]
 
     def between(self, span: slice) -> "Frames":
+        """Return the frames in `span`."""
         codes = self.codes[span.start * CODEBOOKS : span.stop * CODEBOOKS]
         return Frames(self.input_ids[span], codes, self.frame_types[span])
 
     def last(self, count: int | None) -> "Frames":
+        """Return the last `count` frames, or all of them for None."""
         if not count:
             return self
         return Frames(self.input_ids[-count:], self.codes[-count * CODEBOOKS :], self.frame_types[-count:])
@@ -38,11 +40,13 @@ def split_frames(frames: Frames, max_length: int) -> list[Frames]:
 
 
 def turn_frames(ids: Sequence[int], codes: np.ndarray | None, *, trained: bool) -> Frames:
-    """A frame for each text token. With audio, then one for each row of `codes`, and the all-zero end frame."""
+    """Return a frame for each text token, and with audio one for each row of `codes` and an all-zero end frame."""
     count = len(ids) + (0 if codes is None else len(codes) + 1)
-    tokens, cells = np.zeros(count, np.int32), np.zeros((count, CODEBOOKS), np.int16)
+    tokens = np.zeros(count, np.int32)
+    cells = np.zeros((count, CODEBOOKS), np.int16)
     types = np.full(count, TRAINED_AUDIO if trained else CONTEXT_AUDIO, np.int8)
-    tokens[: len(ids)], types[: len(ids)] = ids, TEXT
+    tokens[: len(ids)] = ids
+    types[: len(ids)] = TEXT
     if codes is not None:
         cells[len(ids) : -1] = codes
     return Frames(tokens, cells.ravel(), types)
@@ -59,15 +63,19 @@ def lay_out(
     places: Sequence[tuple[int, int]],
     shape: tuple[int, int],
 ) -> dict[str, torch.Tensor]:
-    """Each conversation at its (row, first frame). Of its n labelled frames, `max(1, n // ratio)` keep all codes."""
+    """Return a batch with each conversation at its (row, first frame). One labelled frame in `ratio` has all labels."""
     ids, mask, labels = (np.full((*shape, CODEBOOKS + 1), fill, np.int64) for fill in (0, 0, IGNORE))
     for frames, generator, (row, first) in zip(conversations, generators, places, strict=True):
-        span, is_text = slice(first, first + len(frames.input_ids)), frames.frame_types == TEXT
-        ids[row, span, :CODEBOOKS], ids[row, span, CODEBOOKS] = frames.codes.reshape(-1, CODEBOOKS), frames.input_ids
-        mask[row, span, :CODEBOOKS], mask[row, span, CODEBOOKS] = ~is_text[:, None], is_text
+        span = slice(first, first + len(frames.input_ids))
+        is_text = frames.frame_types == TEXT
+        ids[row, span, :CODEBOOKS] = frames.codes.reshape(-1, CODEBOOKS)
+        ids[row, span, CODEBOOKS] = frames.input_ids
+        mask[row, span, :CODEBOOKS] = ~is_text[:, None]
+        mask[row, span, CODEBOOKS] = is_text
         labelled = first + np.flatnonzero(frames.frame_types == TRAINED_AUDIO)
         labels[row, labelled, 0] = ids[row, labelled, 0]
         if ratio > 1 and len(labelled):
             labelled = generator.choice(labelled, max(1, len(labelled) // ratio), replace=False, shuffle=False)
         labels[row, labelled, :CODEBOOKS] = ids[row, labelled, :CODEBOOKS]
-    return dict(zip(("input_ids", "attention_mask", "labels"), map(torch.from_numpy, (ids, mask, labels)), strict=True))
+    arrays = {"input_ids": ids, "attention_mask": mask, "labels": labels}
+    return {name: torch.from_numpy(array) for name, array in arrays.items()}

@@ -55,7 +55,7 @@ class CSMProcessor(CodecProcessor):
         amortization_ratio: int = 16,
         messages_training_mask: Any = None,
     ) -> BatchFeature:
-        """`input_ids`, `attention_mask` and `labels`, each `[B, S, 33]` and left-padded.
+        """Return `input_ids`, `attention_mask` and `labels`, each `[B, S, 33]` and left-padded.
 
         Give one conversation or a list of them as `messages`, or `text` with `speaker_id`. `audios` are 1-D
         tensors at `sample_rate`, one for each message with an audio part; None leaves that message as text.
@@ -65,10 +65,10 @@ class CSMProcessor(CodecProcessor):
             raise OptionError('return_tensors must be "pt", and padding True, False, "longest" or "max_length".')
         if amortization_ratio < 1 or (max_length is not None and max_length < 1):
             raise OptionError("amortization_ratio and max_length must be at least 1.")
-        conversations = [
-            join_frames(self._encode_turns(conversation_turns(*each))).last(max_length if truncation else None)
-            for each in called_conversations(messages, text, speaker_id, audios, messages_training_mask)
-        ]
+        conversations = []
+        for called in called_conversations(messages, text, speaker_id, audios, messages_training_mask):
+            frames = join_frames(self._encode_turns(conversation_turns(*called)))
+            conversations.append(frames.last(max_length) if truncation else frames)
         ratio = amortization_ratio if amortize_decoder_training else 1
         lengths = [len(frames.input_ids) for frames in conversations]
         width = max(*lengths, max_length or 0) if padding == "max_length" else max(lengths)
@@ -79,7 +79,7 @@ class CSMProcessor(CodecProcessor):
         return BatchFeature({name: [tensor[row, first:] for row, first in places] for name, tensor in batch.items()})
 
     def decode(self, input_ids: Any, attention_mask: Any = None) -> list[dict[str, Any]]:
-        """The turns of one conversation, as `{"speaker", "text", "audio"}` with 1-D audio at `sample_rate`.
+        """Return the turns of one conversation, as `{"speaker", "text", "audio"}` with 1-D audio at `sample_rate`.
 
         Takes `[S, 33]` frames, a processed row, or the `[S, 32]` codes that the model generates.
         What a turn lacks (truncation may have cut off its start) is None.
@@ -87,7 +87,7 @@ class CSMProcessor(CodecProcessor):
         return decode_turns(self.tokenizer, codec_of(self.audio_tokenizer), input_ids, attention_mask)
 
     def batch_decode(self, input_ids: Any, attention_mask: Any = None) -> list[list[dict[str, Any]]]:
-        """`decode` for each conversation of a batch."""
+        """Decode each conversation of a batch."""
         masks = [None] * len(input_ids) if attention_mask is None else attention_mask
         return [self.decode(*each) for each in zip(input_ids, masks, strict=True)]
 
@@ -101,6 +101,11 @@ class CSMProcessor(CodecProcessor):
         if not any(len(frames.input_ids) for frames in encoded):
             raise BadRecord("empty conversation", "it has neither text nor audio")
         return encoded
+
+    def _text_ids(self, turn: Turn) -> np.ndarray:
+        if not turn.text:
+            return np.zeros(0, np.int32)
+        return self._encode_turns([turn])[0].input_ids
 
     def _codes(self, audio: Any) -> np.ndarray:
         codes = self._all_codes(audio)
@@ -126,7 +131,7 @@ class CSMProcessor(CodecProcessor):
             return [CSMProcessor.encode_row(self, row) for row in rows]
 
     def cut_row(self, row: Row, max_length: int) -> Iterator[Row]:
-        """Between turns."""
+        """Cut the row between its turns."""
         labelled = np.asarray(row["frame_types"]) == TRAINED_AUDIO
         return cut_between_turns(row, max_length, {"input_ids": 1, "codes": CODEBOOKS, "frame_types": 1}, labelled)
 

@@ -17,18 +17,18 @@ _END = b"."  # NumPy's format would strip a cell's last zeros
 
 
 def projected_cell(outputs: Mapping[str, Any]) -> bytes:
-    """From what `get_image_features` gave."""
+    """Return the cell that caches what `get_image_features` gave."""
     return safetensors.torch.save({key: each.cpu().contiguous().clone() for key, each in _flat(outputs).items()}) + _END
 
 
 def recorded_cell(call: str, tensors: Sequence[torch.Tensor]) -> bytes:
-    """From what `record` gave."""
+    """Return the cell that caches what `record` gave."""
     numbered = {str(number): each for number, each in enumerate(tensors)}
     return safetensors.torch.save({_CALL: torch.tensor(list(call.encode()), dtype=torch.uint8), **numbered}) + _END
 
 
 def with_outputs(batch: Mapping[str, Any], cells: Sequence[bytes]) -> dict[str, Any]:
-    """`batch` with the cell of each of its pictures, in place of their pixels."""
+    """Return `batch` with the cached cell of each of its pictures, in place of their pixels."""
     kept = {name: value for name, value in batch.items() if not name.startswith("pixel_")}
     if not cells:
         return kept
@@ -41,7 +41,7 @@ def with_outputs(batch: Mapping[str, Any], cells: Sequence[bytes]) -> dict[str, 
 
 
 def project_in_step(owner: torch.nn.Module) -> None:
-    """From now on, `owner` runs its projector on the batches that need it, inside its own `forward` as DDP requires."""
+    """Make `owner` run its projector on the batches that need it, inside its own `forward` as DDP requires."""
     if _project not in owner._forward_pre_hooks.values():
         owner.register_forward_pre_hook(_project, with_kwargs=True)
 
@@ -56,15 +56,25 @@ def _project(owner: torch.nn.Module, args: Any, kwargs: dict[str, Any]) -> tuple
 
 
 def _flat(outputs: Mapping[str, Any]) -> dict[str, torch.Tensor]:
+    """Return one tensor for each output and layer, under a key that says whether it was a tensor or a list."""
     flat = {}
-    for name in (name for name in outputs if name == _EMBEDDINGS or name.startswith("deepstack")):
-        for number, layer in enumerate([outputs[name]] if name == _EMBEDDINGS else outputs[name]):
-            form, whole = ("tensor", layer) if torch.is_tensor(layer) else ("list", torch.cat(list(layer)))
-            flat[f"{name} {number:03} {form}"] = whole
+    for name in outputs:
+        if name == _EMBEDDINGS:
+            layers = [outputs[name]]
+        elif name.startswith("deepstack"):
+            layers = outputs[name]
+        else:
+            continue
+        for number, layer in enumerate(layers):
+            if torch.is_tensor(layer):
+                flat[f"{name} {number:03} tensor"] = layer
+            else:
+                flat[f"{name} {number:03} list"] = torch.cat(list(layer))
     return flat
 
 
 def _joined(pictures: Sequence[Mapping[str, torch.Tensor]]) -> "_Outputs":
+    """Join the pictures' flat outputs in the form that `get_image_features` gives for a batch."""
     layers = defaultdict(list)
     for key in sorted(pictures[0]):
         name, _, form = key.split()

@@ -15,6 +15,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from transformers import PreTrainedModel
 from transformers.modeling_outputs import BaseModelOutputWithPooling
 
 from polycorpus.checks.trial.model_trial import ModelTrial
@@ -22,9 +23,9 @@ from polycorpus.processors.vision.tower.split import image_inputs
 
 
 def record(
-    owner: Any, inputs: Mapping[str, Any], tower: Sequence[str], entries: Sequence[str]
+    owner: PreTrainedModel, inputs: Mapping[str, Any], tower: Sequence[str], entries: Sequence[str]
 ) -> tuple[str, list[torch.Tensor]]:
-    """JSON that describes one picture's way to the projector, and the tensors to which it refers."""
+    """Return JSON that describes one picture's way to the projector, and the tensors to which it refers."""
     tensors: list[torch.Tensor] = []
     given = image_inputs(owner, inputs)
     call: dict[str, Any] = {"inputs": {}, "tower": {path: [] for path in tower}, "entries": {}}
@@ -48,8 +49,8 @@ def record(
     return json.dumps(call, separators=(",", ":")), tensors
 
 
-def replay(owner: Any, described: str, tensors: Sequence[torch.Tensor]) -> Any:
-    """What `owner.get_image_features` gives for the picture, with gradients for its projector."""
+def replay(owner: PreTrainedModel, described: str, tensors: Sequence[torch.Tensor]) -> Any:
+    """Return what `owner.get_image_features` gives for the recorded picture, with gradients for its projector."""
     call = json.loads(described)
     weights = (each for path in call["tower"] for each in owner.get_submodule(path).parameters())
     rebuilt = partial(_rebuilt, tensors=tensors, like=next(each for each in weights if each.is_floating_point()))
@@ -65,9 +66,10 @@ def replay(owner: Any, described: str, tensors: Sequence[torch.Tensor]) -> Any:
     return twin.get_image_features(**{name: rebuilt(each) for name, each in call["inputs"].items()}, return_dict=True)
 
 
-def replaced(root: Any, members: Mapping[str, torch.nn.Module | None]) -> Any:
-    """A shallow copy of `root` with other modules at these paths. None takes a module or a weight away."""
-    twin, deeper = copy.copy(root), defaultdict[str, dict[str, Any]](dict)
+def replaced(root: PreTrainedModel, members: Mapping[str, torch.nn.Module | None]) -> Any:
+    """Return a shallow copy of `root` with other modules at these paths. None takes a module or a weight away."""
+    twin = copy.copy(root)
+    deeper: dict[str, dict[str, torch.nn.Module | None]] = defaultdict(dict)  # by child
     vars(twin).update(_modules=dict(root._modules), _parameters=dict(root._parameters))
     vars(twin).pop("forward", None)  # accelerate's, which would call the original
     for path, member in members.items():
@@ -83,7 +85,8 @@ def replaced(root: Any, members: Mapping[str, torch.nn.Module | None]) -> Any:
     return twin
 
 
-def _standing_in(owner: Any, calls: Mapping[str, Callable[..., Any]]) -> Any:
+def _standing_in(owner: PreTrainedModel, calls: Mapping[str, Callable[..., Any]]) -> Any:
+    """Return a shallow copy of `owner` in which the module at each path calls its function instead."""
     members = {path: _StandIn(owner.get_submodule(path), partial(call, path)) for path, call in calls.items()}
     return replaced(owner, members)
 
@@ -97,7 +100,8 @@ class _StandIn(torch.nn.Module):
 
     def __init__(self, real: torch.nn.Module, call: Callable[..., Any]) -> None:
         super().__init__()
-        self._modules["real"], self._call = real, call
+        self._modules["real"] = real
+        self._call = call
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._modules["real"], name)
@@ -115,6 +119,7 @@ def _never(_: torch.Tensor) -> bool:
 
 
 def _described(value: Any, tensors: list[torch.Tensor], is_kept: Callable[[torch.Tensor], bool]) -> Any:
+    """Return `value` as JSON. A tensor that `is_kept` goes into `tensors`, and any other leaves only its shape."""
     if torch.is_tensor(value):
         if not is_kept(value):
             return {"blank": [value.shape, str(value.dtype).removeprefix("torch.")]}
@@ -127,6 +132,7 @@ def _described(value: Any, tensors: list[torch.Tensor], is_kept: Callable[[torch
 
 
 def _rebuilt(value: Any, tensors: Sequence[torch.Tensor], like: torch.Tensor) -> Any:
+    """Undo `_described`, on the device and in the precision of `like`. A tensor that was not kept is NaN."""
     match value:
         case {"kept": int(number)}:
             return tensors[number].to(like.device, like.dtype if tensors[number].is_floating_point() else None)

@@ -14,7 +14,7 @@ from polycorpus.checks.trial.model_trial import ModelTrial
 from polycorpus.errors import CorpusWarning, OptionError
 from polycorpus.processors.frozen import disk_cost
 from polycorpus.processors.vision.parts import Parts
-from polycorpus.processors.vision.stock import Sample
+from polycorpus.processors.vision.stock import EncodedChat
 from polycorpus.processors.vision.tokens import IMAGE_START
 from polycorpus.processors.vision.tower.frozen import Tower
 from polycorpus.processors.vision.tower.outputs import with_outputs
@@ -76,7 +76,7 @@ def tell_disk_cost(parts: Parts, token_bytes: float) -> None:
         warnings.warn(f"The vision tower's outputs take about {cost}.", CorpusWarning, stacklevel=1)
 
 
-def _image_tokens(sample: Sample) -> int:
+def _image_tokens(sample: EncodedChat) -> int:
     """Count the commonest token of the images. The others are tags, for which nothing is stored."""
     return int(np.bincount(sample.ids[sample.types >= IMAGE_START]).max())
 

@@ -68,7 +68,7 @@ def test_segments_keep_their_times_in_windows_of_30_seconds(stock):
 @pytest.mark.parametrize("seed", range(6))
 def test_every_word_is_in_one_window_that_fits(stock, seed):
     random = np.random.default_rng(seed)
-    processor = ASRProcessor.wrap(stock, language="en", timestamps=seed % 2)
+    processor = ASRProcessor.wrap(stock, language="en", timestamps=bool(seed % 2))
     turns = [(f"{number}" + "x" * random.integers(200), random.uniform(0.1, 12)) for number in range(12)]
     plain = talk(*turns)
     rows = processor.encode_row(plain)

@@ -13,7 +13,9 @@ from polycorpus.processors.midi.objects import as_piece, piece_to_pretty_midi
 from polycorpus.user_code import code_digest
 
 
-class HomemadeCodec:
+class CustomCodec:
+    """Gives a user's own tokenizer the interface of `MidiTokCodec`."""
+
     dtype = "int32"
     drops_pedal = False  # as far as can be told: it is given the pedal
     special_ids = ()
@@ -27,17 +29,18 @@ class HomemadeCodec:
             )
         self.tokenizer = tokenizer
         self.pad_id = int(tokenizer.pad_id)
-        self.bos_id, self.eos_id = getattr(tokenizer, "bos_id", None), getattr(tokenizer, "eos_id", None)
+        self.bos_id = getattr(tokenizer, "bos_id", None)
+        self.eos_id = getattr(tokenizer, "eos_id", None)
         sized = [len(each) for each in (tokenizer, getattr(tokenizer, "vocab", None)) if isinstance(each, Sized)]
         size: Any = getattr(tokenizer, "vocab_size", sized[0] if sized else None)
         self.vocab_size = size() if callable(size) else size
 
     @property
     def never_generated(self) -> set[int]:
-        """The id that pads may be a note's too, since padding is masked by its place."""
+        """The ids to suppress. The one that pads may be a note's too, since padding is masked by its position."""
         return set() if self.bos_id is None else {self.bos_id}
 
-    def serves(self, tokenizer: Any) -> bool:
+    def is_for(self, tokenizer: object) -> bool:
         return tokenizer is self.tokenizer
 
     def identity(self) -> str:
@@ -45,10 +48,10 @@ class HomemadeCodec:
         entries = sorted(map(str, vocabulary.items())) if isinstance(vocabulary, Mapping) else None
         return digest(type(self.tokenizer).__name__, self.pad_id, self.bos_id, self.eos_id, self.vocab_size, entries)
 
-    def cache_state(self) -> Any:
+    def cache_state(self) -> object:
         return code_digest(self.tokenizer)
 
-    def encode(self, midi: Any) -> Encoded:
+    def encode(self, midi: object) -> Encoded:
         if not isinstance(midi, pretty_midi.PrettyMIDI):
             midi = piece_to_pretty_midi(as_piece(midi))
         try:
@@ -65,7 +68,7 @@ class HomemadeCodec:
     def bar_starts(self, ids: np.ndarray) -> np.ndarray:
         return np.zeros(0, np.int32)
 
-    def decode(self, ids: np.ndarray) -> Any:
+    def decode(self, ids: np.ndarray) -> pretty_midi.PrettyMIDI:
         if not hasattr(self.tokenizer, "tokens_to_midi"):
             raise OptionError(f"To decode, give {type(self.tokenizer).__name__} a tokens_to_midi(ids) method.")
         known = (ids >= 0) & (ids < (self.vocab_size or np.inf))
