@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from polycorpus.builders.corpus.file import File, filesystem, fold, is_url, stem
+from polycorpus.builders.corpus.names import path_parts
 from polycorpus.builders.corpus.paths import absolute, as_path, folders_up_to, is_absolute, is_within, join
 from polycorpus.builders.corpus.resolving import Resolver
 from polycorpus.builders.corpus.side_tables import ReadRows, SideTables
@@ -150,6 +151,11 @@ class Corpus:
         return self._resolver.resolve(
             reference, manifest, folders, suffixes, prefer_inside=prefer_inside, shared=shared
         )
+
+    def ending_in(self, ending: str, manifest: File, *, folders: Sequence[str] = ()) -> list[File]:
+        """Return the listed files whose paths end in all of `ending`. Of several, it prefers as `resolve` does."""
+        match = self._resolver.names.best(as_path(ending), manifest, folders)
+        return match.files if match.parts == len(path_parts(as_path(ending))) else []
 
     def sidecars(
         self,

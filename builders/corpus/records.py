@@ -46,6 +46,7 @@ class Source:
     columns: Mapping[str, Sequence[str]] | None = None  # those that it reads, if not the builder's `COLUMNS`
     files: Sequence[File] = ()  # those that it reads, beyond `name` and its records' own
     joins_tables: bool = False  # its records have rows that are not those of the table `name`, and may tell a split
+    may_have_split_column: bool = True  # False spares a pass over its records
 
 
 def as_skip(error: BadRecord, source: str, place: str = "") -> Skip:

@@ -1,28 +1,28 @@
 """The splits that a corpus was shipped with: by a column, by its manifests' names, or by its folders."""
 
 import posixpath
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Set
-from contextlib import suppress
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any
 
 from polycorpus.builders.corpus.listing import Corpus
-from polycorpus.builders.corpus.paths import join
 from polycorpus.builders.corpus.records import Record, Source
-from polycorpus.builders.formats.tables.columns import SPLIT_COLUMNS
-from polycorpus.builders.formats.tables.table import TABLE_SUFFIXES, NotThisTable, TableRow, read_table
+from polycorpus.builders.formats.tables.rows import TableRow
 from polycorpus.evaluation import is_held_out, split_role, split_words
 from polycorpus.media.suffixes import MEDIA_SUFFIXES
 from polycorpus.reports import Question, Skip
 
-_FEW = 10  # split folders with under one in so many of the files may be a coincidence, such as a band called Train
+_LONGEST_SUFFIX = 8
 
 
 @dataclass
 class OfficialSplits:
-    """A mark is what tells a record's split, such as the folder `dev-clean` or the cell `val`."""
+    """The splits that a `SplitFinder` has found.
+
+    A mark is what tells a record's split, such as the folder `dev-clean` or the cell `val`.
+    """
 
     files: Corpus
     by_name: bool  # False where the user has listed the very files to read
@@ -30,31 +30,6 @@ class OfficialSplits:
     sources: dict[str, list[Source]] = field(default_factory=dict)  # by split; one source may serve several
     columns: dict[str, str] = field(default_factory=dict)  # by source: its column of marks
     doubt: Question | None = None  # where the unmarked records are taken for train
-
-    @classmethod
-    def find(cls, sources: list[Source], files: Corpus, *, by_name: bool, drawing: bool) -> "OfficialSplits | None":
-        """Return the splits, or None unless some records are marked for training and others as held out.
-
-        With `drawing`, the name "validation" is left free for the split that `validation_fraction` makes.
-        """
-        self = cls(files, by_name)
-        counts = Counter(file.name.rpartition("/")[0] for file in files.listed.values())
-        in_folders = sum(count for folder, count in counts.items() if self._folder(f"{folder}/-"))
-        marks = [self._marks(source, by_folder=bool(in_folders)) for source in sources]
-        every = {mark for some in marks for mark in some if mark}
-        if all(map(is_held_out, every)) or not any(map(is_held_out, every)):
-            return None
-        self.names = _split_names(every, drawing)
-        self.sources = {name: [] for name in sorted(self.names.values(), key=lambda name: name != "train")}
-        for source, some in zip(sources, marks, strict=True):
-            for name in {self.names.get(mark, "train") for mark in some}:
-                self.sources[name].append(source)
-        if not self.columns and any("" in each for each in marks):
-            by_folders = all(self._own_mark(source) == self._folder(source.name) for source in sources)
-            if by_folders and _FEW * in_folders < len(files.listed):
-                detail = "pass official_splits=False if these are no splits, or else give each split in data_files"
-                self.doubt = Question(", ".join(sorted(every)), "split folders that hold few of the files", detail)
-        return self
 
     def plain_folders(self) -> set[str]:
         """Return `validation/` and `test/`, if beside `train/`. That is surely meant, so a stray record is a fault."""
@@ -64,12 +39,12 @@ class OfficialSplits:
     def entries(self, source: Source, *, strays_are_faults: bool) -> Iterator[tuple[str, Record | Skip]]:
         """Yield the source's records, each with its split. Its skips come with the first split that it serves."""
         first = self._first_splits[id(source)]
-        own, column = self._own_mark(source), self.columns.get(source.name)
+        own, column = self.own_mark(source), self.columns.get(source.name)
         for entry in source.read():
             if isinstance(entry, Skip):
                 yield first, entry
                 continue
-            name = self.names.get(self._mark(entry, own, column))
+            name = self.names.get(self.mark(entry, own, column))
             if name or self.doubt:
                 yield name or "train", entry
             elif not entry.continued:
@@ -85,52 +60,32 @@ class OfficialSplits:
         """The first split that each source serves, by the source's `id`, which holds in this process only."""
         return {id(source): name for name, served in reversed(self.sources.items()) for source in served}
 
-    def _marks(self, source: Source, *, by_folder: bool) -> set[str]:
-        """Return the marks of the source's records, with "" if any has none."""
-        own, cells = self._own_mark(source), set()
-        if is_held_out(own):
-            return {own}
-        for name, cell in self._cells(source):
-            if self.columns.setdefault(source.name, name) == name:
-                cells.add(cell if split_role(cell) else own)
-        if not any(cell != own for cell in cells):
-            self.columns.pop(source.name, None)
-        if own or not by_folder or (cells and "" not in cells):
-            return cells or {own}
-        column = self.columns.get(source.name)
-        return {self._mark(entry, own, column) for entry in source.read() if isinstance(entry, Record)} or {""}
+    def mark(self, record: Record, own: str, column: str | None) -> str:
+        """Return a record's mark, given its source's own. A conversation with one held-out turn is held out."""
+        if column is None:
+            return own or self.folder_mark(record.source)
+        cells = [cell for cell in (split_cell(row, column) for row in record.rows) if split_role(cell)]
+        for mark in (own, *cells):
+            if is_held_out(mark):
+                return mark
+        if cells:
+            return cells[0]
+        return own or self.folder_mark(record.source)
 
-    def _cells(self, source: Source) -> Iterator[tuple[str, str]]:
-        """Yield each row's split column and its cell. Only that is read, since a table may embed gigabytes."""
-        rows: Iterable[TableRow | Skip] = ()
-        file = self.files.listed.get(join(self.files.root, source.name))
-        if source.joins_tables or not set(SPLIT_COLUMNS).isdisjoint(self.files.path_columns):
-            rows = (row for entry in source.read() if isinstance(entry, Record) for row in entry.rows)
-        elif file and file.suffix in TABLE_SUFFIXES:
-            rows = read_table(file, _has_split_column, columns=set(), alone=True, by_path=False)
-        with suppress(NotThisTable):
-            column = None
-            for row in rows:
-                if isinstance(row, TableRow):
-                    column = column or next((name for name in SPLIT_COLUMNS if name in row.cells), None)
-                    if column:
-                        yield column, _cell(row, column)
+    def own_mark(self, source: Source) -> str:
+        """Return the mark in a source's name or folder, or ""."""
+        folder, name = self.folder_mark(source.name), posixpath.basename(source.name)
+        if not self.by_name or name.lower().endswith(MEDIA_SUFFIXES) or is_held_out(folder):
+            return folder
+        while True:
+            rest, suffix = posixpath.splitext(name)
+            if not suffix or split_role(suffix) or len(suffix) > _LONGEST_SUFFIX:
+                break
+            name = rest
+        return name if split_role(name) else folder
 
-    def _mark(self, record: Record, own: str, column: str | None) -> str:
-        """Return a record's mark. A conversation with one held-out turn is held out."""
-        cells: list[str] = []
-        if column:
-            cells = list(filter(split_role, (_cell(row, column) for row in record.rows)))
-        return next(filter(is_held_out, [own, *cells]), "") or next(iter(cells), own) or self._folder(record.source)
-
-    def _own_mark(self, source: Source) -> str:
-        folder, name = self._folder(source.name), posixpath.basename(source.name)
-        counts = self.by_name and not name.lower().endswith(MEDIA_SUFFIXES) and not is_held_out(folder)
-        while (suffix := posixpath.splitext(name)[1]) and not split_role(suffix) and len(suffix) <= 8:
-            name = name.removesuffix(suffix)
-        return name if counts and split_role(name) else folder
-
-    def _folder(self, name: str) -> str:
+    def folder_mark(self, name: str) -> str:
+        """Return the outermost of a file's folders that is named for a split, or ""."""
         if not self.by_name:
             return ""
         linked = (link + name[len(real) :] for real, link in self.files.links.items() if name.startswith(f"{real}/"))
@@ -142,18 +97,14 @@ def _outermost(folder: str) -> str:
     return next(filter(split_role, folder.split("/")), "")
 
 
-def _has_split_column(names: Set[str]) -> bool:
-    return not names.isdisjoint(SPLIT_COLUMNS)
-
-
-def _cell(row: TableRow, column: str) -> str:
+def split_cell(row: TableRow, column: str) -> str:
     return str(row.cells.get(column) or "").strip()
 
 
-def _split_names(marks: set[str], drawing: bool) -> dict[str, str]:
+def split_names(marks: set[str], drawing: bool) -> dict[str, str]:
     """All training marks make one split. Held-out ones stay apart where their words differ; numbers count shards.
 
-    >>> _split_names({"train-clean-100", "dev-clean", "dev-other", "test-00000-of-00002"}, drawing=False)
+    >>> split_names({"train-clean-100", "dev-clean", "dev-other", "test-00000-of-00002"}, drawing=False)
     {'dev-clean': 'dev_clean', 'dev-other': 'dev_other', 'test-00000-of-00002': 'test', 'train-clean-100': 'train'}
     """
     by_role: dict[str, dict[str, list[str]]] = defaultdict(dict)
