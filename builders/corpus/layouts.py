@@ -145,8 +145,12 @@ class ManifestLayout:
         """Return the file's source. If it has another layout, return None, or raise `NotThisTable` to say why."""
         raise NotImplementedError
 
+    def candidates(self, files: Unclaimed) -> list[File]:
+        """Return the files to try."""
+        return files.with_suffix(*self.SUFFIXES)
+
     def claim(self, corpus: Corpus, files: Unclaimed) -> Iterator[Source]:
-        for file in files.with_suffix(*self.SUFFIXES):
+        for file in self.candidates(files):
             if file not in files:  # an earlier source reads it
                 continue
             try:
