@@ -10,6 +10,7 @@ from polycorpus.media.midi import MIDI_COLUMNS
 MIDI_SUFFIXES = (".mid", ".midi", ".kar")
 # `midi_filename` and the `canonical_` ones are MAESTRO's, and `location` is MidiCaps'.
 FILE_COLUMNS = (*MIDI_COLUMNS[:-2], "midi_filename", "location", "file_name", "filename", *MIDI_COLUMNS[-2:])
+TEST_FLAG = "test_set"  # MidiCaps has one table, train.json, in which this is true or false
 COLUMNS = {
     "midi": FILE_COLUMNS,
     "id": ("id",),
@@ -17,11 +18,21 @@ COLUMNS = {
     "title": ("title", "canonical_title"),
 }
 
+ConditionColumns = dict[str, tuple[str, ...]]
 
-def condition_columns(names: Iterable[str]) -> dict[str, tuple[str, ...]]:
-    """For each name in `condition_on`, the columns that may hold it."""
+
+def condition_columns(names: Iterable[str]) -> ConditionColumns:
+    """Return the columns that may hold each name in `condition_on`."""
     return {name: COLUMNS.get(column_name(name), (column_name(name),)) for name in names}
 
 
-def condition_cells(row: TableRow, columns: dict[str, tuple[str, ...]]) -> dict[str, Any]:
+def condition_cells(row: TableRow, columns: ConditionColumns) -> dict[str, Any]:
     return {name: row.get(*keys) for name, keys in columns.items()}
+
+
+def has_file_column(names: Iterable[str]) -> bool:
+    return not set(FILE_COLUMNS).isdisjoint(names)
+
+
+def is_midi_path(cell: object) -> bool:
+    return isinstance(cell, str) and cell.strip().lower().removesuffix(".gz").endswith(MIDI_SUFFIXES)

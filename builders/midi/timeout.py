@@ -11,13 +11,13 @@ from typing import Any
 from polycorpus.errors import TransientError
 
 
-class _Late(BaseException):
+class _TimedOut(BaseException):
     """Not an `Exception`, which a tokenizer might catch."""
 
 
 @contextmanager
 def time_limit(seconds: float | None, *, may_hang: bool) -> Iterator[None]:
-    """Work that may hang is stopped by an alarm, or off the main thread by a look at the clock at each call.
+    """Stop work that may hang: by an alarm, or off the main thread by a look at the clock at each call.
 
     Setting an alarm is costly beside a small file's tokenizing, so other work is only timed.
     """
@@ -25,7 +25,7 @@ def time_limit(seconds: float | None, *, may_hang: bool) -> Iterator[None]:
 
     def check(*event: Any) -> None:
         if time.monotonic() >= deadline:
-            raise _Late
+            raise _TimedOut
 
     is_main = threading.current_thread() is threading.main_thread() and hasattr(signal, "setitimer")
     try:
@@ -39,5 +39,5 @@ def time_limit(seconds: float | None, *, may_hang: bool) -> Iterator[None]:
                 sys.setprofile(check)  # which Python removes once it has raised
             yield
         check()
-    except _Late:
+    except _TimedOut:
         raise TransientError("timed out", f"not done after {seconds:g} s; raise timeout to keep it") from None

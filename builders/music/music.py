@@ -8,16 +8,20 @@ from functools import partial
 from typing import Any, Literal, cast
 
 from datasets import Audio, List, Value
+from datasets.features.features import FeatureType
 
 from polycorpus.builders.base import CorpusBuilder
 from polycorpus.builders.corpus.file import File
+from polycorpus.builders.corpus.layouts import Layout
 from polycorpus.builders.corpus.media import Media
-from polycorpus.builders.corpus.records import Record, Source
+from polycorpus.builders.corpus.records import Record
 from polycorpus.builders.formats.tables.table import TABLE_SUFFIXES
-from polycorpus.builders.music.entries import COLUMNS, Entry, Prompting
-from polycorpus.builders.music.layouts.parquet import embedded_file
-from polycorpus.builders.music.sidecars import SIDECAR_SUFFIXES
-from polycorpus.builders.music.sources import find_sources, list_companions
+from polycorpus.builders.music.companions import list_companions
+from polycorpus.builders.music.layouts.dataset_json import DatasetJSONLayout
+from polycorpus.builders.music.layouts.folder import FolderLayout
+from polycorpus.builders.music.layouts.parquet import ParquetLayout, embedded_audio, embedded_file
+from polycorpus.builders.music.records import COLUMNS, Prompting, SongContent, audio_reference
+from polycorpus.builders.music.sidecars import SIDECAR_SUFFIXES, Sidecars
 from polycorpus.builders.options import WebOptions
 from polycorpus.media.audio import AUDIO_SUFFIXES, LazyAudio, Waveform, decode_audio, measure_audio
 from polycorpus.options import option
@@ -44,11 +48,14 @@ class Music(CorpusBuilder):
     OPTIONS = SongOptions
     FORMAT_VERSION = 2
     DUPLICATES_WITHIN_SOURCE = False
+    options: SongOptions
 
     @classmethod
     def reads_row(cls, row: Mapping[str, Any]) -> bool:
-        audio = row.get("audio")
-        return "caption" in row and isinstance(audio.get("bytes") if isinstance(audio, dict) else audio, bytes)
+        """An array of channels without a `sampling_rate` goes to the processor as it is, to be taken at its rate."""
+        if embedded_audio(row) is not None:
+            return True
+        return not isinstance(row.get("audio"), list) and bool(audio_reference(row))
 
     @classmethod
     def reads_rows_alone(cls, columns: Set[str], options: SongOptions, processor: RowProcessor | None) -> bool:
@@ -57,19 +64,28 @@ class Music(CorpusBuilder):
     def configure(self) -> None:
         list_companions(self.files)
         self.media = Media(self.files, self.options)
-
-    def sources(self, files: list[File]) -> list[Source]:
         prompting = Prompting(self.options.custom_tag, self.options.tag_position, self.options.instrumental)
-        return find_sources(files, self.files, prompting, by_name=self.splits_named_by == "nobody")
+        sidecars = Sidecars(self.files)
+        folder = FolderLayout(self.files, prompting, sidecars, by_name=self.splits_named_by == "nobody")
+        self._layouts: list[Layout] = [
+            DatasetJSONLayout(prompting, sidecars),
+            ParquetLayout(prompting, sidecars),
+            folder,
+        ]
 
-    def columns(self) -> dict[str, Any]:
+    def layouts(self) -> list[Layout]:
+        return self._layouts
+
+    def columns(self) -> dict[str, FeatureType]:
         text, number = Value("string"), Value("float64")
         song = {"caption": text, "lyrics": text, "bpm": number, "keyscale": text, "timesignature": text}
         song |= {"duration": number, "language": text, "is_instrumental": Value("bool")}
         song |= {"title": text, "genre": text, TIMES_COLUMN: List(number)}
-        return song | ({} if self.processor else {"audio": Audio(decode=False)})
+        if self.processor is None:
+            song["audio"] = Audio(decode=False)
+        return song
 
-    def convert(self, record: Record[Entry]) -> Iterator[Row | Skip]:
+    def convert(self, record: Record[SongContent]) -> Iterator[Row | Skip]:
         row, audio, manifest, invalid = record.content
         if invalid:
             yield invalid

@@ -2,96 +2,124 @@
 
 import posixpath
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Mapping
 from dataclasses import replace
-from itertools import islice
+from functools import cached_property
+from typing import Any
 
-from polycorpus.builders.corpus.file import File, fold, stem
+from polycorpus.builders.corpus.file import File
 from polycorpus.builders.corpus.listing import Corpus
-from polycorpus.builders.formats.tables.json_values import read_document
+from polycorpus.builders.corpus.records import Record
 from polycorpus.builders.formats.tables.table import TableRow, object_row
 from polycorpus.builders.music.tags import read_tags
 from polycorpus.errors import BadRecord
-from polycorpus.rows.song import SPELLINGS, Song
+from polycorpus.media.audio import AUDIO_SUFFIXES
+from polycorpus.rows.song import SPELLINGS, Song, parse_flag, stated
 
 SIDECAR_SUFFIXES = (".txt", ".lrc", ".json")
+Endings = tuple[str, ...]
 LYRICS = (".lyrics.txt", "_lyrics.txt", ".txt", ".lrc")
 CAPTIONS = (".caption.txt", "_prompt.txt")
+JSON = (".json",)
 
 _FIELDS = "|".join((*Song._fields, *SPELLINGS, "genre", "title", "duration", "custom_tag", "prompt_override"))
 _KNOWN_TAG = re.compile(rf"</?(?:{_FIELDS})>", re.IGNORECASE)
-_NO_SONGS = re.compile(r"(readme|licen[cs]e|copying)\.txt", re.IGNORECASE)
+_NOT_LYRICS = re.compile(r"(readme|licen[cs]e|copying)\.txt", re.IGNORECASE)
 _OPENING = re.compile(r"\s*<(\w{1,40})>")
 _LABEL = re.compile(rf"^({_FIELDS})[ \t]*:", re.IGNORECASE | re.MULTILINE)
 
 
 class Sidecars:
-    def __init__(self, files: Corpus) -> None:
-        self.files = files
-        self._by_path = {fold(path): file for path, file in files.listed.items() if file.suffix in SIDECAR_SUFFIXES}
-        self._tags: dict[str, TableRow] = {}  # each split reads them all
+    """Reads the tags and the text sidecars of the songs of all splits."""
+
+    def __init__(self, corpus: Corpus) -> None:
+        self._corpus = corpus
+        self._paired: dict[Endings, dict[File, list[File]]] = {}
+        self._tags: dict[str, TableRow] = {}  # by path, since a build passes over the songs again
+
+    @cached_property
+    def listed_songs(self) -> list[File]:
+        return [file for file in self._corpus.listed.values() if file.suffix in AUDIO_SUFFIXES]
+
+    def paired(self, endings: Endings) -> dict[File, list[File]]:
+        """Return the listed songs' sidecars with these endings."""
+        if endings not in self._paired:
+            self._paired[endings] = self._corpus.sidecars(self.listed_songs, endings)
+        return self._paired[endings]
+
+    def find(self, audio: File, endings: Endings) -> list[File]:
+        if audio.path in self._corpus.listed and audio.suffix in AUDIO_SUFFIXES:
+            return self.paired(endings).get(audio, [])
+        return self._corpus.sidecars([audio], endings, among=()).get(audio, [])
 
     def tags(self, audio: File) -> TableRow:
         if audio.path not in self._tags:
-            named = replace(audio, columns=self.files.columns)
-            self._tags[audio.path] = object_row(read_tags(audio), audio.name, named)
+            with_options = replace(audio, columns=self._corpus.columns)
+            self._tags[audio.path] = object_row(read_tags(audio), audio.name, with_options)
         return self._tags[audio.path]
 
-    def read(self, audio: File) -> tuple[dict[File, TableRow], dict[File, TableRow]]:
-        """In rising precedence: those that describe the song, and those up to the first that has its lyrics."""
-        rows = ((file, _row(file, "caption")) for file in self._find(audio, CAPTIONS))
-        described = dict(islice(((file, row) for file, row in rows if row.cells), 1))
-        for file in self._find(audio, (".json",)):
-            values = read_document(file)
-            if len(values) > 1 or not all(isinstance(value, dict) for value in values):
-                raise BadRecord("malformed record", "a song's .json must hold one object", file.name)
-            described[file] = object_row(values[0] if values else {}, file.name, file)
-        return described, self.lyrics(audio)
+    def caption(self, audio: File) -> dict[File, TableRow]:
+        """Return the first caption file that is not empty, if there is one."""
+        for file in self.find(audio, CAPTIONS):
+            row = _text_row(file, "caption")
+            if row.cells:
+                return {file: row}
+        return {}
 
     def lyrics(self, audio: File) -> dict[File, TableRow]:
+        """Return the lyrics files up to the first that has lyrics, in rising precedence."""
         rows: dict[File, TableRow] = {}
-        for file in self._find(audio, LYRICS):
-            if not _NO_SONGS.fullmatch(posixpath.basename(file.name)):
-                rows = {file: _row(file, "lyrics"), **rows}
+        for file in self.find(audio, LYRICS):
+            if not _NOT_LYRICS.fullmatch(posixpath.basename(file.name)):
+                rows = {file: _text_row(file, "lyrics"), **rows}
                 if "lyrics" in rows[file].cells:
                     break
         return rows
 
-    def _find(self, audio: File, endings: Iterable[str]) -> Iterator[File]:
-        for path in (stem(audio.path) + ending for ending in endings):
-            # `find` also looks beside a song that lies outside the listed folders.
-            look = self.files.listed.get if audio.path in self.files.listed else self.files.find
-            if file := look(path) or self._by_path.get(fold(path)):
-                yield file
+    def with_lyrics(self, record: Record, cells: Mapping[str, Any]) -> dict[str, Any]:
+        """Return a sample's cells with the lyrics of its song's tags or sidecars, if it has none and may be sung."""
+        audio, cells = record.content.audio, dict(cells)
+        if isinstance(audio, File) and "lyrics" not in cells and not parse_flag(cells, "is_instrumental"):
+            beside = self.lyrics(audio)
+            for row in (self.tags(audio), *beside.values()):
+                cells |= stated({"lyrics": row.cells.get("lyrics")})
+            record.files = list(beside)
+        return cells
 
 
-def _row(file: File, field: str) -> TableRow:
+def _text_row(file: File, field: str) -> TableRow:
     return object_row({name: cell for name, cell in _cells(file, field).items() if cell}, file.name, file)
 
 
 def _cells(file: File, field: str) -> dict[str, str]:
-    """A text file is all one `field`, unless it names its fields."""
+    """Return the fields that a text file names, or else all of its text as `field`."""
     text = "\n".join(map(str.rstrip, file.read_text().strip().split("\n")))
     if _KNOWN_TAG.search(text):
         return _tagged(text, file.name)
-    if _LABEL.match(text) and {"caption", "lyrics"} & (cells := _labelled(text, file.name)).keys():
-        return cells
+    if _LABEL.match(text):
+        cells = _labelled(text, file.name)
+        if "caption" in cells or "lyrics" in cells:
+            return cells
     return {field: text}
 
 
 def _tagged(text: str, name: str) -> dict[str, str]:
-    """
+    """Return the fields of a text in tags.
+
     >>> _tagged("<CAPTION>\\nslow blues\\n</CAPTION>\\n<bpm>90</bpm>", "a.txt")
     {'caption': 'slow blues', 'bpm': '90'}
     """
-    cells, cursor = {}, 0
+    cells: dict[str, str] = {}
+    cursor = 0
     while opening := _OPENING.match(text, cursor):
-        closing = re.compile(f"</{opening[1]}>", re.IGNORECASE).search(text, opening.end())
-        if closing is None or opening[1].lower() in cells:
-            raise BadRecord(
-                "malformed sidecar", f"<{opening[1]}> {'comes twice' if closing else 'is not closed'}", name
-            )
-        cells[opening[1].lower()], cursor = text[opening.end() : closing.start()].strip(), closing.end()
+        tag = opening[1]
+        closing = re.compile(f"</{tag}>", re.IGNORECASE).search(text, opening.end())
+        if closing is None:
+            raise BadRecord("malformed sidecar", f"<{tag}> is not closed", name)
+        if tag.lower() in cells:
+            raise BadRecord("malformed sidecar", f"<{tag}> comes twice", name)
+        cells[tag.lower()] = text[opening.end() : closing.start()].strip()
+        cursor = closing.end()
     if cursor < len(text):
         detail = f"{text[cursor:].strip()[:40]!r} is outside any tag; put it in <CAPTION> or <LYRICS>"
         raise BadRecord("malformed sidecar", detail, name)
@@ -99,7 +127,8 @@ def _tagged(text: str, name: str) -> dict[str, str]:
 
 
 def _labelled(text: str, name: str) -> dict[str, str]:
-    """
+    """Return the fields of a text whose lines start with their names.
+
     >>> _labelled("caption: slow blues\\nlyrics:\\n[Verse]\\nrain again\\nBPM: 90", "a.txt")
     {'caption': 'slow blues', 'lyrics': '[Verse]\\nrain again', 'bpm': '90'}
     """

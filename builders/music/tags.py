@@ -16,7 +16,7 @@ _WANTED = ("title", "artist", "album", "genre", "bpm", "lyrics")
 
 
 def read_tags(audio: File) -> dict[str, Any]:
-    """Empty for a file that is not audio, which decoding it reports."""
+    """Return the tags that describe a song. A file that is not audio has none, and decoding it reports that."""
     found: list[tuple[str, str]] = []
     settings: dict[str, Any] = {"options": {"format_whitelist": _TAGGED_FORMATS}, "metadata_errors": "replace"}
     with audio.open() as stream, suppress(av.FFmpegError), av.open(stream, "r", **settings) as song:
@@ -24,7 +24,8 @@ def read_tags(audio: File) -> dict[str, Any]:
     tags: dict[str, Any] = {}
     for key, value in found:
         name = key.lower().partition("-")[0]  # ID3's lyrics come as "lyrics-eng"
-        if (name := _NAMES.get(name, name)) in _WANTED:
+        name = _NAMES.get(name, name)
+        if name in _WANTED:
             tags |= stated({name: value})
     try:
         return stated(tags | {"bpm": parse_bpm(tags.get("bpm"))})

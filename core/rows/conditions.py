@@ -9,12 +9,13 @@ from polycorpus.errors import BadRecord
 
 
 def condition_values(cell: Any) -> list[str]:
-    """A cell's values as text, so that every sort of table gives the same.
+    """Return a cell's values as text, so that every sort of table gives the same.
 
     >>> [condition_values(cell) for cell in (" Liszt", 2004.0, "2004.0", ["pop", "", "rock"], None, float("nan"))]
     [['Liszt'], ['2004'], ['2004'], ['pop', 'rock'], [], []]
     """
-    cell = cell.tolist() if hasattr(cell, "tolist") else cell
+    if hasattr(cell, "tolist"):
+        cell = cell.tolist()
     if isinstance(cell, Sequence) and not isinstance(cell, str | bytes):
         return [value for each in cell for value in condition_values(each)]
     if not isinstance(cell, str | int | float | None):

@@ -35,7 +35,7 @@ def latent_columns() -> dict[str, Any]:
 
 
 def check_shapes(shapes: Mapping[str, Sequence[int]]) -> dict[str, int]:
-    """The widths of one sample's matrices. Raises `BadRecord` unless its tensors fit each other."""
+    """Return the widths of one sample's matrices. Raises `BadRecord` unless its tensors fit each other."""
     lengths: dict[str, tuple[str, int]] = {}
     for name, axes in AXES.items():
         shape = list(shapes[name])
@@ -55,7 +55,7 @@ def check_widths(widths: Mapping[str, int], usual: Mapping[str, int], whose: str
 
 
 def dump_metadata(metadata: Any) -> str:
-    """JSON in which absolute paths are cut to their last part: rows get pushed."""
+    """Return JSON in which absolute paths are cut to their last part: rows get pushed."""
     if not isinstance(metadata, Mapping):
         raise BadRecord("malformed metadata", f"it must be a dict, not a {type(metadata).__name__}")
     try:
@@ -66,9 +66,11 @@ def dump_metadata(metadata: Any) -> str:
 
 
 def load_metadata(cell: Any) -> Any:
-    """The value of a `metadata` cell: JSON text, a dict already, or nothing."""
+    """Return the value of a `metadata` cell, which is JSON text, a dict already, or nothing."""
+    if cell is None:
+        return {}
     try:
-        return {} if cell is None else json.loads(cell) if isinstance(cell, str) else cell
+        return json.loads(cell) if isinstance(cell, str) else cell
     except (ValueError, RecursionError) as error:
         raise BadRecord("malformed metadata", f"it is text, but not JSON ({error})") from None
 

@@ -40,7 +40,7 @@ class Song(NamedTuple):
 
 
 def stated(cells: Mapping[str, Any]) -> dict[str, Any]:
-    """The cells that say something, under the usual spelling, so that one file's can be laid over another's."""
+    """Return the cells that say something, under the usual spelling, so that they can be laid over others."""
     # Formatted datasets give numbers as NumPy scalars or as tensors.
     scalars = {name: value.item() if getattr(value, "ndim", None) == 0 else value for name, value in cells.items()}
     said = {name: value for name, value in scalars.items() if not _is_blank(value)}
@@ -48,16 +48,20 @@ def stated(cells: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def parse_song(cells: Mapping[str, Any], all_instrumental: bool | None = None) -> Song:
-    """A song with the defaults filled in. The caption may be empty. `all_instrumental` speaks of its whole corpus.
+    """Return a song with the defaults filled in. The caption may be empty. `all_instrumental` is its corpus's.
 
     >>> parse_song({"caption": "jazz", "key": "C minor", "time_signature": 4, "bpm": "120"})[1:]
     ('[Instrumental]', 120, 'C minor', '4', 'instrumental', True)
     """
     cells = stated(cells)
-    instrumental, language = parse_flag(cells, "is_instrumental"), parse_text(cells, "language")
-    lyrics = parse_text(cells, "lyrics") or ("" if instrumental is False else INSTRUMENTAL)
-    if is_sung := has_words(lyrics) or not lyrics:
-        language = "unknown" if language.lower() in ("", "instrumental") else language  # as ACE-Step calls it
+    instrumental = parse_flag(cells, "is_instrumental")
+    language = parse_text(cells, "language")
+    lyrics = parse_text(cells, "lyrics")
+    if not lyrics and instrumental is not False:
+        lyrics = INSTRUMENTAL
+    is_sung = has_words(lyrics) or not lyrics
+    if is_sung and language.lower() in ("", "instrumental"):
+        language = "unknown"  # as ACE-Step calls it
     if instrumental is None:
         instrumental = not is_sung and all_instrumental is not False
     return Song(
@@ -72,7 +76,7 @@ def parse_song(cells: Mapping[str, Any], all_instrumental: bool | None = None) -
 
 
 def audio_name(row: Mapping[str, Any]) -> str:
-    """Where a row's song came from; "" if it does not say."""
+    """Return where a row's song came from, or "" if it does not say."""
     audio = row.get("audio")
     names = (*map(row.get, (*PATH_COLUMNS, "source")), audio.get("path") if isinstance(audio, Mapping) else audio)
     return next((os.fspath(name) for name in names if isinstance(name, str | os.PathLike) and name), "")
@@ -97,7 +101,8 @@ def parse_bpm(value: Any) -> float | None:
     if text in _UNKNOWN:
         return None
     with suppress(ValueError):
-        if 0 <= (bpm := float(text.replace(",", "."))) < 1000:  # no tempo has thousands, so a comma marks decimals
+        bpm = float(text.replace(",", "."))  # no tempo has thousands, so a comma marks decimals
+        if 0 <= bpm < 1000:
             return _whole(bpm) or None
     raise BadRecord("not a tempo", f"bpm={str(value)[:40]!r}; give a number below 1000, or leave it empty")
 

@@ -16,9 +16,11 @@ _DTYPES = {name: getattr(torch, name) for name in _NAMES}
 
 
 def as_tensor(cell: Any, name: str) -> torch.Tensor:
-    """From a stored cell in any format of `datasets`, or from a tensor, an array or nested lists."""
+    """Return the tensor for a stored cell in any format of `datasets`, a tensor, an array or nested lists."""
     try:
-        tensor = _of_cell(cell) if isinstance(cell, Mapping) else cell if torch.is_tensor(cell) else torch.tensor(cell)
+        if isinstance(cell, Mapping):
+            cell = _from_stored(cell)
+        tensor = cell if torch.is_tensor(cell) else torch.tensor(cell)
         if tensor.dtype not in _DTYPES.values() or tensor.layout != torch.strided:
             raise TypeError(f"it must be dense and one of {', '.join(_NAMES)}, not {tensor.dtype}")
         if tensor.nbytes > MAX_SAMPLE_BYTES:
@@ -28,7 +30,7 @@ def as_tensor(cell: Any, name: str) -> torch.Tensor:
         raise BadRecord("not a usable tensor", f"{name}: {error}") from error
 
 
-def _of_cell(cell: Mapping[str, Any]) -> torch.Tensor:
+def _from_stored(cell: Mapping[str, Any]) -> torch.Tensor:
     dtype, shape, data = _DTYPES[str(cell["dtype"])], list(map(int, cell["shape"])), cell["data"]
     data = np.frombuffer(bytes(data), np.uint8) if isinstance(data, list | bytes) else np.asarray(data)
     if data.size != math.prod(shape) * dtype.itemsize:
@@ -41,16 +43,17 @@ def _of_cell(cell: Mapping[str, Any]) -> torch.Tensor:
 
 
 def read_tensors(sample: Mapping[str, Any]) -> tuple[dict[str, torch.Tensor], dict[str, int]]:
-    """The five tensors of a sample, which fit each other, and their widths."""
-    if missing := [name for name in TENSORS if sample.get(name) is None]:
-        cure = "preprocess the song again, or give its own name for each with columns="
-        raise BadRecord("missing key", f"it has no {', '.join(missing)}; {cure}")
+    """Return the five tensors of a sample, which fit each other, and their widths."""
+    missing = [name for name in TENSORS if sample.get(name) is None]
+    if missing:
+        fix = "preprocess the song again, or give its own name for each with columns="
+        raise BadRecord("missing key", f"it has no {', '.join(missing)}; {fix}")
     tensors = {name: as_tensor(sample[name], name) for name in TENSORS}
     return tensors, check_shapes({name: tensor.shape for name, tensor in tensors.items()})
 
 
 def finite_cell(tensor: torch.Tensor, name: str) -> dict[str, Any]:
-    """What a row stores. Raises `BadRecord` for NaN and infinity."""
+    """Return what a row stores. Raises `BadRecord` for NaN and infinity."""
     # NaN and infinity both show in the extremes, which are far quicker to find than a mask of every value.
     if tensor.is_floating_point() and not all(map(math.isfinite, tensor.aminmax())):
         raise BadRecord("NaN or infinity", f"in {name}; preprocess the song again, in bfloat16 or float32")

@@ -20,6 +20,7 @@ from polycorpus.protocol import Row
 RowData: TypeAlias = Dataset | IterableDataset | Sequence[Mapping[str, Any]]
 _BATCH_BYTES = 2**24
 _BATCH_ROWS = 1024
+_RATE_COLUMN = "sampling_rate"
 _STREAM_BATCH_ROWS = 16
 _PLAIN_TYPES = (str, int, float, bool, bytes, type(None))
 
@@ -53,7 +54,8 @@ class MemoryRows:
     features: Features | None  # a list of rows has none
     as_they_are: Set[str] = frozenset()  # the columns that no layout reads, whose cells are not converted
     sound_columns: Set[str] = frozenset()  # where an array of floats is a clip
-    sample_rate: int | None = None  # of such a clip
+    sample_rate: int | None = None  # of such a clip, unless its row has a `sampling_rate`
+    tensor_columns: Set[str] = frozenset()  # whose cells keep their types, which lists would lose
     files: dict[int, Row] = field(default_factory=dict)  # a list's decoded media as files, by the `id` of each object
 
     def __getstate__(self) -> dict[str, Any]:
@@ -63,7 +65,7 @@ class MemoryRows:
         """Yield the columns that `choose` picks, with each cell as a Parquet file would hold it."""
         names = choose(list(self.names))
         converted = [name not in self.as_they_are and self._may_need_converting(name) for name in names]
-        for count, batch in self._batches(names):
+        for count, batch in self._rated_batches(names):
             columns = [
                 [self._stored(cell, name) for cell in batch[name]] if is_converted else batch[name]
                 for name, is_converted in zip(names, converted, strict=True)
@@ -72,9 +74,29 @@ class MemoryRows:
 
     def first_row(self) -> Row:
         """Return the first row as the layouts would get it, or a row of nulls if there is none."""
-        for _, batch in self._batches(self.names, size=1):
+        for _, batch in self._rated_batches(self.names, size=1):
             return {name: self._stored(batch[name][0], name) for name in self.names}
         return dict.fromkeys(self.names)
+
+    def _rated_batches(
+        self, names: list[str], size: int | None = None
+    ) -> Iterator[tuple[int, Mapping[str, list[Any]]]]:
+        """Yield the batches, with bare samples paired with the `sampling_rate` of their row."""
+        sounds = self.sound_columns & set(names)
+        if _RATE_COLUMN not in self.names or not sounds:
+            yield from self._batches(names, size)
+            return
+        for count, batch in self._batches(list(dict.fromkeys([*names, _RATE_COLUMN])), size):
+            rated = {name: list(map(self._with_rate, batch[name], batch[_RATE_COLUMN])) for name in sounds}
+            yield count, {**batch, **rated}
+
+    def _with_rate(self, cell: Any, rate: int | None) -> Any:
+        if not rate or not _is_samples(cell):
+            return cell
+        try:
+            return self._file(cell, lambda array: _sound_file({"array": array, "sampling_rate": rate}))
+        except BadRecord:  # the layout finds no file in it, and reports that
+            return None
 
     def _batches(self, names: list[str], size: int | None = None) -> Iterator[tuple[int, Mapping[str, list[Any]]]]:
         data = self.data
@@ -101,7 +123,7 @@ class MemoryRows:
 
     def _stored(self, cell: Any, name: str) -> Any:
         """Return a cell as plain Python values, with any decoded sound or picture as a lossless file."""
-        if isinstance(cell, _PLAIN_TYPES):
+        if isinstance(cell, _PLAIN_TYPES) or name in self.tensor_columns:
             return cell
         try:
             if isinstance(cell, PIL.Image.Image) or _is_pixels(cell):

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -91,7 +92,18 @@ def transformed_rows(record: Mapping[str, Any], place: str, file: File) -> list[
         if splits and not any(column_name(name) in SPLIT_COLUMNS for name in result):
             result = {**result, **splits}
         rows.append(object_row(result, place if len(results) == 1 else f"{place}/{number}", file))
+    if len(rows) > 1:
+        _number_repeated_ids([row for row in rows if isinstance(row, TableRow)])
     return rows
+
+
+def _number_repeated_ids(rows: list[TableRow]) -> None:
+    """Tell apart the results of one record that share an `id`, as they do when each copies the record's."""
+    counts = Counter(str(row.get("id")) for row in rows)
+    for number, row in enumerate(rows):
+        row_id = row.get("id")
+        if row_id is not None and counts[str(row_id)] > 1:
+            row.cells["id"] = f"{row_id}#{number}"
 
 
 def with_path_columns(row: TableRow, name: str, columns: Columns | None) -> TableRow:

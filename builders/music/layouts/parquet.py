@@ -1,51 +1,91 @@
-"""A Hub dataset: Parquet with each song's bytes in its `audio` column."""
+"""A Hub dataset, or rows in memory: a song a row, with its bytes in the `audio` column or with its path."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
+from dataclasses import dataclass
+from functools import partial
 from pathlib import PureWindowsPath
 from typing import Any
 
 from polycorpus.builders.corpus.file import File
-from polycorpus.builders.corpus.records import Record, as_skip
-from polycorpus.builders.formats.tables.table import NotThisTable, TableRow, read_table
-from polycorpus.builders.music.entries import Prompting, bare_record
+from polycorpus.builders.corpus.layouts import ManifestLayout
+from polycorpus.builders.corpus.listing import Corpus
+from polycorpus.builders.corpus.records import Record, Source
+from polycorpus.builders.formats.downloads import is_web_url, shown_url
+from polycorpus.builders.formats.tables.table import TableRow, map_rows, read_table
+from polycorpus.builders.music.records import AUDIO_COLUMNS, COLUMNS, Prompting, audio_reference, bare_record
+from polycorpus.builders.music.sidecars import Sidecars
 from polycorpus.digest import digest, digest_bytes
 from polycorpus.errors import BadRecord
 from polycorpus.media.audio import encode_wav, read_audio
 from polycorpus.media.pcm import PCM, PCM_COLUMNS
 from polycorpus.reports import Skip
-from polycorpus.rows.song import stated
+from polycorpus.rows.song import PATH_COLUMNS, stated
+
+_OTHER_COLUMNS = ("id", "num_samples", "gain", "sampling_rate")
+_COLUMNS = COLUMNS | {"audio": ("audio", *PATH_COLUMNS)} | {name: (name,) for name in _OTHER_COLUMNS}
 
 
-def read_parquet(table: File, prompting: Prompting) -> Iterator[Record | Skip]:
-    needed = {"audio"} if prompting.given_tag else {"audio", "caption"}
-    try:
-        for row in read_table(table, needed.issubset):
-            try:
-                yield from [row] if isinstance(row, Skip) else prompting.records(_record(row), stated(row.cells))
-            except BadRecord as error:
-                yield as_skip(error, row.source if isinstance(row, Skip) else row.place)
-    except NotThisTable as error:
-        cure = 'it needs audio and caption; name them, as in columns={"caption": "text"}'
-        yield Skip(table.name, error.reason, f"{error.detail}; {cure}")
+@dataclass
+class ParquetLayout(ManifestLayout):
+    SUFFIXES = (".parquet",)
+    NEEDS = 'it needs audio and caption; name them, as in columns={"caption": "text"}'
+
+    prompting: Prompting
+    sidecars: Sidecars
+
+    def source(self, corpus: Corpus, file: File) -> Source:
+        next(read_table(file, self._is_header, columns={"caption"}, alone=True), None)  # raises for another table
+        return Source(file.name, partial(self._records, corpus, file), _COLUMNS)
+
+    def _is_header(self, names: Set[str]) -> bool:
+        return not names.isdisjoint(AUDIO_COLUMNS) and ("caption" in names or bool(self.prompting.given_tag))
+
+    def _records(self, corpus: Corpus, table: File) -> Iterator[Record | Skip]:
+        return map_rows(read_table(table, self._is_header), partial(self._record, corpus, table))
+
+    def _record(self, corpus: Corpus, table: File, row: TableRow) -> Record | Skip:
+        cells = stated(row.cells)
+        record = _embedded_record(row, cells) or _named_record(row, corpus, table)
+        record.id = row.text("id") or row.place
+        record.place = row.place
+        return self.prompting.describe(record, self.sidecars.with_lyrics(record, cells))
+
+
+def embedded_audio(cells: Mapping[str, Any]) -> Mapping[str, Any] | None:
+    """Return a row's `audio` as a mapping, if it holds a file's bytes or samples."""
+    cell = cells.get("audio")
+    if isinstance(cell, list) and cells.get("sampling_rate"):
+        return {"array": cell, "sampling_rate": cells["sampling_rate"]}
+    audio = cell if isinstance(cell, Mapping) else {"bytes": cell}
+    content = audio.get("bytes")
+    holds_sound = (isinstance(content, bytes) and bool(content)) or audio.get("array") is not None
+    return audio if holds_sound else None
 
 
 def embedded_file(row: Mapping[str, Any]) -> bytes:
-    """The file in a row. A processed row gives its song without the padding, at its true level."""
+    """Return the file in a row. A processed row gives its song without the padding, at its true level."""
     if all(name in row for name in PCM_COLUMNS):
         return encode_wav(PCM.from_row(row).waveform())
     return row["audio"].get("bytes") or encode_wav(read_audio(row["audio"]))
 
 
-def _record(row: TableRow) -> Record:
-    cells = stated(row.cells)
-    audio = cells["audio"] if isinstance(cells.get("audio"), Mapping) else {"bytes": cells.get("audio")}
-    content = audio.get("bytes")
-    if not (content and isinstance(content, bytes)) and audio.get("array") is None:
-        raise BadRecord("no audio", "`audio` must hold the file's bytes, as push_to_hub embeds them")
+def _embedded_record(row: TableRow, cells: Mapping[str, Any]) -> Record | None:
+    audio = embedded_audio(cells)
+    if audio is None:
+        return None
     name = PureWindowsPath(str(audio.get("path") or "")).name or row.place
     record = bare_record({**cells, "audio": audio}, name, row)
-    record.id, record.place = row.text("id") or row.place, row.place
     # Embedded files have lost their folders, and may all have one name.
-    record.group = digest_bytes(content) if content else row.place
+    record.group = digest_bytes(audio["bytes"]) if audio.get("bytes") else row.place
     record.identity = digest(record.group, str(cells.get("caption")))
     return record
+
+
+def _named_record(row: TableRow, corpus: Corpus, table: File) -> Record:
+    reference = audio_reference(row.cells)
+    if not reference:
+        raise BadRecord("no audio", "`audio` must hold the file's bytes, as push_to_hub embeds them, or its path")
+    if is_web_url(reference):
+        return bare_record(reference, shown_url(reference), row, table)
+    audio = corpus.resolve(reference, table)
+    return bare_record(audio, audio.name, row, table)

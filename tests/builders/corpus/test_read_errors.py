@@ -21,7 +21,7 @@ from polycorpus.builders.corpus.file import File
 from polycorpus.builders.dna.layouts.genomes import read_genome
 from polycorpus.builders.formats.archives import list_members
 from polycorpus.builders.formats.tables.table import read_table
-from polycorpus.builders.latents.layouts.tensor_files import read_sample
+from polycorpus.builders.latents.tensor_files import read_sample
 from polycorpus.errors import TransientError
 from polycorpus.media.audio import decode_audio, read_audio
 from polycorpus.media.image import read_image

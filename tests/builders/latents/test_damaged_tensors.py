@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from polycorpus.builders.corpus.file import File
-from polycorpus.builders.latents.layouts.tensor_files import read_sample
+from polycorpus.builders.latents.tensor_files import read_sample
 from polycorpus.errors import BadRecord
 
 

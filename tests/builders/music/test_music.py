@@ -166,8 +166,9 @@ def test_what_a_folder_lacks_is_reported(load, tmp_path):
         "broken.json": "broken JSON",
         "lost.wav": "missing file",
         "songs.csv:5": "rows disagree",
-        "songs.csv:6": "ambiguous file name",
+        "same.wav": "ambiguous file name",
     }
+    assert "songs.csv:6" in next(skip.detail for skip in report(data).skipped if skip.source == "same.wav")
 
 
 def test_m4a_and_opus(load, tmp_path):

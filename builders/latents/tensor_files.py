@@ -22,7 +22,7 @@ _MAX_PICKLE_BYTES = 2**26  # all that is not a tensor
 
 
 def read_sample(file: File, *, values: bool = True) -> Mapping[str, Any]:
-    """The tensors by name, and `metadata`. Without `values` the tensors have only their shapes, which is quick."""
+    """Return the tensors by name, and `metadata`. Without `values` they have only their shapes, which is quick."""
     file.check_size(MAX_SAMPLE_BYTES)
     with file.open() as stream:
         refuse_lfs_pointer(stream.read(64))
@@ -43,7 +43,7 @@ def read_sample(file: File, *, values: bool = True) -> Mapping[str, Any]:
 
 
 def _check_records(stream: IO[bytes], *, checksums: bool) -> None:
-    """A .pt file is a zip archive, whose sizes torch trusts and whose checksums it writes but never compares."""
+    """Check a .pt file as a zip archive: torch trusts its sizes, and writes checksums but never compares them."""
     with zipfile.ZipFile(stream) as archive:
         records = archive.infolist()
         stored, size = sum(each.compress_size for each in records), sum(each.file_size for each in records)
@@ -52,8 +52,8 @@ def _check_records(stream: IO[bytes], *, checksums: bool) -> None:
         for what, found, limit in (("content", size, tensor_limit), ("plain values", pickled, _MAX_PICKLE_BYTES)):
             if found > limit:
                 raise BadRecord("file too large", f"{found:,} bytes of {what}, over the limit of {limit:,}")
-        for record in records if checksums else ():
-            if record.CRC:  # torch can be told to write none
+        for record in records:
+            if checksums and record.CRC:  # torch can be told to write none
                 with archive.open(record) as content:
                     drain(content)
 

@@ -18,10 +18,11 @@ compare_tunes = partial(shared_tokens, least=TOKENS * 3 // 8)
 
 
 def tune_sketch(name: str, piece: Piece, says: int) -> Sketch:
-    """Of the intervals between its notes, through all tracks. Drums count only where they play alone."""
+    """Return a sketch of the intervals between notes, through all tracks. Drums count only where they play alone."""
     notes = piece.notes
     pitched = piece.programs[notes.track] != DRUMS
-    time, pitch = (notes.time[pitched], notes.pitch[pitched]) if pitched.any() else (notes.time, notes.pitch)
+    counted = pitched if pitched.any() else ~pitched
+    time, pitch = notes.time[counted], notes.pitch[counted]
     onsets, inverse = np.unique(time, return_inverse=True)
     beats = np.diff(onsets) / _usual_gap(onsets)
     chords = np.concatenate([[0], np.cumsum(beats > _CHORD)])
@@ -39,7 +40,7 @@ def tune_sketch(name: str, piece: Piece, says: int) -> Sketch:
 
 
 def _usual_gap(onsets: np.ndarray) -> float:
-    """Half of the time passes in gaps up to this long. The tiny ones inside played chords hardly count, nor a pause."""
+    """Return the median gap, weighted by time. The tiny gaps inside played chords hardly count, nor does a pause."""
     gaps = np.sort(np.diff(onsets))
     if not len(gaps):
         return 1.0
