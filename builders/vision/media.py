@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from polycorpus.builders.corpus.file import File
-from polycorpus.builders.vision.finder import Found
+from polycorpus.builders.vision.example import MediaReference
 from polycorpus.errors import BadRecord
 from polycorpus.media.image import MAX_IMAGE_BYTES, Picture, decode_image
 from polycorpus.media.video import Video, read_video
@@ -16,13 +16,17 @@ _REMEMBERED_FILES = 2**17
 
 
 class MediaReader:
+    """Reads and checks media. Each method raises `BadRecord`, with the file's name, for one that is unusable."""
+
     def __init__(self, min_image_size: int, embed: bool, *, for_pixels: bool) -> None:
         self.min_image_size, self.embed, self.for_pixels = min_image_size, embed, for_pixels
         self.downloads: dict[str, File | BadRecord] = {}
-        self._sound_sizes: dict[tuple[str, str], tuple[int, int]] = {}
+        self._checked_sizes: dict[tuple[str, str], tuple[int, int]] = {}
 
-    def picture(self, image: Found, *, for_pixels: bool = False) -> Picture:
-        file, decode = self.file(image), partial(decode_image, for_pixels=for_pixels or self.for_pixels)
+    def picture(self, image: MediaReference, *, for_pixels: bool = False) -> Picture:
+        """Return the checked picture. `for_pixels` says that its pixels will be needed."""
+        file = self.file(image)
+        decode = partial(decode_image, for_pixels=for_pixels or self.for_pixels)
         try:
             picture = decode(image.content or b"") if file is None else self._picture(file, decode)
             if min(picture.size) < self.min_image_size:
@@ -32,13 +36,15 @@ class MediaReader:
             raise error.at(image.name) from error
         return picture
 
-    def image(self, image: Found) -> tuple[Picture, Cell]:
+    def image(self, image: MediaReference) -> tuple[Picture, Cell]:
+        """Return the checked picture, and the cell to store."""
         picture, file = self.picture(image), self.file(image)
         if not self.embed and picture.converts_plainly and file and file.local_path:
             return picture, {"bytes": None, "path": file.local_path}
         return picture, {"bytes": picture.stored_bytes(), "path": None}
 
-    def video(self, video: Found) -> tuple[Video, Cell]:
+    def video(self, video: MediaReference) -> tuple[Video, Cell]:
+        """Return the checked video, and the cell to store."""
         file = self.file(video)
         try:
             if not self.embed and file and file.local_path:
@@ -52,20 +58,21 @@ class MediaReader:
         except BadRecord as error:
             raise error.at(video.name) from error
 
-    def file(self, found: Found) -> File | None:
-        file = self.downloads[found.url] if found.url else found.file
+    def file(self, reference: MediaReference) -> File | None:
+        """Return the file or the download, or None for embedded bytes."""
+        file = self.downloads[reference.url] if reference.url else reference.file
         if isinstance(file, BadRecord):
             raise file
         return file
 
     def _picture(self, file: File, decode: Callable[[bytes], Picture]) -> Picture:
-        """Many conversations share a picture, and one decoding is enough to know that it is sound."""
+        """Decode a file only the first time, since many conversations may share it."""
         content, key = file.read_bytes(MAX_IMAGE_BYTES), (file.path, file.stamp)
-        if key in self._sound_sizes:
-            return Picture(self._sound_sizes[key], content)
+        if key in self._checked_sizes:
+            return Picture(self._checked_sizes[key], content)
         picture = decode(content)
-        if len(self._sound_sizes) >= _REMEMBERED_FILES:
-            self._sound_sizes.clear()
+        if len(self._checked_sizes) >= _REMEMBERED_FILES:
+            self._checked_sizes.clear()
         if picture.converts_plainly:
-            self._sound_sizes[key] = picture.size
+            self._checked_sizes[key] = picture.size
         return picture

@@ -39,5 +39,6 @@ class VisionOptions(NearOptions, WebOptions):
         super().__post_init__()
         if self.image_base_url is not None and not is_web_url(self.image_base_url):
             raise OptionError("image_base_url must start with http:// or https://; for a folder, give image_dir.")
-        if isinstance(words := self.require_keywords, list) and not (words and all(words)):
+        words = self.require_keywords
+        if isinstance(words, list) and not (words and all(words)):
             raise OptionError("require_keywords must be True, or a list of words.")

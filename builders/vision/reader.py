@@ -1,127 +1,151 @@
 """From a row of any layout to a record: its conversations, and where their media are."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from polycorpus.builders.corpus.file import File
 from polycorpus.builders.corpus.records import Record, as_skip
-from polycorpus.builders.formats.tables.table import TableRow
-from polycorpus.builders.vision.doubts import questions_of, validate
-from polycorpus.builders.vision.finder import Finder, Found, id_text
-from polycorpus.builders.vision.roles import ID_COLUMNS, MEDIA_COLUMNS, READ_COLUMNS
+from polycorpus.builders.corpus.resolving import MissingFile
+from polycorpus.builders.formats.tables.rows import TableRow, with_path_columns
+from polycorpus.builders.vision.example import Example, PossibleImageColumn
+from polycorpus.builders.vision.finder import MediaFinder, id_text
+from polycorpus.builders.vision.roles import ID_COLUMNS, MEDIA_COLUMNS, READ_COLUMNS, is_chat_table, names_media
+from polycorpus.builders.vision.validation import questions_of, validate
 from polycorpus.digest import digest
 from polycorpus.errors import BadRecord, OptionError
-from polycorpus.reports import Invalid, Skip
-from polycorpus.rows.vision import Message, columns
+from polycorpus.reports import Skip
+from polycorpus.rows.vision import columns
 from polycorpus.rows.vision.dialogues import Conventions
-from polycorpus.rows.vision.pairs import NoTarget, Pair
-from polycorpus.rows.vision.records import read_record
-from polycorpus.rows.vision.tools import Tool
+from polycorpus.rows.vision.pairs import NoTarget
+from polycorpus.rows.vision.records import ParsedRecord, media_cells, read_record
 from polycorpus.rows.vision.values import first_filled, is_list
 
-Entries = Iterator[Record["Sample"] | Skip]
-
-
-class Sample(NamedTuple):
-    conversations: list[list[Message]]  # several where a picture has several captions
-    images: list[Found]
-    videos: list[Found]
-    tools: list[Tool] | None
-    pair: Pair | BadRecord | None
-    assumed_index: int | None  # of the right choice, where its number was taken to count from 0
-    namesake: tuple[str, str] | None  # without media: a column, and its cell, which is the name of a picture
-    invalid: Invalid | None = None
-
-    @property
-    def media(self) -> list[Found]:
-        return self.images + self.videos
+Entry = Record[Example] | Skip
+Cells = Mapping[str, Any]
+_LONGEST_FILE_NAME = 255
 
 
 @dataclass
-class Reader:
-    finder: Finder
+class RecordReader:
+    """Makes the records of all the layouts."""
+
+    finder: MediaFinder
     conventions: Conventions
     pixel_bytes: int  # about what each image adds to its row
-    noticed: frozenset[str] | None  # the columns that the user's options name; None for all
-    shard_members: Sequence[str] = ()
+    named_columns: frozenset[str]  # those that the user's options name
+    path_columns: Sequence[str]  # those that `path_pattern=` makes
     groups: dict[str, str] = field(default_factory=dict)  # see `linked_groups`
 
-    def table(self, rows: Iterable[TableRow | Skip], manifest: File) -> Entries:
-        for row in rows:
-            yield from [row] if isinstance(row, Skip) else self.entries(row, manifest)
+    def is_header(self, names: Set[str]) -> bool:
+        """Return whether rows with these columns are records, once they have those of `path_pattern=` too."""
+        if is_chat_table(names):
+            return True
+        return bool(self.path_columns) and names_media(names) and is_chat_table({*names, *self.path_columns})
 
-    def entries(
-        self,
-        row: TableRow,
-        manifest: File,
-        *,
-        cells: Mapping[str, Any] | None = None,
-        id: str = "",
-        files: Sequence[File] = (),
-    ) -> list[Record[Sample] | Skip]:
-        """The row's record with any questions about it, or its skip.
+    def read_row(
+        self, row: TableRow, manifest: File, *, cells: Cells | None = None, id: str = "", files: Sequence[File] = ()
+    ) -> list[Entry]:
+        """Return any questions about the row and then its record, or else its skip.
 
-        `cells` are read in place of the row's own, `id` serves if they have none, and `files` were read to make them.
+        Args:
+            row: What the user's options see.
+            manifest: The file from which the row's paths start.
+            cells: What to read, if not the row's own cells.
+            id: The record's id, if the cells have none.
+            files: Those that were read to make the cells.
         """
-        cells = row.cells if cells is None else cells
+        if cells is None:
+            cells = row.cells
         try:
-            reading = read_record(self._with_image(cells, manifest), self.conventions)
-            first = reading.chats[0]
-            if any(map(is_list, first.videos)):
-                raise BadRecord("video given as frames", "give them as `images`, or encode them as one file")
-            images, videos = ([self.finder.find(cell, manifest) for cell in each] for each in first[1:3])
-            namesake = None if images or videos else self.namesake(row)
-            conversations, index = [chat.messages for chat in reading.chats], reading.dialogues.assumed_index
-            sample = Sample(
-                conversations, images, videos, first.tools, reading.pair, index, namesake, validate(row, cells, reading)
-            )
-            record = self._record((row.text("id") if "id" in cells else "") or id or row.place, sample, row.place)
+            located = self._with_image(cells, manifest)
+            if self.path_columns:
+                row = with_path_columns(row, self._path_of(located, manifest), self.finder.corpus.columns)
+                from_path = {key: row.cells[key] for key in self.path_columns}
+                cells, located = {**cells, **from_path}, {**located, **from_path}
+            parsed = read_record(located, self.conventions)
+            example = self._example(row, cells, parsed, manifest)
+            own_id = row.text("id") if "id" in cells else ""
         except NoTarget as error:
             return [Skip(row.place, error.reason, error.detail, fault=False)]
         except BadRecord as error:
             return [as_skip(error, row.place)]
         except OptionError as error:
             raise OptionError(f"{row.place}: {error}") from None
-        record.rows, record.files = (row,), (*files, *(each.file for each in sample.media if each.file))
-        return [*questions_of(row, cells, reading, self.noticed), record]
+        record = self._record(own_id or id or row.place, example, row, files)
+        return [*questions_of(row, cells, parsed, self.named_columns), record]
 
-    def _with_image(self, cells: Mapping[str, Any], manifest: File) -> Mapping[str, Any]:
-        """Corpora built on COCO, Open Images or Visual Genome give only the id of a picture."""
-        if (id := first_filled(cells, *ID_COLUMNS)) is None or first_filled(cells, *MEDIA_COLUMNS) is not None:
-            return cells
-        if columns.numbered_images(cells) or _has_own_media(cells):
-            return cells
-        if file := self.finder.listed_as(id_text(id), manifest):
-            return {**cells, "images": file}
-        cure = "no picture has this id as its name; say where the images are with image_dir"
-        raise BadRecord("missing file", cure, str(id)[:200])
+    def _example(self, row: TableRow, cells: Cells, parsed: ParsedRecord, manifest: File) -> Example:
+        chat = parsed.chats[0]
+        if any(map(is_list, chat.videos)):
+            raise BadRecord("video given as frames", "give them as `images`, or encode them as one file")
+        images = [self.finder.find(cell, manifest) for cell in chat.images]
+        videos = [self.finder.find(cell, manifest) for cell in chat.videos]
+        return Example(
+            conversations=[each.messages for each in parsed.chats],
+            images=images,
+            videos=videos,
+            tools=chat.tools,
+            pair=parsed.pair,
+            assumed_index=parsed.dialogues.assumed_index,
+            possible_image_column=None if images or videos else self._possible_image_column(row),
+            invalid=validate(row, cells, parsed),
+        )
 
-    def namesake(self, row: TableRow) -> tuple[str, str] | None:
-        """A column that is not read, with its cell, if that is the name of a picture."""
+    def _record(self, id: str, example: Example, row: TableRow, files: Sequence[File]) -> Record[Example]:
+        media = example.media
+        if media:
+            source, group = media[0].name or row.place, self.groups.get(media[0].key, media[0].key)
+        else:
+            source, group = row.place, digest(example.conversations)
+        row_bytes = sum(each.weight for each in media) + self.pixel_bytes * len(example.images)
+        return Record(
+            id,
+            source,
+            group,
+            example,
+            row.place,
+            identity=digest(example.conversations, [each.identity for each in media], example.tools, example.pair),
+            weight=row_bytes * len(example.conversations),
+            rows=(row,),
+            files=(*files, *(each.file for each in media if each.file)),
+        )
+
+    def _with_image(self, cells: Cells, manifest: File) -> Cells:
+        """Add the picture where the cells have only its id, as in corpora built on COCO or Visual Genome."""
+        id = first_filled(cells, *ID_COLUMNS)
+        if id is None or first_filled(cells, *MEDIA_COLUMNS) is not None:
+            return cells
+        if columns.numbered_images(cells) or _media_in_messages(cells):
+            return cells
+        file = self.finder.by_id(id_text(id), manifest)
+        if file is None:
+            fix = "no picture has this id as its name; say where the images are with image_dir"
+            raise MissingFile("missing file", fix, str(id)[:200])
+        return {**cells, "images": file}
+
+    def _path_of(self, cells: Cells, manifest: File) -> str:
+        """Return what `path_pattern=` is compared with: the name of the record's first media file, or the manifest."""
+        images, videos = media_cells(cells)
+        media = images or videos or _media_in_messages(cells)
+        file = self.finder.find(media[0], manifest).file if media else None
+        return (file or manifest).name
+
+    def _possible_image_column(self, row: TableRow) -> PossibleImageColumn | None:
         for key, cell in row.cells.items():
-            may_name = isinstance(cell, str | int) and key not in READ_COLUMNS and 0 < len(str(cell)) < 256
-            if may_name and self.finder.has_stem(str(cell)):
-                return row.header[key], str(cell)
+            if key in READ_COLUMNS or not isinstance(cell, str | int):
+                continue
+            if 0 < len(str(cell)) <= _LONGEST_FILE_NAME and self.finder.is_id(str(cell)):
+                return PossibleImageColumn(row.header[key], str(cell))
         return None
 
-    def _record(self, id: str, sample: Sample, place: str) -> Record[Sample]:
-        media = sample.media
-        group = self.groups.get(media[0].key, media[0].key) if media else digest(sample.conversations)
-        identity = digest(sample.conversations, [each.identity for each in media], sample.tools, sample.pair)
-        weight = (sum(each.weight for each in media) + self.pixel_bytes * len(sample.images)) * len(
-            sample.conversations
-        )
-        source = (media[0].name if media else "") or place
-        return Record(id, source, group, sample, place, identity=identity, weight=weight)
 
-
-def _has_own_media(cells: Mapping[str, Any]) -> bool:
-    """In the parts of its messages, or in tags."""
-    if first_filled(cells, *columns.CHAT_COLUMNS, "prompt", "query") is None:
-        return False
+def _media_in_messages(cells: Cells) -> list[object]:
+    """Return the media that a record names in the parts of its messages, or by tags."""
+    if first_filled(cells, *columns.CHAT_COLUMNS, "prompt", "query") is None and not columns.numbered_images(cells):
+        return []
     try:
         chat = read_record(cells, Conventions()).chats[0]
     except (BadRecord, OptionError):
-        return False
-    return bool(chat.images or chat.videos)
+        return []
+    return [*chat.images, *chat.videos]

@@ -1,13 +1,16 @@
 """Our names for `columns=`, and which of a table's columns are read."""
 
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Sequence, Set
 
 from polycorpus.builders.formats.tables.columns import Roles
-from polycorpus.builders.formats.tables.table import TableRow
+from polycorpus.builders.formats.tables.rows import TableRow
 from polycorpus.errors import BadRecord
+from polycorpus.media.image import IMAGE_SUFFIXES
+from polycorpus.media.suffixes import VIDEO_SUFFIXES
 from polycorpus.rows.vision import columns
 from polycorpus.rows.vision.questions import is_listing, read_choices
 
+MEDIA_SUFFIXES = (*IMAGE_SUFFIXES, *VIDEO_SUFFIXES)
 ID_COLUMNS = ("image_id", "imageid", "img_id")
 MEDIA_COLUMNS = (*columns.IMAGE_COLUMNS, *columns.VIDEO_COLUMNS)
 ROLES: Roles = {
@@ -35,18 +38,20 @@ _OF_SOME_LAYOUTS = ("image_id", "question", "answer", "caption", "choices", "hin
 
 
 def names_media(header: Set[str]) -> bool:
+    """Return whether a column holds an image or a video, or its id."""
     return not header.isdisjoint((*MEDIA_COLUMNS, *ID_COLUMNS)) or bool(columns.numbered_images(header))
 
 
 def is_chat_table(header: Set[str]) -> bool:
+    """Return whether the columns hold a dialogue, or media with a caption."""
     return columns.has_dialogue(header) or (names_media(header) and not header.isdisjoint(columns.CAPTION_COLUMNS))
 
 
-def roles_read(rows: Iterable[TableRow]) -> Roles:
-    """For a table that begins with these rows. A caption beside a conversation, for one, is not read."""
+def roles_read(rows: Iterable[TableRow], path_columns: Sequence[str] = ()) -> Roles:
+    """Return the roles read in a table that begins with these rows. A caption beside a conversation is not read."""
     roles = {role: names for role, names in ROLES.items() if role not in _OF_SOME_LAYOUTS}
     for row in rows:
-        header = row.header.keys()
+        header = {*row.header, *path_columns}
         empty = {name for name in columns.CHAT_COLUMNS if row.get(name) is None}
         roles |= _text_roles(header - empty, _has_choices(row))
         if header.isdisjoint(MEDIA_COLUMNS):
@@ -66,14 +71,16 @@ def _has_choices(row: TableRow) -> bool:
 
 
 def _text_roles(header: Set[str], has_choices: bool) -> Roles:
-    used = ["chosen"] if columns.has_pair(header) else []
+    is_pair = columns.has_pair(header)
     if not header.isdisjoint(columns.CHAT_COLUMNS):
-        return {role: ROLES[role] for role in used}
+        return {"chosen": ROLES["chosen"]} if is_pair else {}
     if not columns.has_dialogue(header) and header.isdisjoint(columns.ANSWER_COLUMNS):
         return {"caption": ROLES["caption"], "question": ROLES["question"]}
-    roles = {role: ROLES[role] for role in (*(used or ["answer"]), "question", "history")}
-    roles |= {"input": ("input",)} if "instruction" in header else {}
-    if has_choices and not used:
+    answer = "chosen" if is_pair else "answer"
+    roles = {role: ROLES[role] for role in (answer, "question", "history")}
+    if "instruction" in header:
+        roles["input"] = ("input",)
+    if has_choices and not is_pair:
         roles |= {"answer": columns.KEY_COLUMNS, "choices": ROLES["choices"], "hint": ROLES["hint"]}
         roles |= {name: (name,) for name in columns.lettered_choices(header)}
     return roles

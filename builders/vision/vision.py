@@ -2,46 +2,53 @@
 
 from collections.abc import Iterator, Set
 from functools import partial
-from typing import Any
+
+from datasets.features.features import FeatureType
 
 from polycorpus.builders.base import CorpusBuilder
 from polycorpus.builders.corpus.file import File
 from polycorpus.builders.corpus.groups import linked_groups
+from polycorpus.builders.corpus.layouts import Layout, Skips
 from polycorpus.builders.corpus.records import Record, Source
-from polycorpus.builders.engine.encode import Result
 from polycorpus.builders.engine.near.sketches import Deduplicator, Sketch
+from polycorpus.builders.engine.scan import Scan
+from polycorpus.builders.engine.steps import Result
 from polycorpus.builders.formats.archives.shards import SHARD_SUFFIX
 from polycorpus.builders.formats.downloads import download_all
 from polycorpus.builders.formats.tables.delimited import column_name
 from polycorpus.builders.formats.tables.table import TABLE_SUFFIXES
-from polycorpus.builders.vision.finder import Finder
-from polycorpus.builders.vision.layouts import find_sources
-from polycorpus.builders.vision.likeness import PictureSketcher, compare_pictures
+from polycorpus.builders.vision.example import Example
+from polycorpus.builders.vision.filters import Filters, Rejection
+from polycorpus.builders.vision.finder import MediaFinder
+from polycorpus.builders.vision.layouts.coco import CocoLayout
+from polycorpus.builders.vision.layouts.documents import Outlines
+from polycorpus.builders.vision.layouts.keyed import KeyedLayout
+from polycorpus.builders.vision.layouts.shards import ShardLayout
+from polycorpus.builders.vision.layouts.sidecars import SidecarLayout
+from polycorpus.builders.vision.layouts.sources import VisionSource
+from polycorpus.builders.vision.layouts.table import TableLayout
+from polycorpus.builders.vision.layouts.vqa import VQALayout
 from polycorpus.builders.vision.media import MediaReader
+from polycorpus.builders.vision.near_duplicates import PictureSketcher, compare_pictures
 from polycorpus.builders.vision.options import VisionOptions
-from polycorpus.builders.vision.reader import Reader, Sample
-from polycorpus.builders.vision.roles import ROLES
-from polycorpus.builders.vision.shape import OPTIONAL, Shape, needs
-from polycorpus.builders.vision.skim import Skimmed
-from polycorpus.builders.vision.survey import Survey
+from polycorpus.builders.vision.reader import RecordReader
+from polycorpus.builders.vision.roles import MEDIA_SUFFIXES, ROLES
+from polycorpus.builders.vision.schema import OPTIONAL_COLUMNS, RowSchema, needed_columns
+from polycorpus.builders.vision.survey import VisionSurvey
 from polycorpus.errors import OptionError
-from polycorpus.media.image import IMAGE_SUFFIXES
-from polycorpus.media.suffixes import VIDEO_SUFFIXES
 from polycorpus.protocol import Row, RowProcessor
 from polycorpus.reports import Skip
-from polycorpus.rows.vision import Message, texts_of
 from polycorpus.rows.vision.dialogues import Conventions
 from polycorpus.rows.vision.pairs import Pair
 
-KEYWORDS = ("see", "image", "picture", "photo", "visual", "look", "show", "appear", "visible")
-FIRST_RECORDS = 1000  # of a stream or of shards, which decide the columns
-_MEDIA = (*IMAGE_SUFFIXES, *VIDEO_SUFFIXES)
+FIRST_RECORDS = 1000  # of a stream, which decide its columns
+_PAIRS_FIX = "pass keep_rejected=False to train on the chosen answers, or keep_rejected=True to keep only the pairs"
 
 
 class Vision(CorpusBuilder):
     KIND = "vision"
     READS = "conversations, questions or captions in tables, COCO and VQA files, shards, or pictures with a .txt each"
-    SUFFIXES = (*_MEDIA, *TABLE_SUFFIXES, ".txt", SHARD_SUFFIX)
+    SUFFIXES = (*MEDIA_SUFFIXES, *TABLE_SUFFIXES, ".txt", SHARD_SUFFIX)
     COLUMNS = ROLES
     PLAIN_COLUMNS = ("messages", "images")
     PROCESSORS_READ_TABLES = True
@@ -50,11 +57,13 @@ class Vision(CorpusBuilder):
     CHUNK_RECORDS = 64
     DUPLICATES_WITHIN_SOURCE = False
 
-    shape = Shape()
+    schema = RowSchema()
 
     @classmethod
     def reads_rows_alone(cls, columns: Set[str], options: VisionOptions, processor: RowProcessor | None) -> bool:
-        return True
+        """Return False for a table like MMBench's, whose rows may borrow the picture of another row."""
+        is_renamed = isinstance(options.columns, dict) and "image" in options.columns
+        return is_renamed or not columns >= {"index", "image"}
 
     def configure(self) -> None:
         options = self.options
@@ -66,130 +75,160 @@ class Vision(CorpusBuilder):
             self.processor = self.processor.with_pixels()
         if options.keep_rejected and self.processor is not None:
             raise OptionError("A processor learns one answer: leave out processor= for pairs, or else keep_rejected.")
-        finder = Finder(self.files, options.image_dir, options.image_base_url, options.allow_urls)
-        conventions = Conventions(options.caption_prompt, options.answers, options.choice_key)
-        kept = [options.keep_columns] if isinstance(options.keep_columns, str) else options.keep_columns or []
-        named = [*(options.where if isinstance(options.where, dict) else ()), options.group_by or ""]
-        noticed = frozenset(map(column_name, [*(kept if isinstance(kept, list) else ()), *named]))
-        self.reader = Reader(finder, conventions, pixel_bytes, noticed, options.shard_members or ())
-        self._sources: list[Source] = []
+        self.reader = RecordReader(
+            MediaFinder(self.files, options.image_dir, options.image_base_url, options.allow_urls),
+            Conventions(options.caption_prompt, options.answers, options.choice_key),
+            pixel_bytes,
+            _named_columns(options),
+            self.files.path_columns,
+        )
         for_pixels = options.cache_pixels or bool(self.processor and self.processor.is_customised())
         self.media = MediaReader(options.min_image_size, options.embed_images, for_pixels=for_pixels)
-        words = KEYWORDS if options.require_keywords is True else options.require_keywords or ()
-        self.keywords = [word.casefold() for word in words]
+        self.filters = Filters(options, estimates_tokens=self.processor is None)
+        self._are_sources_uniform = options.transform is None and options.path_pattern is None
+
+    def layouts(self) -> list[Layout]:
+        reader, outlines = self.reader, Outlines()
+        return [
+            VQALayout(reader, outlines),
+            CocoLayout(reader, outlines),
+            KeyedLayout(reader, outlines),
+            TableLayout(reader),
+            ShardLayout(reader, self.options.shard_members or ()),
+            SidecarLayout(reader),
+        ]
 
     def sources(self, files: list[File]) -> list[Source]:
-        self._sources += (found := find_sources(self.reader, files))
-        return found
+        sources = list(super().sources(files))
+        self._are_sources_uniform &= all(map(_is_uniform, sources))
+        return sources
 
-    def survey(self, records: Iterator[Record[Sample]]) -> None:
-        options, survey, links = self.options, Survey(), []
-        suffixes = {file.suffix for file in self.files.listed.values()}
-        is_brief = self.is_stream or SHARD_SUFFIX in suffixes
-        is_whole = not (options.limit or options.where)
+    def survey(self, records: Scan) -> None:
+        options = self.options
+        survey = VisionSurvey()
+        links: list[list[str]] = []  # pictures that share a record, and so must share a split
         for count, record in enumerate(records, 1):
             survey.observe(record)
-            if options.validation_fraction and len(media := record.content.media) > 1:
-                links.append([each.key for each in media])
-            if count == FIRST_RECORDS and not options.validation_fraction and (is_brief or self._is_plain(survey)):
-                is_whole = False
+            if options.validation_fraction:
+                if len(record.content.media) > 1:
+                    links.append([each.key for each in record.content.media])
+            elif count == FIRST_RECORDS and (self.is_stream or self._are_sources_uniform):
                 break
         self.reader.groups = linked_groups(links)
-        media_files = [file for file in self.files.listed.values() if is_whole and file.suffix in _MEDIA]
+
+        media_files = []
+        if records.is_complete and not (options.limit or options.where):
+            media_files = [file for file in self.files.listed.values() if file.suffix in MEDIA_SUFFIXES]
         for question in survey.questions(media_files):
             self.ask(question.source, question.reason, question.detail, question.columns, question.role)
+
         are_pairs = self._are_pairs(survey)
-        self.shape = Shape(OPTIONAL if options.all_columns else survey.paired if are_pairs else survey.plain, are_pairs)
+        needed = survey.needed_by_pairs if are_pairs else survey.needed_by_messages
+        self.schema = RowSchema(OPTIONAL_COLUMNS if options.all_columns else needed, are_pairs)
 
-    def columns(self) -> dict[str, Any]:
+    def columns(self) -> dict[str, FeatureType]:
         # Processed rows leave decoding to the collator: `datasets` decodes the first image of a list twice.
-        return self.shape.features(decode=self.processor is None)
+        return self.schema.features(decode=self.processor is None)
 
-    def prefetch(self, records: list[Record[Sample]]) -> None:
-        remote = (record.content for record in records if any(each.url for each in record.content.media))
-        wanted = (sample for sample in remote if not all(map(self._filtered, sample.conversations)))
-        urls = (each.url for sample in wanted for each in sample.media if each.url)
+    def prefetch(self, records: list[Record[Example]]) -> None:
+        urls: list[str] = []
+        for record in records:
+            own = [each.url for each in record.content.media if each.url]
+            if own and self.filters.keep_any(record.content):
+                urls += own
         self.media.downloads = download_all(urls, self.files.scratch, self.options)
 
-    def convert(self, record: Record[Sample]) -> Iterator[Result]:
-        sample, media = record.content, None
-        if sample.invalid:
-            yield sample.invalid
+    def convert(self, record: Record[Example]) -> Iterator[Result]:
+        example = record.content
+        if example.invalid:
+            yield example.invalid
             return
-        for number, messages in enumerate(sample.conversations):
-            row: Row = {"id": f"{record.id}#{number}" if len(sample.conversations) > 1 else record.id}
-            verdict = self._filtered(messages)
-            if self.shape.are_pairs and isinstance(sample.pair, Pair) and not verdict:
-                verdict = self._too_long(sample.pair.prompt + sample.pair.rejected)
-            if verdict:
-                yield _left_out(record, row, *verdict)
+        media_cells = None
+        for number, messages in enumerate(example.conversations):
+            id = f"{record.id}#{number}" if len(example.conversations) > 1 else record.id
+            rejection = self.filters.check(messages)
+            if rejection is None and self.schema.are_pairs and isinstance(example.pair, Pair):
+                rejection = self.filters.check_length(example.pair.prompt + example.pair.rejected)
+            if rejection:
+                yield _left_out(record, id, rejection)
                 continue
-            lacking = needs(sample, as_pair=self.shape.are_pairs) - self.shape.optional if self.is_sample else None
-            if lacking:
-                raise self.misfit(record.place, f"`{min(lacking)}`", "pass all_columns=True")
-            row |= self.shape.texts(sample, messages)
-            media = media or self._media_cells(sample)
-            yield self.shape.typed(row | media)
+            self._check_pairing(record)
+            text_cells = self.schema.text_cells(example, messages)
+            self._check_columns(record)
+            media_cells = media_cells or self._media_cells(example)
+            yield self.schema.storable({"id": id} | text_cells | media_cells)
 
-    def finish(self, record: Record[Sample], row: Row) -> Iterator[Row | Skip]:
-        verdict = self._over("max_tokens", row["length"])
-        yield _left_out(record, row, *verdict) if verdict else row | row["_stored"]
+    def finish(self, record: Record[Example], row: Row) -> Iterator[Row | Skip]:
+        rejection = self.filters.check_tokens(row["length"])
+        yield _left_out(record, row["id"], rejection) if rejection else row | row["_stored"]
 
     def deduplicator(self) -> Deduplicator:
         return Deduplicator(partial(self._sketches, PictureSketcher(self.media)), compare_pictures)
 
-    def _sketches(self, sketcher: PictureSketcher, record: Record[Sample]) -> Iterator[Sketch]:
-        if not all(map(self._filtered, record.content.conversations)):
+    def _sketches(self, sketcher: PictureSketcher, record: Record[Example]) -> Iterator[Sketch]:
+        if self.filters.keep_any(record.content):
             yield from sketcher.sketches(record.place, record.content)
 
-    def _is_plain(self, survey: Survey) -> bool:
-        """Whether the records to come can add nothing to it."""
-        is_settled = survey.has_media and not survey.namesakes and not self.options.limit
-        return is_settled and all(isinstance(source, Skimmed) and source.is_plain() for source in self._sources)
+    @property
+    def _records_decide_pairs(self) -> bool:
+        """Whether no option says if the rows are pairs. A processor learns one answer, which is the chosen one."""
+        return self.options.keep_rejected is None and self.processor is None
 
-    def _are_pairs(self, survey: Survey) -> bool:
-        if self.options.keep_rejected is not None or not survey.first_pair:
+    def _are_pairs(self, survey: VisionSurvey) -> bool:
+        if not self._records_decide_pairs:
             return bool(self.options.keep_rejected)
-        if self.processor is not None:  # it learns one answer, which is the chosen one
+        if survey.first_pair and survey.first_single:
+            fix = f"{survey.first_single} is no pair; {_PAIRS_FIX}"
+            self.ask(survey.first_pair, "preference pairs among other records", fix)
             return False
-        if not survey.first_single:
-            return True
-        fix = "pass keep_rejected=False to train on the chosen answers, or keep_rejected=True to keep only the pairs"
-        self.ask(survey.first_pair, "preference pairs among other records", f"{survey.first_single} is no pair; {fix}")
-        return False
+        return bool(survey.first_pair)
 
-    def _media_cells(self, sample: Sample) -> Row:
-        """A processor gets what has been checked, so that it need not decode it again."""
-        images, videos = [*map(self.media.image, sample.images)], [*map(self.media.video, sample.videos)]
-        stored = {"images": [cell for _, cell in images], "videos": [cell for _, cell in videos]}
-        if "videos" not in self.shape.optional:
-            del stored["videos"]
+    def _check_pairing(self, record: Record[Example]) -> None:
+        """Stop at a pair in a stream that began with other records, and the other way round."""
+        is_pair = record.content.pair is not None
+        if self._records_decide_pairs and is_pair != self.schema.are_pairs:
+            what = "a rejected answer" if is_pair else "an answer without a rejected one"
+            raise self.misfit(record.place, what, _PAIRS_FIX)
+
+    def _check_columns(self, record: Record[Example]) -> None:
+        """Stop at a record that needs a column which the stream's first records did not."""
+        lacking = needed_columns(record.content, as_pair=self.schema.are_pairs) - self.schema.optional
+        if lacking:
+            raise self.misfit(record.place, f"`{min(lacking)}`", "pass all_columns=True")
+
+    def _media_cells(self, example: Example) -> Row:
+        """Return the cells to store. A processor gets the checked media instead, and need not decode them again."""
+        images = [self.media.image(each) for each in example.images]
+        videos = [self.media.video(each) for each in example.videos]
+        has_videos = "videos" in self.schema.optional
+        stored: Row = {"images": [cell for _, cell in images]}
+        if has_videos:
+            stored["videos"] = [cell for _, cell in videos]
         if self.processor is None:
             return stored
         if self.processor.is_customised():
             return stored | {"images": [picture.rgb for picture, _ in images], "_stored": stored}
-        checked = {"images": [picture for picture, _ in images], "videos": [video for video, _ in videos]}
-        return {name: checked[name] for name in stored} | {"_stored": stored}
-
-    def _filtered(self, messages: list[Message]) -> tuple[str, str] | None:
-        """The reason and the detail, if a filter that needs no image leaves this out."""
-        texts = texts_of(messages)
-        if self.keywords and not any(word in text for text in map(str.casefold, texts) for word in self.keywords):
-            return "none of require_keywords", ", ".join(self.keywords)[:80]
-        return self._too_long(messages)
-
-    def _too_long(self, messages: list[Message]) -> tuple[str, str] | None:
-        characters = sum(map(len, texts_of(messages)))
-        return (
-            self._over("max_turns", len(messages))
-            or self._over("max_characters", characters)
-            or (self._over("max_tokens", characters / 4) if self.processor is None else None)
-        )
-
-    def _over(self, name: str, count: float) -> tuple[str, str] | None:
-        limit = getattr(self.options, name)
-        return (f"over {name}", f"{count:g} > {limit}") if limit is not None and count > limit else None
+        checked: Row = {"images": [picture for picture, _ in images], "_stored": stored}
+        if has_videos:
+            checked["videos"] = [video for video, _ in videos]
+        return checked
 
 
-def _left_out(record: Record[Sample], row: Row, reason: str, detail: str) -> Skip:
-    return Skip(record.source, reason, f"{detail} (id {row['id']}, in {record.place})", fault=False)
+def _named_columns(options: VisionOptions) -> frozenset[str]:
+    """Return the columns that `keep_columns`, `where` and `group_by` name."""
+    names = [options.group_by or ""]
+    if isinstance(options.keep_columns, str):
+        names.append(options.keep_columns)
+    elif isinstance(options.keep_columns, list):
+        names += options.keep_columns
+    if isinstance(options.where, dict):
+        names += options.where
+    return frozenset(map(column_name, names))
+
+
+def _is_uniform(source: Source) -> bool:
+    return isinstance(source, Skips) or (isinstance(source, VisionSource) and source.is_uniform)
+
+
+def _left_out(record: Record[Example], id: str, rejection: Rejection) -> Skip:
+    return Skip(record.source, rejection.reason, f"{rejection.detail} (id {id}, in {record.place})", fault=False)

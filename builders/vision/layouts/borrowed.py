@@ -3,38 +3,50 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import cached_property
 
-from polycorpus.builders.formats.tables.table import TableRow
+from polycorpus.builders.formats.tables.rows import TableRow
 from polycorpus.reports import Skip
 
 _LONGEST_INDEX = 64  # a longer cell is a picture
 
 
-def with_borrowed_images(read: Callable[[], Iterable[TableRow | Skip]]) -> Iterator[TableRow | Skip]:
-    """Only a table that borrows is read again, and only the pictures that it lends are held."""
-    lent: dict[str, set[str]] | None = None
-    for row in read():
-        if isinstance(row, Skip) or not (index := _lender(row)):
-            yield row
-            continue
-        lent = _lent(read) if lent is None else lent
-        if len(images := lent.get(index, set())) > 1:
-            yield Skip(row.place, "ambiguous image", f"{len(images)} rows with a picture have the index {index}")
-        else:
-            yield replace(row, cells=row.cells | {"image": min(images)}) if images else row
+class BorrowedImages:
+    """The rows of a table, each with its picture. Only a table that borrows is searched, and only once."""
+
+    def __init__(self, read: Callable[[], Iterable[TableRow | Skip]]) -> None:
+        self._read = read
+
+    def __iter__(self) -> Iterator[TableRow | Skip]:
+        for row in self._read():
+            yield row if isinstance(row, Skip) else self._with_image(row)
+
+    def _with_image(self, row: TableRow) -> TableRow | Skip:
+        index = _borrowed_index(row)
+        images = self._lent.get(index) if index else None
+        if not images:
+            return row
+        if len(images) > 1:
+            return Skip(row.place, "ambiguous image", f"{len(images)} rows with a picture have the index {index}")
+        return replace(row, cells=row.cells | {"image": min(images)})
+
+    @cached_property
+    def _lent(self) -> dict[str, set[str]]:
+        """The pictures that some row borrows, by index. It takes two passes, so that no other picture is held."""
+        wanted = {_borrowed_index(row) for row in self._read() if isinstance(row, TableRow)}
+        lent = defaultdict(set)
+        for row in self._read():
+            if isinstance(row, TableRow):
+                index, cell = str(row.cells.get("index")), row.cells.get("image")
+                if index in wanted and isinstance(cell, str) and len(cell) > _LONGEST_INDEX:
+                    lent[index].add(cell)
+        return lent
 
 
-def _lender(row: TableRow) -> str:
-    if "index" not in row.cells or not isinstance(cell := row.cells.get("image"), str | int):
+def _borrowed_index(row: TableRow) -> str:
+    """Return the index that the row has in place of a picture, or ""."""
+    cell = row.cells.get("image")
+    if "index" not in row.cells or not isinstance(cell, str | int):
         return ""
-    return str(cell) if len(str(cell)) <= _LONGEST_INDEX and "." not in str(cell) else ""
-
-
-def _lent(read: Callable[[], Iterable[TableRow | Skip]]) -> dict[str, set[str]]:
-    wanted = {_lender(row) for row in read() if isinstance(row, TableRow)}
-    lent = defaultdict(set)
-    for row in read():
-        index, cell = (str(row.cells.get("index")), row.cells.get("image")) if isinstance(row, TableRow) else ("", None)
-        if index in wanted and isinstance(cell, str) and len(cell) > _LONGEST_INDEX:
-            lent[index].add(cell)
-    return lent
+    text = str(cell)
+    return text if len(text) <= _LONGEST_INDEX and "." not in text else ""

@@ -3,18 +3,23 @@
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 from polycorpus.builders.corpus.file import File, stem
+from polycorpus.builders.corpus.layouts import ManifestLayout, Unclaimed
+from polycorpus.builders.corpus.listing import Corpus
 from polycorpus.builders.corpus.records import Source, as_skip
-from polycorpus.builders.formats.tables.json_members import Member
-from polycorpus.builders.formats.tables.table import TableRow, object_row
-from polycorpus.builders.vision.finder import id_text
-from polycorpus.builders.vision.layouts.documents import joined, keyed_rows
-from polycorpus.builders.vision.reader import Entries, Reader
-from polycorpus.builders.vision.skim import Skimmed, always
+from polycorpus.builders.formats.tables.json_members import read_members
+from polycorpus.builders.formats.tables.rows import TableRow
+from polycorpus.builders.formats.tables.table import TABLE_SUFFIXES
+from polycorpus.builders.vision.finder import MediaFinder, id_text
+from polycorpus.builders.vision.layouts.documents import Outlines, first_row, list_rows, member_row
+from polycorpus.builders.vision.layouts.rows import has_transform, transformed, with_cells
+from polycorpus.builders.vision.layouts.sources import ManifestRecords, VisionSource
+from polycorpus.builders.vision.reader import Entry, RecordReader
+from polycorpus.builders.vision.roles import names_media
 from polycorpus.errors import BadRecord
 from polycorpus.reports import Skip
 from polycorpus.rows.vision.columns import IMAGE_COLUMNS
@@ -22,80 +27,132 @@ from polycorpus.rows.vision.values import listed
 
 _COLUMNS = {"image": IMAGE_COLUMNS, "caption": ("captions", "sentences"), "id": ("id", "imgid"), "in": ("filepath",)}
 _UNWANTED = ("is_rejected", "is_precanned")  # VizWiz's spam, and its stock sentence for a picture too poor to describe
-_SHAPES = re.compile(r"(instances|person_keypoints|stuff|panoptic|image_info)_[a-z-]+\d{4}\.json")
+_SHAPE_FILES = re.compile(r"(instances|person_keypoints|stuff|panoptic|image_info)_[a-z-]+\d{4}\.json")
 
 
-def other_than_shapes(tables: list[File]) -> list[File]:
-    """COCO ships its captions with hundreds of megabytes of outlines."""
-    return [file for file in tables if not _SHAPES.match(posixpath.basename(file.name))] or tables
+@dataclass
+class CocoLayout(ManifestLayout):
+    SUFFIXES = (".json",)
+
+    reader: RecordReader
+    outlines: Outlines
+
+    def reserve(self, corpus: Corpus, files: Unclaimed) -> None:
+        """Pass over the hundreds of megabytes of boxes and masks that ship with the captions."""
+        tables = files.with_suffix(*TABLE_SUFFIXES)
+        shapes = [file for file in tables if _SHAPE_FILES.match(posixpath.basename(file.name))]
+        if len(shapes) < len(tables):
+            files.take(shapes)
+
+    def source(self, corpus: Corpus, file: File) -> Source | None:
+        for member in self.outlines.of(file):
+            if not member.is_item:
+                continue
+            keys = first_row(member, file).cells.keys()
+            if member.key == "annotations" and {"image_id", "caption"} <= keys and keys.isdisjoint(IMAGE_COLUMNS):
+                read = _read_coco
+            elif member.key == "images" and {"sentences", "filename"} <= keys:
+                read = _read_karpathy
+            else:
+                continue
+            return VisionSource(
+                file.name,
+                ManifestRecords(partial(read, self.reader, file)),
+                None if has_transform(file) else _COLUMNS,
+                joins_tables=True,
+                may_have_split_column=has_transform(file) or self.outlines.has_split_column(file),
+                is_uniform=True,
+            )
+        return None
 
 
-def source(reader: Reader, file: File, first: Member) -> Source | None:
-    keys = object_row(first.value, first.place, file).cells.keys() if first.is_item else {}.keys()
-    if first.key == "annotations" and {"image_id", "caption"} <= keys and keys.isdisjoint(IMAGE_COLUMNS):
-        return Skimmed(file.name, partial(_read_coco, reader, file), _COLUMNS, joins_tables=True, is_plain=always)
-    if first.key == "images" and {"sentences", "filename"} <= keys:
-        return Skimmed(file.name, partial(_read_karpathy, reader, file), _COLUMNS, joins_tables=True, is_plain=always)
-    return None
-
-
-def _read_coco(reader: Reader, file: File) -> Entries:
+def _read_coco(reader: RecordReader, file: File) -> Iterator[Entry]:
     images: list[TableRow] = []
-    captions: dict[str, list[Any]] = defaultdict(list)
-    for entry in keyed_rows(file, "images", "annotations"):
-        if isinstance(entry, Skip):
-            yield entry
-        elif entry[0] == "images":
-            images.append(entry[1])
-        elif (caption := _stripped(entry[1].get("caption"))) in (None, ""):
-            yield Skip(entry[1].place, "no caption", "fill it in, or remove the annotation")
-        elif mark := next((name for name in _UNWANTED if entry[1].get(name) in (True, "true", "True")), None):
-            captions.setdefault(id_text(entry[1].get("image_id")), [])
-            yield Skip(entry[1].place, "marked as not to be learned", f"its `{mark}` is true", fault=False)
-        else:
-            captions[id_text(entry[1].get("image_id"))].append(caption)
-    # Some corpora in this form have no `images`, and an id is the name of its file.
-    images = images or [TableRow(f"{file.name}#{id}", {"id": id}) for id in captions]
+    captions: dict[str, list[object]] = defaultdict(list)  # by image id; empty where each is unwanted
+    for member in read_members(file):
+        if isinstance(member, Skip):
+            yield member
+        elif member.key in ("images", "annotations"):
+            row = member_row(member, file)
+            if isinstance(row, Skip):
+                yield row
+            elif member.key == "images":
+                images.append(row)
+            else:
+                yield from _add_caption(row, captions)
+    if not images:  # some corpora in this form have no `images`, and an id is the name of its file
+        images = [TableRow(f"{file.name}#{id}", {"id": id}) for id in captions]
     for row in images:
-        if (own := captions.get(id_text(row.get("id")))) != []:  # else each is marked, and reported already
-            yield from _entries(reader, file, joined(row, {"captions": own or []}))
+        own = captions.get(id_text(row.get("id")))
+        if own != []:
+            yield from _read_image(reader, file, with_cells(row, {"captions": own or []}))
     for id in sorted(captions.keys() - {id_text(row.get("id")) for row in images}):
         yield Skip(f"{file.name}#{id}", "missing image", "captions have this image_id, which is not in `images`")
 
 
-def _read_karpathy(reader: Reader, file: File) -> Entries:
-    for entry in keyed_rows(file, "images"):
+def _add_caption(annotation: TableRow, captions: dict[str, list[object]]) -> Iterator[Skip]:
+    """Add the annotation's caption to those of its image, or yield why it is left out."""
+    caption = _stripped(annotation.get("caption"))
+    if caption in (None, ""):
+        yield Skip(annotation.place, "no caption", "fill it in, or remove the annotation")
+        return
+    own = captions[id_text(annotation.get("image_id"))]
+    for name in _UNWANTED:
+        if annotation.get(name) in (True, "true", "True"):
+            yield Skip(annotation.place, "marked as not to be learned", f"its `{name}` is true", fault=False)
+            return
+    own.append(caption)
+
+
+def _read_karpathy(reader: RecordReader, file: File) -> Iterator[Entry]:
+    column = "captions" if has_transform(file) else "sentences"  # the function gets the same column as from COCO
+    for row in list_rows(file, "images"):
+        if isinstance(row, Skip):
+            yield row
+            continue
+        sentences = [each.get("raw") if isinstance(each, Mapping) else each for each in listed(row.get("sentences"))]
+        cells: dict[str, object] = {column: [_stripped(each) for each in sentences]}
+        if row.get("split") == "restval":  # the rest of COCO's val2014
+            cells["split"] = "train"
+        yield from _read_image(reader, file, with_cells(row, cells))
+
+
+def _read_image(reader: RecordReader, file: File, image: TableRow) -> Iterator[Entry]:
+    """Yield the record of one image with its captions. What `transform=` makes of it keeps the picture."""
+    captions = image.get("captions", "sentences")
+    if not captions:
+        yield Skip(image.place, "no caption", f"nothing describes {image.get(*IMAGE_COLUMNS, 'id')}")
+        return
+    own_id = image.get("id", "imgid")
+    for entry in transformed(image, file, "" if own_id is None else id_text(own_id)):
         if isinstance(entry, Skip):
             yield entry
             continue
-        row = entry[1]
-        said = [
-            _stripped(each.get("raw") if isinstance(each, Mapping) else each) for each in listed(row.get("sentences"))
-        ]
-        split = {"split": "train"} if row.get("split") == "restval" else {}  # the rest of COCO's val2014
-        yield from _entries(reader, file, joined(row, {"sentences": said, **split}))
-
-
-def _entries(reader: Reader, file: File, row: TableRow) -> list[Any]:
-    if not (captions := row.get("captions", "sentences")):
-        return [Skip(row.place, "no caption", f"nothing describes {row.get(*IMAGE_COLUMNS, 'id')}")]
-    cells = {"captions": captions, "image_id": row.get("id")}
-    if name := row.get(*IMAGE_COLUMNS):
-        folder = row.get("filepath") or stem(posixpath.basename(file.name)).rpartition("_")[2]
+        row, id = entry
+        cells = dict(row.cells) if has_transform(file) else {"captions": captions}
+        names_another = names_media(cells.keys()) and row.get(*IMAGE_COLUMNS) != image.get(*IMAGE_COLUMNS)
         try:
-            cells["image"] = _image(reader, file, str(name), f"{folder}/{name}")
+            if not names_another:
+                cells |= _picture_cells(reader.finder, file, image)
         except BadRecord as error:
-            return [as_skip(error, row.place)]
-    id = row.get("id", "imgid")
-    return reader.entries(row, file, cells=cells, id="" if id is None else id_text(id))
+            yield as_skip(error, row.place)
+            continue
+        yield from reader.read_row(row, file, cells=cells, id=id)
 
 
-def _image(reader: Reader, file: File, name: str, in_folder: str) -> File | str:
-    """captions_val2017.json names its pictures without their folder, which is val2017."""
-    if found := reader.finder.listed_as(in_folder, file) or reader.finder.listed_as(name, file):
-        return found
-    return in_folder if any(map(reader.finder.files.find, reader.finder.files.candidates(in_folder, file))) else name
+def _picture_cells(finder: MediaFinder, file: File, image: TableRow) -> dict[str, object]:
+    """Return the cells that name the picture. captions_val2017.json names it without its folder, which is val2017."""
+    name = image.get(*IMAGE_COLUMNS)
+    if not name:
+        return {"image_id": image.get("id")}
+    folder = image.get("filepath") or stem(posixpath.basename(file.name)).rpartition("_")[2]
+    in_folder = f"{folder}/{name}"
+    found = finder.by_ending(in_folder, file) or finder.by_id(str(name), file)
+    if found:
+        return {"images": found}
+    is_on_disk = any(map(finder.corpus.find, finder.corpus.candidates(in_folder, file)))
+    return {"images": in_folder if is_on_disk else str(name)}
 
 
-def _stripped(caption: Any) -> Any:
+def _stripped(caption: object) -> object:
     return caption.strip() if isinstance(caption, str) else caption

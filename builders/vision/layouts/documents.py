@@ -3,45 +3,86 @@
 from collections.abc import Iterator, Mapping
 
 from polycorpus.builders.corpus.file import File
+from polycorpus.builders.corpus.notes import is_note
+from polycorpus.builders.formats.tables.columns import SPLIT_COLUMNS
 from polycorpus.builders.formats.tables.json_members import Member, read_members
-from polycorpus.builders.formats.tables.table import TableRow, object_row
+from polycorpus.builders.formats.tables.rows import TableRow, object_row
 from polycorpus.builders.vision.roles import MEDIA_COLUMNS
+from polycorpus.errors import BadRecord, TransientError
 from polycorpus.reports import Skip
-from polycorpus.rows.vision.columns import CHAT_COLUMNS
+from polycorpus.rows.vision.columns import CHAT_COLUMNS, QUESTION_COLUMNS, TEXT_COLUMNS
 
+RECORD_LISTS = ("data", "annotations", "questions", "examples", "samples", "items", "records")
 _MEMBERS_TRIED = 50
 
 
-def first_members(file: File) -> Iterator[Member]:
-    """The objects at the top of the file, and the first in each of its lists; none after a sign that it is a record."""
-    keys: set[str] = set()
-    for member in read_members(file):
-        if isinstance(member, Skip) or member.key in keys:
-            continue
-        keys.add(member.key)
-        names_media = member.key.lower() in MEDIA_COLUMNS and not isinstance(member.value, Mapping)
-        if names_media or member.key.lower() in CHAT_COLUMNS or len(keys) > _MEMBERS_TRIED:
-            return
-        if isinstance(member.value, Mapping):
-            yield member
+class Outlines:
+    """The first objects of each JSON file, which tell its layout. All the layouts share one read of them."""
+
+    def __init__(self) -> None:
+        self._members: dict[File, list[Member]] = {}
+
+    def of(self, file: File) -> list[Member]:
+        """Return the objects at the top of the file, and the first in each of its lists."""
+        if file not in self._members:
+            members = self._members[file] = []
+            try:
+                for member in _first_members(file):
+                    members.append(member)
+            except TransientError:
+                raise
+            except BadRecord:  # read as a table, the file gives its true fault, or the records before that
+                pass
+        return self._members[file]
+
+    def has_split_column(self, file: File) -> bool:
+        """Return whether the first item of any list names a split."""
+        items = (member for member in self.of(file) if member.is_item)
+        return any(not first_row(item, file).cells.keys().isdisjoint(SPLIT_COLUMNS) for item in items)
+
+
+def first_row(member: Member, file: File) -> TableRow:
+    """Return a member of an outline as a row, without `transform=`."""
+    return object_row(member.value, member.place, file)
 
 
 def member_row(member: Member, file: File) -> TableRow | Skip:
+    """Return any member as a row, without `transform=`."""
     if not isinstance(member.value, Mapping):
         return Skip(member.place, "malformed record", f"expected an object, found {type(member.value).__name__}")
     return object_row(member.value, member.place, file)
 
 
-def keyed_rows(file: File, *keys: str) -> Iterator[tuple[str, TableRow] | Skip]:
-    """The items of the lists of these names, each with its list's name."""
+def list_rows(file: File, key: str) -> Iterator[TableRow | Skip]:
+    """Yield the items of the list of this name, without `transform=`."""
     for member in read_members(file):
         if isinstance(member, Skip):
             yield member
-        elif member.key in keys:
-            yield row if isinstance(row := member_row(member, file), Skip) else (member.key, row)
+        elif member.key == key:
+            yield member_row(member, file)
 
 
-def joined(row: TableRow, cells: Mapping[str, object], spelling: Mapping[str, str] | None = None) -> TableRow:
-    """The row with more cells, which take the place of its own."""
-    more = spelling or dict(zip(cells, cells, strict=True))
-    return TableRow(row.place, {**row.cells, **cells}, spelling={**row.header, **more})
+def _first_members(file: File) -> Iterator[Member]:
+    """Stop at a sign that the file is itself a record, and at the first list of records, which may be long."""
+    if is_note(file):
+        return
+    keys: set[str] = set()
+    for member in read_members(file):
+        if isinstance(member, Skip) or member.key in keys:
+            continue
+        keys.add(member.key)
+        is_object = isinstance(member.value, Mapping)
+        names_media = member.key.lower() in MEDIA_COLUMNS and not is_object
+        if names_media or member.key.lower() in CHAT_COLUMNS or len(keys) > _MEMBERS_TRIED:
+            return
+        if is_object:
+            yield member
+            if member.is_item and _begins_records(member, file):
+                return
+
+
+def _begins_records(item: Member, file: File) -> bool:
+    keys = first_row(item, file).cells.keys()
+    if item.key == "images":
+        return "sentences" in keys
+    return item.key in RECORD_LISTS and not keys.isdisjoint((*TEXT_COLUMNS, *QUESTION_COLUMNS))

@@ -2,72 +2,95 @@
 
 import json
 import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 from polycorpus.builders.corpus.file import File, stem
+from polycorpus.builders.corpus.layouts import Unclaimed
+from polycorpus.builders.corpus.listing import Corpus
 from polycorpus.builders.corpus.records import Record, Source
 from polycorpus.builders.formats.archives import archive_stem
-from polycorpus.builders.formats.archives.shards import read_shard, sample_key
+from polycorpus.builders.formats.archives.shards import SHARD_SUFFIX, read_shard, sample_key
 from polycorpus.builders.formats.tables.columns import SPLIT_COLUMNS
-from polycorpus.builders.formats.tables.table import TableRow
-from polycorpus.builders.vision.layouts.documents import joined
-from polycorpus.builders.vision.layouts.sidecars import sample_entries
-from polycorpus.builders.vision.reader import Entries, Reader
-from polycorpus.builders.vision.roles import MEDIA_COLUMNS
-from polycorpus.media.image import IMAGE_SUFFIXES
-from polycorpus.media.suffixes import VIDEO_SUFFIXES
+from polycorpus.builders.vision.example import Example
+from polycorpus.builders.vision.layouts.file_sets import FileSet, read_file_set
+from polycorpus.builders.vision.layouts.rows import with_cells
+from polycorpus.builders.vision.reader import Entry, RecordReader
+from polycorpus.builders.vision.roles import MEDIA_COLUMNS, MEDIA_SUFFIXES
 from polycorpus.reports import Question, Skip
 from polycorpus.rows.vision.values import is_list
 
-
-def other_than_accounts(tables: list[File], shards: list[File]) -> list[File]:
-    """img2dataset writes a table and a `_stats.json` of its downloads beside each shard."""
-    stems = {archive_stem(shard.path) for shard in shards}
-    beside = (".parquet", "_stats.json")
-    return [file for file in tables if not any(file.path.removesuffix(suffix) in stems for suffix in beside)]
+_DOWNLOAD_LOGS = (".parquet", "_stats.json")  # what img2dataset writes beside each shard
 
 
-def sources(reader: Reader, shards: list[File]) -> list[Source]:
-    first = next((each for shard in shards[:1] for each in _read(reader, shard) if isinstance(each, Record)), None)
-    tell_splits = first is not None and not first.rows[0].cells.keys().isdisjoint(SPLIT_COLUMNS)
-    return [Source(shard.name, partial(_read, reader, shard), joins_tables=tell_splits) for shard in shards]
+@dataclass
+class ShardLayout:
+    reader: RecordReader
+    members: Sequence[str]  # `shard_members=`
 
+    def reserve(self, corpus: Corpus, files: Unclaimed) -> None:
+        """Pass over img2dataset's logs, whose captions would make them look like manifests."""
+        shards = files.with_suffix(SHARD_SUFFIX)
+        logs = {f"{archive_stem(shard.path)}{ending}" for shard in shards for ending in _DOWNLOAD_LOGS}
+        if logs:
+            files.take(file for file in files if file.path in logs)
 
-def _read(reader: Reader, shard: File) -> Entries:
-    for files in read_shard(shard):
-        if isinstance(files, Skip):
-            yield files
-            continue
+    def claim(self, corpus: Corpus, files: Unclaimed) -> list[Source]:
+        shards = files.with_suffix(SHARD_SUFFIX)
+        if not shards:
+            return []
+        first = next((entry for entry in self._read(shards[0]) if isinstance(entry, Record)), None)
+        has_split = first is not None and not first.rows[0].cells.keys().isdisjoint(SPLIT_COLUMNS)
+        return [Source(shard.name, partial(self._read, shard), joins_tables=has_split) for shard in shards]
+
+    def _read(self, shard: File) -> Iterator[Entry]:
+        for files in read_shard(shard):
+            if isinstance(files, Skip):
+                yield files
+            else:
+                yield from self._read_sample(files)
+
+    def _read_sample(self, files: list[File]) -> Iterator[Entry]:
         key = sample_key(files[0].name)
-        media = sorted((file for file in files if file.suffix in (*IMAGE_SUFFIXES, *VIDEO_SUFFIXES)), key=_by_numbers)
-        if reader.shard_members and len(media) > 1:
-            media = [file for end in reader.shard_members for file in media if file.name == f"{key}.{end}"] or media
-        record, text = (_one(files, suffix) for suffix in (".json", ".txt"))
-        if not (media or record or text):
+        sample = FileSet(key, self._media(key, files), _main(files, ".json"), _main(files, ".txt"), is_in_shard=True)
+        if not (sample.media or sample.json or sample.text):
             yield Skip(files[0].name, "file that is part of no sample", "unpack the shard if it is to be read")
-            continue
-        entries = sample_entries(reader, key, media, record, text, is_packed=True)
-        if isinstance(entries[-1], Record):
-            # The files that are not read count as columns, so that the report names each kind once.
-            unread = [file.name.removeprefix(f"{key}.") for file in files if file not in entries[-1].files]
-            row = entries[-1].rows[0]
-            entries[-1].rows = (joined(row, {name: None for name in unread if name not in row.cells}),)
-            used = [file.name.removeprefix(f"{key}.") for file in media if file in entries[-1].files]
-            is_named = set(used) <= set(reader.shard_members) or _lists_media(row)
-            if len(used) > 1 and not is_named and not all(re.search(r"\d", stem(f"-.{end}")) for end in used):
-                fix = f"name those to read, in their order, as in shard_members={json.dumps(used)}"
-                yield Question(key, "a sample has several media, with no numbers", fix)
-        yield from entries
+            return
+        for entry in read_file_set(self.reader, sample):
+            if isinstance(entry, Record):
+                _list_unread_files(entry, key, files)
+                yield from self._ask_about_order(entry, sample)
+            yield entry
+
+    def _media(self, key: str, files: list[File]) -> list[File]:
+        """Return a sample's media: those that `shard_members` names, or else all, by their numbers."""
+        media = sorted((file for file in files if file.suffix in MEDIA_SUFFIXES), key=_natural_order)
+        named = [file for ending in self.members for file in media if file.name == f"{key}.{ending}"]
+        return named or media
+
+    def _ask_about_order(self, record: Record[Example], sample: FileSet) -> Iterator[Question]:
+        endings = [file.name.removeprefix(f"{sample.id}.") for file in sample.media if file in record.files]
+        if len(endings) <= 1 or set(endings) <= set(self.members):
+            return
+        are_listed = any(is_list(record.rows[0].get(name)) for name in MEDIA_COLUMNS)
+        are_numbered = all(re.search(r"\d", stem(f"-.{ending}")) for ending in endings)
+        if not (are_listed or are_numbered):
+            fix = f"name those to read, in their order, as in shard_members={json.dumps(endings)}"
+            yield Question(sample.id, "a sample has several media, with no numbers", fix)
 
 
-def _lists_media(row: TableRow) -> bool:
-    return any(is_list(row.get(name)) for name in MEDIA_COLUMNS)
+def _list_unread_files(record: Record[Example], key: str, files: list[File]) -> None:
+    """Give the record an empty column for each file that it does not read, so that the report names each kind once."""
+    row = record.rows[0]
+    endings = [file.name.removeprefix(f"{key}.") for file in files if file not in record.files]
+    record.rows = (with_cells(row, {ending: None for ending in endings if ending not in row.cells}),)
 
 
-def _one(files: list[File], suffix: str) -> File | None:
-    """`1.json` rather than `1.extra.json`."""
+def _main(files: list[File], suffix: str) -> File | None:
+    """Return `1.json` rather than `1.extra.json`."""
     return min((file for file in files if file.suffix == suffix), key=lambda file: len(file.name), default=None)
 
 
-def _by_numbers(file: File) -> list[str]:
+def _natural_order(file: File) -> list[str]:
     return [piece.zfill(12) if piece.isdigit() else piece for piece in re.split(r"(\d+)", file.name)]

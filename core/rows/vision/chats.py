@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from polycorpus.errors import BadRecord
-from polycorpus.rows.vision.messages import Message, Part, Turn, parse_turns, text_part, texts_of
+from polycorpus.rows.vision.messages import Message, ParsedMessage, Part, parse_turns, text_part, texts_of
 from polycorpus.rows.vision.tools import Tool, parse_tools
 from polycorpus.rows.vision.values import listed
 
@@ -25,7 +25,7 @@ def parse_chat(messages: Any, images: Any, videos: Any = None, tools: Any = None
 
 
 def parse_messages(messages: Any) -> list[Message]:
-    """For when the media are not at hand: every image or video part, or placeholder, is taken to have one."""
+    """Parse messages whose media are not at hand. Every image or video part, or placeholder, is taken to have one."""
     turns = parse_turns(messages)
     asked = "\n".join(texts_of(message for message, _ in turns if message["role"] != "assistant"))
     counts = (len(_slots(turns, kind)) or asked.count(f"<{kind}>") for kind in ("image", "video"))
@@ -33,13 +33,14 @@ def parse_messages(messages: Any) -> list[Message]:
     return pair_media(turns, images, videos, None).messages
 
 
-def pair_media(turns: list[Turn], images: list[Any], videos: list[Any], tools: Any) -> Chat:
-    """As `parse_chat`. It changes the turns."""
+def pair_media(turns: list[ParsedMessage], images: list[Any], videos: list[Any], tools: Any) -> Chat:
+    """Do what `parse_chat` does, for parsed messages, which it changes."""
     text, video_tag = "\n".join(texts_of([turn.message for turn in turns])), "<video>"
     if videos and not images and video_tag not in text:
         video_tag = "<image>"  # as LLaVA-Video marks its videos
     for kind, tag, cells in (("video", video_tag, videos), ("image", "<image>", images)):
-        if count := text.count(tag):
+        count = text.count(tag)
+        if count:
             _replace_tags(turns, kind, tag, count, len(cells))
     videos, images = _cells(turns, "video", videos), _cells(turns, "image", images)
     messages = [message for message, _ in turns if message["content"] or message["role"] != "system"]
@@ -53,7 +54,7 @@ def split_texts(message: Message, split: Callable[[str], Sequence[str | Part]]) 
     ]
 
 
-def _replace_tags(turns: list[Turn], kind: str, tag: str, count: int, given: int) -> None:
+def _replace_tags(turns: list[ParsedMessage], kind: str, tag: str, count: int, given: int) -> None:
     if _slots(turns, kind):
         return
 
@@ -67,31 +68,32 @@ def _replace_tags(turns: list[Turn], kind: str, tag: str, count: int, given: int
             split_texts(message, split)
 
 
-def _cells(turns: list[Turn], kind: str, given: list[Any]) -> list[Any]:
+def _cells(turns: list[ParsedMessage], kind: str, given: list[Any]) -> list[Any]:
+    """Return a cell for each part of this kind. Cells that have no part get one, at the start of the first question."""
     own = [part.pop("cell", None) for part in _slots(turns, kind)]
     if len(given) == len(own):
         return given
     spare = len(given) - sum(cell is None for cell in own)
     if spare < 0:
         found = f"{len(own)} in the text, {len(own) + spare} given"
-        cure = f'; if a column names them, say so: columns={{"{kind}": "its name"}}' * (not given)
-        raise BadRecord(f"more placeholders than {kind}s", found + cure)
+        fix = "" if given else f'; if a column names them, say so: columns={{"{kind}": "its name"}}'
+        raise BadRecord(f"more placeholders than {kind}s", found + fix)
     if spare:
         if not any(message["role"] == "user" for message, _ in turns):
-            start = sum(message["role"] == "system" for message, _ in turns[:1])
-            turns.insert(start, Turn({"role": "user", "content": []}, True))
+            start = 1 if turns and turns[0].message["role"] == "system" else 0
+            turns.insert(start, ParsedMessage({"role": "user", "content": []}, True))
         first = next(message for message, _ in turns if message["role"] == "user")
         first["content"][:0] = [{"type": kind} for _ in range(spare)]
     rest = iter(given[spare:])
     return given[:spare] + [next(rest) if cell is None else cell for cell in own]
 
 
-def _slots(turns: list[Turn], kind: str) -> list[Part]:
+def _slots(turns: list[ParsedMessage], kind: str) -> list[Part]:
     return [part for message, _ in turns for part in message["content"] if part["type"] == kind]
 
 
 def _tidied(pieces: Sequence[str | Part]) -> Iterator[Part]:
-    """Templates write their own line breaks around images. Spaces count only inside a sentence."""
+    """Strip the line breaks around images, which templates write themselves. Spaces stay inside a sentence."""
     edges = "\r\n" if sum(isinstance(piece, str) and bool(piece.strip()) for piece in pieces) > 1 else None
     for piece in pieces:
         if not isinstance(piece, str):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Set
 from functools import lru_cache
+from itertools import takewhile
 from string import ascii_lowercase
 
 IMAGE_COLUMNS = (
@@ -30,17 +31,18 @@ CHOICE_PREFIXES = ("", "choice_", "option_", "choice", "option")
 
 
 def numbered_images(columns: Iterable[str]) -> dict[int, str]:
-    """MMMU's `image_1`, `image_2` and so on, by their numbers."""
+    """Return MMMU's `image_1`, `image_2` and so on, by their numbers."""
     return _numbered_images(tuple(columns))
 
 
 @lru_cache(maxsize=256)
 def _numbered_images(columns: tuple[str, ...]) -> dict[int, str]:
-    return dict(sorted((int(match[1]), name) for name in columns if (match := _NUMBERED_IMAGE.fullmatch(str(name)))))
+    matches = {name: _NUMBERED_IMAGE.fullmatch(str(name)) for name in columns}
+    return dict(sorted((int(match[1]), name) for name, match in matches.items() if match))
 
 
 def lettered_choices(columns: Iterable[str]) -> list[str]:
-    """A column for each choice, as MMBench's `A` to `D` and SEED-Bench's `choice_a` to `choice_d`."""
+    """Return the columns that each hold a choice, such as MMBench's `A` to `D` or SEED-Bench's `choice_a`."""
     return _lettered_choices(tuple(columns))
 
 
@@ -48,10 +50,11 @@ def lettered_choices(columns: Iterable[str]) -> list[str]:
 def _lettered_choices(columns: tuple[str, ...]) -> list[str]:
     present = {str(name).lower(): name for name in columns}
     for prefix in CHOICE_PREFIXES:
-        for marks in (ascii_lowercase, *(["0123456789", "123456789"] if prefix else [])):
-            count = next((n for n, mark in enumerate(marks) if prefix + mark not in present), len(marks))
-            if count > 1:
-                return [present[prefix + mark] for mark in marks[:count]]
+        alphabets = [ascii_lowercase, "0123456789", "123456789"] if prefix else [ascii_lowercase]
+        for alphabet in alphabets:
+            names = list(takewhile(present.__contains__, (prefix + mark for mark in alphabet)))
+            if len(names) > 1:
+                return [present[name] for name in names]
     return []
 
 
@@ -64,7 +67,7 @@ def has_pair(columns: Set[str]) -> bool:
 
 
 def has_dialogue(columns: Set[str]) -> bool:
-    """Whether these columns hold a conversation, a question with its answer, or a preference pair."""
+    """Return whether these columns hold a conversation, a question with its answer, or a preference pair."""
     if not columns.isdisjoint(CHAT_COLUMNS) or has_pair(columns):
         return True
     answers = KEY_COLUMNS if has_choices(columns) else (*ANSWER_COLUMNS, *REPLY_COLUMNS)

@@ -43,19 +43,25 @@ class Dialogues:
 
 
 def read_dialogues(row: Mapping[str, Any], conventions: Conventions) -> Dialogues:
+    """Read the first that the record has of: a pair, a conversation, choices, an answer, captions."""
     turns, asked = first_filled(row, *columns.CHAT_COLUMNS), _question(row)
-    if columns.has_pair(row.keys()) and (chosen := first_filled(row, *columns.CHOSEN_COLUMNS)) is not None:
-        prompt = _asked(row, asked) if turns is None else _unpaired(turns)
+    chosen = first_filled(row, *columns.CHOSEN_COLUMNS) if columns.has_pair(row.keys()) else None
+    if chosen is not None:
+        prompt = _prompt_messages(row, asked) if turns is None else _as_messages(turns)
         return Dialogues([continued(prompt, chosen)], prompt=prompt)
     if turns is not None:
-        return Dialogues([_unpaired(turns)])
+        return Dialogues([_as_messages(turns)])
     is_asked = asked is not None or first_filled(row, *columns.ANSWER_COLUMNS) is not None
-    if is_asked and not is_list(asked) and is_listing(choices := read_choices(row)):
-        return _multiple_choice(row, as_text(asked), choices, conventions.choice_key)
-    names = (*columns.ANSWER_COLUMNS, *(() if asked is None else columns.REPLY_COLUMNS))
-    if name := next((name for name in names if first_filled(row, name) is not None), None):
-        return _answered(_asked(row, asked), row[name], name.endswith("answers"), conventions)
-    if (captions := first_filled(row, *columns.CAPTION_COLUMNS)) is None:
+    if is_asked and not is_list(asked):
+        choices = read_choices(row)
+        if is_listing(choices):
+            return _multiple_choice(row, as_text(asked), choices, conventions.choice_key)
+    names = columns.ANSWER_COLUMNS if asked is None else (*columns.ANSWER_COLUMNS, *columns.REPLY_COLUMNS)
+    for name in names:
+        if first_filled(row, name) is not None:
+            return _answered(_prompt_messages(row, asked), row[name], name.endswith("answers"), conventions)
+    captions = first_filled(row, *columns.CAPTION_COLUMNS)
+    if captions is None:
         return Dialogues([[]])
     prompt = _said_by("user", first_filled(row, "prompt", "question") or conventions.caption_prompt)
     several = as_literal(captions) if captions is row.get("captions") else captions
@@ -63,7 +69,7 @@ def read_dialogues(row: Mapping[str, Any], conventions: Conventions) -> Dialogue
 
 
 def continued(messages: list[Any], ending: Any) -> list[Any]:
-    """The conversation with this text or these messages as its last answer. A whole conversation stands alone."""
+    """Return the messages with `ending` as their last answer, or `ending` alone if it is a whole conversation."""
     given = listed(from_json(ending))
     said = given if are_messages(given) else [{"role": "assistant", "content": ending}]
     if ROLES[_role(said[0])] in ("user", "system"):
@@ -75,14 +81,15 @@ def continued(messages: list[Any], ending: Any) -> list[Any]:
 
 def _question(row: Mapping[str, Any]) -> Any:
     asked = first_filled(row, *columns.QUESTION_COLUMNS)
-    if isinstance(asked, str) and asked is row.get("instruction") and (more := first_filled(row, "input")):
-        return f"{asked}\n{as_text(more)}"  # Alpaca
+    if isinstance(asked, str) and asked is row.get("instruction") and first_filled(row, "input"):
+        return f"{asked}\n{as_text(row['input'])}"  # Alpaca
     return asked
 
 
-def _asked(row: Mapping[str, Any], question: Any) -> list[Any]:
+def _prompt_messages(row: Mapping[str, Any], question: Any) -> list[Any]:
     history = as_literal(first_filled(row, "history"))  # a patient's is plain text
-    return (_unpaired(history) if is_list(history) or isinstance(history, Mapping) else []) + _said_by("user", question)
+    earlier = _as_messages(history) if is_list(history) or isinstance(history, Mapping) else []
+    return earlier + _said_by("user", question)
 
 
 def _answered(asked: list[Any], answer: Any, is_plural: bool, conventions: Conventions) -> Dialogues:
@@ -105,7 +112,8 @@ def _multiple_choice(
         return Dialogues([[]])
     answer, index = row[name], None
     if is_list(answer):
-        if len(ranked := ranked_answers(answer)) != 1:
+        ranked = ranked_answers(answer)
+        if len(ranked) != 1:
             raise BadRecord("several right choices", "write them as one answer, and the choices into the question")
         answer = ranked[0][0]
     if isinstance(choices, dict):
@@ -113,15 +121,17 @@ def _multiple_choice(
         choices = "" if lists_choices(question, choices) else listing
     hint = as_text(first_filled(row, "hint")).strip()
     asked = "\n".join(filter(None, ("" if hint == EMPTY_CELL else hint, question, choices)))
-    return Dialogues([_asked(row, asked) + _said_by("assistant", answer)], has_choices=True, assumed_index=index)
+    return Dialogues(
+        [_prompt_messages(row, asked) + _said_by("assistant", answer)], has_choices=True, assumed_index=index
+    )
 
 
 def _said_by(role: str, said: Any) -> list[Any]:
     return listed(said) if is_list(said) or isinstance(said, Mapping) else [{"role": role, "content": said}]
 
 
-def _unpaired(turns: Any) -> list[Any]:
-    """the_cauldron and ms-swift have a question and its answer in one object, and a `history` in one list."""
+def _as_messages(turns: Any) -> list[Any]:
+    """Return one message for each speaker. the_cauldron and ms-swift keep a question and its answer in one item."""
     messages = []
     for turn in as_list(turns):
         keys = _exchange(turn) if isinstance(turn, Mapping) and "role" not in turn and "from" not in turn else None
@@ -142,7 +152,7 @@ def _exchange(turn: Mapping[str, Any]) -> tuple[str, str] | None:
 
 
 def are_messages(values: list[Any]) -> bool:
-    """An answer may itself be JSON with a `from`, so the first role must be one that we know."""
+    """Return whether these are messages. An answer may be JSON with a `from`, so the first role must be known."""
     return bool(values) and all(map(_role, values)) and _role(values[0]) in ROLES
 
 

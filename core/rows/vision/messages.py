@@ -28,7 +28,7 @@ _PART_MARKED = ("mark on part of a message", "only whole messages can be left un
 _REASONING = ("reasoning_content", "reasoning", "thinking")
 
 
-class Turn(NamedTuple):
+class ParsedMessage(NamedTuple):
     message: Message  # a part that names its own media has it as "cell"
     typed: bool  # its content came as a list of parts
 
@@ -41,13 +41,15 @@ def text_part(text: Any) -> Part:
     return {"type": "text", "text": as_text(text)}
 
 
-def parse_turns(messages: Any) -> list[Turn]:
-    """A turn of calls joins the assistant's turn just before it, as templates expect."""
-    turns: list[Turn] = []
+def parse_turns(messages: Any) -> list[ParsedMessage]:
+    """Parse messages. A turn of calls joins the assistant's turn just before it, as templates expect."""
+    turns: list[ParsedMessage] = []
     for given in as_list(messages):
-        message, _ = turn = _turn(given if type(given) is dict else from_json(given))
+        turn = _turn(given if type(given) is dict else from_json(given))
+        message = turn.message
         if message["role"] == _CALL:
-            message["role"], last = "assistant", turns[-1].message if turns else {}
+            message["role"] = "assistant"
+            last = turns[-1].message if turns else {}
             # In ms-swift, the mark of the first call in a row of them counts for all.
             same_mark = last.get("train") == message.get("train") or ("tool_calls" in last and "train" in last)
             if last.get("role") == "assistant" and same_mark and "reasoning_content" not in message:
@@ -57,7 +59,7 @@ def parse_turns(messages: Any) -> list[Turn]:
     return turns
 
 
-def _turn(given: Any) -> Turn:
+def _turn(given: Any) -> ParsedMessage:
     if not isinstance(given, Mapping):
         raise BadRecord("malformed message", f"expected an object, found {str(given)[:80]}")
     name = first_filled(given, "role", "from")
@@ -68,7 +70,7 @@ def _turn(given: Any) -> Turn:
         raise BadRecord("unknown role", f"{str(name)[:40]!r} is none of {', '.join(ROLES)}")
     content = first_filled(given, "content", "value")
     if type(content) is str and len(given) == 2 and role != _CALL and not content.isspace():  # as most are
-        return Turn({"role": role, "content": [{"type": "text", "text": content}]}, False)
+        return ParsedMessage({"role": role, "content": [{"type": "text", "text": content}]}, False)
     thoughts: list[str] = []
     calls: list[ToolCall] = []
     if role == _CALL:
@@ -81,15 +83,16 @@ def _turn(given: Any) -> Turn:
         parts[:0] = [{"type": "image", "cell": cell} for cell in listed(first_filled(given, "images", "image"))]
     if first_filled(given, "train_detail") is not None:
         raise BadRecord(*_PART_MARKED)
-    message = {"role": role, "content": [part for part in parts if _is_said(part)]}
+    message = {"role": role, "content": [part for part in parts if _is_content(part)]}
     if role == _CALL or len(given) > 2 or len(parts) > len(message["content"]) or content is None:
         thoughts += [part["text"] for part in parts if part["type"] == "reasoning"]
         calls += [call for part in parts if part["type"] == "calls" for call in part["calls"]]
-        message |= _optional(given, role, thoughts, calls)
-    return Turn(message, is_list(content))
+        message |= _optional_keys(given, role, thoughts, calls)
+    return ParsedMessage(message, is_list(content))
 
 
-def _optional(given: Mapping[str, Any], role: str, thoughts: list[str], calls: list[ToolCall]) -> dict[str, Any]:
+def _optional_keys(given: Mapping[str, Any], role: str, thoughts: list[str], calls: list[ToolCall]) -> dict[str, Any]:
+    """Return those of `OPTIONAL_KEYS` that the message needs."""
     thoughts = [as_text(first_filled(given, *_REASONING)), *thoughts]
     keys = {
         "reasoning_content": "\n".join(thought for thought in thoughts if thought.strip()),
@@ -101,10 +104,11 @@ def _optional(given: Mapping[str, Any], role: str, thoughts: list[str], calls: l
         raise BadRecord("malformed tool call", "its turn is empty")
     if role not in ("assistant", _CALL) and (keys["reasoning_content"] or keys["tool_calls"]):
         raise BadRecord("malformed message", f"only the assistant reasons and calls tools, not the {role}")
-    return ({} if is_trained(given) else {"train": False}) | {key: value for key, value in keys.items() if value}
+    filled = {key: value for key, value in keys.items() if value}
+    return filled if is_trained(given) else {"train": False} | filled
 
 
-def _is_said(part: Part) -> bool:
+def _is_content(part: Part) -> bool:
     return bool(part["text"].strip()) if part["type"] == "text" else part["type"] in ("image", "video")
 
 
@@ -120,7 +124,8 @@ def _part(part: Any) -> Part:
         return {"type": "reasoning", "text": as_text(first_filled(part, kind, "text", "value", "content"))}
     if kind in ("tool_call", "tool_use"):
         return {"type": "calls", "calls": parse_calls(first_filled(part, "value", kind) or part)}
-    if (media := _MEDIA.get(kind)) is None:
+    media = _MEDIA.get(kind)
+    if media is None:
         raise BadRecord("unsupported media", f"a part has the type {kind[:40]!r}, not text, image or video")
     cell = first_filled(part, media, f"{media}_url", "url", "path", "value")
     return {"type": media, "cell": cell["url"] if isinstance(cell, Mapping) and "url" in cell else cell}

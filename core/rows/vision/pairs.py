@@ -22,20 +22,27 @@ class Pair(NamedTuple):
 
 
 def check_desirable(row: Mapping[str, Any]) -> None:
-    """A `label` may be a class, so its 0 counts only in the very columns of TRL's unpaired preferences."""
+    """Raise `NoTarget` if a column marks the answer as undesirable.
+
+    `label: 0` does so only if the record has a `completion`, as TRL's unpaired preferences do. Otherwise it is a class.
+    """
     marks = dict.fromkeys(("desirable", "kto_tag", "weight", "train", "loss"), _NO) | {"rejected": ("true",)}
     if "label" in row and "desirable" not in row and row.keys().isdisjoint(("choices", "options", *CAPTION_COLUMNS)):
         marks["label"] = _NO if "completion" in row else ("false",)
     for name in marks.keys() & row.keys():
-        if (word := str(row[name]).strip().lower()) in marks[name] and not (name == "rejected" and "chosen" in row):
+        word = str(row[name]).strip().lower()
+        if word in marks[name] and not (name == "rejected" and "chosen" in row):
             raise NoTarget("marked as not to be learned", f"its `{name}` is {word}")
 
 
 def split_pair(chosen: Chat, rejected: Chat) -> Pair:
-    """Two whole conversations, as what they share and how each goes on."""
-    both = chosen.messages, rejected.messages
-    shared = next((n for n, (one, other) in enumerate(zip(*both, strict=False)) if one != other), min(map(len, both)))
-    pair = Pair(both[0][:shared], both[0][shared:], both[1][shared:])
+    """Split two whole conversations into the prompt that they share and how each goes on."""
+    shared = 0
+    for one, other in zip(chosen.messages, rejected.messages, strict=False):
+        if one != other:
+            break
+        shared += 1
+    pair = Pair(chosen.messages[:shared], chosen.messages[shared:], rejected.messages[shared:])
     if not (pair.chosen and pair.rejected):
         raise BadRecord("pair without a difference", "its chosen and rejected answers are the same")
     if not pair.prompt or {pair.chosen[0]["role"], pair.rejected[0]["role"]} != {"assistant"}:

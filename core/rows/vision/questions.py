@@ -16,6 +16,7 @@ ChoiceKey = Literal["letter", "index", "number", "text"]
 
 EMPTY_CELL = "nan"  # what pandas leaves of one, as in the Hub's copies of MMBench
 _LETTER = re.compile(r"\(?([A-Za-z])(?:[.):]\s*(.*))?", re.DOTALL)
+_QUOTED_ITEM = re.compile(r"""('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")(\s+(?=['"]))?""")  # and any gap before the next
 _MAX_LITERAL = 2**16
 
 
@@ -26,22 +27,24 @@ class Choice(NamedTuple):
 
 
 def as_literal(cell: Any) -> Any:
-    """The list that a text spells, as JSON or as pandas writes it; anything else as it is."""
+    """Return the list or dict that a text spells, as JSON or as pandas writes it. Any other cell stays as it is."""
     if not isinstance(cell, str) or not cell.lstrip().startswith(("[", "{")) or len(cell) > _MAX_LITERAL:
         return cell
-    if (parsed := from_json(cell)) is not cell:
+    parsed = from_json(cell)
+    if parsed is not cell:
         return parsed
     # NumPy writes no commas, and Python would join such items into one.
-    items = re.sub(r"""('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")(\s+(?=['"]))?""", lambda m: m[1] + "," * bool(m[2]), cell)
+    items = _QUOTED_ITEM.sub(lambda match: f"{match[1]}," if match[2] else match[1], cell)
     try:
-        json.dumps(parsed := ast.literal_eval(items.strip()), ensure_ascii=False).encode()
+        parsed = ast.literal_eval(items.strip())
+        json.dumps(parsed, ensure_ascii=False).encode()  # fails on what JSON cannot hold
     except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
         return cell
     return parsed if isinstance(parsed, list | dict) else cell
 
 
 def ranked_answers(cell: Any) -> list[tuple[str, int]]:
-    """Each different answer with its votes, the commonest first. Letter case and outer spaces do not count.
+    """Return each different answer with its votes, the commonest first. Letter case and outer spaces do not count.
 
     >>> ranked_answers([{"answer": "two"}, {"answer": "2"}, "Two "])
     [('two', 2), ('2', 1)]
@@ -54,7 +57,7 @@ def ranked_answers(cell: Any) -> list[tuple[str, int]]:
 
 
 def read_choices(row: Mapping[str, Any]) -> dict[str, str] | str:
-    """Each choice by its letter; or the text, where they come as one."""
+    """Return each choice by its letter, or the text if the choices come as one."""
     given = as_literal(first_filled(row, *CHOICE_COLUMNS))
     if given is None:
         given = [first_filled(row, name) for name in lettered_choices(row)]
@@ -77,7 +80,7 @@ def read_choices(row: Mapping[str, Any]) -> dict[str, str] | str:
 
 
 def choose(choices: dict[str, str], answer: Any, key: ChoiceKey | None) -> Choice:
-    """The answer names a choice in the way that `key` says, or else in the only way that fits.
+    """Return the choice that the answer names: in the way that `key` says, or else in the only way that fits.
 
     >>> choose({"A": "cat", "B": "dog"}, "(b)", None)
     Choice(listing='A. cat\\nB. dog', answer='B. dog', assumed_index=None)
@@ -98,13 +101,14 @@ def choose(choices: dict[str, str], answer: Any, key: ChoiceKey | None) -> Choic
         readings["text"] = []
     ways = [key] if key else [way for way in ("letter", "text", "index") if readings[way]]
     if not key and not ways and readings["number"]:
-        cure = 'pass choice_key="number" if the answers count from 1, or "index" if from 0'
-        raise OptionError(f"The answer {given} would be past the last of its {len(choices)} choices: {cure}.")
+        fix = 'pass choice_key="number" if the answers count from 1, or "index" if from 0'
+        raise OptionError(f"The answer {given} would be past the last of its {len(choices)} choices: {fix}.")
     found = {name for way in ways for name in readings[way]}
     if len(found) > 1:
-        cure = " or ".join(f'choice_key="{way}"' for way in ways)
-        cure += ' (from 0; "number" counts from 1)' * ("index" in ways)
-        raise BadRecord("ambiguous answer", f"{given[:40]!r} may mean choice {' or '.join(sorted(found))}; pass {cure}")
+        fix = " or ".join(f'choice_key="{way}"' for way in ways)
+        if "index" in ways:
+            fix += ' (from 0; "number" counts from 1)'
+        raise BadRecord("ambiguous answer", f"{given[:40]!r} may mean choice {' or '.join(sorted(found))}; pass {fix}")
     if not found:
         raise BadRecord("answer that is none of its choices", f"{given[:80]!r}, by {key or 'letter, index or text'}")
     lines = {name: f"{name}. {text}" for name, text in choices.items()}
@@ -114,11 +118,12 @@ def choose(choices: dict[str, str], answer: Any, key: ChoiceKey | None) -> Choic
 
 
 def is_listing(choices: dict[str, str] | str) -> bool:
-    """A column called `options` may hold anything."""
-    return bool(
-        choices if isinstance(choices, dict) else re.search(r"\bA[.):]", choices) and re.search(r"\bB[.):]", choices)
-    )
+    """Return whether these are really choices. A column called `options` may hold anything."""
+    if isinstance(choices, dict):
+        return bool(choices)
+    return bool(re.search(r"\bA[.):]", choices) and re.search(r"\bB[.):]", choices))
 
 
 def lists_choices(question: str, choices: dict[str, str]) -> bool:
+    """Return whether the question's text has each choice already."""
     return all(re.search(rf"\b{re.escape(name)}[.):] *{re.escape(text)}", question) for name, text in choices.items())

@@ -21,24 +21,27 @@ _PRINTED_LIST = re.compile(r"\['[^'\\]*+'(?:,?\s+'[^'\\]*+')*+\]")  # as pandas 
 _OF_THE_ANSWER = ("reasoning_content", "tool_calls")
 
 
-class Reading(NamedTuple):
+class ParsedRecord(NamedTuple):
+    """What one record says. Its media are still the cells that it gave."""
+
     chats: list[Chat]  # of a preference pair, the prompt with the chosen answer
     pair: Pair | BadRecord | None  # a fault in the rejected answer matters only to those who use it
     dialogues: Dialogues
 
 
 def read_chats(row: Mapping[str, Any], caption_prompt: str = CAPTION_PROMPT) -> list[Chat]:
-    """The conversation in a row, or one for each of its captions. Each has an answer to learn from."""
+    """Return the conversation in a row, or one for each of its captions. Each has an answer to learn from."""
     if _STORED.issubset(row.keys()) and row.get("messages") is not None:  # the rest came with keep_columns=
         row = {name: row.get(name) for name in _STORED_READ}  # a watched row notes the absent ones too
     return read_record(row, Conventions(caption_prompt)).chats
 
 
-def read_record(row: Mapping[str, Any], conventions: Conventions) -> Reading:
+def read_record(row: Mapping[str, Any], conventions: Conventions) -> ParsedRecord:
+    """Parse a record of any known format. Raises `BadRecord` if it is faulty or has nothing to learn."""
     if first_filled(row, "audio", "audios") is not None:
         raise BadRecord("unsupported media", "it has audio")
     check_desirable(row)
-    images, videos = _media(row)
+    images, videos = media_cells(row)
     if videos and not images and conventions.caption_prompt == CAPTION_PROMPT:
         conventions = replace(conventions, caption_prompt="Describe this video.")
     dialogues = read_dialogues(row, conventions)
@@ -50,14 +53,17 @@ def read_record(row: Mapping[str, Any], conventions: Conventions) -> Reading:
     if "objects" in row and any(tag in text for text in texts_of(chats[0].messages) for tag in ("<bbox>", "<ref-obj")):
         raise BadRecord("boxes left as placeholders", "write `objects` into the text, as your model spells boxes")
     try:
-        return Reading(chats, _pair(row, dialogues.prompt or dialogues.each[0], chats[0], images, videos), dialogues)
+        return ParsedRecord(
+            chats, _pair(row, dialogues.prompt or dialogues.each[0], chats[0], images, videos), dialogues
+        )
     except BadRecord as error:
-        return Reading(chats, error.with_traceback(None), dialogues)
+        return ParsedRecord(chats, error.with_traceback(None), dialogues)
 
 
-def _media(row: Mapping[str, Any]) -> tuple[list[Any], list[Any]]:
-    """A `file_name` may be a video's."""
-    images, videos = (_cells(first_filled(row, *names)) for names in (columns.IMAGE_COLUMNS, columns.VIDEO_COLUMNS))
+def media_cells(row: Mapping[str, Any]) -> tuple[list[Any], list[Any]]:
+    """Return the images and the videos in a record's columns. A `file_name` may be a video's."""
+    images = _cells(first_filled(row, *columns.IMAGE_COLUMNS))
+    videos = _cells(first_filled(row, *columns.VIDEO_COLUMNS))
     if images and all(isinstance(cell, str) and cell[-5:].lower().endswith(VIDEO_SUFFIXES) for cell in images):
         return [], videos or images
     if images and first_filled(row, "videos", "video") is None and not _mentions_video(row):
@@ -79,17 +85,22 @@ def _cells(cell: Any) -> list[Any]:
 
 
 def _with_reasoning(row: Mapping[str, Any], messages: list[Any]) -> list[Any]:
-    """Beside the messages, reasoning and calls are those of the last answer."""
-    more = {name: value for name in _OF_THE_ANSWER if (value := first_filled(row, name)) is not None}
-    if more and messages and isinstance(last := from_json(messages[-1]), Mapping):
-        return [*messages[:-1], {**last, **{k: v for k, v in more.items() if first_filled(last, k) is None}}]
-    return messages
+    """Move the reasoning and the calls in the record's own columns into its last message."""
+    names = [name for name in _OF_THE_ANSWER if first_filled(row, name) is not None]
+    if not (names and messages):
+        return messages
+    last = from_json(messages[-1])
+    if not isinstance(last, Mapping):
+        return messages
+    added = {name: row[name] for name in names if first_filled(last, name) is None}
+    return [*messages[:-1], {**last, **added}]
 
 
 def _chat(row: Mapping[str, Any], messages: list[Any], images: list[Any], videos: list[Any]) -> Chat:
     turns = parse_turns(messages)
     place_paths(turns)
-    if not images and (numbered := columns.numbered_images(row)):
+    numbered = {} if images else columns.numbered_images(row)
+    if numbered:
         filled = {number: row[name] for number, name in numbered.items() if first_filled(row, name) is not None}
         images = place_numbered(turns, filled)
     chat = pair_media(turns, images, videos, _tools(row))
@@ -100,7 +111,7 @@ def _chat(row: Mapping[str, Any], messages: list[Any], images: list[Any], videos
 
 
 def _tools(row: Mapping[str, Any]) -> Any:
-    """A column of `tools` may only name those in the picture."""
+    """Return the cell of tool schemas. Without a brace it has none, and may name the tools in the picture."""
     tools = first_filled(row, *columns.TOOL_COLUMNS)
     return tools if tools is not None and "{" in str(tools) else None
 
@@ -119,8 +130,10 @@ def _check_answers(chat: Chat) -> None:
 def _pair(
     row: Mapping[str, Any], messages: list[Any], chosen: Chat, images: list[Any], videos: list[Any]
 ) -> Pair | None:
+    """Return the record as a preference pair, or None if it has no rejected answer."""
     for name, own in (("rejected_images", chosen.images), ("rejected_videos", chosen.videos)):
-        if (other := _cells(first_filled(row, name))) and other != list(own):
+        other = _cells(first_filled(row, name))
+        if other and other != list(own):
             raise BadRecord("pair without one prompt", f"its `{name}` differ from those of the chosen answer")
     ending = first_filled(row, *columns.REJECTED_COLUMNS)
     if ending is None or (ending is row.get("rejected") and not columns.has_pair(row.keys())):

@@ -6,18 +6,19 @@ from typing import Any
 
 from polycorpus.errors import BadRecord
 from polycorpus.rows.vision.chats import split_texts
-from polycorpus.rows.vision.messages import Part, Turn, texts_of
+from polycorpus.rows.vision.messages import ParsedMessage, Part, texts_of
 
 _PATH = re.compile(r"<img>([^<>\n]+)</img>")
 _NUMBER = re.compile(r"<image[ _]?(\d{1,3})>")
 
 
-def place_paths(turns: list[Turn]) -> None:
+def place_paths(turns: list[ParsedMessage]) -> None:
+    """Replace each `<img>path</img>` with a part that names its image."""
     _place(turns, _PATH, str.strip)
 
 
-def place_numbered(turns: list[Turn], images: Mapping[int, Any]) -> list[Any]:
-    """An image goes wherever its number is. Returns those that no tag names."""
+def place_numbered(turns: list[ParsedMessage], images: Mapping[int, Any]) -> list[Any]:
+    """Put each image where a tag has its number, and return those that no tag names."""
     named = set()
 
     def cell(number: str) -> Any:
@@ -30,8 +31,8 @@ def place_numbered(turns: list[Turn], images: Mapping[int, Any]) -> list[Any]:
     return [image for number, image in images.items() if number not in named]
 
 
-def _place(turns: list[Turn], tag: re.Pattern[str], cell: Callable[[str], Any]) -> None:
-    """In an answer, and in typed parts such as those of our own rows, a tag is text."""
+def _place(turns: list[ParsedMessage], tag: re.Pattern[str], cell: Callable[[str], Any]) -> None:
+    """Replace each tag with an image part. In an answer, and in typed parts such as our own rows', it stays text."""
 
     def split(text: str) -> list[str | Part]:
         return [{"type": "image", "cell": cell(each)} if n % 2 else each for n, each in enumerate(tag.split(text))]

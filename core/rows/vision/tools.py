@@ -15,24 +15,22 @@ _THOUGHT = re.compile(r"\s*<think>(.*?)</think>", re.DOTALL)
 
 
 def parse_tools(tools: Any) -> list[Tool] | None:
-    """LLaMA-Factory and OpenAI's older `functions` give bare schemas, which templates expect wrapped."""
+    """Return the tools as templates expect them. LLaMA-Factory and OpenAI's older `functions` give bare schemas."""
     if isinstance(tools, str) and not tools.strip():
         return None
     schemas = [from_json(each) for each in listed(from_json(tools))]
     if not all(isinstance(each, Mapping) for each in schemas):
         raise BadRecord("malformed tools", f"expected a list of JSON schemas, found {str(tools)[:80]}")
-    is_bare = [("name" in each and each.get("function") is None and "type" not in each) for each in schemas]
-    pairs = zip(schemas, is_bare, strict=True)
-    return [{"type": "function", "function": dict(each)} if bare else dict(each) for each, bare in pairs] or None
+    return [_tool(each) for each in schemas] or None
 
 
 def parse_calls(calls: Any) -> list[ToolCall]:
-    """One call or several, with or without the `function` around each, as objects or as JSON."""
+    """Parse one call or several, with or without the `function` around each, as objects or as JSON."""
     return [_call(from_json(each)) for each in listed(from_json(calls))]
 
 
 def parse_call_turn(content: Any) -> tuple[str, list[ToolCall]]:
-    """The reasoning and the calls of a turn that holds only those, as LLaMA-Factory and ms-swift write it.
+    """Return the reasoning and the calls of a turn that holds only those, as LLaMA-Factory and ms-swift write it.
 
     >>> parse_call_turn('<think>Too small.</think> {"name": "zoom", "arguments": {"by": 2}}')
     ('Too small.', [{'type': 'function', 'function': {'name': 'zoom', 'arguments': {'by': 2}}}])
@@ -53,12 +51,18 @@ def to_json(value: Any) -> str:
         raise BadRecord("malformed tools", str(error)) from None
 
 
+def _tool(schema: Mapping[str, Any]) -> Tool:
+    is_bare = "name" in schema and schema.get("function") is None and "type" not in schema
+    return {"type": "function", "function": dict(schema)} if is_bare else dict(schema)
+
+
 def _call(call: Any) -> ToolCall:
     function = from_json(call.get("function") or call) if isinstance(call, Mapping) else None
     if not isinstance(function, Mapping) or not isinstance(function.get("name"), str):
         raise BadRecord("malformed tool call", f"expected a `name` and `arguments`, found {str(call)[:80]}")
     given = next((function[key] for key in ("arguments", "parameters", "input") if function.get(key) is not None), "")
-    if not isinstance(arguments := {} if given == "" else from_json(given), Mapping):
+    arguments = {} if given == "" else from_json(given)
+    if not isinstance(arguments, Mapping):
         raise BadRecord("malformed tool call", f"`arguments` must be a JSON object, not {str(given)[:80]}")
     id = {"id": as_text(call["id"])} if call.get("id") is not None else {}
     return {"type": "function", **id, "function": {"name": function["name"], "arguments": dict(arguments)}}

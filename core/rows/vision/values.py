@@ -1,6 +1,7 @@
 """Cells as JSON, CSV, Parquet and the tensor formats of `datasets` each spell them."""
 
 import json
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,11 +9,15 @@ from polycorpus.errors import BadRecord
 
 
 def first_filled(cells: Mapping[str, Any], *names: str) -> Any:
-    """The first of these cells that is not null, NaN or empty."""
+    """Return the first of these cells that is not null, NaN or empty."""
     for name in names:
-        if (value := cells.get(name)) is None:
+        value = cells.get(name)
+        if value is None:
             continue
-        if len(value) if isinstance(value, str) or is_list(value) else not isinstance(value, float) or value == value:
+        if isinstance(value, str) or is_list(value):
+            if len(value):
+                return value
+        elif not (isinstance(value, float) and math.isnan(value)):
             return value
     return None
 
@@ -23,10 +28,14 @@ def is_list(value: Any) -> bool:
 
 
 def listed(value: Any) -> list[Any]:
-    return [] if value is None else list(value) if is_list(value) else [value]
+    """Return a cell that holds nothing, one item or several as a list."""
+    if value is None:
+        return []
+    return list(value) if is_list(value) else [value]
 
 
 def as_list(value: Any, of: str = "messages") -> list[Any]:
+    """Return a cell that must hold a list, perhaps as JSON. `of` names its items for the error."""
     value = from_json(value)
     if isinstance(value, Mapping) and all(map(is_list, value.values())):  # how `datasets.Sequence` stores objects
         return [dict(zip(value, values, strict=True)) for values in zip(*value.values(), strict=False)]
@@ -36,10 +45,11 @@ def as_list(value: Any, of: str = "messages") -> list[Any]:
 
 
 def from_json(value: Any) -> Any:
-    """CSV cells, and Parquet columns of mixed shape, hold their objects as JSON."""
+    """Parse a cell if it is JSON text, as objects are in CSV files and in Parquet columns of mixed shape."""
     try:
         if isinstance(value, str):
-            json.dumps(parsed := json.loads(value), ensure_ascii=False).encode()  # fails on half an escaped character
+            parsed = json.loads(value)
+            json.dumps(parsed, ensure_ascii=False).encode()  # fails on half an escaped character
             return parsed
     except (ValueError, RecursionError):
         pass

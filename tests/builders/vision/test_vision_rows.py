@@ -6,7 +6,7 @@ import math
 import datasets
 import pytest
 
-from polycorpus import DataCollatorForVisionChat, VisionChatProcessor, report
+from polycorpus import CorpusError, DataCollatorForVisionChat, VisionChatProcessor, report
 from polycorpus.rows.vision import read_chats
 from support.video import write_video
 from support.vision import record, stock_processor, tiny_model
@@ -89,11 +89,11 @@ def test_a_build_has_the_columns_that_its_last_record_needs(load, folder, monkey
     assert len(rows) == 2 and key in str(rows.features)
 
 
-def test_a_stream_never_drops_what_its_first_records_lack(load, folder, monkeypatch, caplog):
+def test_a_stream_never_drops_what_its_first_records_lack(load, folder, monkeypatch):
     monkeypatch.setattr("polycorpus.builders.vision.vision.FIRST_RECORDS", 1)
     write_files(folder, {"data.jsonl": [record("1.png"), AGENT]})
-    assert len(list(load("vision", folder, streaming=True)["train"])) == 1
-    assert "all_columns=True" in caplog.text
+    with pytest.raises(CorpusError, match="data.jsonl:2 has .*all_columns=True"):
+        list(load("vision", folder, streaming=True)["train"])
     assert len(list(load("vision", folder, streaming=True, all_columns=True)["train"])) == 2
 
 

@@ -8,9 +8,8 @@ import xxhash
 from PIL import Image
 
 from polycorpus.builders.engine.near.sketches import TOKENS, Sketch, mixed, number_of
-from polycorpus.builders.vision.finder import Found
+from polycorpus.builders.vision.example import Example, MediaReference
 from polycorpus.builders.vision.media import MediaReader
-from polycorpus.builders.vision.reader import Sample
 from polycorpus.digest import digest, digest_bytes
 
 _SIDE = 32  # of the grey thumbnail; its colours are kept at half of that
@@ -28,30 +27,31 @@ class PictureSketcher:
         self.media = media
         self._known: dict[str, Sketch] = {}  # many conversations share a picture
 
-    def sketches(self, place: str, sample: Sample) -> Iterator[Sketch]:
-        says = number_of(digest(sample.conversations, sample.tools, sample.pair))
-        if not sample.media:
+    def sketches(self, place: str, example: Example) -> Iterator[Sketch]:
+        says = number_of(digest(example.conversations, example.tools, example.pair))
+        if not example.media:
             yield Sketch(place, says, says=says)
-        for found in sample.images:
-            yield self._remembered(found, self._picture)._replace(name=found.name or place, says=says)
-        for found in sample.videos:
-            yield self._remembered(found, self._video)._replace(name=found.name or place, says=says)
+        for reference in example.images:
+            yield self._remembered(reference, self._picture)._replace(name=reference.name or place, says=says)
+        for reference in example.videos:
+            yield self._remembered(reference, self._video)._replace(name=reference.name or place, says=says)
 
-    def _remembered(self, found: Found, sketch: Callable[[Found], Sketch]) -> Sketch:
-        key = found.file.path if found.file else found.key
+    def _remembered(self, reference: MediaReference, sketch: Callable[[MediaReference], Sketch]) -> Sketch:
+        key = reference.file.path if reference.file else reference.key
         if key not in self._known:
             if len(self._known) >= _REMEMBERED:
                 self._known.clear()
-            self._known[key] = sketch(found)
+            self._known[key] = sketch(reference)
         return self._known[key]
 
-    def _picture(self, found: Found) -> Sketch:
-        return picture_sketch(self.media.picture(found, for_pixels=True).rgb)
+    def _picture(self, reference: MediaReference) -> Sketch:
+        return picture_sketch(self.media.picture(reference, for_pixels=True).rgb)
 
-    def _video(self, found: Found) -> Sketch:
-        """Only the same bytes match."""
-        content = xxhash.xxh3_128(found.content or b"")
-        if file := self.media.file(found):
+    def _video(self, reference: MediaReference) -> Sketch:
+        """Return a sketch that only the same bytes match."""
+        content = xxhash.xxh3_128(reference.content or b"")
+        file = self.media.file(reference)
+        if file:
             with file.open() as stream:
                 while block := stream.read(2**20):
                     content.update(block)
@@ -59,6 +59,7 @@ class PictureSketcher:
 
 
 def picture_sketch(image: Image.Image) -> Sketch:
+    """Return a thumbnail to compare, and tokens that similar pictures share."""
     small = image.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR, reducing_gap=4).convert("YCbCr")
     grey = np.asarray(small)[..., 0]
     if grey.std() < _FLAT:
@@ -73,7 +74,7 @@ def picture_sketch(image: Image.Image) -> Sketch:
 
 
 def compare_pictures(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
-    """Near if the edges agree all over, which tells pages of text apart, and no one spot differs much."""
+    """Return which pairs are near: no spot differs much, and the edges agree, which tells pages of text apart."""
     near = np.zeros((len(ours), TOKENS), bool)
     close = np.flatnonzero(np.abs(ours.astype(np.int16) - theirs).max(1) <= _SPOT_GAP)
     first, second = (_edges(_planes(each[close])[0]) for each in (ours, theirs))
@@ -87,7 +88,7 @@ def compare_pictures(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
 
 
 def _planes(details: np.ndarray) -> list[np.ndarray]:
-    """The grey and the two of colour, each [pictures, side, side]."""
+    """Return the grey plane and the two colour planes, each [pictures, side, side]."""
     greys, colours = details[:, :_GREYS].reshape(-1, _SIDE, _SIDE), details[:, _GREYS:]
     blues, reds = (colours[:, first::2].reshape(-1, _SIDE // 2, _SIDE // 2) for first in (0, 1))
     return [plane.astype(np.int32) for plane in (greys, blues, reds)]
@@ -98,7 +99,7 @@ def _edges(greys: np.ndarray) -> np.ndarray:
 
 
 def _contrast(planes: np.ndarray) -> np.ndarray:
-    """Around each spot."""
+    """Return the range of the levels around each spot."""
     padded, side = np.pad(planes, ((0, 0), (1, 1), (1, 1)), "edge"), planes.shape[1]
     return np.ptp([padded[:, y : y + side, x : x + side] for y in range(3) for x in range(3)], axis=0)
 
@@ -109,7 +110,7 @@ def _rms(values: np.ndarray) -> np.ndarray:
 
 @cache
 def _projections() -> tuple[np.ndarray, np.ndarray]:
-    """Whole numbers that come from no generator, so that every machine and release gives the same tokens."""
+    """Return the waves and the hyperplanes, as whole numbers that are the same on every machine and release."""
     steps = np.arange(_WAVES)
     waves = np.rint(64 * np.cos(np.pi * np.outer(steps, np.arange(_SIDE) + 0.5) / _SIDE)).astype(np.int64)
     weights = np.add.outer(steps, steps).ravel()  # photos' waves weaken as they shorten; the mean gets none
