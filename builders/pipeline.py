@@ -10,7 +10,9 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
 from datasets import Features, Value
+from datasets.features.features import FeatureType
 
 from polycorpus.builders.base import CorpusBuilder
 from polycorpus.builders.corpus.collector import collector_paused
@@ -20,7 +22,8 @@ from polycorpus.builders.corpus.layouts import explain_no_layout
 from polycorpus.builders.corpus.listing import Corpus
 from polycorpus.builders.corpus.paths import join
 from polycorpus.builders.corpus.records import Record, Source, as_skip
-from polycorpus.builders.corpus.splits import OfficialSplits, free_name
+from polycorpus.builders.corpus.split_finder import SplitFinder
+from polycorpus.builders.corpus.splits import free_name
 from polycorpus.builders.engine.build import SplitSize, build
 from polycorpus.builders.engine.convert import Job
 from polycorpus.builders.engine.encode import Encoder
@@ -28,7 +31,7 @@ from polycorpus.builders.engine.exclusion import EXCLUDED, Exclusion
 from polycorpus.builders.engine.near.apply import resolve_duplicates
 from polycorpus.builders.engine.plan import SplitPlan
 from polycorpus.builders.engine.reads import Reads
-from polycorpus.builders.engine.scan import Scan
+from polycorpus.builders.engine.scan import Scan, skimmed_records, source_records
 from polycorpus.builders.engine.selection import Selection
 from polycorpus.builders.engine.workers import Executor, local_executor
 from polycorpus.builders.formats.downloads import shown_url
@@ -113,13 +116,16 @@ class Pipeline:
 
     def features(self) -> Features:
         """Return the columns of the rows. Some are known only once `job` has scanned the corpus."""
+        return Features(self._built_columns())
+
+    def _built_columns(self) -> dict[str, FeatureType]:
         features = {name: Value("string") for name in SHARED_COLUMNS} | self.builder.columns()
         for step in self.steps:
             features |= step.features()
         if self.builder.processor is not None:
             features |= processed_features(self.builder.processor)
         kept = {each.name: each.feature for each in self.selection.kept.values() if each.name not in features}
-        return Features(features | kept)
+        return features | kept
 
     def array_columns(self) -> list[str]:
         """Return the columns to serve as NumPy arrays. A load without the Hub has no files, and so no open builder."""
@@ -136,16 +142,14 @@ class Pipeline:
             sources = {split: self._find_sources(files) for split, files in builder.files_by_split.items()}
         if not any(sources.values()):
             raise self._nothing_to_read()
-        plan = self._plan(sources)
-        self._scan(plan)
-        scans = builder.SCANS_FOR_QUESTIONS and builder.processor is not None
-        builder._usage.questions.check(plan.everything, scan=scans, is_stream=builder.is_stream)
+        plan = self._scan(self._plan(sources))
+        builder._usage.questions.check(plan.everything, is_stream=builder.is_stream)
         job = Job(
             kind=builder.KIND,
             reads=builder.READS,
             files=builder.files,
             plan=plan,
-            schema=self.features().arrow_schema,
+            schema=pa.schema([]) if builder.is_batch else self.features().arrow_schema,  # a collator writes no table
             chunk_records=builder.CHUNK_RECORDS,
             duplicates_within_source=builder.DUPLICATES_WITHIN_SOURCE,
             prefetch=builder.prefetch,
@@ -224,18 +228,14 @@ class Pipeline:
         return CorpusError(" ".join(sentences) + hint)
 
     def _plan(self, sources: dict[str, list[Source]]) -> SplitPlan:
+        """Return the plan for the splits as they were given. `_scan` adds the official ones."""
         builder, named_by = self.builder, self.builder.splits_named_by
-        drawing = bool(self.options.validation_fraction)
-        official = None
-        if named_by == "card" and drawing:
+        if named_by == "card" and self.options.validation_fraction:
             sources = {free_name(split): each for split, each in sources.items()}
-        elif named_by in ("nobody", "list") and self.options.official_splits:
-            by_name = named_by == "nobody"
-            official = OfficialSplits.find(sources["train"], builder.files, by_name=by_name, drawing=drawing)
         return SplitPlan(
-            sources=official.sources if official else sources,
+            sources=sources,
             all_sources=list(chain(*sources.values())),
-            official=official,
+            official=None,
             named_splits=self._named_splits(),
             options=self.options,
             selection=self.selection,
@@ -244,20 +244,53 @@ class Pipeline:
             arrange=builder.arranger() or iter,
         )
 
-    def _scan(self, plan: SplitPlan) -> None:
-        """Read the corpus once, as far as the options and the builder's survey need it."""
-        scan = Scan(plan.records(), self.selection.observers(self.features()))
-        if self.options.limit:  # a glance at a large corpus surveys only what it keeps
-            scan.finish()
-            self.selection.finish_scan()
+    def _split_finder(self, sources: list[Source]) -> SplitFinder | None:
+        named_by = self.builder.splits_named_by
+        if named_by not in ("nobody", "list") or not self.options.official_splits:
+            return None
+        drawing = bool(self.options.validation_fraction)
+        return SplitFinder(sources, self.builder.files, by_name=named_by == "nobody", drawing=drawing)
+
+    def _scan(self, plan: SplitPlan) -> SplitPlan:
+        """Read the corpus once, as far as anything needs it, and return the plan with its official splits."""
+        builder, is_limited = self.builder, bool(self.options.limit)
+        is_arranged = plan.arrange is not iter
+        # Questions should stop a build before its processor runs. An arranger's own pass meets them all anyway.
+        seeks_questions = builder.SCANS_FOR_QUESTIONS and builder.processor is not None
+        seeks_questions = seeks_questions and not builder.is_stream and not builder.is_sample and not is_arranged
+        observers = self.selection.observers(self._built_columns())
+        if seeks_questions and not is_limited:
+            observers.append(builder._usage.seek_questions)
+
+        finder = self._split_finder(plan.all_sources)
+        held_out_marks: dict[str, str] = {}
+        scan = Scan(source_records(plan.all_sources, finder, builder._usage, held_out_marks), observers)
+        is_skimmed = any(source.skim for source in plan.all_sources)
+        if is_skimmed and (builder.is_stream or is_limited or not observers):
+            builder.survey(Scan(skimmed_records(plan.all_sources)))
+        elif not is_limited:
+            builder.survey(scan)
+        scan.finish()
+        self.selection.finish_scan()
+
+        official = None if finder is None else finder.find()
+        if official is not None:
+            held_out = {key: official.names[mark] for key, mark in held_out_marks.items() if mark in official.names}
+            plan = dataclasses.replace(
+                plan,
+                sources=official.sources,
+                official=official,
+                held_out_splits=held_out if scan.is_complete else None,
+            )
+        if is_limited:  # a glance at a large corpus surveys only what it keeps
             kept = ((plan.source_of(each), each.entry) for each in plan.everything() if isinstance(each.entry, Record))
-            self.builder.survey(Scan(kept))
-        else:
-            self.builder.survey(scan)
-            scan.finish()
-            self.selection.finish_scan()
-        if plan.arrange is not iter:  # it decides in the corpus's order, though a stream's readers each take a part
+            if not is_skimmed:
+                builder.survey(Scan(kept))
+            if seeks_questions:
+                deque(kept, maxlen=0)
+        if is_arranged:  # it decides in the corpus's order, though a stream's readers each take a part
             deque(plan.everything(), maxlen=0)
+        return plan
 
 
 def _with_path_columns(source: Source, files: Corpus) -> Iterator[Record | Skip]:

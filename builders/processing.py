@@ -129,6 +129,7 @@ def _process_list(
     pipeline = MemoryPipeline(builder, processor, options, {"train": rows}, _cache_root())
     pipeline.start()
     done, skips = pipeline.loose_rows()
+    pipeline.tally.check()
     if skips and not done:
         raise CorpusError(f"No row could be processed. The first of {len(skips)}: {skips[0]}")
     reasons = Counter(skip.reason for skip in skips)
@@ -157,9 +158,10 @@ def _process_streams(
     pipeline.builder.is_sample = True
     pipeline.start_stream()
     for name in filled:
+        length = len(heads[name]) if len(heads[name]) < _SURVEYED_ROWS else None
         given[name] = given[name].map(
             _process_batch,
-            fn_kwargs={"pipeline": pipeline, "split": name},
+            fn_kwargs={"pipeline": pipeline, "split": name, "length": length},
             batched=True,
             batch_size=processor.batch_size if processor else 1,
             with_indices=True,
@@ -168,9 +170,12 @@ def _process_streams(
     return given
 
 
-def _process_batch(batch: Mapping[str, list[Any]], numbers: list[int], *, pipeline: MemoryPipeline, split: str) -> Row:
+def _process_batch(
+    batch: Mapping[str, list[Any]], numbers: list[int], *, pipeline: MemoryPipeline, split: str, length: int | None
+) -> Row:
+    """Process one batch of a stream, whose `length` is None unless the survey has met its end."""
     plain = [dict(zip(batch, cells, strict=True)) for cells in zip(*batch.values(), strict=True)]
-    rows, skips = pipeline.process_batch(split, plain, numbers)
+    rows, skips = pipeline.process_batch(split, plain, numbers, is_last=numbers[-1] + 1 == length)
     for skip in skips:
         logger.warning("Skipped %s", skip)
     return {name: [row[name] for row in rows] for name in pipeline.column_names()}

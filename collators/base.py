@@ -67,7 +67,7 @@ class CorpusCollator:
         return self.collate(ready, Draws(ready, generator or fresh_generator()))
 
     def collate(self, rows: list[Row], draws: Draws) -> dict[str, Any]:
-        """The model's inputs.
+        """Return the model's inputs.
 
         Args:
             rows: With the processed columns, as NumPy arrays or as lists. They must not be changed in place.
@@ -76,11 +76,11 @@ class CorpusCollator:
         raise NotImplementedError
 
     def process(self, row: Row) -> Sequence[Row]:
-        """The processed columns of each row that a plain row becomes."""
+        """Return the processed columns of each row that a plain row becomes."""
         return self._encoded(self.processor, row)
 
     def prepare(self, row: Row) -> list[Row]:
-        """What `collate` gets for this row: itself if it is processed, and else what `process` makes of it."""
+        """Return what `collate` gets for this row: itself if it is processed, and else what `process` makes of it."""
         edits = Edits.of(row)
         if edits.of_plain_columns:
             return self._processed_again(row, edits)
@@ -88,7 +88,8 @@ class CorpusCollator:
             row = self._with_edited_tokens(row, edits)
         if all(row.get(name) is not None for name in self.processed_columns):
             if "id" not in row:
-                if (ids := row.get("input_ids")) is not None and len(ids) and np.ndim(ids[0]):
+                ids = row.get("input_ids")
+                if ids is not None and len(ids) and np.ndim(ids[0]):
                     raise CorpusError(f"These rows are packs without their `{LENGTHS_COLUMN}`. {KEEP_COLUMNS}")
                 self.warn_once(f"These rows have no `id`, so evaluation rows cannot be told apart. {KEEP_COLUMNS}")
             self.check_row(row)
@@ -110,15 +111,17 @@ class CorpusCollator:
             raise error.at(error.source or str(row.get("id", ""))) from error
 
     def _processed_again(self, row: Row, edits: Edits) -> list[Row]:
-        """For a row whose tokens were made from what it no longer says."""
+        """Return the rows for one whose plain columns were edited after its tokens were made."""
         problem = f"Row {row.get('id')!r} was processed before its {_listed(edits.of_plain_columns)} changed"
         if self.processor is None or edits.is_part:
             raise CorpusError(f"{problem}, and cannot be processed again. {_EDIT_FIRST}")
         plain = {name: cell for name, cell in row.items() if name not in (*edits.made, STAMP_COLUMN, CHECKSUMS_COLUMN)}
         try:
-            if tokens := [name for name in edits.edited if name in edits.made]:
+            tokens = [name for name in edits.edited if name in edits.made]
+            if tokens:
                 fresh = self._encoded(self.processor, plain)[0]
-                if wrong := [name for name in tokens if checksum(fresh.get(name)) != checksum(row[name])]:
+                wrong = [name for name in tokens if checksum(fresh.get(name)) != checksum(row[name])]
+                if wrong:
                     raise CorpusError(f"{problem}, and its edited {_listed(wrong)} says otherwise. {_EDIT_FIRST}")
             rows: list[Row] = [{**plain, **columns} for columns in self.process(plain)]
         except (BadRecord, KeyError) as error:
@@ -130,16 +133,18 @@ class CorpusCollator:
         return rows
 
     def _with_edited_tokens(self, row: Row, edits: Edits) -> Row:
-        """They stand, and what was derived from the old ones goes, unless `collate` would pass them over."""
+        """Return the row without what was derived from its old tokens. Raise if `collate` would ignore the edit."""
         problem = f"Row {row.get('id')!r} had its {_listed(edits.edited)} edited"
-        if sources := [name for name in edits.read if name in self.processed_columns]:
+        sources = [name for name in edits.read if name in self.processed_columns]
+        if sources:
             raise CorpusError(
                 f"{problem}, but {type(self).__name__} works from {_listed(sources)}. Edit that instead, before "
                 "polycorpus.process(dataset, processor), or change the tokens in a subclass of the processor."
             )
         resized = {edits.made[name] for name in edits.edited if len(row[name]) != edits.made[name]}
         untouched = {name: length for name, length in edits.made.items() if name not in edits.edited}
-        if behind := [name for name in self.processed_columns if untouched.get(name) in resized]:
+        behind = [name for name in self.processed_columns if untouched.get(name) in resized]
+        if behind:
             raise CorpusError(f"{problem} to another length, so edit {_listed(behind)} to match. Or: {_EDIT_FIRST}")
         stale = [
             name for name, length in untouched.items() if length is not None and name not in self.processed_columns
@@ -196,8 +201,9 @@ class CorpusCollator:
         return EditCount(self.processor.models())
 
     def _before_forking(self) -> None:
-        """The stamp holds a digest of the models' weights, which a forked worker could not read from a GPU."""
-        if isinstance(processor := vars(self).get("processor"), CorpusProcessor) and processor.on_accelerator():
+        """Take the stamp now: it covers the models' weights, which a forked worker cannot read from a GPU."""
+        processor = vars(self).get("processor")
+        if isinstance(processor, CorpusProcessor) and processor.on_accelerator():
             self._notice_changed_weights()
             _ = self._stamp
 
@@ -212,18 +218,20 @@ class CorpusCollator:
         return CorpusError(f"{type(self).__name__} needs the columns {needs}, but got only {list(row)}. {KEEP_COLUMNS}")
 
     def __getstate__(self) -> dict[str, Any]:
-        """A processor's models travel as bytes, so that a spawned worker gets them on the CPU, wherever they sit."""
+        """Save a processor's models as bytes, so that a spawned worker gets them on the CPU, wherever they sit."""
         if "_edit_count" in vars(self):
             self._notice_changed_weights()
         state = {name: value for name, value in vars(self).items() if name != "_edit_count"}
         if self.processor is None or not self.processor.models():
             return state
-        torch.save(self.processor, saved := io.BytesIO())
+        saved = io.BytesIO()
+        torch.save(self.processor, saved)
         return {**state, "processor": saved}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        if isinstance(saved := state.get("processor"), io.BytesIO):
+        saved = state.get("processor")
+        if isinstance(saved, io.BytesIO):
             saved.seek(0)
             self.processor = torch.load(saved, map_location="cpu", weights_only=False)
 

@@ -6,14 +6,16 @@ from typing import Any
 
 import xxhash
 
+_as_json = json.JSONEncoder(sort_keys=True, default=str).encode  # `json.dumps` would make an encoder at each call
+
 
 def digest(*values: Any) -> str:
-    """16 hex digits that depend only on the JSON form of `values`."""
-    return xxhash.xxh3_64_hexdigest(json.dumps(values, sort_keys=True, default=str).encode())
+    """Return 16 hex digits that depend only on the JSON form of `values`."""
+    return xxhash.xxh3_64_hexdigest(_as_json(values).encode())
 
 
 def mapping_digest(mapping: Mapping[str, int]) -> str:
-    """`digest`, several times sooner for a vocabulary, since it sorts names and not pairs.
+    """Return `digest`, several times sooner for a vocabulary, since it sorts names and not pairs.
 
     >>> mapping_digest({"é": 0, "a": 1}) == digest({"é": 0, "a": 1})
     True
@@ -24,15 +26,15 @@ def mapping_digest(mapping: Mapping[str, int]) -> str:
 
 
 def digest_texts(texts: Iterable[str]) -> str:
-    """For very many that hold no NUL, such as paths: several times sooner than `digest`."""
+    """Return a digest of very many texts without NUL, such as paths, several times sooner than `digest`."""
     return digest_bytes("\0".join(texts).encode(errors="surrogatepass"))
 
 
 def digest_bytes(content: Any) -> str:
-    """32 hex digits for the content of any buffer."""
+    """Return 32 hex digits for the content of any buffer."""
     return xxhash.xxh3_128_hexdigest(content)
 
 
 def hash_text(text: str) -> int:
-    """A 64-bit hash that is the same in every process and release: stored splits depend on it."""
+    """Return a 64-bit hash that is the same in every process and release: stored splits depend on it."""
     return xxhash.xxh3_64_intdigest(text.encode(errors="surrogatepass"))

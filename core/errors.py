@@ -26,7 +26,7 @@ class BadRecord(CorpusError):
         return ": ".join(part for part in (self.source, self.reason, self.detail) if part)
 
     def at(self, source: str) -> Self:
-        """The same fault, laid to this file or row."""
+        """Return the same fault, laid to this file or row."""
         return type(self)(self.reason, self.detail, source)
 
 

@@ -22,15 +22,15 @@ def split_words(name: str) -> list[str]:
 
 @lru_cache(maxsize=4096)
 def split_role(name: str) -> str | None:
-    """What a split of this name is for: "train", "validation", "test", or None if the name does not tell.
+    """Return what a split of this name is for: "train", "validation", "test", or None if the name does not tell.
 
     >>> [split_role(name) for name in ("train-clean-100", "val2017", "TEST", "train_val", "validated", "train_test")]
     ['train', 'validation', 'test', 'train', None, None]
     """
     roles = {_ROLES.get(word) for word in split_words(name)}
-    return (
-        None if {"train", "test"} <= roles else next((r for r in ("train", "test", "validation") if r in roles), None)
-    )
+    if {"train", "test"} <= roles:
+        return None
+    return next((role for role in ("train", "test", "validation") if role in roles), None)
 
 
 def is_held_out(name: object) -> bool:
@@ -38,7 +38,7 @@ def is_held_out(name: object) -> bool:
 
 
 def as_eval(dataset: Any) -> Any:
-    """The same rows with `split` set to "validation": collators then neither augment them nor vary their masks.
+    """Return the same rows with `split` set to "validation": collators then neither augment them nor vary their masks.
 
     Args:
         dataset: A `Dataset`, a stream, a dict of either, or a list of rows.

@@ -20,7 +20,7 @@ _ROWS_A_WRITE = 256
 
 
 def pack(dataset: Any, max_length: int) -> Any:
-    """Processed rows joined into packs of at most `max_length` tokens, for a collator with `padding_free=True`.
+    """Join processed rows into packs of at most `max_length` tokens, for a collator with `padding_free=True`.
 
     No row is cut or dropped: one over `max_length` is a pack of its own. In a pack, `length` is the total,
     `packed_lengths` has each row's, and every other column lists the rows' values.
@@ -39,7 +39,8 @@ def pack(dataset: Any, max_length: int) -> Any:
         if dataset.column_names is not None:
             _check_columns(dataset.column_names)
         return dataset.map(partial(_pack_columns, max_length=max_length), batched=True, batch_size=_STREAM_BUFFER)
-    if not (rows := list(dataset)):
+    rows = list(dataset)
+    if not rows:
         return []
     names = dict.fromkeys(chain.from_iterable(rows))
     columns = _pack_columns({name: [row.get(name) for row in rows] for name in names}, max_length)
@@ -47,7 +48,7 @@ def pack(dataset: Any, max_length: int) -> Any:
 
 
 def unpack(row: Mapping[str, Any]) -> list[Mapping[str, Any]]:
-    """The rows in a pack; any other row as it is. A single value, such as `as_eval`'s, goes to each row."""
+    """Return the rows in a pack; any other row as it is. A single value, such as `as_eval`'s, goes to each row."""
     lengths = row.get(LENGTHS_COLUMN)
     if lengths is None:
         return [row]
@@ -58,7 +59,7 @@ def unpack(row: Mapping[str, Any]) -> list[Mapping[str, Any]]:
 
 
 def best_fit(lengths: Sequence[int] | np.ndarray, max_length: int) -> list[list[int]]:
-    """The indices of the rows in each pack: longest first, each goes to the fullest pack that has room.
+    """Return the indices of the rows in each pack: longest first, each goes to the fullest pack that has room.
 
     >>> best_fit([5, 2, 9, 3, 6], max_length=8)
     [[0, 3], [1, 4], [2]]

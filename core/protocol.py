@@ -48,13 +48,13 @@ def speech_task(processor: RowProcessor | None) -> tuple[str, bool]:
 
 
 def processed_features(processor: RowProcessor) -> dict[str, Any]:
-    """All the columns that processing adds."""
+    """Return all the columns that processing adds."""
     own = {"length": Value("int32"), STAMP_COLUMN: Value("string"), CHECKSUMS_COLUMN: Value("string")}
     return processor.features() | own
 
 
 def holds_numbers(feature: Any) -> bool:
-    """Whether to serve a column as NumPy arrays, which are far quicker to fetch than lists."""
+    """Return whether to serve a column as NumPy arrays, which are far quicker to fetch than lists."""
     if isinstance(feature, Mapping):
         return any(map(holds_numbers, feature.values()))
     inner = feature.feature if isinstance(feature, List) else None
@@ -69,7 +69,7 @@ class TableRows(Sequence[Row]):
 
     @staticmethod
     def table_of(rows: Sequence[Any]) -> pa.Table | None:
-        """None once the rows have been handed out, since they may have been changed."""
+        """Return the table, or None once the rows have been handed out, since they may have been changed."""
         return rows._table if isinstance(rows, TableRows) and "_rows" not in vars(rows) else None
 
     @cached_property

@@ -128,12 +128,12 @@ def families_of(kind: str) -> list[Family]:
 
 
 def processor_names(kind: str) -> list[str]:
-    """The classes that can process this kind's rows, for messages."""
+    """Return the classes that can process this kind's rows, for messages."""
     return list(dict.fromkeys(class_name(family.processor) for family in families_of(kind) if family.processor))
 
 
 def choose_family(kind: str, checkpoint: str | None = None, name: str | None = None, stamp: str = "") -> Family | None:
-    """The family of this `name`; else that of the rows' `stamp` or of the `checkpoint`; else the kind's default."""
+    """Return the family of this `name`; else of the rows' `stamp` or the `checkpoint`; else the kind's default."""
     families = families_of(kind)
     if name is not None:
         if FAMILIES.get(name) not in families:
@@ -151,7 +151,7 @@ def choose_family(kind: str, checkpoint: str | None = None, name: str | None = N
 
 
 def _setting(checkpoint: str, file: str, key: str) -> Any:
-    """None where it cannot be read: whatever loads the checkpoint next tells why."""
+    """Return a checkpoint's setting, or None if it cannot be read: whatever loads the checkpoint next tells why."""
     from huggingface_hub import hf_hub_download
 
     try:

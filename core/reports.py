@@ -102,13 +102,16 @@ class Report:
         for reason, count in Counter(self.reasons).most_common():
             example = next((f" (such as {skip.source})" for skip in self.skipped if skip.reason == reason), "")
             lines.append(f"  {count} x {reason}{example}")
-        more = f" and {len(self.unused) - _SHOWN_UNUSED} more" * (len(self.unused) > _SHOWN_UNUSED)
-        lines += [f"  not read: {', '.join(list(self.unused)[:_SHOWN_UNUSED])}{more}"] if self.unused else []
+        if self.unused:
+            names = ", ".join(list(self.unused)[:_SHOWN_UNUSED])
+            if len(self.unused) > _SHOWN_UNUSED:
+                names += f" and {len(self.unused) - _SHOWN_UNUSED} more"
+            lines.append(f"  not read: {names}")
         return "\n".join([*lines, *(f"  {line}" for line in mix_lines(self.metadata.get("mix")))])
 
 
 def mix_lines(mixed: Mapping[str, Any] | None) -> list[str]:
-    """How often each corpus is repeated, from the `metadata["mix"]` of a report."""
+    """Return how often each corpus is repeated, from the `metadata["mix"]` of a report."""
     if not mixed:
         return []
     return [
@@ -118,14 +121,14 @@ def mix_lines(mixed: Mapping[str, Any] | None) -> list[str]:
 
 
 def describe(summary: Report) -> str:
-    """The line for `info.description`."""
+    """Return the line for `info.description`."""
     skipped = [stored_fields(skip) for skip in summary.skipped[:INLINE_SKIPS]]
     stored = {name.lstrip("_"): value for name, value in vars(summary).items()}
     return _PREFIX + json.dumps({"version": REPORT_VERSION, **stored, "skipped": skipped})
 
 
 def parse_description(description: str) -> list[Report]:
-    """The reports in a description (`concatenate_datasets` joins several), each with its first skips."""
+    """Return the reports in a description (`concatenate_datasets` joins several), each with its first skips."""
     reports = []
     for line in description.split("\n"):
         if line.startswith(_PREFIX):
@@ -138,7 +141,7 @@ def parse_description(description: str) -> list[Report]:
 
 
 def _add_report(reports: list[Report], new: Report) -> None:
-    """Selections from one build each name their own speakers, and still count as one report."""
+    """Add a report. Selections from one build each name their own speakers, and still count as one."""
     for number, old in enumerate(reports):
         is_same = all(getattr(old, name) == getattr(new, name) for name in ("kind", "splits", "reasons", "_skips_file"))
         if is_same and (FILTERED in old.metadata or FILTERED in new.metadata):
@@ -150,7 +153,7 @@ def _add_report(reports: list[Report], new: Report) -> None:
 
 
 def report(dataset: Any) -> Report:
-    """What the build of `dataset` kept (`.kept`, `.splits`) and left out (`.skipped`, `.reasons`).
+    """Return what the build of `dataset` kept (`.kept`, `.splits`) and left out (`.skipped`, `.reasons`).
 
     Args:
         dataset: Any split, selection or saved copy of it: the report describes the whole build.
@@ -170,7 +173,8 @@ def report(dataset: Any) -> Report:
     if total > len(summary.skipped):
         folders = {Path(file["filename"]).parent for part in parts for file in part.cache_files}
         folders |= {folder for each in descriptions if isinstance(each, Description) for folder in each.folders}
-        found = next((path for folder in folders if (path := folder / summary._skips_file).exists()), None)
+        paths = (folder / summary._skips_file for folder in folders)
+        found = next(filter(Path.exists, paths), None)
         if found:
             with found.open(encoding="utf-8") as lines:
                 summary.skipped[:] = [Skip(*json.loads(line)) for line in lines]

@@ -26,13 +26,16 @@ def write_manifest(folder: Path) -> None:
 
 
 def is_intact(folder: Path) -> bool:
+    """Return whether the files that `write_manifest` listed are all there, and unchanged."""
     sealed = read_checked(folder / _SEAL)
     if sealed is None:
         return False
     moved = {}
     try:
         for name, (status, expected) in sealed.items():
-            if (now := _status(path := os.path.join(folder, name))) != status:
+            path = os.path.join(folder, name)
+            now = _status(path)
+            if now != status:
                 if now[0] != status[0] or checksum(path) != expected:
                     return False
                 moved[name] = [now, expected]
@@ -65,7 +68,7 @@ def write_checked(path: Path, value: Any) -> None:
 
 
 def read_checked(path: Path) -> Any:
-    """What `write_checked` wrote; None if it is gone or damaged."""
+    """Return what `write_checked` wrote; None if it is gone or damaged."""
     try:
         head, _, rest = path.read_bytes().partition(b",")
     except OSError:

@@ -38,7 +38,7 @@ def is_disk_full(error: BaseException) -> bool:
 
 @contextmanager
 def disk_full_errors(cache_root: Path) -> Iterator[None]:
-    """Says what to do when a write inside the block finds the disk full."""
+    """Say what to do when a write inside the block finds the disk full."""
     try:
         yield
     except OSError as error:
@@ -51,9 +51,13 @@ def disk_full_errors(cache_root: Path) -> Iterator[None]:
 
 
 class Store:
+    """The results of one processor, which is given by its fingerprint."""
+
     def __init__(self, scratch: Path, processor: str) -> None:
-        self.scratch, self.processor = scratch, processor  # its fingerprint
-        self.path, self.usable = scratch / FOLDER / _FILE, True
+        self.scratch = scratch
+        self.processor = processor
+        self.path = scratch / FOLDER / _FILE
+        self.usable = True
         self._database: sqlite3.Connection | None = None
         self._lock = RLock()  # a codec's threads share the connection
 
@@ -61,7 +65,7 @@ class Store:
         return Store, (self.scratch, self.processor)
 
     def close(self) -> None:
-        """The next statement opens it again."""
+        """Close the database. The next statement opens it again."""
         with self._lock:
             if self._database is not None:
                 self._database.close()
@@ -70,8 +74,12 @@ class Store:
     def remembered(
         self, make: Callable[[], bytes], inputs: Sequence[np.ndarray | str | int], scope: str | None
     ) -> bytes:
-        if (value := self.get(key := self.key(inputs, scope))) is None:
-            self.put(key, value := make())
+        """Return the stored result for these inputs, or else make and store it."""
+        key = self.key(inputs, scope)
+        value = self.get(key)
+        if value is None:
+            value = make()
+            self.put(key, value)
         return value
 
     def key(self, inputs: Sequence[np.ndarray | str | int], scope: str | None) -> str:
@@ -85,7 +93,7 @@ class Store:
         self._run("INSERT OR REPLACE INTO results VALUES (?, ?, ?)", key, _checksum(key, value), value)
 
     def _run(self, statement: str, *values: Any) -> Any:
-        """The first row of the answer. Short of a full disk, a store that fails costs only time."""
+        """Return the first row of the answer. Short of a full disk, a store that fails costs only time."""
         if not self.usable:
             return None
         try:

@@ -31,7 +31,7 @@ def is_users(value: Any) -> bool:
 
 
 def code_digest(value: Any) -> str | None:
-    """Of a function or a class, or of an object's class and attributes. None for one of ours."""
+    """Return a digest of a function, a class, or an object's class and attributes; None for one of ours."""
     owner = value.func if isinstance(value, partial) else value
     owner = owner if inspect.isroutine(owner) or inspect.isclass(owner) else type(owner)
     return digest(_Walk(_package(owner)).describe(value)) if is_users(owner) else None
@@ -42,6 +42,8 @@ def _package(value: Any) -> str:
 
 
 class _Walk:
+    """Describes a value as JSON, following the user's code but not that of libraries."""
+
     def __init__(self, package: str) -> None:
         self.package = package
         self.seen: dict[int, tuple[int, Any]] = {}
@@ -63,7 +65,8 @@ class _Walk:
             return self._function(value) if inspect.isfunction(value) else self._class(value)
         if self._follows(type(value)) and hasattr(value, "__dict__"):
             return self.describe([type(value), self._state(value)])
-        if inner := _unwrapped(value):
+        inner = _unwrapped(value)
+        if inner:
             return self.describe([inner, *(getattr(value, name, None) for name in ("args", "keywords", "__self__"))])
         own_class = self.describe(type(value)) if self._follows(type(value)) else None
         with suppress(Exception):  # pickling a lock, a file or a connection, which hold no setting, fails in any way
@@ -79,10 +82,13 @@ class _Walk:
         if isinstance(value, Mapping):
             items = [(self.describe(key), self.describe(each)) for key, each in value.items()]
         else:
-            items = (sorted if isinstance(value, Set) else list)(digest(self.describe(each)) for each in value)
+            items = [digest(self.describe(each)) for each in value]
+            if isinstance(value, Set):
+                items.sort()
         if self._follows(type(value)):
             items.append(self.describe([type(value), _attributes(value)]))
-        if factory := getattr(value, "default_factory", None):
+        factory = getattr(value, "default_factory", None)
+        if factory:
             items.append(self.describe(factory))
         self.open.remove(id(value))
         return items

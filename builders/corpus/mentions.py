@@ -3,12 +3,15 @@
 import posixpath
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
 from typing import NamedTuple
 
 from polycorpus.builders.corpus.file import File, fold, stem
 from polycorpus.builders.corpus.names import NameIndex
 from polycorpus.builders.corpus.notes import is_note
 from polycorpus.builders.corpus.paths import as_path
+from polycorpus.builders.formats.tables.columns import Columns
+from polycorpus.builders.formats.tables.delimited import HEADER_SEARCH_LINES, MAX_COLUMNS, column_name, find_any_header
 from polycorpus.builders.formats.tables.json_members import Member, read_members
 from polycorpus.builders.formats.tables.table import TABLE_SUFFIXES, TableRow, read_table, source_records
 from polycorpus.errors import BadRecord, TransientError
@@ -71,8 +74,11 @@ def _texts(table: File) -> Iterator[tuple[str, bool]]:
         if has_members:
             return
     if table.suffix in (*_LISTS, ".csv") and not is_transformed:
-        # A list with pipes has no header, and its first cell names the file.
-        yield from ((line.partition("|")[0], True) for line in table.lines() if "|" in line[:_LONGEST_PATH])
+        top = list(islice(table.lines(), HEADER_SEARCH_LINES))
+        if any("|" in line for line in top):
+            yield from _texts_between_pipes(table, top[0])
+            if all("|" in line for line in top if line.strip()) and _is_cut_at_pipes(top):
+                return
     if is_transformed or table.suffix == ".parquet":
         rows = read_table(table, bool, columns={*media_columns, "messages"}, alone=True, by_path=False)
         records = (row.cells for row in rows if isinstance(row, TableRow))
@@ -81,6 +87,27 @@ def _texts(table: File) -> Iterator[tuple[str, bool]]:
     for cells in records:
         for key, cell in cells.items():
             yield from ((text, key in media_columns) for text in _strings(cell))
+
+
+def _is_cut_at_pipes(top: list[str]) -> bool:
+    """Return whether pipes separate a table's cells, and are not just part of them."""
+    try:
+        header = find_any_header(top)
+    except BadRecord:  # a list has no header, and its first line may repeat a cell
+        return True
+    return header is None or header.separator == "|"
+
+
+def _texts_between_pipes(table: File, first_line: str) -> Iterator[tuple[str, bool]]:
+    """Yield the cells of the lines that have pipes. The first cell may name the file, as such a list has no header."""
+    options = table.columns or Columns()
+    keys = options.keys([column_name(name.strip('"')) for name in first_line.strip().split("|")])
+    id_positions = {0, *(position for position, key in enumerate(keys) if key in options.media_columns)}
+    for line in table.lines():
+        if "|" in line[:_LONGEST_PATH]:
+            for position, cell in enumerate(line.split("|", MAX_COLUMNS)):
+                if len(cell) <= _LONGEST_PATH:
+                    yield cell.strip().strip('"'), position in id_positions
 
 
 def _renamed(cells: Mapping[str, object], table: File) -> dict[str, object]:

@@ -47,6 +47,7 @@ class Source:
     files: Sequence[File] = ()  # those that it reads, beyond `name` and its records' own
     joins_tables: bool = False  # its records have rows that are not those of the table `name`, and may tell a split
     may_have_split_column: bool = True  # False spares a pass over its records
+    skim: Callable[[], Iterable[Record | Skip]] | None = None  # quicker than `read`, and tells the survey as much
 
 
 def as_skip(error: BadRecord, source: str, place: str = "") -> Skip:

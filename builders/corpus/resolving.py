@@ -122,13 +122,17 @@ class Resolver:
     def _by_path(self, spellings: list[str], manifest: File, folders: Sequence[str]) -> File | None:
         """Return the file at one of the places that the path may mean, in the listing or on disk."""
         listed = self.corpus.listed
+        if len(spellings) > 1 or folders:  # there are many places, and asking the disk for each is slow
+            for path in spellings:
+                for folder in folders:
+                    if f"{folder}/{path}" in listed:
+                        return listed[f"{folder}/{path}"]
+                for place in self.candidates(path, manifest, folders):
+                    if place in listed:
+                        return listed[place]
         places = [place for path in spellings for place in self.candidates(path, manifest, folders)]
-        if len(spellings) > 1:  # an id has many spellings, and asking the disk for each is slow
-            for place in places:
-                if place in listed:
-                    return listed[place]
-            if any(fold(posixpath.basename(path)) in self.names for path in spellings):
-                places = [place for place in places if fold(posixpath.basename(place)) in self.names]
+        if len(spellings) > 1 and any(fold(posixpath.basename(path)) in self.names for path in spellings):
+            places = [place for place in places if fold(posixpath.basename(place)) in self.names]
         for place in places:
             file = listed.get(place)
             if file is None and self._has_archives:

@@ -38,27 +38,31 @@ class Cache:
     """One load's view of the builds of its kind, which are in `folder`."""
 
     def __init__(self, folder: Path, request: Request) -> None:
-        self.folder, self.request = folder, request
+        self.folder = folder
+        self.request = request
         self.reads = Reads()  # a build fills it
         self.pointer = folder / _LATEST / request.name()
         self.is_offline = request.uses_hub() and (is_offline_mode() or datasets.config.HF_HUB_OFFLINE)
         self.chosen = self._last_served() if self.is_offline else None
 
     def offline_build(self) -> dict[str, Any] | None:
-        """Where nothing can be listed: the arguments that lead a `DatasetBuilder` to the build."""
+        """Return the arguments that lead a `DatasetBuilder` to the last build, if nothing can be listed offline."""
         if not (self.is_offline and self.chosen):
             return None
         info = datasets.DatasetInfo.from_directory(str(self.chosen))
         return {"config_id": self.chosen.parents[1].name, "hash": self.chosen.name, "info": info}
 
     def require_files(self) -> None:
+        """Raise if the corpus is on the Hub, and that is offline."""
         if self.is_offline:
             raise self._needs_hub("it can be neither built anew nor streamed")
 
     def choose(self, builds: Path, files: Corpus) -> Path:
-        """The build to serve, among those of one key; or else a folder that does not exist."""
-        self.builds, self.files = builds, files
-        self.contents, self.chosen = Contents(files), None
+        """Return the build to serve, among those of one key; or else a folder that does not exist."""
+        self.builds = builds
+        self.files = files
+        self.contents = Contents(files)
+        self.chosen = None
         for build in _newest_first(builds):
             with suppress(FileNotFoundError):  # no lock is held yet
                 if is_intact(build) and self.contents.match(build):
@@ -67,7 +71,7 @@ class Cache:
         return _after(_newest(builds), builds)
 
     def prepare(self, build: Callable[[Path], None], job: Callable[[], Job], *, force: bool) -> Path:
-        """Returns the folder to serve. `build` fills a folder, in place of what it held."""
+        """Return the folder to serve, after building it if need be. `build` replaces a folder's content."""
         if self.is_offline and self.chosen and not force:
             return self.chosen
         self.require_files()
@@ -115,7 +119,7 @@ class Cache:
         return folder
 
     def _check_unchanged(self, probed: Stamps) -> Stamps:
-        """Returns the stamps of the local files."""
+        """Raise if a file changed during the build, and return the stamps of the local files."""
         stamps = local_stamps(self.files, probed)
         changed = [path for path, stamp in probed.items() if stamp == CHANGED and is_url(path)]
         differing = (path for path, stamp in stamps.items() if stamp and self.files.stamp(path) != stamp)
@@ -137,7 +141,7 @@ class Cache:
             write_checked(self.pointer, pointer)
 
     def _last_served(self) -> Path:
-        """The Hub's files are taken to be what they were. Any on this machine are checked as always."""
+        """Return the build that these arguments last got. Only its files on this machine can be checked."""
         pointer = read_checked(self.pointer)
         if not pointer or pointer["version"] != polycorpus.__version__:
             raise self._needs_hub("only an earlier load with the same arguments can be repeated")
@@ -183,6 +187,7 @@ def _newest(builds: Path) -> Path | None:
 
 
 def _after(newest: Path | None, builds: Path) -> Path:
+    """Return the folder for the next build."""
     return builds / str(int(newest.name) + 1 if newest else 0)
 
 

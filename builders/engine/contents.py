@@ -88,6 +88,7 @@ class Contents:
         (build / _HASHES).write_text(json.dumps(hashes, sort_keys=True))
 
     def save_stamps(self, build: Path, reads: Reads) -> None:
+        """Save the stamps of a new build's files, which spare later loads the hashing."""
         stamps = _remote(reads.files) | local_stamps(self.files, reads.files)
         self._save_stamps(build, stamps, local_stamps(self.files, {}))
 
@@ -106,7 +107,8 @@ class Contents:
     def _stamp(self, path: str) -> str | None:
         if is_url(path):
             known = next((shown for shown in self._urls if is_within(path, shown)), None)
-            path = path if known is None else self._urls[known] + path[len(known) :]
+            if known is not None:  # put the credentials back
+                path = self._urls[known] + path[len(known) :]
         return self.files.stamp(path)
 
     def _hash(self, path: str, stamp: str | None) -> str | None:
@@ -133,7 +135,8 @@ def _worth_hashing(stamps: dict[str, str], reads: Reads, options: Options) -> li
         spare = {path for path in stamps if path not in reads.seen and format_suffix(path) in MEDIA_SUFFIXES}
     else:
         return list(stamps)
-    chosen, room = [path for path in stamps if path not in spare], _SPARE_BYTES
+    chosen = [path for path in stamps if path not in spare]
+    room = _SPARE_BYTES
     for size, path in sorted((stamped_size(stamps[path]), path) for path in spare):
         room -= size + _OPENING_BYTES
         if room < 0:

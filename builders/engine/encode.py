@@ -36,6 +36,8 @@ class Encoder:
         self.encode, self.finish = encode, finish
         self.batch_size = processor.batch_size
         self.declared = frozenset(processor.features())
+        self._required = self.declared | {"length"}
+        self._allowed = self.declared | _UNDECLARED
         self._asked_of_tables: set[str] | None = None
 
     def features(self) -> dict[str, FeatureType]:
@@ -130,26 +132,29 @@ class Encoder:
 
     def _merge(self, plain: Row, output: Row | Sequence[Row]) -> list[Row]:
         """Lay each part of an output over the plain row."""
-        parts = [output] if isinstance(output, Mapping) else output
+        parts = [output] if isinstance(output, (dict, Mapping)) else output
         rows = []
         for number, encoded in enumerate(parts):
-            row = {**plain}
+            row = dict(dict.items(plain))  # past a `WatchedRow`, which would note every column as read
             if len(parts) > 1:
                 row["id"] = f"{plain.get('id')}#{number}"
             row.update(encoded)
             if "length" not in encoded and "input_ids" in encoded:
                 row["length"] = len(encoded["input_ids"])
-            missing = {*self.declared, "length"} - row.keys()
-            extra = {name for name in encoded.keys() - self.declared if name not in plain and name[0] != "_"}
-            wrong = sorted(missing or extra - _UNDECLARED)
-            if wrong:
-                raise OptionError(
-                    f"{type(self.processor).__name__} must return `length` and the columns of its features(): "
-                    f"see {', '.join(wrong)}."
-                )
+            if not (self._required <= row.keys() and self._allowed >= encoded.keys()):
+                self._check_columns(plain, encoded, row)
             row[STAMP_COLUMN] = self.stamp
             rows.append(row)
         return rows
+
+    def _check_columns(self, plain: Row, encoded: Row, row: Row) -> None:
+        missing = self._required - row.keys()
+        extra = {name for name in encoded.keys() - self._allowed if name not in plain and name[0] != "_"}
+        if missing or extra:
+            raise OptionError(
+                f"{type(self.processor).__name__} must return `length` and the columns of its features(): "
+                f"see {', '.join(sorted(missing or extra))}."
+            )
 
 
 def cut_to_limit(processor: RowProcessor, record: Record, row: Row) -> Iterator[Row | Skip]:

@@ -1,5 +1,7 @@
 """Which records are read, and which split each goes to."""
 
+import math
+from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import chain, repeat
@@ -18,6 +20,9 @@ from polycorpus.evaluation import is_held_out
 from polycorpus.reports import Doubt, Skip
 
 _VALIDATION_NAMES = {"validation", "valid", "val", "dev"}
+# How much of the later splits may wait in memory, to spare a manifest one pass for each split.
+_WAITING_ENTRIES = 200_000
+_WAITING_BYTES = 2**28
 
 
 class SplitAssignment(NamedTuple):
@@ -47,10 +52,10 @@ class SplitPlan:
     usage: UsageTracker
     as_given: bool  # whether the user, and not the corpus, has named the splits
     arrange: Callable[[Iterator[SplitAssignment]], Iterator[SplitAssignment]] = iter
+    held_out_splits: dict[str, str] | None = None  # by a record's identity, if the scan has read to the end
 
     def __post_init__(self) -> None:
         self._plain_folders = self.official.plain_folders() if self.official else set()
-        self._held_out_splits: dict[str, str] | None = None
         if self.official and self.official.doubt:
             self.usage.doubt(self.official.doubt)
         if self.options.validation_fraction:
@@ -75,25 +80,14 @@ class SplitPlan:
             return list(self.sources)
         return [split if split in self.sources else "train"]
 
-    def records(self) -> Iterator[tuple[Source, Record]]:
-        """Yield every record for the scan, before any option leaves it out. Each source is read once."""
-        held_out: dict[str, str] = {}
-        for source in self.all_sources:
-            for given, entry in self._read(source, "train"):
-                if isinstance(entry, Doubt):
-                    self.usage.doubt(entry)
-                elif isinstance(entry, Record):
-                    if entry.identity and given != "train" and is_held_out(given):
-                        held_out[entry.identity] = given
-                    yield source, entry
-        self._held_out_splits = held_out
-
     def everything(self) -> Iterator[SplitAssignment]:
         """Yield the entries of all the splits. Those of one split come in the corpus's order."""
         shares_sources = sum(map(len, self.sources.values())) > len(self.all_sources)
-        if shares_sources and self.arrange is iter and not self.options.limit:
+        if not shares_sources:
+            return chain.from_iterable(map(self._place_split, self.sources))
+        if self.arrange is iter and not self.options.limit:
             return self._place_in_one_pass()
-        return chain.from_iterable(self.place(given, range(len(sources))) for given, sources in self.sources.items())
+        return self._place_split_by_split()
 
     def place(self, given: str, source_numbers: range) -> Iterator[SplitAssignment]:
         """Yield the entries that some sources have for one given split."""
@@ -120,13 +114,52 @@ class SplitPlan:
                     if not remaining:
                         return
 
+    def _place_split(self, given: str) -> Iterator[SplitAssignment]:
+        return self.place(given, range(len(self.sources[given])))
+
     def _place_in_one_pass(self) -> Iterator[SplitAssignment]:
+        """Yield the entries in the corpus's order, whatever their splits, and not yet arranged."""
         numbers = {(given, id(each)): n for given, sources in self.sources.items() for n, each in enumerate(sources)}
+        remaining = dict.fromkeys(self.sources, self.options.limit or math.inf)
         for source in self.all_sources:
+            served = [given for given in self.sources if (given, id(source)) in numbers]
+            if not any(remaining[given] for given in served):
+                continue
             for given, found in self._read(source, "train"):
-                entry = self._selected(found, given, source)
-                if entry is not None:
-                    yield self._placed(entry, given, numbers.get((given, id(source)), -1))
+                entry = self._selected(found, given, source) if remaining[given] else None
+                if entry is None:
+                    continue
+                yield self._placed(entry, given, numbers.get((given, id(source)), -1))
+                if self.options.limit and _counts_for_limit(entry):
+                    remaining[given] -= 1
+                    if not any(remaining[given] for given in served):
+                        break
+
+    def _place_split_by_split(self) -> Iterator[SplitAssignment]:
+        """Yield one arranged split after another. The later ones wait in memory, or are read again if too large."""
+        first, *later = self.sources
+        waiting: dict[str, list[SplitAssignment]] = {given: [] for given in later}
+
+        def first_split() -> Iterator[SplitAssignment]:
+            count = weight = 0
+            for placed in self._place_in_one_pass():
+                if placed.given_split == first:
+                    yield placed
+                elif waiting:
+                    waiting[placed.given_split].append(placed)
+                    count += 1
+                    weight += placed.entry.weight if isinstance(placed.entry, Record) else 0
+                    if count > _WAITING_ENTRIES or weight > _WAITING_BYTES:
+                        waiting.clear()
+
+        entries = first_split()
+        yield from self.arrange(entries)
+        deque(entries, maxlen=0)  # an arranger may stop before the end
+        for given in later:
+            if given in waiting:
+                yield from self.arrange(iter(waiting.pop(given)))
+            else:
+                yield from self._place_split(given)
 
     def _read(self, source: Source, given: str) -> Iterator[tuple[str, Record | Skip]]:
         """Yield a source's entries, each with its official split, or else with `given`."""
@@ -138,8 +171,8 @@ class SplitPlan:
         """Account for an entry, and return what goes on in its place: None for a doubt or a note."""
         if isinstance(entry, Record):
             self.usage.read(source, entry)
-            if given == "train" and self.official and entry.identity in self._held_out():
-                detail = f"it is kept in {self._held_out()[str(entry.identity)]}"
+            if given == "train" and self.official and entry.identity and entry.identity in self._held_out():
+                detail = f"it is kept in {self._held_out()[entry.identity]}"
                 return Skip(entry.source, "also held out", detail, fault=False)
             return self.selection.apply(entry)
         if isinstance(entry, Doubt):
@@ -152,15 +185,15 @@ class SplitPlan:
 
     def _held_out(self) -> dict[str, str]:
         """Return the official split of each held-out record, by its identity. A corpus may list it for training too."""
-        if self._held_out_splits is None:  # no scan has read to the end
+        if self.held_out_splits is None:
             sources = {id(each): each for name, own in self.sources.items() if is_held_out(name) for each in own}
             entries = (pair for source in sources.values() for pair in self._read(source, "train"))
-            self._held_out_splits = {
+            self.held_out_splits = {
                 entry.identity: given
                 for given, entry in entries
                 if isinstance(entry, Record) and entry.identity and is_held_out(given)
             }
-        return self._held_out_splits
+        return self.held_out_splits
 
     def _placed(self, entry: Record | Skip, given: str, number: int) -> SplitAssignment:
         if isinstance(entry, Record):

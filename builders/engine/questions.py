@@ -23,6 +23,11 @@ class Questions:
         self._open: dict[str, Question] = {}  # the first for each reason
         self._read: Callable[[], Iterator[object]] | None = None  # set once a new question must stop the load
         self._is_stream = False
+        self.closing = ""  # a last line for the error, where the caller itself takes no options
+
+    @property
+    def are_open(self) -> bool:
+        return bool(self._open)
 
     def add(self, question: Question) -> None:
         """Note a question, unless the options answer it. After `check`, stop at once."""
@@ -33,14 +38,14 @@ class Questions:
         if self._read is not None:
             self._stop(self._read)
 
-    def check(self, read: Callable[[], Iterator[object]], *, scan: bool, is_stream: bool) -> None:
-        """Stop if any question is open. `read` passes over the source records, whose readers then ask theirs.
+    def check(self, read: Callable[[], Iterator[object]], *, is_stream: bool) -> None:
+        """Stop if any question is open, and from now on at any new one.
 
-        With `scan`, that pass is made first. A stream may never end, so it stops when it meets the question.
+        Args:
+            read: Passes over the source records, whose readers then ask their questions.
+            is_stream: Whether that pass may never end.
         """
         self._read, self._is_stream = None, is_stream
-        if scan and not is_stream and not self._open:
-            any(self._open for _ in read())
         if self._open:
             self._stop(read)
         self._read = read
@@ -56,7 +61,7 @@ class Questions:
             self._read = armed
         lines = [f"{number}. {question}" for number, question in enumerate(self._open.values(), 1)]
         heading = "The corpus can be read in more than one way, and the rows would differ. Answer each of these:"
-        raise OptionError("\n".join([heading, *lines]))
+        raise OptionError("\n".join(filter(None, [heading, *lines, self.closing])))
 
 
 @dataclass

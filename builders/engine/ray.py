@@ -11,7 +11,7 @@ import socket
 import threading
 import warnings
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, MutableMapping
+from collections.abc import Generator, Iterable, Iterator, Mapping, MutableMapping
 from contextlib import closing, contextmanager
 from itertools import islice
 from typing import Any
@@ -20,7 +20,7 @@ from urllib.parse import urlsplit
 import pyarrow as pa
 
 from polycorpus.builders.corpus.file import is_url
-from polycorpus.builders.engine.convert import Job
+from polycorpus.builders.engine.convert import Converted, Job
 from polycorpus.builders.engine.plan import SplitAssignment
 from polycorpus.builders.engine.shared_memory import pack
 from polycorpus.builders.engine.workers import Conversions, Executor
@@ -44,7 +44,7 @@ _SAME_EVERYWHERE = "Every node needs the same packages, the corpus and the cache
 
 @contextmanager
 def on_cluster(address: str) -> Iterator[Executor]:
-    """A builder's `_executor` for the running cluster at `address`: HOST:PORT, or "auto"."""
+    """Yield a builder's `_executor` for the running cluster at `address`: HOST:PORT, or "auto"."""
     if address == "auto":
         address = os.environ.get("RAY_ADDRESS") or address
     if address != "auto":  # which joins the cluster that this machine is in
@@ -66,7 +66,7 @@ def _overridden(settings: MutableMapping[str, Any], values: Mapping[str, Any]) -
 
 
 def _check_address(address: str) -> None:
-    """Ray would start a cluster of its own for "local", and takes minutes to give up on a dead address."""
+    """Refuse a bad address. Ray would start its own cluster for "local", and waits minutes for a dead one."""
     try:
         parts = urlsplit(f"//{address}")
         host, port = parts.hostname, parts.port
@@ -100,7 +100,8 @@ def _connected(address: str) -> Iterator[None]:
             "machines, with its versions of Ray and Python."
         ) from error
     earlier = set(threading.enumerate())
-    level = (log := logging.getLogger("ray.data")).level
+    log = logging.getLogger("ray.data")
+    level = log.level
     try:
         log.setLevel(logging.CRITICAL)  # or a lost worker prints pages of traceback
         yield
@@ -131,7 +132,8 @@ def _convert_on_cluster(job: Job, chunks: Iterable[list[SplitAssignment]]) -> Co
                         yield result
             except ray.exceptions.RayError as error:
                 # Ray's own restarts would wait for ever for the room of a node that is gone. A new pool fits the rest.
-                if (failures := failures + 1) == _ATTEMPTS:
+                failures += 1
+                if failures == _ATTEMPTS:
                     first = pickle.loads(wave[0])[0].entry.source
                     raise CorpusError(f"Ray's workers failed {failures} times at or after {first}: {error}") from error
                 logger.warning(
@@ -151,8 +153,8 @@ def _waves(chunks: Iterable[list[SplitAssignment]]) -> Iterator[deque[bytes]]:
     yield wave
 
 
-def _run(packed_job: Any, chunks: list[bytes], has_models: bool) -> Any:
-    """Each chunk's `Converted`, or the error that it raised, in order."""
+def _run(packed_job: Any, chunks: list[bytes], has_models: bool) -> Generator[Converted | Exception, None, None]:
+    """Yield each chunk's `Converted`, or the error that it raised, in order."""
     import ray
 
     resources = ray.cluster_resources()
@@ -184,6 +186,8 @@ def _block(pickled: bytes) -> pa.Table:
 
 
 class _Actor:
+    """Converts pickled chunks on one node. It unpacks the job at its first call, where an error can be sent back."""
+
     def __init__(self, packed_job: list[Any], on_gpu: bool) -> None:
         self.packed_job, self.on_gpu = packed_job[0], on_gpu
         self.job: Job | None = None
@@ -192,7 +196,7 @@ class _Actor:
         for cell in block["pickled"]:
             try:
                 self.job = self.job or self._unpack()
-                result: Any = self.job(pickle.loads(cell.as_buffer()))
+                result: Converted | CorpusError = self.job(pickle.loads(cell.as_buffer()))
             except CorpusError as error:
                 result = error
             except (OSError, ImportError) as error:
@@ -206,7 +210,8 @@ class _Actor:
         for file in islice(job.files.listed.values(), _FILES_CHECKED):
             if not is_url(file.stored) and file.stamp != "broken":
                 os.stat(file.stored)  # or this node would report every file as missing
-        for model in job.models() if self.on_gpu else ():
-            if hasattr(model, "to"):
-                model.to("cuda")
+        if self.on_gpu:
+            for model in job.models():
+                if hasattr(model, "to"):
+                    model.to("cuda")
         return job

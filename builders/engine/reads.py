@@ -73,7 +73,7 @@ def _passing(outcome: Outcome) -> list[list[str]]:
 
 
 def local_stamps(files: Corpus, probed: Mapping[str, str | None]) -> Stamps:
-    """The listed and the probed files on this machine. An archive stands for its members."""
+    """Return the stamps of the listed and the probed files on this machine. An archive stands for its members."""
 
     @cache
     def archive_of(folder: str) -> str:
@@ -88,7 +88,7 @@ def local_stamps(files: Corpus, probed: Mapping[str, str | None]) -> Stamps:
 
 
 def outside(paths: Iterable[str], folders: Iterable[str]) -> list[str]:
-    """Where those of `paths` really lie that are in none of `folders`, once links are followed."""
+    """Return where those of `paths` really lie that are in none of `folders`, once links are followed."""
     real_folder, homes = cache(os.path.realpath), {Path(os.path.realpath(folder)).as_posix() for folder in folders}
 
     @cache

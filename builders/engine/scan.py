@@ -1,8 +1,13 @@
 """The one pass over a corpus before its first row is made."""
 
 from collections.abc import Callable, Iterable, Iterator
+from itertools import repeat
 
 from polycorpus.builders.corpus.records import Record, Source
+from polycorpus.builders.corpus.split_finder import SplitFinder
+from polycorpus.builders.engine.usage import UsageTracker
+from polycorpus.evaluation import is_held_out
+from polycorpus.reports import Doubt
 
 Observer = Callable[[Source, Record], bool]  # returns whether it needs to see more records
 
@@ -35,3 +40,30 @@ class Scan(Iterator[Record]):
         """Read on until no observer needs more."""
         while self._observers and not self.is_complete:
             next(self, None)
+
+
+def source_records(
+    sources: Iterable[Source], finder: SplitFinder | None, usage: UsageTracker, held_out_marks: dict[str, str]
+) -> Iterator[tuple[Source, Record]]:
+    """Yield every record for the scan, before any option leaves it out.
+
+    On the way, `finder` sees the marks of the official splits, `usage` gets the readers' questions, and
+    `held_out_marks` gets the mark of each held-out record, by its identity.
+    """
+    for source in sources:
+        entries = zip(repeat(""), source.read()) if finder is None else finder.entries(source)
+        for mark, entry in entries:
+            if isinstance(entry, Doubt):
+                usage.doubt(entry)
+            elif isinstance(entry, Record):
+                if mark and entry.identity and is_held_out(mark):
+                    held_out_marks[entry.identity] = mark
+                yield source, entry
+
+
+def skimmed_records(sources: Iterable[Source]) -> Iterator[tuple[Source, Record]]:
+    """Yield what the sources offer a survey in place of all their records."""
+    for source in sources:
+        for entry in (source.skim or source.read)():
+            if isinstance(entry, Record):
+                yield source, entry

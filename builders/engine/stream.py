@@ -16,7 +16,7 @@ from polycorpus.builders.formats.tables.json_values import JSON_SUFFIXES
 from polycorpus.digest import hash_text
 from polycorpus.errors import CorpusError
 from polycorpus.protocol import Row
-from polycorpus.rows.cells import cell_value
+from polycorpus.rows.cells import column_values
 
 logger = logging.getLogger("polycorpus")
 MIN_SHARDS = 48
@@ -93,7 +93,7 @@ def stream_rows(
 
 def _rows(table: pa.Table, array_columns: list[str]) -> list[Row]:
     names = table.column_names
-    columns = [map(cell_value, table[name]) if name in array_columns else table[name].to_pylist() for name in names]
+    columns = [column_values(table[name]) if name in array_columns else table[name].to_pylist() for name in names]
     return [dict(zip(names, cells, strict=True)) for cells in zip(*columns, strict=True)]
 
 

@@ -28,7 +28,7 @@ _BGZF_END_BYTES = 28
 
 
 def compression_of(stream: IO[bytes]) -> str | None:
-    """By the first bytes, since a browser may decompress a download and keep its name. Rewinds `stream`."""
+    """Return the compression that the first bytes show, and rewind. A browser may decompress, yet keep the name."""
     head = stream.read(10)
     stream.seek(0)
     return next((name for name, signature in _SIGNATURES.items() if re.match(signature, head)), None)
@@ -36,7 +36,7 @@ def compression_of(stream: IO[bytes]) -> str | None:
 
 @contextmanager
 def decompressed(stream: IO[bytes], compression: str, limit: int, refusal: BadRecord) -> Iterator[io.BufferedReader]:
-    """The content of a seekable stream. Past `limit` bytes, reading raises `refusal`."""
+    """Open the content of a seekable stream. Past `limit` bytes, reading raises `refusal`."""
     reader: io.IOBase
     if compression == "gzip":
         _check_bgzip_end(stream)
@@ -50,7 +50,7 @@ def decompressed(stream: IO[bytes], compression: str, limit: int, refusal: BadRe
 
 
 def _check_bgzip_end(stream: IO[bytes]) -> None:
-    """bgzip writes whole blocks, so a job that was killed leaves a valid gzip file. It lacks the empty last block."""
+    """Raise if a bgzip file lacks its empty last block. A job that was killed leaves valid gzip otherwise."""
     if _BGZF_BLOCK.match(stream.read(18)):
         stream.seek(max(0, stream.seek(0, io.SEEK_END) - 2**16))
         tail = stream.read()
@@ -62,10 +62,12 @@ def _check_bgzip_end(stream: IO[bytes]) -> None:
 
 
 class _Streams(io.RawIOBase):
-    """`bz2.open` and `lzma.open` take a damaged second stream for padding, and end there in silence."""
+    """Joined streams. `bz2.open` and `lzma.open` take a damaged second one for padding, and end in silence."""
 
     def __init__(self, stream: IO[bytes], start: Callable[[], bz2.BZ2Decompressor | lzma.LZMADecompressor]) -> None:
-        self.stream, self.start, self.decompressor = stream, start, start()
+        self.stream = stream
+        self.start = start
+        self.decompressor = start()
 
     def readinto(self, buffer: Any) -> int:
         content = b""
@@ -74,12 +76,15 @@ class _Streams(io.RawIOBase):
             if self.decompressor.eof:
                 block = self.decompressor.unused_data.lstrip(b"\0")
                 while not block:
-                    if not (block := self.stream.read(2**16)):
+                    block = self.stream.read(2**16)
+                    if not block:
                         return 0
                     block = block.lstrip(b"\0")
                 self.decompressor = self.start()
-            elif self.decompressor.needs_input and not (block := self.stream.read(2**16)):
-                raise EOFError("it ends inside a compressed stream")
+            elif self.decompressor.needs_input:
+                block = self.stream.read(2**16)
+                if not block:
+                    raise EOFError("it ends inside a compressed stream")
             content = self.decompressor.decompress(block, len(buffer))
         buffer[: len(content)] = content
         return len(content)

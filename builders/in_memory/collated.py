@@ -20,6 +20,8 @@ from polycorpus.registry import builder_class
 from polycorpus.reports import Skip
 from polycorpus.rows.checksums import CHECKSUMS_COLUMN
 
+_GIVE_TO_PROCESS = "A collator takes no such options: give them to polycorpus.process(dataset, processor, ...) first."
+
 
 def encode_row(kind: str, processor: RowProcessor, stamp: str, row: Mapping[str, Any]) -> tuple[list[Row], list[Skip]]:
     """Return the processed rows that one row becomes, and the parts that were left out. Raises `BadRecord`."""
@@ -58,6 +60,7 @@ def _plain_rows(
         )
     pipeline.start()
     pipeline.builder.is_sample = pipeline.builder.is_batch = True
+    pipeline.builder._usage.questions.closing = _GIVE_TO_PROCESS
     rows, skips = pipeline.loose_rows()
     if not rows:
         skip = skips[0] if skips else Skip("", "no record")

@@ -4,12 +4,13 @@ import dataclasses
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 from datasets import Audio, Dataset, Features, Image, List
+from datasets.features.features import get_nested_type
 
 from polycorpus.builders.base import CorpusBuilder
 from polycorpus.builders.corpus.file import File
@@ -19,6 +20,7 @@ from polycorpus.builders.corpus.records import Record, Source
 from polycorpus.builders.engine.convert import OutcomeFilter
 from polycorpus.builders.engine.encode import Encoder
 from polycorpus.builders.engine.plan import SplitPlan
+from polycorpus.builders.engine.questions import ValidationTally
 from polycorpus.builders.formats.tables.columns import Columns, first_present
 from polycorpus.builders.formats.tables.memory import MemoryRows, MemoryTable, RowData, media_feature
 from polycorpus.builders.in_memory.plain_rows import PlainRows, Reencoder, made_columns
@@ -29,12 +31,22 @@ from polycorpus.evaluation import is_held_out
 from polycorpus.options import options_of, parse_options
 from polycorpus.protocol import STAMP_COLUMN, Row, RowProcessor, holds_numbers
 from polycorpus.reports import Skip
-from polycorpus.rows.cells import cell_value
+from polycorpus.rows.cells import column_values
 from polycorpus.rows.checksums import add_row_checksums
+from polycorpus.rows.latents import TENSORS
 
 _SOUND_COLUMNS = ("audio", "audios")  # a build leaves these out, unless the processor stores them
 _READING_OPTIONS = {"columns", "transform", "path_pattern"}
 _OTHER_ARGUMENTS = ("processor", "kind", "num_proc")
+
+
+class _RowForm(NamedTuple):
+    """How the rows of a list or a stream are given back. It is worked out once, and used for every batch."""
+
+    names: list[str]
+    schema: pa.Schema  # of the columns that the pipeline makes
+    arrays: set[str]
+    images: Features | None  # those to decode
 
 
 class MemoryPipeline(Pipeline):
@@ -66,11 +78,14 @@ class MemoryPipeline(Pipeline):
         self._rows = {split: _memory_rows(data, features) for split, data in splits.items()}
         for rows in self._rows.values():
             rows.sound_columns = {*kind_class.COLUMNS.get("audio", ()), *_SOUND_COLUMNS}
+            rows.tensor_columns = set(TENSORS)
             rows.sample_rate = sample_rate or getattr(processor, "sample_rate", None)
         self._sample = next((rows for rows in self._rows.values() if not _is_empty(rows.data)), None)
         self._first = self._sample.first_row() if self._sample else {}
         self._own: dict[str, dict[str, str]] = {}  # by split: the key of each column that is carried, by its name
         self._numbers: Sequence[int] | None = None  # of a stream's present batch
+        self.tally = ValidationTally()  # of a list's rows
+        self._tallies = {split: ValidationTally() for split in splits}  # of a stream's rows so far
 
         if given.keys() - {field.name for field, _ in options_of(kind_class.OPTIONS)}:
             parse_options(kind_class.OPTIONS, given, _OTHER_ARGUMENTS)  # raises, and names all the options
@@ -121,7 +136,7 @@ class MemoryPipeline(Pipeline):
 
     def features(self) -> Features:
         """Return the builder's columns, and those of the rows' own whose types are known."""
-        made = super().features()
+        made = self._built_columns()
         own: dict[str, Any] = {}
         for split, names in self._own.items():
             known = self._rows[split].features or {}
@@ -131,13 +146,26 @@ class MemoryPipeline(Pipeline):
         return Features(made | own)
 
     def column_names(self) -> list[str]:
-        own = [name for names in self._own.values() for name in names if name not in self._dropped()]
-        return list(dict.fromkeys([*self.features(), *own]))
+        """Return the names of all the stored columns, once `job` has scanned the rows."""
+        return self._row_form.names
+
+    @cached_property
+    def _row_form(self) -> _RowForm:
+        made, dropped = self._built_columns(), self._dropped()
+        own = [name for names in self._own.values() for name in names if name not in dropped]
+        in_order = self.features() if own else made
+        images = {name: each for name, each in made.items() if isinstance(media_feature(each), Image)}
+        return _RowForm(
+            names=list(dict.fromkeys([*in_order, *own])),
+            schema=pa.schema(get_nested_type(made)),
+            arrays={name for name in self.array_columns() if holds_numbers(made[name])},
+            images=Features(images) if images and not self.builder.is_batch else None,
+        )
 
     def loose_rows(self, split: str | None = None) -> tuple[list[Row], list[Skip]]:
         """Return the rows of one given split, or of all, as dicts; and the skips."""
         job = self.job
-        outcome_filter = OutcomeFilter(job)
+        outcome_filter = OutcomeFilter(job, self.tally if split is None else self._tallies[split])
         kept: list[Row] = []
         skips: list[Skip] = []
         plan = job.plan
@@ -152,7 +180,9 @@ class MemoryPipeline(Pipeline):
             skips = [self._renumbered_skip(skip) for skip in skips]
         return kept, skips
 
-    def process_batch(self, split: str, rows: Sequence[Row], numbers: Sequence[int]) -> tuple[list[Row], list[Skip]]:
+    def process_batch(
+        self, split: str, rows: Sequence[Row], numbers: Sequence[int], *, is_last: bool
+    ) -> tuple[list[Row], list[Skip]]:
         """Return `loose_rows` for the next rows of a stream, which stand in for the first ones that were surveyed."""
         table = self._rows[split]
         for name in {name for row in rows for name, cell in row.items() if cell is not None} - set(table.names):
@@ -160,7 +190,12 @@ class MemoryPipeline(Pipeline):
         self._data[split] = table.data = rows
         table.files.clear()
         self._numbers = numbers
-        return self.loose_rows(split)
+        if numbers[0] == 0:  # a new pass over the stream
+            self._tallies[split] = ValidationTally()
+        done = self.loose_rows(split)
+        if is_last:
+            self._tallies[split].check()
+        return done
 
     def sample_rows(self) -> list[Row]:
         """Return the rows of the first split that has any, as the layouts get them."""
@@ -176,11 +211,12 @@ class MemoryPipeline(Pipeline):
         sources = super()._find_sources(files)
         return [dataclasses.replace(source, read=partial(self._read, split, source)) for source in sources]
 
-    def _scan(self, plan: SplitPlan) -> None:
-        super()._scan(plan)
+    def _scan(self, plan: SplitPlan) -> SplitPlan:
+        plan = super()._scan(plan)
         for split, own_sources in plan.sources.items():
             self._own[split] = self._own_columns(split, own_sources)
             self._rows[split].as_they_are = set(self._own[split])
+        return plan
 
     def _named_splits(self) -> tuple[str, ...]:
         """Where train is divided, its rows that are marked as held out get the splits that they name."""
@@ -310,7 +346,7 @@ class MemoryPipeline(Pipeline):
             return {}
         roles = (aliases for source in sources for aliases in (source.columns or self.builder.COLUMNS).values())
         read = {first_present(aliases, spelling) for aliases in roles}
-        taken = {*Pipeline.features(self), *self.builder.PLAIN_COLUMNS}
+        taken = {*self._built_columns(), *self.builder.PLAIN_COLUMNS}
         return {name: key for name, key in keys.items() if key not in read and name not in taken}
 
     def _dropped(self) -> set[str]:
@@ -322,21 +358,18 @@ class MemoryPipeline(Pipeline):
 
     def _typed(self, rows: list[Row]) -> list[Row]:
         """Return the rows with only their stored columns, and the new ones as Arrow would give them back."""
-        made = Pipeline.features(self)
-        arrays = {name for name in self.array_columns() if holds_numbers(made[name])}
+        form = self._row_form
         try:
-            table = pa.Table.from_pylist(rows, made.arrow_schema)
+            table = pa.Table.from_pylist(rows, form.schema)
         except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError) as error:
             raise OptionError(f"A processed row does not fit the features that were declared: {error}") from error
-        for name in made:
-            cells = map(cell_value, table[name]) if name in arrays else table[name].to_pylist()
+        for name in form.schema.names:
+            cells = column_values(table[name]) if name in form.arrays else table[name].to_pylist()
             for row, cell in zip(rows, cells, strict=True):
                 row[name] = cell
-        images = Features({name: each for name, each in made.items() if isinstance(media_feature(each), Image)})
-        if images and not self.builder.is_batch:
-            rows = [row | images.decode_example({name: row[name] for name in images}) for row in rows]
-        names = self.column_names()
-        return [add_row_checksums({name: row.get(name) for name in names}) for row in rows]
+        if form.images:
+            rows = [row | form.images.decode_example({name: row[name] for name in form.images}) for row in rows]
+        return [add_row_checksums({name: row.get(name) for name in form.names}) for row in rows]
 
 
 def _memory_rows(data: RowData, features: Features | None) -> MemoryRows:

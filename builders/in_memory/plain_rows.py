@@ -30,6 +30,7 @@ class PlainRows(CorpusBuilder):
     KIND = "plain"
     SUFFIXES = (".parquet",)
     READS = "rows"
+    SCANS_FOR_QUESTIONS = False  # it asks none
 
     def columns(self) -> dict[str, FeatureType]:
         return {}

@@ -11,7 +11,7 @@ import numpy as np
 
 from polycorpus.errors import BadRecord
 from polycorpus.media.audio_frames import to_float
-from polycorpus.media.audio_headers import plain_wav_samples
+from polycorpus.media.audio_headers import float_wav_samples, plain_wav_samples
 from polycorpus.media.audio_tags import read_at
 from polycorpus.media.audio_track import EMPTY, UNCOUNTED_SAMPLES, Waveform, checked, open_track
 from polycorpus.media.audio_track import MAX_RATE as MAX_RATE
@@ -40,16 +40,19 @@ def decode_audio(
     may_end_early: bool = False,
     max_duration: float | None = None,
 ) -> Waveform:
-    """The samples from `start` to `end` seconds, at the file's own rate. Nothing else is decoded.
+    """Return the samples from `start` to `end` seconds, at the file's own rate. Nothing else is decoded.
 
     Raises `BadRecord` for a file that is empty, cut off or not audio, for more than `max_duration` seconds, and
     for a file that ends before `end`, unless `may_end_early`.
     """
     limit = max(MAX_SAMPLES, _SAMPLES_A_SECOND * (max_duration or (end or 0) - start))
-    if not start and end is None and (plain := _plain_wav(file, max_duration)):
-        return plain
+    if not start and end is None:
+        plain = _plain_wav(file, max_duration)
+        if plain:
+            return plain
     read = partial(_pieces, file, start, end, may_end_early, max_duration, limit)
-    held, count, channels, rate = [], 0, 1, 1
+    held: list[np.ndarray] = []  # a long file is counted first, and then decoded again into one array
+    count, channels, rate = 0, 1, 1
     for piece in read():
         held.append(piece.samples)
         count, channels, rate = count + piece.samples.size, len(piece.samples), piece.rate
@@ -67,18 +70,22 @@ def decode_audio(
 
 
 def _plain_wav(file: IO[bytes], max_duration: float | None) -> Waveform | None:
-    """FFmpeg takes several times as long to open a short clip as this to read it. It gets any doubtful file."""
-    rate, start, count = plain_wav_samples(file) or (0, 0, 0)
+    """Read a plain WAV clip, several times sooner than FFmpeg opens it. Return None for any other file."""
+    whole_numbers = plain_wav_samples(file)
+    rate, start, count = whole_numbers or float_wav_samples(file) or (0, 0, 0)
     if not MIN_RATE <= rate <= MAX_RATE or count > min(UNCOUNTED_SAMPLES, rate * (max_duration or math.inf)):
         return None
-    content = read_at(file, start, 2 * count)
-    if len(content) != 2 * count:
+    size = count * (2 if whole_numbers else 4)
+    content = read_at(file, start, size)
+    if len(content) != size:
         return None
+    if not whole_numbers:
+        return checked(np.frombuffer(content, "<f4")[None].astype(np.float32), rate)
     return Waveform(np.multiply(np.frombuffer(content, "<i2")[None], np.float32(2**-15)), rate)
 
 
 def measure_audio(file: IO[bytes], *, max_duration: float | None = None) -> float:
-    """The seconds that `decode_audio` would give, with its checks, holding one frame at a time."""
+    """Return the seconds that `decode_audio` would give, with its checks, holding one frame at a time."""
     count, rate = 0, 1
     for piece in _pieces(file, 0.0, None, False, max_duration, math.inf):
         count, rate = count + checked(*piece).samples.shape[1], piece.rate
@@ -88,10 +95,12 @@ def measure_audio(file: IO[bytes], *, max_duration: float | None = None) -> floa
 
 
 def audio_seconds(file: IO[bytes], max_duration: float) -> float:
-    """By the header where it has a true length, which is quick; else as `measure_audio`."""
+    """Return the duration: by the header where that is true, which is quick; else as `measure_audio`."""
     with open_track(file) as track:
-        is_pcm = track.stream.codec_context.name.startswith("pcm_")
-        if seconds := float((track.stream.duration or 0) * track.stream.time_base) if is_pcm else track.stated:
+        seconds = track.stated
+        if track.stream.codec_context.name.startswith("pcm_"):
+            seconds = float((track.stream.duration or 0) * track.stream.time_base)
+        if seconds:
             return seconds
     return measure_audio(file, max_duration=max_duration)
 
@@ -104,7 +113,7 @@ def _pieces(
 
 
 def read_audio(cell: Any, *, end: float | None = None) -> Waveform:
-    """A row's audio, as `samples` (float32 [channels, time]) and their `rate`. Raises `BadRecord`.
+    """Return a row's audio, as `samples` (float32 [channels, time]) and their `rate`. Raises `BadRecord`.
 
     Args:
         cell: A path, bytes, `{bytes, path}`, `{array, sampling_rate}`, a torchcodec decoder, or what a builder gives.
@@ -135,7 +144,7 @@ def read_audio(cell: Any, *, end: float | None = None) -> Waveform:
 
 
 def encode_wav(waveform: Waveform) -> bytes:
-    """A WAV file that decodes to exactly these samples: 16-bit where that is lossless, else float."""
+    """Return a WAV file that decodes to exactly these samples: 16-bit where that is lossless, else float."""
     interleaved = np.ascontiguousarray(waveform.samples.T).reshape(1, -1)
     narrow = (interleaved * 32768).clip(-32768, 32767).astype(np.int16)
     lossless = np.array_equal(to_float(narrow), interleaved)

@@ -33,7 +33,8 @@ class _Source:
         except Exception as error:  # `open_container` raises it
             self.failure = error
             return b""
-        if mended := self.header[self.position : self.position + len(content)]:
+        mended = self.header[self.position : self.position + len(content)]
+        if mended:
             content = mended + content[len(mended) :]
         self.position += len(content)
         return content
@@ -49,7 +50,7 @@ class _Source:
 
 @contextmanager
 def open_container(file: IO[bytes], extent: Extent, demuxers: str = _DEMUXERS, medium: str = "audio") -> Iterator[Any]:
-    """An error in reading `file` comes out as it is, whatever FFmpeg or the block made of it."""
+    """Open a file in FFmpeg. An error in reading it comes out as it is, whatever FFmpeg or the block made of it."""
     source = _Source(file, extent)
     try:
         with av.open(source, "r", options={"format_whitelist": demuxers}, metadata_errors="ignore") as container:
@@ -66,7 +67,7 @@ def seeks_to(start: float) -> bool:
 
 
 def decode_from(container: Any, stream: Any, start: float) -> Iterator[tuple[int, np.ndarray]]:
-    """(position of the first sample, float32 [channels, time]) for each frame, from `start` or a little before."""
+    """Yield each frame's first position and float32 [channels, time], from `start` or a little before."""
     rate, origin = stream.codec_context.sample_rate, stream.start_time or 0
     position: int | None = 0
     if seeks_to(start):
@@ -110,4 +111,5 @@ def to_float(samples: np.ndarray) -> np.ndarray:
     if samples.dtype.kind == "f":
         return samples.astype(np.float32, copy=False)
     scale = np.float32(2 ** (8 * samples.itemsize - 1))
-    return samples.astype(np.float32) / scale - np.float32(samples.dtype.kind == "u")
+    scaled = samples.astype(np.float32) / scale
+    return scaled - np.float32(1) if samples.dtype.kind == "u" else scaled

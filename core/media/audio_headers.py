@@ -10,6 +10,7 @@ from polycorpus.media.audio_tags import end_before_tags, head_after_tags, read_a
 from polycorpus.media.lfs import refuse_lfs_pointer
 
 _LARGEST_OGG_PAGE = 27 + 255 + 255 * 255
+_FLOAT_SUBFORMAT = bytes.fromhex("0300000000001000800000aa00389b71")
 _MP3_DELAY = 1105  # samples that a decoder drops at the start
 _MAX_PADDING = 2**24  # around the samples
 _MAX_CHUNKS = 10_000  # before the samples
@@ -22,7 +23,7 @@ class Extent(NamedTuple):
 
 
 def read_extent(file: IO[bytes]) -> Extent:
-    """Refuses an empty file, and one that has fewer bytes of samples than its header states."""
+    """Return where a file's audio ends. Refuse an empty file, and one with fewer samples than its header states."""
     size = file.seek(0, io.SEEK_END)
     head = read_at(file, 0, 64)
     if not head:
@@ -35,7 +36,8 @@ def read_extent(file: IO[bytes]) -> Extent:
         return Extent(size, 0.0 if _boxes_are_whole(file, end) else math.inf)
     if head[:4] == b"OggS":
         return Extent(_end_of_last_page(file, head[14:18], end))
-    if found := _sample_bytes(file, head, size):
+    found = _sample_bytes(file, head, size)
+    if found:
         start, length = found
         # Some recorders count their header too.
         if _is_placeholder(length) or (head[:4] in (b"RIFF", b"FORM") and length in (size, size - 8)):
@@ -48,7 +50,7 @@ def read_extent(file: IO[bytes]) -> Extent:
 
 
 def plain_wav_samples(file: IO[bytes]) -> tuple[int, int, int] | None:
-    """The rate, first byte and count of the samples of a 16-bit mono WAV file that ends where its header says.
+    """Return the rate, first byte and count of the samples of a 16-bit mono WAV file that ends where its header says.
 
     Mono, since a stereo file with such a header may hold DTS or AC-3.
     """
@@ -61,8 +63,22 @@ def plain_wav_samples(file: IO[bytes]) -> tuple[int, int, int] | None:
     return (int.from_bytes(head[24:28], "little"), start, length // 2) if is_whole else None
 
 
+def float_wav_samples(file: IO[bytes]) -> tuple[int, int, int] | None:
+    """Return the same of a mono WAV file of 32-bit floats, such as `encode_wav` makes of a decoded clip."""
+    head = read_at(file, 0, 60)
+    is_float = head[20:22] == b"\3\0" or (head[20:22] == b"\xfe\xff" and head[44:] == _FLOAT_SUBFORMAT)
+    if not is_float or (head[:4], head[8:16], head[22:24], head[32:36]) != (b"RIFF", b"WAVEfmt ", b"\1\0", b"\4\0 \0"):
+        return None
+    if head[20:22] == b"\xfe\xff" and head[38:40] != b" \0":  # FFmpeg rescales those with fewer valid bits
+        return None
+    size = file.seek(0, io.SEEK_END)
+    start, length = _chunk(file, size, 12, b"data", "little") or (0, 0)
+    is_whole = length and start + length == size and not length % 4
+    return (int.from_bytes(head[24:28], "little"), start, length // 4) if is_whole else None
+
+
 def _is_placeholder(length: int) -> bool:
-    """A program that writes to a pipe cannot go back to its header, so it states nothing or the most that it can."""
+    """Return whether a length is 0 or the most possible, as from a program that wrote to a pipe."""
     return length == 0 or any(abs(length - most) <= 2**16 for most in (0x7F000000, 2**31, 2**32)) or length >= 2**62
 
 
@@ -72,7 +88,7 @@ def _refuse_missing(count: int) -> None:
 
 
 def _with_true_length(file: IO[bytes], head: bytes, start: int, end: int) -> bytes:
-    """The header of an AIFF or Wave64 file. FFmpeg reads the other formats to their end by itself."""
+    """Return the header of an AIFF or Wave64 file. FFmpeg reads the other formats to their end by itself."""
     if start > min(end, _MAX_PADDING):
         return b""
     if head[:4] == b"FORM" and end < 2**32:
@@ -81,7 +97,7 @@ def _with_true_length(file: IO[bytes], head: bytes, start: int, end: int) -> byt
 
 
 def _sample_bytes(file: IO[bytes], head: bytes, size: int) -> tuple[int, int] | None:
-    """Where the samples start and their length, in the formats whose header gives that in bytes."""
+    """Return where the samples start and their length, in the formats whose header gives that in bytes."""
     match head[:4]:
         case b"RIFF":
             return _chunk(file, size, 12, b"data", "little")
@@ -122,7 +138,7 @@ def _chunk(
     align: int = 2,
     counted: int = 0,
 ) -> tuple[int, int] | None:
-    """Where the content of the `wanted` chunk starts, and its stated length."""
+    """Return where the content of the `wanted` chunk starts, and its stated length."""
     for _ in range(_MAX_CHUNKS):
         if position + name_bytes + width > size:
             break
@@ -137,7 +153,8 @@ def _chunk(
 def _end_of_last_page(file: IO[bytes], serial: bytes, end: int) -> int:
     for reach in (_LARGEST_OGG_PAGE, _MAX_PADDING):
         tail = read_at(file, end - reach, min(end, reach))
-        if (place := tail.rfind(b"OggS\0")) >= 0:
+        place = tail.rfind(b"OggS\0")
+        if place >= 0:
             page = tail[place:]
             _refuse_missing(27 - len(page))
             if page[14:18] != serial:
@@ -150,7 +167,7 @@ def _end_of_last_page(file: IO[bytes], serial: bytes, end: int) -> int:
 
 
 def _boxes_are_whole(file: IO[bytes], end: int) -> bool:
-    """Then an MP4 file is not cut, though a recorder that paused states more seconds than it has samples for."""
+    """Return whether an MP4 file is whole, even if a recorder that paused states more seconds than it holds."""
     position = 0
     for _ in range(_MAX_CHUNKS):
         box = read_at(file, position, 16)
@@ -170,11 +187,12 @@ def _flac_seconds(head: bytes) -> float:
 
 
 def _mp3_seconds(head: bytes) -> float:
-    """By the count of frames that an encoder leaves in the first one."""
+    """Return the duration by the count of frames that an encoder leaves in the first one."""
     if len(head) < 64 or head[0] != 0xFF or head[1] & 0xE6 != 0xE2 or head[2] & 0x0C == 0x0C:
         return 0.0
     divisor = {3: 1, 2: 2}.get(head[1] >> 3 & 3, 4)  # MPEG 1, 2 and 2.5
-    rate, frame = (44_100, 48_000, 32_000)[head[2] >> 2 & 3] / divisor, 1152 if divisor == 1 else 576
+    rate = (44_100, 48_000, 32_000)[head[2] >> 2 & 3] / divisor
+    frame = 1152 if divisor == 1 else 576  # samples
     count = re.search(rb"(?:Xing|Info)\0\0\0[\x01\x03\x05\x07\x09\x0b\x0d\x0f](.{4})|VBRI.{10}(.{4})", head, re.DOTALL)
     frames = int.from_bytes(count[1] or count[2]) if count else 0
     return 0.0 if frames >= 2**31 - 1 else max((frames - 1) * frame - _MP3_DELAY, 0) / rate

@@ -38,12 +38,13 @@ class SegmentReader:
         end: float,
         max_duration: float,
     ) -> Waveform:
-        """As `decode_audio`. `key` tells recordings apart."""
+        """Return a segment as `decode_audio` does. `key` tells recordings apart."""
         if key == self._too_far[0] and start >= self._too_far[1] and end >= self._too_far[2]:
             raise past_the_end(start, end)
         try:
             with ExitStack() as stack:  # it rewords an error, and closes the file after one
-                if held := self._take(lambda held: held.key == key and held.track.can_reach(start)):
+                held = self._take(lambda held: held.key == key and held.track.can_reach(start))
+                if held:
                     stack.push(held.stack)
                     own, track = held.stack, held.track
                 else:
@@ -63,7 +64,8 @@ class SegmentReader:
 
     def forget_history(self) -> None:
         """Call between records, so that their samples do not depend on which worker read what before."""
-        if held := self._take(lambda held: held.track.container.format.name in _REPEATABLE):
+        held = self._take(lambda held: held.track.container.format.name in _REPEATABLE)
+        if held:
             self._open.append(held)
 
     def _take(self, serves: Callable[[_Open], bool]) -> _Open | None:

@@ -9,7 +9,7 @@ def read_at(file: IO[bytes], position: int, count: int) -> bytes:
 
 
 def head_after_tags(file: IO[bytes]) -> bytes:
-    """The first 64 bytes that are no ID3 tag."""
+    """Return the first 64 bytes that are no ID3 tag."""
     start = 0
     while (head := read_at(file, start, 64))[:3] == b"ID3" and len(head) > 10:
         start += _id3_size(head)
@@ -22,7 +22,7 @@ def _id3_size(header: bytes) -> int:
 
 
 def end_before_tags(file: IO[bytes], end: int) -> int:
-    """Where the ID3, APE and Lyrics3 tags at the end of a file start."""
+    """Return where the ID3, APE and Lyrics3 tags at the end of a file start."""
     for _ in range(8):
         tail = read_at(file, end - 355, min(end, 355)).rjust(355, b"\0")
         if tail[-32:-24] == b"APETAGEX":

@@ -55,12 +55,13 @@ class Track:
         self._last: tuple[int, np.ndarray] | None = None  # the next segment may begin inside this frame
 
     def can_reach(self, start: float) -> bool:
-        """The very beginning cannot be sought: a decoder drops its delay only when it is new."""
+        """Return whether this track can decode from `start`. A decoder drops its delay only when it is new."""
         return self._last is None or self._is_near(start) or seeks_to(start)
 
     def pieces(
         self, start: float, end: float | None, may_end_early: bool, max_duration: float | None, limit: float
     ) -> Iterator[Waveform]:
+        """Yield the frames from `start` to `end` seconds. `limit` is the most samples allowed, over all channels."""
         rate, channels, stated = self.rate, self.channels, self.stated
 
         def check_length(seconds: float) -> None:
@@ -71,7 +72,8 @@ class Track:
                 raise BadRecord("audio too large", f"{detail}; cut it into parts, mix it down or resample it")
 
         check_length(min(stated, end or stated) - start - 1)  # less a second, as encoders pad
-        first, last = round(start * rate), None if end is None else round(end * rate)
+        first = round(start * rate)
+        last = None if end is None else round(end * rate)
         again = [self._last] if self._last and self._is_near(start) else []
         if not again:
             self._frames = decode_from(self.container, self.stream, start)
@@ -98,7 +100,7 @@ class Track:
         return checked(np.concatenate(pieces, axis=1) if pieces else np.empty(0), self.rate)
 
     def holds(self, seconds: float) -> bool:
-        """Whether a `segment` may be so long."""
+        """Return whether a `segment` may be so long."""
         return seconds * self.rate * self.channels < UNCOUNTED_SAMPLES
 
     def _is_near(self, start: float) -> bool:

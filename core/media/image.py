@@ -48,7 +48,7 @@ class Picture:
         return decode_image(self.content or b"").rgb
 
     def stored_bytes(self) -> bytes:
-        """A file that any program reads rightly: the original, or else a PNG of the mended pixels."""
+        """Return a file that any program reads rightly: the original, or else a PNG of the mended pixels."""
         if self.content is not None and self.converts_plainly:
             return self.content
         with io.BytesIO() as file:
@@ -57,7 +57,7 @@ class Picture:
 
 
 def decode_image(content: bytes, *, for_pixels: bool = True) -> Picture:
-    """Of an animation or a multi-picture file, the first frame.
+    """Decode a picture, or the first frame of an animation or a multi-picture file.
 
     Unless it is `for_pixels`, a JPEG is decoded at an eighth of its size: that reads all of it too, in half the time.
     """
@@ -65,7 +65,8 @@ def decode_image(content: bytes, *, for_pixels: bool = True) -> Picture:
         image = Image.open(io.BytesIO(content), formats=_FORMATS)
         if for_pixels or image.format != "JPEG":
             return Picture.of(image, content)
-        _check_size(*(size := image.size))
+        size = image.size
+        _check_size(*size)
         image.draft("L", (1, 1))
         image.load()
         is_on_its_side = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
@@ -83,10 +84,11 @@ def decode_image(content: bytes, *, for_pixels: bool = True) -> Picture:
 
 
 def embedded_bytes(cell: Any) -> bytes | None:
-    """The file that a cell holds: as bytes, as `{bytes, path}`, as a data URL or as bare base64."""
+    """Return the file that a cell holds: as bytes, as `{bytes, path}`, as a data URL or as bare base64."""
     if isinstance(cell, Mapping):
         cell = cell.get("bytes")
-    if isinstance(cell, str) and ((is_url := cell[:5].lower() == "data:") or _is_base64(cell)):
+    is_url = isinstance(cell, str) and cell[:5].lower() == "data:"
+    if is_url or (isinstance(cell, str) and _is_base64(cell)):
         try:
             return base64.b64decode((cell.partition(",")[2] if is_url else cell) + "==")
         except ValueError:
@@ -99,7 +101,7 @@ def _is_base64(cell: str) -> bool:
 
 
 def named_path(cell: Any) -> str:
-    """The path or URL of a cell that holds no file."""
+    """Return the path or URL of a cell that holds no file."""
     path = cell.get("path") if isinstance(cell, Mapping) else cell
     if not isinstance(path, str | os.PathLike) or not str(path).strip():
         raise BadRecord("missing image", f"expected a path or embedded bytes, found {str(cell)[:80]}")
@@ -107,7 +109,7 @@ def named_path(cell: Any) -> str:
 
 
 def read_image(cell: Any) -> Image.Image:
-    """A row's image, upright and in RGB. Raises `BadRecord`.
+    """Return a row's image, upright and in RGB. Raises `BadRecord`.
 
     Args:
         cell: A PIL image, a uint8 array, a local path, bytes, `{bytes, path}`, a data URL, or what a builder gives.
@@ -122,14 +124,16 @@ def read_picture(cell: Any) -> Picture:
         return Picture.of(cell)
     if hasattr(cell, "__array__") and not isinstance(cell, str | bytes):
         return Picture.of(_from_array(np.asarray(cell)))
-    if (content := embedded_bytes(cell)) is not None:
+    content = embedded_bytes(cell)
+    if content is not None:
         return decode_image(content)
     path = named_path(cell)
     if path.lower().startswith(("http://", "https://")):
         raise BadRecord("URL not fetched", "load the rows with ./builders/vision and allow_urls=True")
     try:
         with open(path.removeprefix("file://"), "rb") as file:
-            if (size := os.path.getsize(path.removeprefix("file://"))) > MAX_IMAGE_BYTES:
+            size = os.path.getsize(path.removeprefix("file://"))
+            if size > MAX_IMAGE_BYTES:
                 raise BadRecord("file too large", f"{size:,} bytes, over the limit of {MAX_IMAGE_BYTES:,}")
             return decode_image(file.read(size))
     except OSError as error:
@@ -154,7 +158,7 @@ def _from_array(array: np.ndarray) -> Image.Image:
 
 
 def _to_eight_bits(image: Image.Image) -> Image.Image:
-    """`convert` would clip deep grey at 255 instead of scaling it."""
+    """Scale deep grey to 8 bits. `convert` would clip it at 255."""
     if image.mode[0] not in "IF":
         return image
     values = np.asarray(image)

@@ -15,7 +15,7 @@ class Levels(NamedTuple):
 
 
 def measure_levels(samples: np.ndarray) -> Levels:
-    """For `[channels, time]`.
+    """Return the levels of `[channels, time]`.
 
     >>> measure_levels(np.array([[0.0, 1.0, -0.5, 0.25]]))
     Levels(peak=0.75, clipped=0.25)

@@ -49,7 +49,8 @@ class Piece:
     def from_score(cls, score: Any, content: bytes | None = None) -> Self:
         tracks, joined, counts = list(score.tracks), NoteTickList(), []
         for track in tracks:
-            joined.extend(own := track.notes)
+            own = track.notes
+            joined.extend(own)
             counts.append(len(own))
         columns = joined.numpy()
         time, duration, pitch, velocity = (columns[name].astype(np.int64) for name in Notes._fields[:-1])
@@ -68,7 +69,7 @@ class Piece:
         return sorted(set(compress(self.programs.tolist(), self.counts)))
 
     def seconds(self) -> float:
-        """Up to the end of the last note, by the tempo changes of every track."""
+        """Return the time up to the end of the last note, by the tempo changes of every track."""
         tempos = self.score.tempos.numpy()
         ticks = [0, *(min(tick, self.end) for tick in tempos["time"].tolist()), self.end]
         speeds = [_DEFAULT_MICROSECONDS_PER_BEAT, *tempos["mspq"].tolist()]

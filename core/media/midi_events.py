@@ -15,7 +15,7 @@ class Event(NamedTuple):
 
 
 def clamp_data_bytes(track: bytes) -> bytes:
-    """The track with the data bytes of its channel messages held to 127. Raises where it cannot be followed.
+    """Return the track with the data bytes of its channel messages held to 127. Raises where it cannot be followed.
 
     symusic's own `sanitize_data` finds notes in random bytes, and loses its place at a running status after SysEx.
     """
@@ -25,25 +25,28 @@ def clamp_data_bytes(track: bytes) -> bytes:
 
 
 def has_endless_note(track: bytes) -> bool:
-    """Whether a note is left sounding, if each note-off ends one note."""
+    """Return whether a note is left sounding, if each note-off ends one note."""
     sounding: Counter[tuple[int, int]] = Counter()
     for event in _events(track):
-        if key := _key(event.message):
+        key = _key(event.message)
+        if key:
             sounding[key] = max(sounding[key] + (1 if _starts(event.message) else -1), 0)
     return any(sounding.values())
 
 
 def pair_like_pretty_midi(track: bytes) -> bytes:
-    """The track in which each note-off ends all the earlier notes of its pitch, and not only the oldest."""
+    """Return the track in which each note-off ends all the earlier notes of its pitch, and not only the oldest."""
     events: list[Event] = []
     sounding: dict[tuple[int, int], list[int]] = defaultdict(list)  # places in `events`
     for event in _events(track):
-        if (key := _key(event.message)) and _starts(event.message):
+        key = _key(event.message)
+        if key and _starts(event.message):
             sounding[key].append(len(events))
         elif key:
             places = sounding.pop(key, [])
             fresh = [place for place in places if events[place].tick == event.tick]
-            if ended := len(places) - len(fresh):
+            ended = len(places) - len(fresh)
+            if ended:
                 sounding[key] = fresh
                 event = event._replace(message=b"\0".join([event.message] * ended))
             else:
@@ -54,7 +57,7 @@ def pair_like_pretty_midi(track: bytes) -> bytes:
 
 
 def _key(message: bytes) -> tuple[int, int] | None:
-    """The channel and the pitch of a note-on or a note-off."""
+    """Return the channel and the pitch of a note-on or a note-off."""
     return (message[0] & 15, message[1]) if message[0] < 0xA0 else None
 
 

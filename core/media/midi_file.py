@@ -31,19 +31,21 @@ _ALL_OFF = {  # by the status of a channel's note-on
 
 
 def parse_midi(content: bytes) -> tuple[ScoreTick, bytes]:
-    """The score, and the plain file that it was parsed from: a header and tracks, nothing else.
+    """Return the score, and the plain file that it was parsed from: a header and tracks, nothing else.
 
     symusic gives each note-off to the oldest note of its pitch. After a note that never ends, such as one of no
     length that was written off and then on, every later one ends too late. Such a file gets pretty_midi's notes.
     """
     header, tracks = _chunks(content)
-    if (score := _parse_if_sound(header, tracks)) is not None:
+    score = _parse_if_sound(header, tracks)
+    if score is not None:
         return score, _assemble(header, tracks)
     try:
         score = _parse(header, tracks)
     except _PARSER_ERRORS as error:
         try:
-            score = _parse(header, tracks := list(map(clamp_data_bytes, tracks)))
+            tracks = list(map(clamp_data_bytes, tracks))
+            score = _parse(header, tracks)
         except _PARSER_ERRORS:
             raise BadRecord(BROKEN, str(error).removeprefix("MiniMidi: ")) from error
     with suppress(*_PARSER_ERRORS):  # symusic passes over some damage that cannot be followed
@@ -53,7 +55,9 @@ def parse_midi(content: bytes) -> tuple[ScoreTick, bytes]:
 
 
 def _parse_if_sound(header: tuple[int, int], tracks: list[bytes]) -> ScoreTick | None:
-    """Following the events in Python takes ten times a whole build, so symusic is made to show any endless note:
+    """Return the score, or None if a note may never end.
+
+    Following the events in Python takes ten times a whole build, so symusic is made to show any endless note:
     long after its last event, each track gets a note-off for every pitch, which changes nothing in a sound file.
     A marker in place of the track's end shows that symusic got there without losing its place.
     """
@@ -65,14 +69,15 @@ def _parse_if_sound(header: tuple[int, int], tracks: list[bytes]) -> ScoreTick |
         probed.append(b"".join([track[:-3], _MARKER, _LATE_DELTA, NO_EVENT, *offs, b"\0", END_OF_TRACK]))
     with suppress(*_PARSER_ERRORS):
         score = _parse(header, probed)
-        count, score.markers = len(score.markers), [each for each in score.markers if each.text != _MARKER_TEXT]
+        count = len(score.markers)
+        score.markers = [each for each in score.markers if each.text != _MARKER_TEXT]
         if count - len(score.markers) == len(tracks) and score.end() < _LATE:
             return score
     return None
 
 
 def _chunks(content: bytes) -> tuple[tuple[int, int], list[bytes]]:
-    """(format, ticks a beat) and the tracks. symusic trusts a chunk's length, and would read past the file's end."""
+    """Return (format, ticks a beat) and the tracks. symusic trusts a chunk's length, even past the file's end."""
     refuse_lfs_pointer(content)
     start = content.find(b"MThd", 0, _MAX_WRAPPER_BYTES + 4)
     if start < 0 or len(content) < start + 14:

@@ -24,13 +24,13 @@ class PCM(NamedTuple):
 
     @classmethod
     def from_floats(cls, stereo: np.ndarray, rate: int) -> "PCM":
-        """`stereo` is [2, time]. 16-bit sources come back exactly, and nothing is clipped."""
+        """Convert `stereo`, which is [2, time]. 16-bit sources come back exactly, and nothing is clipped."""
         gain = float(np.float32(max(1.0, -float(stereo.min()), float(stereo.max()) * _FULL_SCALE / (_FULL_SCALE - 1))))
         return cls(np.rint(stereo * (_FULL_SCALE / gain)).T.astype("<i2", order="C"), rate, gain)
 
     @classmethod
     def from_row(cls, row: Mapping[str, Any]) -> "PCM":
-        """A view of a processed row's bytes."""
+        """Return a view of a processed row's bytes."""
         cell, count, gain = row["audio"], int(row["num_samples"]), float(row["gain"])
         content = cell.get("bytes") if isinstance(cell, Mapping) else None
         if content and content[_HEADER_BYTES - 8 : _HEADER_BYTES - 4] == b"data":
@@ -43,7 +43,7 @@ class PCM(NamedTuple):
         return cls.from_floats(as_stereo(decoded.samples)[:, :count] * gain, decoded.rate)
 
     def to_row(self, name: str, length: int) -> dict[str, Any]:
-        """The columns of a row, with zeros after the song up to `length` samples."""
+        """Return the columns of a row, with zeros after the song up to `length` samples."""
         buffer = io.BytesIO()
         with wave.open(buffer, "wb") as file:
             file.setparams((2, 2, self.rate, length, "NONE", ""))
@@ -53,10 +53,10 @@ class PCM(NamedTuple):
         return {"audio": audio, "num_samples": len(self.samples), "gain": self.gain}
 
     def waveform(self, out: np.ndarray | None = None) -> Waveform:
-        """`out` may supply the memory: float32 [2, time]."""
+        """Return the samples as floats. `out` may supply the memory: float32 [2, time]."""
         return Waveform(np.multiply(self.samples.T, np.float32(self.gain / _FULL_SCALE), out=out, order="C"), self.rate)
 
 
 def as_stereo(samples: np.ndarray) -> np.ndarray:
-    """Mono is doubled; of more channels, the first two are kept."""
+    """Return two channels: mono doubled, or the first two."""
     return np.broadcast_to(samples[:2], (2, samples.shape[1]))

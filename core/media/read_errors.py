@@ -9,7 +9,7 @@ _LASTING = (errno.EINVAL, errno.EOVERFLOW, errno.EISDIR, errno.ENOTDIR, errno.EN
 
 
 def passing_cause(error: BaseException | None) -> OSError | None:
-    """The system's error behind `error`, if it may pass. Libraries reword it: zipfile calls it "not a zip file".
+    """Return the system's error behind `error`, if it may pass. Libraries reword it: zipfile calls it "not a zip file".
 
     Decoders raise `OSError` for damage too, but with no error number.
     """
@@ -23,8 +23,9 @@ def passing_cause(error: BaseException | None) -> OSError | None:
 
 
 def read_failure(error: Exception, name: str) -> BadRecord:
-    """What to raise for an error in opening or reading the file `name`."""
-    if cause := passing_cause(error):
+    """Return what to raise for an error in opening or reading the file `name`."""
+    cause = passing_cause(error)
+    if cause:
         return TransientError("unreadable file", cause.strerror or str(cause), name)
     reason = "missing file" if isinstance(error, FileNotFoundError) else "unreadable file"
     return BadRecord(reason, getattr(error, "strerror", None) or str(error), name)

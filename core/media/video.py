@@ -41,15 +41,14 @@ class Video:
         return self.count / self.fps
 
     def spread(self, count: int) -> list[int]:
-        """The numbers of so many frames, evenly from the first to the last. A short video repeats some."""
+        """Return the numbers of so many frames, evenly from the first to the last. A short video repeats some."""
         return np.linspace(0, self.count - 1, count).round().astype(int).tolist()
 
     def frames(self, numbers: Sequence[int]) -> np.ndarray:
-        """uint8 `[frames, H, W, 3]`, for numbers that do not fall. Raises `BadRecord`."""
+        """Return uint8 `[frames, H, W, 3]`, for numbers that do not fall. Raises `BadRecord`."""
         frames = np.empty((len(numbers), self.size[1], self.size[0], 3), np.uint8)
-        scaler = (
-            VideoReformatter()
-        )  # a frame's own is shared and keeps threads, which a forked worker waits for forever
+        # A frame's own scaler is shared and keeps threads, which a forked worker waits for forever.
+        scaler = VideoReformatter()
         with _opened(self.source) as (container, stream):
             decoded, reached, frame = container.decode(stream), -np.inf, None
             for place, number in enumerate(numbers):
@@ -59,14 +58,15 @@ class Video:
                     container.seek(self.keyframes[before - 1], stream=stream)
                     decoded = container.decode(stream)
                 while reached < wanted:
-                    if (frame := next(decoded, None)) is None or frame.is_corrupt:
+                    frame = next(decoded, None)
+                    if frame is None or frame.is_corrupt:
                         raise BadRecord("unreadable video", f"frame {number} of {self.count} cannot be decoded")
                     reached = frame.pts if self.ticks else max(reached, -1) + 1
                 frames[place] = _upright(frame, self.size, scaler)
         return frames
 
     def _tick(self, number: int) -> int:
-        """Of the frame that is on show at that time, or about to be: containers round their times."""
+        """Return the tick of the frame that is on show at that time, or about to be: containers round their times."""
         step = (self.ticks[-1] - self.ticks[0]) / max(self.count - 1, 1)
         now = self.ticks[0] + number * step
         place = bisect_right(self.ticks, now) - 1
@@ -94,7 +94,8 @@ def read_video(cell: Any) -> Video:
         if source.lower().startswith(("http://", "https://")):
             raise BadRecord("URL not fetched", "load the rows with ./builders/vision and allow_urls=True")
     with _opened(source) as (container, stream):
-        if (first := next(container.decode(stream), None)) is None:
+        first = next(container.decode(stream), None)
+        if first is None:
             raise BadRecord("unreadable video", "it has no frame that can be decoded")
         size = (first.height, first.width) if first.rotation % 180 else (first.width, first.height)
     with _opened(source) as (container, stream):
@@ -112,7 +113,7 @@ def read_video(cell: Any) -> Video:
 
 @contextmanager
 def _opened(source: bytes | str) -> Iterator[tuple[Any, Any]]:
-    """The container and its video stream. FFmpeg never gets a path, which it could take for a URL."""
+    """Open the container and its video stream. FFmpeg never gets a path, which it could take for a URL."""
     name = source if isinstance(source, str) else ""
     try:
         with (
@@ -134,12 +135,13 @@ def _opened(source: bytes | str) -> Iterator[tuple[Any, Any]]:
 
 
 def _packets(container: Any, stream: Any) -> list[tuple[Any, bool]]:
-    """The time of each frame, and whether it is a keyframe."""
+    """Return the time of each frame, and whether it is a keyframe."""
     packets, seen, end = [], 0, 0.0
     for packet in container.demux():
         if not packet.size:
             continue
-        if (tick := packet.pts if packet.pts is not None else packet.dts) is not None:
+        tick = packet.dts if packet.pts is None else packet.pts
+        if tick is not None:
             end = max(end, float((tick + (packet.duration or 0)) * packet.time_base))
         if packet.stream.index == stream.index:
             if packet.is_corrupt:
@@ -156,7 +158,7 @@ def _packets(container: Any, stream: Any) -> list[tuple[Any, bool]]:
 
 
 def _upright(frame: Any, size: tuple[int, int], scaler: VideoReformatter) -> np.ndarray:
-    """A phone stores its frames as the sensor lies, with the angle to turn them by."""
+    """Return a frame's pixels upright. A phone stores its frames as the sensor lies, with the angle to turn them by."""
     turns = round(frame.rotation / 90)
     width, height = size[::-1] if turns % 2 else size
     return np.rot90(scaler.reformat(frame, width, height, "rgb24", threads=1).to_ndarray(), turns)

@@ -59,14 +59,17 @@ class WatchedRow(dict[str, Any]):
 
 
 def unsealed(asked: Iterable[str], made: Iterable[str], *, part: bool = False) -> str:
-    """The cell without its digests. `add_checksums` adds them once the row is as it will be stored."""
+    """Return the cell without its digests. `add_checksums` adds them once the row is as it will be stored."""
     return _names(frozenset(asked), frozenset(made), part)
 
 
 @lru_cache(256)
 def _names(asked: frozenset[str], made: frozenset[str], part: bool) -> str:
     read = [name for name in asked - made - _UNWATCHED if isinstance(name, str) and name[:1] not in ("", "_")]
-    return _UNSEALED + " | ".join([*(" ".join(sorted(map(quote, each))) for each in (read, made)), *["part"] * part])
+    fields = [" ".join(sorted(map(quote, names))) for names in (read, made)]
+    if part:
+        fields.append("part")
+    return _UNSEALED + " | ".join(fields)
 
 
 def add_checksums(table: pa.Table) -> pa.Table:
@@ -81,8 +84,9 @@ def add_checksums(table: pa.Table) -> pa.Table:
         for field, words in enumerate(names[1:].split(" | ")):
             pieces.append(" | " if field else "")
             for place, word in enumerate(words.split()):
-                column = rows[name] if (name := unquote(word)) in rows.column_names else pa.nulls(len(rows))
-                pieces.append(" " * bool(place) + word)
+                name = unquote(word)
+                column = rows[name] if name in rows.column_names else pa.nulls(len(rows))
+                pieces.append(f" {word}" if place else word)
                 if field == 0:
                     pieces += ["=", _digests(column)]
                 elif field == 1 and _holds_whole_numbers(column.type):
@@ -96,23 +100,26 @@ def add_checksums(table: pa.Table) -> pa.Table:
 
 def add_row_checksums(row: dict[str, Any]) -> dict[str, Any]:
     """Fill in the digests of a row that is in no table."""
-    if not (names := row.get(CHECKSUMS_COLUMN) or "").startswith(_UNSEALED):
+    names = row.get(CHECKSUMS_COLUMN) or ""
+    if not names.startswith(_UNSEALED):
         return row
     read, made, *part = (field.split() for field in names[1:].split(" | "))
     read = [f"{word}={checksum(row.get(unquote(word)))}" for word in read]
     for place, word in enumerate(made):
-        if isinstance(cell := row[unquote(word)], np.ndarray) and cell.ndim == 1 and cell.dtype.kind in "iub":
+        cell = row[unquote(word)]
+        if isinstance(cell, np.ndarray) and cell.ndim == 1 and cell.dtype.kind in "iub":
             made[place] = f"{word}={len(cell)}:{checksum(cell)}"
     return row | {CHECKSUMS_COLUMN: " | ".join(map(" ".join, (read, made, *part)))}
 
 
 def with_new_digests(cell: str, changed: Mapping[str, Any]) -> str:
-    """The cell of a row whose `changed` columns still agree with each other. An edit of any other stays in sight."""
+    """Return the cell for a row whose `changed` columns still agree. An edit of any other stays in sight."""
     fields = [field.split() for field in cell.split(" | ")]
     for field, words in enumerate(fields[:2]):
         for place, word in enumerate(words):
             quoted, has_digest, _ = word.partition("=")
-            if has_digest and (name := unquote(quoted)) in changed:
+            name = unquote(quoted)
+            if has_digest and name in changed:
                 length = f"{len(changed[name])}:" if field else ""
                 words[place] = f"{quoted}={length}{checksum(changed[name])}"
     return " | ".join(map(" ".join, fields))
@@ -128,19 +135,22 @@ class Edits(NamedTuple):
 
     @classmethod
     def of(cls, row: Mapping[str, Any]) -> "Edits":
-        if not (cell := row.get(CHECKSUMS_COLUMN)):
+        cell = row.get(CHECKSUMS_COLUMN)
+        if not cell:
             return cls([], {}, [], False)
         read, made, edited = [], {}, []
         fields = cell.split(" | ")
         for word in fields[0].split():
             name, _, stored = word.partition("=")
-            read.append(name := unquote(name))
+            name = unquote(name)
+            read.append(name)
             if name in row and checksum(row[name]) != stored and checksum(row[name], linked=True) != stored:
                 edited.append(name)
         for word in fields[1].split():
             name, _, stored = word.partition("=")
             length, _, stored = stored.partition(":")
-            made[name := unquote(name)] = int(length) if length else None
+            name = unquote(name)
+            made[name] = int(length) if length else None
             if length and row.get(name) is not None and checksum(row[name]) != stored:
                 edited.append(name)
         return cls(read, made, edited, len(fields) > 2)
@@ -151,7 +161,7 @@ class Edits(NamedTuple):
 
 
 def checksum(cell: Any, *, linked: bool = False) -> str:
-    """Eight hex digits, or none for no value. With `linked`, a media file goes by its name: a push embeds it.
+    """Return eight hex digits, or none for no value. With `linked`, a media file goes by its name: a push embeds it.
 
     >>> checksum([1, 2]) == checksum(np.array([1, 2], np.int8)) != checksum([2, 1])
     True
@@ -182,14 +192,16 @@ def _content(cell: Any, linked: bool) -> Any:
     if isinstance(cell, np.ndarray) and not cell.ndim:
         return _content(cell.item(), linked)
     if isinstance(cell, list | tuple | np.ndarray):
-        if len(cell) and isinstance(cell[0], Real | np.bool_) and (array := np.asarray(cell)).dtype.kind in "iubf":
-            return _numbers(array)
+        if len(cell) and isinstance(cell[0], Real | np.bool_):
+            array = np.asarray(cell)
+            if array.dtype.kind in "iubf":
+                return _numbers(array)
         return " ".join(checksum(each, linked=linked) for each in cell).encode()
     return cell.tobytes() if hasattr(cell, "tobytes") else str(cell).encode()  # a picture, a date
 
 
 def _numbers(array: np.ndarray) -> np.ndarray:
-    """Formats narrow floats to 32 bits, and make floats of whole numbers that lie beside a null."""
+    """Return numbers in one form. Formats narrow floats, and make floats of whole numbers beside a null."""
     if array.dtype.kind != "f":
         return array.astype("<u4")
     with np.errstate(all="ignore"):
@@ -199,7 +211,7 @@ def _numbers(array: np.ndarray) -> np.ndarray:
 
 
 def _digests(column: pa.ChunkedArray | pa.Array) -> pa.Array:
-    """`checksum` of each cell. A genome has millions of them, so text and ids are hashed where they lie."""
+    """Return `checksum` of each cell. A genome has millions of them, so text and ids are hashed where they lie."""
     is_text = pa.types.is_string(column.type)
     if column.null_count or not (is_text or _holds_whole_numbers(column.type)):
         return pa.array(map(checksum, column.to_pylist()), pa.string())

@@ -146,7 +146,7 @@ class Letters(polycorpus.CorpusProcessor):
         return {"input_ids": datasets.List(datasets.Value("int16"))}
 
     def encode_row(self, row):
-        if row["seq"] == "bad":
+        if row["seq"].lower() == "bad":  # a corpus in lower case throughout is read as upper case
             raise BadRecord("not wanted")
         text = f"{row.get('my tag|', '')}{row['seq']}"
         ids = list(self.remembered(lambda: self.calls.append(text) or text.encode(), text))

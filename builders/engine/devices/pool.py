@@ -23,7 +23,7 @@ _CHUNKS_AHEAD = 3  # for each worker
 
 
 def visible_devices(models: Sequence[Any]) -> list[torch.device]:
-    """Those of the type that the models are on, theirs first. None if a copy would not compute as they do."""
+    """Return the devices of the models' type, theirs first; or none if a copy would not compute as they do."""
     modules = [each for each in models if isinstance(each, torch.nn.Module)]
     used = {each.device for module in modules for each in chain(module.parameters(), module.buffers())}
     match list(used - {torch.device("cpu")}):  # several if a model is spread over GPUs; "meta" if it is offloaded
@@ -36,8 +36,9 @@ def visible_devices(models: Sequence[Any]) -> list[torch.device]:
 def on_devices(
     job: Job, chunks: Iterable[list[SplitAssignment]], num_proc: int | None
 ) -> Generator[Converted, None, None]:
-    """`num_proc` workers take the devices in turn. By default, a build that proves long gets one for each."""
-    devices, chunks = visible_devices(job.models()), iter(chunks)
+    """Convert in `num_proc` workers, which take the devices in turn. By default, a long build gets one for each."""
+    devices = visible_devices(job.models())
+    chunks = iter(chunks)
     if num_proc and not devices:
         _warn("num_proc has no effect on models that are spread over devices, offloaded or under autocast")
     if len(devices) < (1 if num_proc else 2):
@@ -48,7 +49,8 @@ def on_devices(
         if time.monotonic() < deadline:
             yield job(chunk)
         else:
-            yield from _in_workers(job, chain([chunk], chunks), [*islice(cycle(devices), num_proc or len(devices))])
+            worker_devices = list(islice(cycle(devices), num_proc or len(devices)))
+            yield from _in_workers(job, chain([chunk], chunks), worker_devices)
 
 
 def _in_workers(job: Job, chunks: Iterator[list[SplitAssignment]], devices: list[torch.device]) -> Iterator[Converted]:
@@ -66,7 +68,8 @@ def _in_workers(job: Job, chunks: Iterator[list[SplitAssignment]], devices: list
         threads = ThreadPoolExecutor(len(devices))
         stack.callback(_stop, workers, threads)
         workers.extend(map(Worker, devices))
-        if not (ready := _loaded(job, workers, threads)):
+        ready = _loaded(job, workers, threads)
+        if not ready:
             yield from map(job, chunks)
             return
         for worker in ready:
@@ -81,15 +84,16 @@ def _in_workers(job: Job, chunks: Iterator[list[SplitAssignment]], devices: list
 
 
 def _loaded(job: Job, workers: list[Worker], threads: ThreadPoolExecutor) -> list[Worker]:
-    """Those that have taken the job. A device that is full, say, costs only its share of the speed."""
+    """Return the workers that have taken the job. A full device costs only its share of the speed."""
     try:
         packed = packed_job(job)
     except Exception as error:  # a user's processor may hold anything
         _warn(f"The builder and its processor cannot be copied to workers ({error!r})")
         return []
-    each_has = max(1, torch.get_num_threads() // len(workers))
+    threads_each = max(1, torch.get_num_threads() // len(workers))
     ready = []
-    for worker, reply in zip(workers, threads.map(lambda each: each.load(packed, each_has), workers), strict=True):
+    replies = threads.map(lambda worker: worker.load(packed, threads_each), workers)
+    for worker, reply in zip(workers, replies, strict=True):
         if reply.error is None:
             ready.append(worker)
         else:

@@ -28,6 +28,8 @@ _PROGRAM = f"import os; pipe = os.dup(1); os.dup2(2, 1); from {__name__} import 
 
 
 class Reply(NamedTuple):
+    """What a worker made of one request. `result` repeats its warnings and its error in the caller."""
+
     value: Any
     error: Exception | None
     warned: list[tuple[str, type[Warning]]]
@@ -77,13 +79,13 @@ class Worker:
             _send(self._process.stdin, request)
             return pickle.loads(pickle.load(self._process.stdout))
         except (EOFError, BrokenPipeError, pickle.UnpicklingError):
-            cure = "lower num_proc, or show the build fewer GPUs with CUDA_VISIBLE_DEVICES"
-            died = CorpusError(f"The build worker on {self.device} died, most likely for lack of memory: {cure}.")
+            fix = "lower num_proc, or show the build fewer GPUs with CUDA_VISIBLE_DEVICES"
+            died = CorpusError(f"The build worker on {self.device} died, most likely for lack of memory: {fix}.")
             return Reply(None, died, [])
 
 
 def serve(pipe: int) -> None:
-    """Until the caller closes the pipe, or dies."""
+    """Answer requests until the caller closes the pipe, or dies."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the caller gets it too, and ends us
     requests = os.fdopen(os.dup(0), "rb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -112,7 +114,7 @@ def _convert(job: Job, chunk: bytes) -> Converted:
 
 
 def _rounding_switches() -> list[Any]:
-    """Whether a GPU may round float32 to TF32."""
+    """Return the settings that say whether a GPU may round float32 to TF32."""
     return [torch.backends, torch.backends.cuda.matmul, torch.backends.cudnn.conv, torch.backends.cudnn.rnn]  # type: ignore[attr-defined]
 
 

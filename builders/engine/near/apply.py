@@ -29,6 +29,8 @@ class Thinned(NamedTuple):
 
 @dataclass
 class Arrangement:
+    """An arranger that moves groups between train and validation, and leaves out the near-duplicates."""
+
     inner: Callable[[Iterator[SplitAssignment]], Iterator[SplitAssignment]]
     by_row: bool
     failures: dict[Address, Skip]
@@ -38,7 +40,8 @@ class Arrangement:
 
     def __call__(self, entries: Iterator[SplitAssignment]) -> Iterator[SplitAssignment]:
         for address, placed in addressed(self.inner(entries)):
-            entry, losses = self.failures.get(address, placed.entry), self.losses.get(address)
+            entry = self.failures.get(address, placed.entry)
+            losses = self.losses.get(address)
             if losses and isinstance(entry, Record) and self.by_row:
                 entry = dataclasses.replace(entry, content=Thinned(entry.content, losses))
             elif losses and isinstance(entry, Record):
@@ -51,14 +54,14 @@ class Arrangement:
 
 
 def resolve_duplicates(job: Job, executor: Executor, deduplicator: Deduplicator, *, drop: bool) -> Job:
+    """Return the job with no near-copies across its splits, and with `drop` none within a split either."""
     if len(job.plan.names) == 1 and not drop:
         return job
     sketches = sketch_pass(job, executor, deduplicator.sketch)
-    index, arrangement = (
-        Index(sketches, deduplicator.compare),
-        Arrangement(job.plan.arrange, deduplicator.by_row, sketches.failures),
-    )
-    if len(draws := np.unique(sketches.draws[~np.isnan(sketches.draws)]).tolist()):
+    index = Index(sketches, deduplicator.compare)
+    arrangement = Arrangement(job.plan.arrange, deduplicator.by_row, sketches.failures)
+    draws = np.unique(sketches.draws[~np.isnan(sketches.draws)]).tolist()
+    if draws:
         leaders = dict(zip(draws, draws, strict=True)) | leading_draws(index)
         arrangement.sides = _sides(leaders, job.plan.options.validation_fraction)
         arrangement.is_one_group = len(set(leaders.values())) == 1
@@ -74,7 +77,9 @@ def resolve_duplicates(job: Job, executor: Executor, deduplicator: Deduplicator,
 
 
 def _sides(leaders: dict[float, float], fraction: float) -> dict[float, str]:
-    """Where the leaders' draws would leave a side empty, the one that came closest moves to it.
+    """Return the split of each group that does not follow its own draw.
+
+    Where the leaders' draws would leave a side empty, the one that came closest moves to it.
 
     >>> _sides({0.05: 0.9, 0.9: 0.9, 0.4: 0.4, 0.7: 0.4}, fraction=0.1)
     {0.05: 'train', 0.4: 'validation', 0.7: 'validation'}
@@ -89,7 +94,9 @@ def _sides(leaders: dict[float, float], fraction: float) -> dict[float, str]:
 def _thinned_rows(convert: Callable[[Record], Iterable[Result]], record: Record) -> Iterable[Result]:
     if not isinstance(record.content, Thinned):
         return convert(record)
-    (content, losses), results, first = record.content, list[Result](), 0
+    content, losses = record.content
+    results: list[Result] = []
+    first = 0  # the number of the next row
     for result in convert(dataclasses.replace(record, content=content)):
         if isinstance(result, Skip):
             results.append(result)

@@ -22,7 +22,7 @@ Loss = tuple[str, str]  # a reason and a detail
 
 
 def leading_draws(index: Index) -> dict[float, float]:
-    """A group is known by its draw. One that is at least half a copy of larger or earlier groups takes a leader's."""
+    """Return a leader's draw for each group, known by its own, that half copies larger or earlier groups."""
     sketches = index.sketches
     draws, exact = sketches.draws[sketches.record], sketches.numbers["exact"]
     drawn = np.flatnonzero(~np.isnan(draws) & (exact > 0))
@@ -34,7 +34,8 @@ def leading_draws(index: Index) -> dict[float, float]:
     for draw, found in groupby(index.matches(order), key=lambda each: float(draws[each[0]])):
         votes: Counter[float] = Counter()
         for _, matches in found:
-            if others := [other for other in matches if draws[other] != draw]:
+            others = [other for other in matches if draws[other] != draw]
+            if others:
                 theirs = float(draws[_best(matches, others)])
                 votes[leaders.get(theirs, theirs)] += 1
         if 2 * votes.total() >= sizes[np.searchsorted(groups, draw)]:
@@ -52,7 +53,7 @@ class Losses:
         self.by_unit: dict[int, Loss] = {}
 
     def leave_out_leaks(self) -> None:
-        """Of two near rows in different splits, the one that is held out more firmly stays."""
+        """Keep, of two near rows in different splits, only the one that is held out more firmly."""
         sketches = self.sketches
         tiers = np.array(list(map(_tier, self.splits, np.isnan(sketches.draws))))[sketches.record]
         for tier in np.unique(tiers)[1:]:
@@ -61,7 +62,7 @@ class Losses:
                 self.by_unit.setdefault(int(self.unit[sketch]), (LEAK, self._told(_best(matches, list(matches)))))
 
     def leave_out_copies(self) -> None:
-        """Within each split. All the sketches of a copy are near those of one kept unit, in the same order."""
+        """Leave out copies within each split. A copy's sketches are near those of one kept unit, in order."""
         sketches, unit = self.sketches, self.unit
         sizes, kept = np.bincount(unit)[unit], self._kept(unit >= 0)
         place = (sizes << 32 | np.arange(len(unit)) - unit).astype(np.uint64)
@@ -75,7 +76,7 @@ class Losses:
                 self.by_unit[first] = COPY, self._told(common[0])
 
     def by_record(self) -> Iterator[tuple[int, dict[int, Loss]]]:
-        """Each record that loses something, with the numbers of its parts."""
+        """Yield each record that loses something, with the numbers of its parts."""
         records: dict[int, dict[int, Loss]] = defaultdict(dict)
         for unit, loss in self.by_unit.items():
             records[int(self.sketches.record[unit])][int(self.sketches.part[unit])] = loss
@@ -85,14 +86,14 @@ class Losses:
         return np.flatnonzero(wanted & ~np.isin(self.unit, np.fromiter(self.by_unit, np.int64)))
 
     def _originals(self, sketch: int, matches: Matches) -> list[int]:
-        """The kept units that together hold most of this sketch, the nearest first."""
+        """Return the kept units that together hold most of this sketch, the nearest first."""
         kept = [each for each in matches if self.unit[each] not in self.by_unit and not self._overlap(sketch, each)]
         if reduce(or_, map(matches.__getitem__, kept), 0).bit_count() < _COPIED_PARTS:
             return []
         return [int(self.unit[each]) for each in sorted(kept, key=lambda each: -matches[each].bit_count())]
 
     def _overlap(self, ours: int, theirs: int) -> bool:
-        """As windows do whose step is under their size."""
+        """Return whether two sketches overlap in their source, as windows do whose step is under their size."""
         sketches = self.sketches
         locus, start, end = (sketches.numbers[name] for name in ("locus", "start", "end"))
         if locus[ours] != locus[theirs] or start[ours] == start[theirs]:
@@ -101,9 +102,8 @@ class Losses:
         return is_one_source and bool(start[ours] < end[theirs] and start[theirs] < end[ours])
 
     def _told(self, sketch: int) -> str:
-        return (
-            f"like {self.sketches.names[sketch].as_py()}, which is kept in {self.splits[self.sketches.record[sketch]]}"
-        )
+        name = self.sketches.names[sketch].as_py()
+        return f"like {name}, which is kept in {self.splits[self.sketches.record[sketch]]}"
 
 
 def _best(matches: Matches, among: list[int]) -> int:
@@ -111,5 +111,9 @@ def _best(matches: Matches, among: list[int]) -> int:
 
 
 def _tier(split: str, is_given: bool) -> int:
-    """The lower, the more firmly held out. A split of an unknown name, such as `ood`, may be meant for either use."""
-    return 3 if split_role(split) == "train" else 2 if not is_given else 0 if is_held_out(split) else 1
+    """Return a split's rank: the lower, the more firmly it is held out."""
+    if split_role(split) == "train":
+        return 3
+    if not is_given:  # drawn by validation_fraction
+        return 2
+    return 0 if is_held_out(split) else 1  # an unknown name, such as `ood`, may be meant for either use

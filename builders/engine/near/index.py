@@ -28,13 +28,15 @@ class Index:
     def matches(
         self, order: np.ndarray, *, among: int | None = None, salts: np.ndarray | None = None
     ) -> Iterator[tuple[int, Matches]]:
-        """Each sketch of `order` that is near earlier ones, in that order.
+        """Yield each sketch of `order` that is near earlier ones, in that order.
 
         With `among`, only the later ones are looked up, and only among so many first ones. With `salts`, a uint64 for
         each sketch of the table, only those of one salt match.
         """
         exact = self.sketches.numbers["exact"][order]
-        order, among = order[exact > 0], among and int((exact[:among] > 0).sum())
+        order = order[exact > 0]
+        if among:
+            among = int((exact[:among] > 0).sum())
         salt = np.zeros(len(order), np.uint64) if salts is None else mixed(salts[order])
         _, firsts, inverse = np.unique(exact[exact > 0] ^ salt, return_index=True, return_inverse=True)
         ranks, twin = np.arange(len(order)), firsts[inverse]
@@ -56,7 +58,10 @@ class Index:
     def _buckets(
         self, order: np.ndarray, salt: np.ndarray, offered: np.ndarray, first_asking: int
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """`pool[begin[i]:end[i]]` are the offered ranks that have a token of the rank `asking[i]`, and precede it."""
+        """Return `asking`, `pool`, `begin` and `end`.
+
+        `pool[begin[i]:end[i]]` are the offered ranks that have a token of the rank `asking[i]`, and precede it.
+        """
         keys = self._keys(order, salt)
         bounds = np.searchsorted(keys, keys[::_SLAB_TOKENS] & ~_LOW).tolist()  # no bucket is cut
         askers, pools, begins, ends = ([np.zeros(0, np.uint32)] for _ in range(4))
@@ -66,7 +71,8 @@ class Index:
             follows = np.concatenate([[False], token[1:] == token[:-1]])[: high - low]
             shared = follows | np.roll(follows, -1)
             rank, follows = keys[low:high][shared].astype(np.uint32), follows[shared]
-            end = size + np.cumsum(is_offered := offered[rank]) - is_offered
+            is_offered = offered[rank]
+            end = size + np.cumsum(is_offered) - is_offered
             begin = np.maximum.accumulate(np.where(follows, 0, end))
             asks = (begin < end) & (rank >= first_asking)
             askers.append(rank[asks])
@@ -75,11 +81,12 @@ class Index:
             ends.append(end[asks].astype(np.uint32))
             size += len(pools[-1])
         del keys
-        by_rank = np.argsort(asking := np.concatenate(askers))
+        asking = np.concatenate(askers)
+        by_rank = np.argsort(asking)
         return asking[by_rank], np.concatenate(pools), np.concatenate(begins)[by_rank], np.concatenate(ends)[by_rank]
 
     def _keys(self, order: np.ndarray, salt: np.ndarray) -> np.ndarray:
-        """Sorted, each a token above the rank of a sketch that has it."""
+        """Return sorted keys, each a token above the rank of a sketch that has it."""
         content = self.sketches.content[order]
         ranks = np.flatnonzero(content >= 0)
         keys = self.sketches.tokens[content[ranks]].astype(np.uint64)
@@ -99,7 +106,7 @@ class Index:
 
 
 def _candidates(asking: np.ndarray, pool: np.ndarray, begin: np.ndarray, end: np.ndarray) -> tuple[np.ndarray, ...]:
-    """The distinct pairs of a later rank and an earlier one."""
+    """Return the distinct pairs of a later rank and an earlier one."""
     begin, end = begin.astype(np.int64)[:, None], end.astype(np.int64)[:, None]
     places = np.hstack([begin + np.arange(_FIRST), end - 1 - np.arange(_LAST)]).clip(begin, end - 1)
     pairs = np.sort(asking.astype(np.int64)[:, None] << 32 | pool[places], axis=None)

@@ -26,7 +26,7 @@ _NUMBERS = ("exact", "says", "worth", "locus", "start", "end")
 
 
 def addressed(entries: Iterable[SplitAssignment]) -> Iterator[tuple[Address, SplitAssignment]]:
-    """An address is the same whichever sources are read, as a stream's readers each take some."""
+    """Yield each entry with an address that is the same whichever sources a stream's reader takes."""
     seen: Counter[tuple[str, int]] = Counter()
     for placed in entries:
         source = placed.given_split, placed.source_number
@@ -52,9 +52,16 @@ class SketchTable:
 
 
 def sketch_pass(job: Job, executor: Executor, sketch: Callable[[Record], Iterable[Sketch]]) -> SketchTable:
+    """Sketch every record of the job."""
     job = dataclasses.replace(job.without_steps(), convert=partial(_as_rows, sketch), schema=SCHEMA)
-    addresses, splits, draws, counts = list[Address](), list[str](), list[float](), list[int]()
-    failures, waiting, reads, store = dict[Address, Skip](), deque[Address](), Reads(), _Store()
+    addresses: list[Address] = []
+    splits: list[str] = []
+    draws: list[float] = []
+    counts: list[int] = []  # of each record's sketches
+    failures: dict[Address, Skip] = {}
+    waiting: deque[Address] = deque()  # of the records that are with the workers
+    reads = Reads()
+    store = _Store()
 
     def records() -> Iterator[SplitAssignment]:
         for address, placed in addressed(job.plan.everything()):
@@ -84,8 +91,11 @@ def sketch_pass(job: Job, executor: Executor, sketch: Callable[[Record], Iterabl
     part = np.arange(len(record)) - np.searchsorted(record, record)
     numbers = {name: np.concatenate(parts) for name, parts in store.numbers.items()}
     tokens = np.frombuffer(store.tokens, np.uint32).reshape(-1, TOKENS)
-    details = np.frombuffer(store.details, np.uint8).reshape(len(tokens), -1) if store.details else tokens.view("u1")
-    names, content = pa.chunked_array(store.names, pa.string()), np.concatenate(store.content)
+    details = tokens.view(np.uint8)
+    if store.details:
+        details = np.frombuffer(store.details, np.uint8).reshape(len(tokens), -1)
+    names = pa.chunked_array(store.names, pa.string())
+    content = np.concatenate(store.content)
     return SketchTable(
         addresses, splits, np.array(draws), failures, record, part, names, numbers, content, tokens, details
     )
@@ -117,7 +127,8 @@ class _Store:
         if not tokens:
             return -1
         new = len(self.tokens) // len(tokens)
-        if (index := self._bulky.setdefault(exact, new) if detail else new) == new:
+        index = self._bulky.setdefault(exact, new) if detail else new
+        if index == new:
             self.tokens += tokens
             self.details += detail
         return index

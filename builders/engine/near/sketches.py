@@ -13,7 +13,7 @@ TOKENS = 32
 
 
 class Sketch(NamedTuple):
-    """Of one picture, tune or window. With no `exact`, it is too plain to be a copy of anything."""
+    """A summary of one picture, tune or window. With no `exact`, it is too plain to be a copy of anything."""
 
     name: str  # for the report
     exact: int = 0  # 64 bits, equal only for the same content
@@ -40,12 +40,12 @@ class Deduplicator(NamedTuple):
 
 
 def number_of(text: str) -> int:
-    """Never 0."""
+    """Return a hash of the text that is never 0."""
     return hash_text(text) | 1
 
 
 def mixed(values: np.ndarray) -> np.ndarray:
-    """A hash of each uint64."""
+    """Return a hash of each uint64."""
     values = values * np.uint64(0x9E3779B97F4A7C15)
     values ^= values >> np.uint64(32)
     values *= np.uint64(0xD6E8FEB86659FD93)
@@ -54,7 +54,7 @@ def mixed(values: np.ndarray) -> np.ndarray:
 
 
 def sampled(hashes: np.ndarray, least: int) -> bytes:
-    """The tokens of a set of uint64 hashes: its smallest members, so that sets which overlap choose alike.
+    """Return the tokens of a set of uint64 hashes: its smallest members, so that sets which overlap choose alike.
 
     A set of under `TOKENS` members repeats them, and one of under `least` has none.
 
@@ -70,7 +70,7 @@ def sampled(hashes: np.ndarray, least: int) -> bytes:
 
 
 def shared_tokens(ours: np.ndarray, theirs: np.ndarray, *, least: int) -> np.ndarray:
-    """A `compare` for sampled sets: they are near if each has `least` of the other's tokens."""
+    """Compare sampled sets: they are near if each has `least` of the other's tokens."""
     equal = ours.view(np.uint32)[:, :, None] == theirs.view(np.uint32)[:, None, :]
     found = equal.any(2)
     return found & (np.minimum(found.sum(1), equal.any(1).sum(1)) >= least)[:, None]

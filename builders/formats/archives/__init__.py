@@ -15,7 +15,7 @@ _MAX_LINKS = 40  # in one path, as on Linux
 
 
 def archive_stem(path: str) -> str | None:
-    """`path` without its archive suffix; None for any other file."""
+    """Return `path` without its archive suffix; None for any other file."""
     lower = path.lower()
     if not lower.endswith(ARCHIVE_SUFFIXES):
         return None
@@ -23,7 +23,7 @@ def archive_stem(path: str) -> str | None:
 
 
 def list_members(archive: File, scratch: Path) -> list[File | Skip]:
-    """The files that unpacking would leave, and a `Skip` for every other member but the folders."""
+    """Return the files that unpacking would leave, and a `Skip` for every other member but the folders."""
     members = zip_members(archive) if archive.path.lower().endswith(".zip") else tar_members(archive, scratch)
     return list(_entries(archive, members))
 
@@ -34,7 +34,8 @@ def _entries(archive: File, members: list[Member]) -> Iterator[File | Skip]:
         name = _inner(member.name)
         if member.kind == "hard link":  # to what had that name at this point
             member = by_name.get(_inner(member.target), member)
-        if earlier := by_name.get(name):
+        earlier = by_name.get(name)
+        if earlier:
             differs = (earlier.size, earlier.checksum, earlier.target) != (member.size, member.checksum, member.target)
             detail = "only the last of them is read, as unpacking would leave it"
             yield Skip(posixpath.join(archive.name, name), "name repeated in the archive", detail, differs)
@@ -59,7 +60,7 @@ def _inner(name: str) -> str:
 
 
 def _followed(name: str, by_name: Mapping[str, Member]) -> str:
-    """Where a path leads, through links to files and folders; "" if out of the archive or round in a circle."""
+    """Return where a path leads, through links to files and folders; "" if out of the archive or round in a circle."""
     behind: list[str] = []
     ahead, links = name.split("/")[::-1], 0
     while ahead:
@@ -68,8 +69,11 @@ def _followed(name: str, by_name: Mapping[str, Member]) -> str:
             if not behind:
                 return ""
             behind.pop()
-        elif (member := by_name.get("/".join([*behind, part]))) and member.kind == "link":
-            if (links := links + 1) > _MAX_LINKS or member.target.startswith("/"):
+            continue
+        member = by_name.get("/".join([*behind, part]))
+        if member and member.kind == "link":
+            links += 1
+            if links > _MAX_LINKS or member.target.startswith("/"):
                 return ""
             ahead += member.target.split("/")[::-1]
         elif part not in ("", "."):

@@ -40,7 +40,7 @@ class HeldFile(File):
 
 
 def sample_key(name: str) -> str:
-    """A sample's files share their name up to its first dot.
+    """Return what a sample's files share: their name up to its first dot.
 
     >>> sample_key("v1.0/cat.left.jpg")
     'v1.0/cat'
@@ -50,13 +50,13 @@ def sample_key(name: str) -> str:
 
 
 def shard_series(archive: File) -> str | None:
-    """What the shards of one series have in common; None where the name is not that of a shard."""
+    """Return what the shards of one series have in common; None where the name is not that of a shard."""
     is_named = archive.suffix == SHARD_SUFFIX and _NUMBERED.search(archive.path)
     return re.sub(r"\d+", "0", archive.path) if is_named else None
 
 
 def is_shard(archive: File) -> bool:
-    """Whether it begins with samples, each of media and a JSON or text file. Raises `BadRecord` if it is damaged."""
+    """Return whether it begins with samples of media and JSON or text. Raises `BadRecord` if it is damaged."""
     with archive.open() as stream, closing(_entries(archive, stream)) as entries:
         names = islice((name for name, _, _ in entries), 100)
         samples = [[*files] for _, files in islice(groupby(names, sample_key), _SAMPLES_TRIED)]
@@ -67,13 +67,13 @@ def is_shard(archive: File) -> bool:
 
 
 def _are_several(names: list[str]) -> bool:
-    """Whether files of one key are samples with a dot in their names, such as `cat.1.jpg` with `cat.1.txt`."""
+    """Return whether files of one key are samples with a dot in their names, such as `cat.1.jpg` with `cat.1.txt`."""
     media = {stem(name) for name in names if format_suffix(name) in MEDIA_SUFFIXES}
     return len(media & {stem(name) for name in names if format_suffix(name) in (".json", ".txt")}) > 1
 
 
 def read_shard(shard: File) -> Iterator[list[File] | Skip]:
-    """The files of each sample, in one pass. After damage, a `Skip` stands for the rest of the shard."""
+    """Yield the files of each sample, in one pass. After damage, a `Skip` stands for the rest of the shard."""
     try:
         with shard.open_decompressed(), shard.open() as stream:  # the first compares a compressed shard's checksum
             for _, entries in groupby(_entries(shard, stream), lambda entry: sample_key(entry[0])):
@@ -85,7 +85,7 @@ def read_shard(shard: File) -> Iterator[list[File] | Skip]:
 
 
 def _entries(shard: File, stream: IO[bytes]) -> Generator[_Entry, None, None]:
-    """The name, the header and the content of each member that belongs to a sample."""
+    """Yield the name, the header and the content of each member that belongs to a sample."""
     try:
         for entry, content in read_tar(shard, stream):
             name = posixpath.normpath("/" + entry.name).lstrip("/")
@@ -104,7 +104,8 @@ def _sample(shard: File, entries: Iterator[_Entry]) -> list[File] | Skip:
             return Skip(shown, "archive member that is not a file", "pack the files themselves (tar --dereference)")
         if name in files:
             return Skip(shown, "name repeated in the archive", "each sample of a shard needs a name of its own")
-        if (room := room - entry.size - tarfile.BLOCKSIZE) < 0:
+        room -= entry.size + tarfile.BLOCKSIZE
+        if room < 0:
             return Skip(shown, "sample too large", f"over the limit of {MAX_SAMPLE_BYTES:,} bytes; unpack the shard")
         try:
             held = b"".join(iter(partial(content.read, BLOCK), b""))

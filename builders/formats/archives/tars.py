@@ -15,7 +15,7 @@ _MAX_HEADER_BYTES = 2**24
 
 
 def read_tar(archive: File, stream: IO[bytes]) -> Iterator[tuple[tarfile.TarInfo, IO[bytes] | None]]:
-    """Each member, with its content if it has any. Trust none of it before the last, when checksums are compared."""
+    """Yield each member with its content, if any. Trust none before the last, when checksums are compared."""
     compression = compression_of(stream)
     limit, refusal = allowed_content(archive), expands_too_far(archive)
     count = size = 0
@@ -76,7 +76,7 @@ class _Forward:
             pass
 
     def skip_zeros(self) -> bool:
-        """Whether anything follows them."""
+        """Read past any zeros, and return whether anything follows them."""
         while block := self.read(BLOCK):
             if block != bytes(len(block)):
                 rest = block.lstrip(b"\0")

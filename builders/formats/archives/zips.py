@@ -20,7 +20,8 @@ _NAMES_CHECKED = 4  # of each suffix
 
 def zip_members(archive: File) -> list[Member]:
     with archive.open() as stream, zip_errors():
-        check_expansion(archive, 0, count := _stated_count(stream))
+        count = _stated_count(stream)
+        check_expansion(archive, 0, count)
         with zipfile.ZipFile(stream) as opened:
             entries = opened.infolist()
             # Old programs let the count wrap round, or stop at its highest value.
@@ -35,7 +36,7 @@ def zip_members(archive: File) -> list[Member]:
 
 
 def _stated_count(stream: IO[bytes]) -> int:
-    """The number of members that the archive's last record gives, which zipfile does not look at."""
+    """Return the number of members that the archive's last record gives, which zipfile does not look at."""
     stream.seek(max(0, stream.seek(0, io.SEEK_END) - 2**16 - 98))
     tail = stream.read()
     end = tail.rfind(b"PK\5\6", 0, -18)
@@ -45,7 +46,7 @@ def _stated_count(stream: IO[bytes]) -> int:
 
 
 def _check_names(opened: zipfile.ZipFile) -> None:
-    """The index has no checksum, and a member whose name is damaged there would pass for one of another format.
+    """Raise if a name is damaged in the index, which has no checksum: the member would pass for another format.
 
     Opening a member compares its name with a second copy. Damage makes a name unlike the rest, so a few will do.
     """
@@ -67,7 +68,7 @@ def _member(entry: zipfile.ZipInfo, opened: zipfile.ZipFile, archive: File) -> M
 
 
 def _name(entry: zipfile.ZipInfo) -> str:
-    """macOS writes names in UTF-8 without the flag that says so."""
+    """Return a member's name. macOS writes names in UTF-8 without the flag that says so."""
     if not entry.flag_bits & _UTF8_FLAG:
         with suppress(UnicodeError):
             return entry.filename.encode("cp437").decode()

@@ -19,6 +19,7 @@ MAX_NESTING = 100  # well short of where pickling a record for a worker would fa
 _TOO_DEEP = ("JSON nested too deeply", f"over the limit of {MAX_NESTING} levels")
 _BLOCK = 2**20
 _SPACE = re.compile(r"[\s\ufeff]*")
+_OPEN_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+\\?\Z', re.DOTALL)  # one that the end of the buffer has cut
 _ESCAPED_SURROGATE = re.compile(r"\\u[dD]")
 _NOT_MARKS = bytes(set(range(256)) - set(b'"[]{},'))
 _DECODER = json.JSONDecoder(strict=False)
@@ -61,6 +62,7 @@ def read_document(file: File) -> list[Any]:
 
 
 def checked_entry(place: str, value: Any, spelling: str) -> tuple[str, Any] | Skip:
+    """Return a value with its place, or a `Skip` if no row could hold it. `spelling` is its JSON text."""
     if spelling.count("[") + spelling.count("{") > MAX_NESTING and _is_too_deep(value):
         return Skip(place, *_TOO_DEEP)
     if _ESCAPED_SURROGATE.search(spelling) and has_surrogates(json.dumps(value, ensure_ascii=False)):
@@ -72,7 +74,8 @@ def _is_too_deep(value: Any) -> bool:
     level = [value] if isinstance(value, dict | list) else []
     for _ in range(MAX_NESTING):
         children = (each.values() if isinstance(each, dict) else each for each in level)
-        if not (level := [child for some in children for child in some if isinstance(child, (dict, list))]):
+        level = [child for some in children for child in some if isinstance(child, (dict, list))]
+        if not level:
             return False
     return True
 
@@ -117,7 +120,10 @@ class Values:
     """
 
     def __init__(self, text: IO[str]) -> None:
-        self.text, self.buffer, self.position, self.lines_before = text, "", 0, 0
+        self.text = text
+        self.buffer = ""
+        self.position = 0  # in the buffer
+        self.lines_before = 0  # the buffer's start
 
     def sequence(self) -> Iterator[tuple[Any, str]]:
         while self.peek():
@@ -151,7 +157,7 @@ class Values:
             except RecursionError:
                 raise BadRecord(*_TOO_DEEP) from None
             except json.JSONDecodeError as error:
-                may_go_on = error.msg.startswith("Unterminated") or len(self.buffer) - error.pos < 16
+                may_go_on = len(self.buffer) - error.pos < 16 or _OPEN_STRING.match(self.buffer, error.pos)
                 broken = self.broken_at(error.msg, error.pos)
                 if not (may_go_on and self._refill()):
                     raise broken from None
@@ -171,7 +177,10 @@ class Values:
         self.lines_before += self.buffer.count("\n", 0, self.position)
         is_long = len(self.buffer) - self.position >= _BLOCK
         self.buffer, self.position = self.buffer[self.position :] + more, 0
-        if is_long and not (extent := _Extent()).ends_within(self.buffer):
+        if not is_long:
+            return True
+        extent = _Extent()  # decoding a long value anew after each block would take quadratic time
+        if not extent.ends_within(self.buffer):
             held = bytearray(self.buffer.encode())
             while more := self.text.read(_BLOCK):
                 held += more.encode()

@@ -3,8 +3,9 @@
 import tarfile
 
 import pytest
+from datasets import Dataset
 
-from polycorpus import CorpusError, report
+from polycorpus import CorpusError, DataCollatorForCSM, process, report
 from polycorpus.builders.speech.sounds import Sounds
 from support import speech, vision_corpora
 from support.vision_corpora import gist
@@ -88,3 +89,33 @@ def test_a_manifest_without_speakers_is_asked_about_only_where_voices_are_learne
         load("speech", tmp_path, processor=speech.toy_processor())
     rows = load("speech", tmp_path, processor=speech.toy_processor(), speakers_per="folder")["train"]
     assert speech.roles(rows) == [[0], [1]]
+
+
+def clip_rows(folder, texts, **more):
+    clip = {"bytes": speech.write_clip(folder / "a.wav", seconds=0.5).read_bytes(), "path": "a.wav"}
+    return [{"id": str(number), "audio": clip, "text": text, **more} for number, text in enumerate(texts)]
+
+
+SHAPES = [list, Dataset.from_list, lambda rows: Dataset.from_list(rows).to_iterable_dataset()]
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_process_stops_at_a_question(shape, tmp_path):
+    rows = clip_rows(tmp_path, ["One.", "Two."], **{"from": 0.1, "to": 0.3})
+    with pytest.raises(CorpusError, match="times that are not read"):
+        list(process(shape(rows), speech.toy_processor()))
+    assert len(list(process(shape(rows), speech.toy_processor(), keep_columns=["from", "to"]))) == 2
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_process_stops_where_most_rows_are_invalid(shape, tmp_path):
+    rows = clip_rows(tmp_path, ["One.", "Two.", "[S1] Three.", "[S1] Four."])
+    assert len(list(process(shape(rows[:3]), kind="speech"))) == 2
+    with pytest.raises(CorpusError, match="2 of 3 records fail validation"):
+        list(process(shape(rows[1:]), kind="speech"))
+
+
+def test_a_collator_stops_at_a_question(tmp_path):
+    rows = clip_rows(tmp_path, ["One."], **{"from": 0.1, "to": 0.3})
+    with pytest.raises(CorpusError, match=r"(?s)times that are not read.*give them to polycorpus\.process"):
+        DataCollatorForCSM(speech.toy_processor())(rows)

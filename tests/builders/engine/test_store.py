@@ -92,7 +92,7 @@ def test_a_killed_build_goes_on_from_there(num_proc, build, monkeypatch, tmp_pat
     assert process.exitcode == -signal.SIGKILL
     assert list((tmp_path / "cache").rglob("*.incomplete"))
     rows, calls = build()
-    assert calls == 9 if num_proc is None else 6 <= calls <= 9
+    assert calls == 9 if num_proc is None else 6 <= calls <= 9, calls
     assert rows == build(cache="fresh")[0]
     assert not list((tmp_path / "cache").rglob("*.incomplete"))
 

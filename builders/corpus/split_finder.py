@@ -1,0 +1,181 @@
+"""Finding a corpus's official splits, if possible in the pass that the scan makes anyway."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Set
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from polycorpus.builders.corpus.listing import Corpus
+from polycorpus.builders.corpus.paths import join
+from polycorpus.builders.corpus.records import Record, Source
+from polycorpus.builders.corpus.splits import OfficialSplits, split_cell, split_names
+from polycorpus.builders.formats.tables.columns import SPLIT_COLUMNS, first_present
+from polycorpus.builders.formats.tables.table import TABLE_SUFFIXES, NotThisTable, TableRow, read_table
+from polycorpus.evaluation import is_held_out, split_role, split_words
+from polycorpus.reports import Question, Skip
+
+_FEW = 10  # split folders with under one in so many of the files may be a coincidence, such as a band called Train
+
+
+@dataclass
+class _SourceMarks:
+    """What one source has shown of its splits. "" stands for a row or a record without a mark."""
+
+    own: str  # the mark in its name or its folder
+    column: str | None = None
+    of_rows: set[str] = field(default_factory=set)
+    of_records: set[str] = field(default_factory=set)
+    lacks_rows: bool = False  # whether some rows of its table were skipped, so that their cells were not seen
+
+    def add_rows(self, rows: Iterable[TableRow | Skip]) -> None:
+        for row in rows:
+            if isinstance(row, Skip):
+                continue
+            self.column = self.column or first_present(SPLIT_COLUMNS, row.cells)
+            if self.column:
+                cell = split_cell(row, self.column)
+                self.of_rows.add(cell if split_role(cell) else self.own)
+
+
+class SplitFinder:
+    """Collects the marks of all the sources, and makes `OfficialSplits` of them.
+
+    Args:
+        sources: All those of the corpus.
+        files: The corpus.
+        by_name: Whether the names of files and folders count as marks.
+        drawing: Whether the name "validation" must be left free for the split that `validation_fraction` makes.
+    """
+
+    def __init__(self, sources: list[Source], files: Corpus, *, by_name: bool, drawing: bool) -> None:
+        self._sources, self._files, self._drawing = sources, files, drawing
+        self._splits = OfficialSplits(files, by_name)
+        self._is_finished = False
+        self._seen: dict[int, _SourceMarks] = {}  # by the `id` of each source whose marks are known
+        counts = Counter(file.name.rpartition("/")[0] for file in files.listed.values())
+        self._files_in_split_folders = sum(
+            count for folder, count in counts.items() if self._splits.folder_mark(f"{folder}/-")
+        )
+
+    def entries(self, source: Source) -> Iterator[tuple[str, Record | Skip]]:
+        """Yield a source's entries with their marks, less the records that the official splits leave out.
+
+        A marked record is sure to be kept. Only an unmarked one needs the splits to be known first.
+        """
+        splits = self._splits
+        marks = _SourceMarks(splits.own_mark(source))
+        reads_cells = not is_held_out(marks.own) and (self._joins_tables(source) or self._is_table(source))
+        for entry in source.read():
+            if isinstance(entry, Skip):
+                marks.lacks_rows = True
+                yield "", entry
+                continue
+            if not self._is_finished:
+                if reads_cells:
+                    marks.add_rows(entry.rows)
+                mark = splits.mark(entry, marks.own, marks.column)
+                marks.of_records.add(mark)
+                if mark:
+                    yield mark, entry
+                    continue
+                self.find()
+            if not splits.names:
+                yield "", entry
+                continue
+            mark = splits.mark(entry, marks.own, splits.columns.get(source.name))
+            if mark in splits.names or splits.doubt:
+                yield mark, entry
+        self._seen[id(source)] = marks
+
+    def find(self) -> OfficialSplits | None:
+        """Return the splits, or None unless some records are marked for training and others as held out."""
+        if not self._is_finished:
+            self._finish()
+            self._is_finished = True
+        return self._splits if self._splits.names else None
+
+    def _finish(self) -> None:
+        splits = self._splits
+        marks = [self._marks(source) for source in self._sources]
+        if self._forget_incomplete_marks(set().union(*marks) - {""}):
+            marks = [self._marks(source) for source in self._sources]
+        every = set().union(*marks) - {""}
+        if not _has_both_sides(every):
+            return
+        splits.names = split_names(every, self._drawing)
+        splits.sources = {name: [] for name in sorted(splits.names.values(), key=lambda name: name != "train")}
+        for source, some in zip(self._sources, marks, strict=True):
+            for name in {splits.names.get(mark, "train") for mark in some}:
+                splits.sources[name].append(source)
+            seen = self._seen.get(id(source))
+            if seen and seen.column and seen.of_rows != {seen.own}:
+                splits.columns.setdefault(source.name, seen.column)
+        if not splits.columns and any("" in some for some in marks) and self._may_be_coincidence():
+            fix = "pass official_splits=False if these are no splits, or else give each split in data_files"
+            splits.doubt = Question(", ".join(sorted(every)), "split folders that hold few of the files", fix)
+
+    def _forget_incomplete_marks(self, every: set[str]) -> bool:
+        """Forget the tables whose skipped rows could change whether there are splits, or what those are called."""
+        if _has_both_sides(every) and all(len(split_words(mark)) == 1 for mark in every if is_held_out(mark)):
+            return False
+        tables = (source for source in self._sources if not self._joins_tables(source))
+        seen = ((id(source), self._seen.get(id(source))) for source in tables)
+        incomplete = [key for key, marks in seen if marks and marks.lacks_rows]
+        for key in incomplete:
+            del self._seen[key]
+        return bool(incomplete)
+
+    def _may_be_coincidence(self) -> bool:
+        splits = self._splits
+        by_folders = all(splits.own_mark(source) == splits.folder_mark(source.name) for source in self._sources)
+        return by_folders and _FEW * self._files_in_split_folders < len(self._files.listed)
+
+    def _marks(self, source: Source) -> set[str]:
+        """Return the marks of a source's records, with "" if any has none. It is read unless the scan has done so."""
+        if id(source) not in self._seen:
+            self._seen[id(source)] = self._read_marks(source)
+        marks = self._seen[id(source)]
+        if self._needs_folders(marks):
+            return marks.of_records or {""}
+        return marks.of_rows or {marks.own}
+
+    def _needs_folders(self, marks: _SourceMarks) -> bool:
+        """Return whether the folders of the records' media must tell some of their splits."""
+        is_every_row_marked = bool(marks.of_rows) and "" not in marks.of_rows
+        return bool(self._files_in_split_folders) and not marks.own and not is_every_row_marked
+
+    def _read_marks(self, source: Source) -> _SourceMarks:
+        marks = _SourceMarks(self._splits.own_mark(source))
+        if is_held_out(marks.own):
+            return marks
+        joins_tables = self._joins_tables(source)
+        if not joins_tables and self._is_table(source):
+            table = self._files.listed[join(self._files.root, source.name)]
+            with suppress(NotThisTable):  # only the split column is read, since a table may embed gigabytes
+                marks.add_rows(read_table(table, _has_split_column, columns=set(), alone=True, by_path=False))
+        if joins_tables or self._needs_folders(marks):
+            for entry in source.read():
+                if isinstance(entry, Record):
+                    if joins_tables:
+                        marks.add_rows(entry.rows)
+                    marks.of_records.add(self._splits.mark(entry, marks.own, marks.column))
+        return marks
+
+    def _joins_tables(self, source: Source) -> bool:
+        """Return whether only the source's records can show its split column."""
+        if not set(SPLIT_COLUMNS).isdisjoint(self._files.path_columns):
+            return True
+        return source.joins_tables and source.may_have_split_column
+
+    def _is_table(self, source: Source) -> bool:
+        """Return whether the source is a table that may have a split column."""
+        file = self._files.listed.get(join(self._files.root, source.name))
+        return source.may_have_split_column and file is not None and file.suffix in TABLE_SUFFIXES
+
+
+def _has_both_sides(marks: set[str]) -> bool:
+    return {is_held_out(mark) for mark in marks} == {True, False}
+
+
+def _has_split_column(names: Set[str]) -> bool:
+    return not names.isdisjoint(SPLIT_COLUMNS)
