@@ -11,7 +11,7 @@ from polycorpus.builders.engine.plan import SplitAssignment
 from polycorpus.builders.speech.cleaning import unfit
 from polycorpus.builders.speech.sounds import Sounds
 from polycorpus.builders.speech.speakers import name_key
-from polycorpus.builders.speech.turns import Conversation, Turn
+from polycorpus.builders.speech.turns import Conversation, SpeechTurn
 from polycorpus.digest import digest
 from polycorpus.errors import BadRecord, TransientError
 from polycorpus.reports import Skip
@@ -52,7 +52,7 @@ class Arranger:
                 turn.skip = replace(as_skip(over, turn.clip.name, turn.place), fault=False)
         return placed, sum(filter(None, seconds))
 
-    def _admit(self, turn: Turn, talk: Conversation, split: str) -> float | None:
+    def _admit(self, turn: SpeechTurn, talk: Conversation, split: str) -> float | None:
         """A clip that is broken, or that another option leaves out, counts for nothing."""
         options, speaker = self.sounds.options, name_key(turn.speaker)
         cap = 3600 * options.max_speaker_hours if options.max_speaker_hours and split == "train" else float("inf")

@@ -2,10 +2,13 @@
 
 import posixpath
 import re
+from collections.abc import Sequence
 from functools import cached_property
 
 from polycorpus.builders.corpus.file import File
 from polycorpus.builders.corpus.listing import Corpus
+from polycorpus.builders.corpus.paths import parents
+from polycorpus.builders.corpus.resolving import AmbiguousFile
 from polycorpus.builders.formats.downloads import is_web_url, shown_url
 from polycorpus.builders.speech.turns import Clip
 from polycorpus.errors import BadRecord
@@ -13,9 +16,8 @@ from polycorpus.evaluation import split_role
 from polycorpus.media.audio import AUDIO_SUFFIXES
 
 RECORDING_SUFFIXES = (*AUDIO_SUFFIXES, ".mkv", ".mov")
-_AUDIO_FOLDERS = ("wavs/", "", "wav/", "audio/", "clips/")
+_AUDIO_FOLDERS = ("wavs", "wav", "audio", "clips")
 _USUAL_SUFFIXES = (".wav", ".flac", ".mp3")
-_STAND_IN = re.compile(r"DUMMY\d*/")  # in the lists of Tacotron and VITS, for the corpus's folder
 _FORMAT_FOLDER = re.compile(
     r"(?:(?:wav|audio|flac)s?(?:_?(?:16|22|24|44|48)k?)?|(?:clip|mp3|opus|recording|video|txt|text|lab|label|transcript"
     r"|transcription|sub|subtitle|caption|srt|vtt|json)s?)(?:_files|_silence_trimmed)?",
@@ -24,7 +26,7 @@ _FORMAT_FOLDER = re.compile(
 
 
 def without_format_folders(path: str) -> str:
-    """What a clip and its transcript have in common where each format has a folder.
+    """Return what a clip and its transcript have in common where each format has a folder.
 
     >>> without_format_folders("corpus/wav48/p225/a"), without_format_folders("corpus/txt/p225/a")
     ('corpus/p225/a', 'corpus/p225/a')
@@ -34,7 +36,7 @@ def without_format_folders(path: str) -> str:
 
 
 def telling_folder(name: str) -> str:
-    """A file's folder, less the parts that name a format, a split or a shard.
+    """Return a file's folder, less the parts that name a format, a split or a shard.
 
     >>> telling_folder("ann/train/wavs/a.wav")
     'ann'
@@ -44,45 +46,61 @@ def telling_folder(name: str) -> str:
 
 
 class ClipFinder:
-    """Never raises: `convert` reports a reference that leads nowhere, with its conversation."""
+    """Finds clips with `Corpus.resolve`. It never raises: `convert` reports a missing clip, with its conversation."""
 
-    def __init__(self, files: Corpus) -> None:
-        self.files = files
+    def __init__(self, corpus: Corpus) -> None:
+        self.corpus = corpus
+        self._folders: dict[str, list[str]] = {}  # by the path of a manifest
 
-    def at(self, reference: str, manifest: File) -> Clip:
+    def at(self, path: str, manifest: File) -> Clip:
+        """Return the clip at a whole path or a URL."""
+        return self._resolve(path, manifest, (), (), missing=path)
+
+    def by_path(self, path: str, manifest: File) -> Clip:
+        """Return the clip for a table's cell: a path, or else an id."""
+        home = posixpath.dirname(manifest.path)
+        return self._resolve(path, manifest, self._audio_folders(manifest, home), self._suffixes_for(path), path)
+
+    def by_id(self, id: str, manifest: File) -> Clip:
+        """Return the clip for an id, which may lack its suffix and the folder that is usual for clips."""
+        home = posixpath.dirname(manifest.path)
+        folders = [folder for folder in self._audio_folders(manifest, home) if folder != home]
+        folders.insert(1 if f"{home}/wavs" in folders else 0, home)
+        suffixes = self._suffixes_for(id)
+        return self._resolve(id, manifest, folders, suffixes, missing=f"wavs/{id}.wav" if suffixes else id)
+
+    def _resolve(
+        self, reference: str, manifest: File, folders: Sequence[str], suffixes: Sequence[str], missing: str
+    ) -> Clip:
         if is_web_url(reference):
             return Clip(shown_url(reference), reference=reference)
         try:
-            file = self.files.resolve(reference, manifest)
+            file = self.corpus.resolve(reference, manifest, folders=folders, suffixes=suffixes)
+        except AmbiguousFile as error:
+            return Clip(self.corpus.shown(reference), reference=reference, ambiguity=error.detail)
         except BadRecord:
-            return Clip(self.files.shown(reference), reference=reference)
+            return Clip(self.corpus.shown(missing), reference=missing)
         return Clip(file.name, file)
 
-    def by_path(self, reference: str, manifest: File) -> Clip:
-        """As it is written, or else as an id."""
-        clip = self.at(reference, manifest)
-        return clip if clip.file or not (other := self.by_id(reference.strip(), manifest)).file else other
+    def _audio_folders(self, manifest: File, home: str) -> list[str]:
+        """Return the manifest's folder and the usual ones beside it, or nothing if there are none of those."""
+        if manifest.path not in self._folders:
+            usual = [f"{home}/{name}" for name in _AUDIO_FOLDERS]
+            if self.corpus.is_whole:
+                usual = [folder for folder in usual if folder in self._listed_folders]
+            self._folders[manifest.path] = [home, *usual] if usual else []
+        return self._folders[manifest.path]
 
-    def by_id(self, id: str, manifest: File) -> Clip:
-        """An id may lack its suffix, and the folder that is usual for clips."""
-        has_suffix = id.lower().endswith(RECORDING_SUFFIXES)
-        if is_web_url(id):
-            return self.at(id, manifest)
-        suffixes = [""] if has_suffix else AUDIO_SUFFIXES
-        names = [folder + id + suffix for suffix in suffixes for folder in _AUDIO_FOLDERS]
-        beside = posixpath.dirname(manifest.path)
-        # The listing answers at once. Only a clip that is not in it is looked for on disk, and in other letter cases.
-        file = next(filter(None, (self.files.listed.get(f"{beside}/{name}") for name in names)), None)
-        if file := file or (self._by_name.get(posixpath.basename(id)) if _STAND_IN.match(id) else None):
-            return Clip(file.name, file)
-        clips = (self.at(name, manifest) for name in names if has_suffix or name.endswith(_USUAL_SUFFIXES))
-        return next((clip for clip in clips if clip.file), None) or self.at(id if has_suffix else names[0], manifest)
+    def _suffixes_for(self, reference: str) -> Sequence[str]:
+        return () if reference.strip().lower().endswith(RECORDING_SUFFIXES) else self._suffixes
 
     @cached_property
-    def _by_name(self) -> dict[str, File | None]:
-        """None for a name that two files have."""
-        found: dict[str, File | None] = {}
-        for path, file in self.files.listed.items():
-            name = posixpath.basename(path)
-            found[name] = None if name in found else file
-        return found
+    def _suffixes(self) -> list[str]:
+        """The suffixes that an id's clip may have: those in the listing, and then the usual ones."""
+        listed = {file.suffix for file in self.corpus.listed.values()}
+        return list(dict.fromkeys([*(suffix for suffix in AUDIO_SUFFIXES if suffix in listed), *_USUAL_SUFFIXES]))
+
+    @cached_property
+    def _listed_folders(self) -> set[str]:
+        folders = {path.rpartition("/")[0] for path in self.corpus.listed}
+        return folders.union(*map(parents, folders))

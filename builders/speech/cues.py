@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 from polycorpus.builders.corpus.file import File
-from polycorpus.builders.speech.turns import Clip, Turn
+from polycorpus.builders.speech.turns import Clip, SpeechTurn
 from polycorpus.reports import Invalid, Question, Skip
 
 MAX_TURN_SECONDS = 20.0  # up to which fragments are joined; Whisper hears 30
@@ -46,7 +46,12 @@ class Cue:
         self.skip = self.skip or Skip(self.place, reason, detail, fault)
 
 
-def cue_turns(cues: list[Cue], audio: File) -> tuple[list[Turn], list[Question]]:
+def clock_seconds(hours: str | None, minutes: str, seconds: str) -> float:
+    """Return the seconds for the parts of a time such as 01:02:03,500."""
+    return round(3600 * int(hours or 0) + 60 * int(minutes) + float(seconds.replace(",", ".")), 6)
+
+
+def cue_turns(cues: list[Cue], audio: File) -> tuple[list[SpeechTurn], list[Question]]:
     """A cue that is left out stays among them, with its `skip`, to cut the conversation there."""
     before = 0.0
     for cue in cues:
@@ -174,7 +179,7 @@ def _settle_overlaps(cues: list[Cue]) -> None:
         latest = latest if latest and latest.end > cue.end else cue
 
 
-def _joined(cues: list[Cue], audio: File) -> list[Turn]:
+def _joined(cues: list[Cue], audio: File) -> list[SpeechTurn]:
     """A sentence that runs over several cues is one turn."""
     runs: list[list[Cue]] = []
     for cue in cues:
@@ -190,10 +195,10 @@ def _joined(cues: list[Cue], audio: File) -> list[Turn]:
         else:
             runs.append([cue])
 
-    def turn(run: list[Cue]) -> Turn:
+    def turn(run: list[Cue]) -> SpeechTurn:
         clip = Clip(audio.name, audio, start=run[0].start, end=run[-1].end)
         text = join_text([line for cue in run for line in cue.lines])
         fragments = [turn([cue]) for cue in run] if len(run) > 1 else []
-        return Turn(run[0].speaker, text, clip, place=run[0].place, skip=run[0].skip, fragments=fragments)
+        return SpeechTurn(run[0].speaker, text, clip, place=run[0].place, skip=run[0].skip, fragments=fragments)
 
     return list(map(turn, runs))

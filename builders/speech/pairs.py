@@ -3,11 +3,12 @@
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Iterable, Mapping
 from itertools import islice
 from typing import NamedTuple
 
 from polycorpus.builders.corpus.file import File, fold, stem
+from polycorpus.builders.corpus.listing import Corpus
 from polycorpus.builders.formats.tables.json_values import read_json
 from polycorpus.builders.formats.tables.table import object_row
 from polycorpus.builders.speech.clips import without_format_folders
@@ -42,62 +43,78 @@ def dailytalk_turn(name: str) -> re.Match[str] | None:
     return _DAILYTALK.fullmatch(stem(name.rpartition("/")[2]))
 
 
-def find_sidecars(audio: list[File], others: list[File]) -> dict[File, list[Sidecar]]:
-    """`a.txt`, `a.wav.txt` or `a.en.srt`, beside `a.wav`; or else in `txt/`, where the audio is in `wav/`."""
-    texts = [file for file in others if file.suffix in SIDECAR_SUFFIXES]
-    found = _matches(audio, texts, str)
-    paired = {each.file.path for sidecars in found.values() for each in sidecars}
-    if rest := [file for file in texts if file.path not in paired]:
-        for recording, sidecars in _matches(audio, rest, lambda path: fold(without_format_folders(path))).items():
-            taken = {each.file.suffix for each in found.get(recording, ())}
-            homes = {(each.file.suffix, posixpath.dirname(each.file.path)) for each in sidecars}
-            is_clear = len(homes) == len({suffix for suffix, _ in homes})
-            if own := [each for each in sidecars if is_clear and each.file.suffix not in taken]:
-                found.setdefault(recording, []).extend(own)
-    for sidecars in (several for several in found.values() if len(several) > 1):
-        sidecars.sort(key=lambda each: (SIDECAR_SUFFIXES.index(each.file.suffix), ".original." in each.file.name))
+def find_sidecars(corpus: Corpus, audio: list[File], others: list[File]) -> dict[File, list[Sidecar]]:
+    """Return each recording's `a.txt`, `a.wav.txt` or `a.en.srt`: beside it, or in `txt/` where it is in `wav/`."""
+    paired = corpus.sidecars(
+        audio,
+        SIDECAR_SUFFIXES,
+        among=others,
+        media_stems=lambda file: [stem(without_microphone(file))] if "_mic" in file.path else [],
+        sidecar_stems=lambda file: [path for path, _ in _recording_paths(file)[1:]],
+        folder_key=without_format_folders,
+    )
+    manifests = _json_manifests(file for files in paired.values() for file in files if file.suffix == ".json")
+    found = {}
+    for recording, files in paired.items():
+        if len(files) > 1:
+            files.sort(key=sidecar_rank)
+        sidecars = [Sidecar(file, _language_tag(file, recording)) for file in files if file not in manifests]
+        if sidecars:
+            found[recording] = sidecars
     return found
 
 
-def _matches(audio: list[File], texts: list[File], key_of: Callable[[str], str]) -> dict[File, list[Sidecar]]:
-    """A transcript that fits recordings in two folders is of neither."""
-    by_key: dict[str, list[File]] = {}
-    for file in audio if texts else ():
-        for path in {file.path, stem(without_microphone(file))}:
-            by_key.setdefault(key_of(path), []).append(file)
-    found: dict[File, list[Sidecar]] = {}
+def sidecar_rank(file: File) -> tuple[int, bool]:
+    """Return the key that sorts a recording's transcripts, the one to read first."""
+    return SIDECAR_SUFFIXES.index(file.suffix), ".original." in file.name
+
+
+def _json_manifests(files: Iterable[File]) -> set[File]:
+    """Return the JSON files that are manifests, though they have a recording's name."""
+    manifests: set[File] = set()
+    mixed_folders: set[str] = set()
     sidecars_seen: Counter[str] = Counter()
-    for file in texts:
-        for path, language in _recording_paths(file):  # noqa: B007  (the first that fits is used)
-            if recordings := by_key.get(key_of(path), []):
-                break
-        if len(recordings) != 1 and len({posixpath.dirname(each.path) for each in recordings}) != 1:
-            continue
-        if file.suffix == ".json" and sidecars_seen[folder := posixpath.dirname(file.path)] < _JSON_TRIED:
+    for file in files:
+        folder = posixpath.dirname(file.path)
+        if folder in mixed_folders or sidecars_seen[folder] < _JSON_TRIED:
             if _is_manifest(file):
-                sidecars_seen[folder] = -len(texts)
-                continue
-            sidecars_seen[folder] += 1
-        for recording in recordings:
-            found.setdefault(recording, []).append(Sidecar(file, language))
-    return found
+                manifests.add(file)
+                mixed_folders.add(folder)
+            else:
+                sidecars_seen[folder] += 1
+    return manifests
+
+
+def _language_tag(file: File, recording: File) -> str:
+    """Return the language in a name such as talk.en.srt, unless the recording's name has it too."""
+    if file.suffix not in (".srt", ".vtt"):
+        return ""
+    names = {fold(posixpath.basename(path)) for path in (recording.path, stem(without_microphone(recording)))}
+    fitting = (language for path, language in _recording_paths(file) if fold(posixpath.basename(path)) in names)
+    return next(fitting, "")
 
 
 def _recording_paths(file: File) -> list[tuple[str, str]]:
-    """What its recording may be called, each with the language that the rest of its name tells."""
+    """Return what the file's recording may be called, each with the language that the rest of the name tells."""
     whole = stem(file.path)
+    paths = [(whole, "")]
     if file.suffix not in (".srt", ".vtt"):
-        return [(whole, ""), *([(stem(whole), "")] if whole.endswith((".normalized", ".original")) else [])]
+        if whole.endswith((".normalized", ".original")):
+            paths.append((stem(whole), ""))
+        return paths
     plain = _KIND.sub("", whole)
+    paths.append((plain, ""))
     tag = posixpath.splitext(plain)[1][1:]
     if tag.isalpha():
         tag = tag.lower() if len(tag) == 2 else language_code(tag)
     language = _LANGUAGE.fullmatch(tag)
-    return [(whole, ""), (plain, ""), *([(stem(plain), language[1])] if language else [])]
+    if language:
+        paths.append((stem(plain), language[1]))
+    return paths
 
 
 def _is_manifest(file: File) -> bool:
-    """A manifest may have the name of one of its recordings."""
+    """Return whether a JSON file lists records, and is no sidecar."""
     try:
         values = [entry[1] for entry in islice(read_json(file), 2) if isinstance(entry, tuple)]
     except TransientError:

@@ -7,13 +7,29 @@ from typing import cast
 from polycorpus.builders.corpus.file import File
 from polycorpus.builders.corpus.records import Record
 from polycorpus.builders.formats.tables.table import TableRow
+from polycorpus.builders.speech.columns import LANGUAGE_COLUMNS
+from polycorpus.builders.speech.rewriting import TurnRow
 from polycorpus.builders.speech.turns import Clip, Conversation, as_record
 
 PART_SECONDS = 300  # a part is held in memory, decoded, and is one worker's task
 
 
-def recording_parts(talk: Conversation, rows: Sequence[TableRow], id: str, files: Sequence[File]) -> Iterator[Record]:
-    """The turns are in the order of their times, with one of `rows` each. A part ends at a long pause."""
+def recording_records(
+    spoken: Sequence[TurnRow], talk: Conversation, id: str, files: Sequence[File] = ()
+) -> Iterator[Record]:
+    """Yield the records for a recording's turns, one series for each language. `talk` has all but its turns."""
+    by_language: dict[str, list[TurnRow]] = {}
+    for each in spoken:
+        by_language.setdefault(each.row.text(*LANGUAGE_COLUMNS), []).append(each)
+    for language, own in by_language.items():
+        own.sort(key=lambda each: each.turn.clip.start if each.turn.clip else 0)
+        whole = replace(talk, turns=[each.turn for each in own], language=language)
+        own_id = f"{id}.{language}" if len(by_language) > 1 else id
+        yield from _parts(whole, [each.row for each in own], own_id, files)
+
+
+def _parts(talk: Conversation, rows: Sequence[TableRow], id: str, files: Sequence[File]) -> Iterator[Record]:
+    """Yield a recording in parts that end at long pauses. Its turns are in time order, each with a row."""
     clips = [cast(Clip, turn.clip) for turn in talk.turns]
     ends = [
         clip.start if clip.end is None or turn.skip else clip.end for turn, clip in zip(talk.turns, clips, strict=True)

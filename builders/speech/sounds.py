@@ -13,7 +13,7 @@ from polycorpus.builders.corpus.media import Media
 from polycorpus.builders.corpus.records import Record, as_skip
 from polycorpus.builders.speech.cleaning import at_loudness, trimmed, unfit
 from polycorpus.builders.speech.options import SpeechOptions
-from polycorpus.builders.speech.turns import Clip, Conversation, Turn
+from polycorpus.builders.speech.turns import Clip, Conversation, SpeechTurn
 from polycorpus.errors import BadRecord, TransientError
 from polycorpus.media.audio import LazyAudio, Waveform, audio_seconds, decode_audio, encode_wav
 from polycorpus.media.audio_segments import SegmentReader
@@ -35,7 +35,7 @@ class Sound(NamedTuple):
 class DecodedTurn(NamedTuple):
     """A turn that is kept. One of text alone has nothing more."""
 
-    turn: Turn
+    turn: SpeechTurn
     audio: Any = None
     start: float | None = None
     measures: tuple[float, ...] = ()  # its seconds and, for a processor, its levels
@@ -45,7 +45,7 @@ class Sounds:
     def __init__(self, media: Media, options: SpeechOptions) -> None:
         self.media, self.options, self.segments = media, options, SegmentReader()
 
-    def hear(self, record: Record[Conversation], processor: RowProcessor | None) -> Iterator[DecodedTurn | Skip]:
+    def decode(self, record: Record[Conversation], processor: RowProcessor | None) -> Iterator[DecodedTurn | Skip]:
         """Each turn, or why it is left out."""
         talk, waiting, held = record.content, record.content.turns[::-1], 0
         is_timed, manifest = talk.is_one_recording, talk.manifest
@@ -135,6 +135,8 @@ class Sounds:
         }
 
     def _file(self, clip: Clip, manifest: File | None) -> File:
+        if clip.ambiguity:
+            raise BadRecord("ambiguous file name", clip.ambiguity, clip.name)
         return clip.file or self.media.file(clip.reference, cast(File, manifest))
 
     def _open(self, clip: Clip, manifest: File | None) -> AbstractContextManager[IO[bytes]]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from polycorpus.builders.formats.tables.columns import first_present
 from polycorpus.builders.formats.tables.table import TableRow
-from polycorpus.builders.speech.layouts.subtitles import clock_seconds
+from polycorpus.builders.speech.cues import clock_seconds
 from polycorpus.builders.speech.turns import Clip
 from polycorpus.errors import BadRecord
 from polycorpus.reports import Question
@@ -65,10 +65,10 @@ def span_questions(row: TableRow) -> Iterator[Question]:
         unread = {}
     if unread:
         pairs = ", ".join(f'"{role}": "{name}"' for role, name in unread.items())
-        cure = f"if they are seconds in the audio file, pass columns={{{pairs}}}"
+        fix = f"if they are seconds in the audio file, pass columns={{{pairs}}}"
         names = tuple(name for name in unread.values() if name != row.header.get(has["start"] or ""))
-        cure += f"; else keep_columns={json.dumps(names, ensure_ascii=False)}"
-        yield Question(row.place, "times that are not read", cure, columns=names)
+        fix += f"; else keep_columns={json.dumps(names, ensure_ascii=False)}"
+        yield Question(row.place, "times that are not read", fix, columns=names)
 
 
 def _is_time(cell: object) -> bool:

@@ -9,7 +9,7 @@ from itertools import count
 from polycorpus.builders.corpus.file import stem
 from polycorpus.builders.corpus.records import Record
 from polycorpus.builders.speech.clips import telling_folder
-from polycorpus.builders.speech.turns import Conversation, Turn, clips_of, with_cells
+from polycorpus.builders.speech.turns import Conversation, SpeechTurn, clips_of, with_cells
 from polycorpus.errors import OptionError
 from polycorpus.rows.speech import speaker_number
 
@@ -46,6 +46,10 @@ class Speakers:
             name, self._by_key.get(name_key(name), self._by_key.get(name_key(name.rpartition("/")[2])))
         )
 
+    def is_taken_by_name(self, number: int) -> bool:
+        """Return whether a speaker who is not called by a number has this one."""
+        return any(own == number and speaker_number(name) is None for name, own in self.numbers.items())
+
     def number(self, name: str, stated: int | None = None) -> int | None:
         numbers = self.given(name), stated, self.numbers.get(name), speaker_number(name or 0)
         return next((number for number in numbers if number is not None), None)
@@ -60,7 +64,7 @@ def is_like_a_speaker(column: str) -> bool:
     return bool(_LIKE_A_SPEAKER.fullmatch(column))
 
 
-def folder_of(turn: Turn, record: Record[Conversation]) -> str:
+def folder_of(turn: SpeechTurn, record: Record[Conversation]) -> str:
     """A name holds for its manifest's folder. A clip with no speaker goes by its own."""
     manifest = record.content.manifest
     if turn.clip and turn.clip.file and not (turn.speaker and manifest):
@@ -76,7 +80,7 @@ def qualify_speakers(record: Record[Conversation], per: str | None) -> None:
     names = {clip.name for clip in clips_of(record)}
     recording = stem(names.pop()) if len(names) == 1 else record.id
     for number, turn in enumerate(talk.turns):
-        if per or turn.speaker:
+        if per or (turn.speaker and not turn.is_renamed):
             name = "/".join(filter(None, (folder_of(turn, record) if per == "folder" else recording, turn.speaker)))
             for each in (turn, *turn.fragments):
                 each.speaker, each.number = name, None

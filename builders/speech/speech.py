@@ -10,23 +10,34 @@ from datasets import Audio, List, Value
 
 from polycorpus.builders.base import CorpusBuilder
 from polycorpus.builders.corpus.file import File
+from polycorpus.builders.corpus.layouts import Layout
 from polycorpus.builders.corpus.media import Media
 from polycorpus.builders.corpus.records import Record, Source
+from polycorpus.builders.engine.scan import Scan
 from polycorpus.builders.formats.archives.shards import SHARD_SUFFIX
 from polycorpus.builders.formats.tables.table import TABLE_SUFFIXES
 from polycorpus.builders.speech.arranging import Arranger
-from polycorpus.builders.speech.clips import RECORDING_SUFFIXES
+from polycorpus.builders.speech.clips import RECORDING_SUFFIXES, ClipFinder
+from polycorpus.builders.speech.columns import COLUMNS
 from polycorpus.builders.speech.cues import UNNAMED_CHANGE
+from polycorpus.builders.speech.layouts.commonvoice import CommonVoice
+from polycorpus.builders.speech.layouts.kaldi import Kaldi
+from polycorpus.builders.speech.layouts.lhotse import LhotseCuts, LhotseSupervisions
+from polycorpus.builders.speech.layouts.librispeech import LibriSpeech
+from polycorpus.builders.speech.layouts.libritts import LibriTTS
 from polycorpus.builders.speech.layouts.messages import unread_key_reason
-from polycorpus.builders.speech.layouts.table import COLUMNS, Table
+from polycorpus.builders.speech.layouts.mls import MultilingualLibriSpeech
+from polycorpus.builders.speech.layouts.pipe_lists import PipeList
+from polycorpus.builders.speech.layouts.sidecars import SidecarFiles, Sidecars
+from polycorpus.builders.speech.layouts.table import SpeechTables
+from polycorpus.builders.speech.layouts.webdataset import WebDataset
 from polycorpus.builders.speech.options import SpeechOptions
 from polycorpus.builders.speech.pairs import SIDECAR_SUFFIXES
 from polycorpus.builders.speech.sounds import DecodedTurn, Sounds
-from polycorpus.builders.speech.sources import find_sources, layout_of
 from polycorpus.builders.speech.speakers import Speakers, qualify_speakers
 from polycorpus.builders.speech.subtitle_languages import SubtitleLanguages
-from polycorpus.builders.speech.survey import Survey, has_times, validate_turn
-from polycorpus.builders.speech.turns import Conversation, Turn, clips_of
+from polycorpus.builders.speech.survey import SpeechSurvey, has_times, validate_turn
+from polycorpus.builders.speech.turns import Conversation, SpeechTurn, clips_of
 from polycorpus.errors import BadRecord, OptionError
 from polycorpus.media.levels import Levels
 from polycorpus.protocol import Row, RowProcessor, length_limits, speech_task
@@ -34,7 +45,8 @@ from polycorpus.reports import Question, Skip
 from polycorpus.rows.speech import format_message, speaker_number
 from polycorpus.rows.text import check_text_size
 
-_SURVEYED = 1000  # records of each source, where `speakers` spares the pass over all of them
+Read = Callable[[], Iterable[Record | Skip]]
+_SURVEYED = 1000  # records of each source, where `speakers` spares a stream the pass over all of them
 
 
 class Speech(CorpusBuilder):
@@ -60,43 +72,72 @@ class Speech(CorpusBuilder):
         self._speakers = Speakers(self.options.speakers or {})
         self._sounds = Sounds(Media(self.files, self.options), self.options)
         self._arranger = Arranger(self._sounds) if self.options.join_clips or self.options.max_speaker_hours else None
-        self._inputs: list[Source] = []
+        self._shards_skimmed = 0
         self._needs_voices = bool(self._arranger) or getattr(self.processor, "reads_speakers", True)
-        self._survey = Survey(trusts_manifests=self.processor is None and not self._arranger)
+        self._survey = SpeechSurvey(trusts_manifests=self.processor is None and not self._arranger)
+
+    def layouts(self) -> list[Layout]:
+        options, finder = self.options, ClipFinder(self.files)
+        spoken, translates = speech_task(self.processor)
+        languages = SubtitleLanguages(options.language or "", spoken, translates, options.transcript_suffix or "")
+        sidecars = Sidecars(finder, languages)
+        return [
+            SidecarFiles(sidecars),
+            CommonVoice(official_splits=options.official_splits),
+            Kaldi(finder),
+            LibriSpeech(finder),
+            LibriTTS(finder),
+            MultilingualLibriSpeech(finder),
+            LhotseCuts(finder),
+            SpeechTables(finder),
+            PipeList(finder),
+            LhotseSupervisions(finder),
+            WebDataset(finder, options.shard_members or ()),
+            sidecars,
+        ]
 
     def sources(self, files: list[File]) -> list[Source]:
-        spoken, translates = speech_task(self.processor)
-        languages = SubtitleLanguages(
-            self.options.language or "", spoken, translates, self.options.transcript_suffix or ""
-        )
-        found = find_sources(files, self.files, self.options, languages)
-        self._inputs += found
+        """Return the layouts' sources, with the options applied to their records."""
         answered = {unread_key_reason(key) for key in self.options.ignore_message_keys or ()}
         if self.options.speakers_per or not self._needs_voices:
             answered.add(UNNAMED_CHANGE)
-        return [replace(source, read=partial(_validated, source.read, self.options, answered)) for source in found]
+        sources = []
+        for source in super().sources(files):
+            read = partial(_with_options, source.read, self.options, answered)
+            sources.append(replace(source, read=read, skim=self._skim(source, answered)))
+        return sources
 
-    def survey(self, records: Iterator[Record]) -> None:
-        """Of all the sources, so that a speaker's number does not depend on `where` or `limit`."""
-        given, per = self.options.speakers, self.options.speakers_per
-        for number, source in enumerate(self._inputs):
-            read, layout = source.read, layout_of(source)
-            if self.is_sample and isinstance(layout, Table):  # later rows may fill these columns
-                self._survey.has_times |= "starts" in layout.header
-                self._survey.has_language |= not layout.header.keys().isdisjoint(COLUMNS["language"])
-            if layout and per in (None, "corpus"):
-                if isinstance(layout, Table):
-                    layout = replace(layout, is_skimmed=layout.manifest.suffix == ".parquet")
-                read = partial(layout.sample, self._survey.names) if given is None else layout.read
-            elif given is not None and number and source.name.endswith(SHARD_SUFFIX):
-                continue
-            for entry in islice(_settled(read, self.options), None if given is None else _SURVEYED):
-                if isinstance(entry, Record):
-                    self._survey.observe(number, entry)
+    def _skim(self, source: Source, answered: set[str]) -> Read | None:
+        """Return what the survey may read in place of the source. A speaker's number never depends on `limit`."""
+        options = self.options
+        if options.speakers is not None and options.limit:
+            return None
+        if not (self.is_stream or options.limit or source.name.endswith(".parquet")):
+            return None  # a build gains little, unless it can leave embedded audio unread
+        is_alike = options.speakers_per in (None, "corpus")  # or else each clip may have a speaker of its own
+        if options.speakers is None or not self.is_stream:
+            read = source.skim if source.skim and is_alike else source.read
+            return partial(_with_options, read, options, answered)
+        if source.name.endswith(SHARD_SUFFIX):
+            self._shards_skimmed += 1
+            if self._shards_skimmed > 1:
+                return tuple
+        return partial(_with_options, source.read, options, answered, _SURVEYED)
+
+    def survey(self, records: Scan) -> None:
+        given = self.options.speakers
+        is_partial = self.is_sample or (self.is_stream and given is not None)
+        source, source_number = None, 0
+        for record in records:
+            if records.source is not source:
+                source, source_number = records.source, source_number + 1
+                if is_partial and record.rows and record.rows[0].spelling and record.content.manifest:
+                    self._survey.observe_header(record.rows[0])
+            self._survey.observe(source_number, record)
         if given is None:
             self._speakers = Speakers.found(self._survey.names)
-        for question in self._survey.speaker_questions(self._speakers, is_settled=bool(per)):
-            if self._needs_voices:
+        if self._needs_voices:
+            for question in self._survey.speaker_questions(self._speakers, is_settled=bool(self.options.speakers_per)):
                 self.ask(question.source, question.reason, question.detail, question.columns, question.role)
 
     def arranger(self) -> Arranger | None:
@@ -106,15 +147,18 @@ class Speech(CorpusBuilder):
         return {"speakers": self._speakers.numbers}
 
     def columns(self) -> dict[str, Any]:
-        part, survey = {"type": Value("string"), "text": Value("string")}, getattr(self, "_survey", Survey())
+        part = {"type": Value("string"), "text": Value("string")}
+        survey = getattr(self, "_survey", SpeechSurvey())
         conversation = {
             "messages": List({"role": Value("string"), "content": List(part)}),
             "speakers": List(Value("string")),
             "training_mask": List(Value("int8")),
             "duration": Value("float32"),
-            **({"language": Value("string")} if survey.has_language else {}),
-            **({"starts": List(Value("float64")), "durations": List(Value("float32"))} if survey.has_times else {}),
         }
+        if survey.has_language:
+            conversation["language"] = Value("string")
+        if survey.has_times:
+            conversation |= {"starts": List(Value("float64")), "durations": List(Value("float32"))}
         if self.processor is None:
             return conversation | {"audios": List(Audio(decode=False))}
         # Silence and clipping cannot be seen in codes.
@@ -124,7 +168,7 @@ class Speech(CorpusBuilder):
         self._sounds.media.prefetch(clip.reference for record in records for clip in clips_of(record))
 
     def convert(self, record: Record[Conversation]) -> Iterator[Row | Skip]:
-        """A turn that is left out cuts the conversation, or the next would answer something that it never heard."""
+        """Yield the rows. A turn that is left out cuts the conversation, or the next would answer something unheard."""
         talk = record.content
         if not any(turn.clip for turn in talk.turns):
             raise BadRecord("no audio", "none of its messages has an audio part")
@@ -132,20 +176,23 @@ class Speech(CorpusBuilder):
             check_text_size(*(turn.text for turn in talk.turns))
         runs: list[list[DecodedTurn]] = [[]]
         skips, survives = [], talk.is_one_recording or talk.is_joined
-        for heard in self._sounds.hear(record, self.processor):
-            if isinstance(heard, DecodedTurn):
-                runs[-1].append(heard)
-            elif isinstance(heard, Question):
-                yield heard
-            elif heard.fault and not survives:
-                yield heard
+        for decoded in self._sounds.decode(record, self.processor):
+            if isinstance(decoded, DecodedTurn):
+                runs[-1].append(decoded)
+            elif isinstance(decoded, Question):
+                yield decoded
+            elif decoded.fault and not survives:
+                yield decoded
                 return
             else:
-                skips.append(heard)
-                runs += [] if talk.is_joined else [[]]
-        rows = [self._row(run, talk) for run in runs if any(heard.measures for heard in run)]
+                skips.append(decoded)
+                if not talk.is_joined:
+                    runs.append([])
+        rows = [self._row(run, talk) for run in runs if any(decoded.measures for decoded in run)]
         is_one_fault = not (rows or talk.is_joined) and len({(skip.reason, skip.fault) for skip in skips}) == 1
-        yield from skips[:1] if is_one_fault and skips[0].fault else skips  # such as a missing recording
+        if is_one_fault and skips[0].fault:  # such as a missing recording
+            del skips[1:]
+        yield from skips
         for number, row in enumerate(rows):
             yield row | {"id": f"{record.id}#{number}"} if len(rows) > 1 else row
 
@@ -167,11 +214,11 @@ class Speech(CorpusBuilder):
                 yield _measured(piece) | {"id": f"{row['id']}#{number}" if len(pieces) > 1 else row["id"]}
 
     def _row(self, run: list[DecodedTurn], talk: Conversation) -> Row:
-        turns, clips = [heard.turn for heard in run], [heard for heard in run if heard.measures]
-        starts, durations = [heard.start for heard in clips], [heard.measures[0] for heard in clips]
-        if self.is_sample and talk.language and not self._survey.has_language:
+        turns, clips = [decoded.turn for decoded in run], [decoded for decoded in run if decoded.measures]
+        starts, durations = [decoded.start for decoded in clips], [decoded.measures[0] for decoded in clips]
+        if self.is_stream and talk.language and not self._survey.has_language:
             raise self.misfit(turns[0].place, "a language", "pass language=")
-        if self.is_sample and not self._survey.has_times and has_times(talk):
+        if self.is_stream and not self._survey.has_times and has_times(talk):
             raise self.misfit(turns[0].place, "the times of its turns")
         return {
             "messages": [self._message(turn) for turn in turns],
@@ -181,50 +228,55 @@ class Speech(CorpusBuilder):
             "language": talk.language or None,
             "starts": None if None in starts else starts,
             "durations": durations,
-            "audios": [heard.audio for heard in clips],
-            "_measures": [heard.measures for heard in clips],
+            "audios": [decoded.audio for decoded in clips],
+            "_measures": [decoded.measures for decoded in clips],
         }
 
-    def _message(self, turn: Turn) -> Row:
-        """Only the whole corpus can number a name. A processor that needs a number raises if it gets the name."""
+    def _message(self, turn: SpeechTurn) -> Row:
+        """Return a turn's message. Only the whole corpus can number a name, so a collator's row keeps the name."""
+        has_audio = turn.clip is not None
         is_name = bool(turn.speaker) and turn.number is None and speaker_number(turn.speaker) is None
-        is_new = self.is_sample and self.options.speakers is None and self._speakers.number(turn.speaker) is None
-        if is_name and is_new and getattr(self.processor, "reads_speakers", True):
+        is_new = self.is_sample and self.options.speakers is None and turn.speaker not in self._speakers.numbers
+        needs_number = is_new and getattr(self.processor, "reads_speakers", True)
+        if needs_number and (is_name or self._speakers.is_taken_by_name(self._number(turn))):
             raise self.misfit(turn.place, f"the speaker {turn.speaker!r}", "number all the speakers with speakers=")
         if is_name and (is_new or self.is_batch):
-            return format_message(0, turn.text, turn.clip is not None) | {"role": turn.speaker}
-        return format_message(self._number(turn), turn.text, turn.clip is not None)
+            return format_message(0, turn.text, has_audio) | {"role": turn.speaker}
+        return format_message(self._number(turn), turn.text, has_audio)
 
-    def _number(self, turn: Turn) -> int:
+    def _number(self, turn: SpeechTurn) -> int:
         number = self._speakers.number(turn.speaker, turn.number)
         if number is None:
             raise OptionError(f"{turn.place}: the speaker {turn.speaker!r} is not in `speakers`. Add a number for it.")
         return number
 
 
-def _settled(read: Callable[[], Iterable[Record | Skip]], options: SpeechOptions) -> Iterator[Record | Skip]:
-    """A layout's records, with what the options say of their speakers and language."""
-    for entry in read():
+def _with_options(
+    read: Read, options: SpeechOptions, answered: set[str], most: int | None = None
+) -> Iterator[Record | Skip]:
+    """Yield a layout's entries with the speakers, language and validation that the options ask for.
+
+    Args:
+        read: Yields the entries.
+        options: The builder's options.
+        answered: The reasons of the questions to drop.
+        most: How many entries to read, if not all.
+    """
+    for entry in islice(read(), most):
         if isinstance(entry, Record):
             qualify_speakers(entry, options.speakers_per)
-            entry.content.language = entry.content.language or options.language or ""
-        yield entry
-
-
-def _validated(
-    read: Callable[[], Iterable[Record | Skip]], options: SpeechOptions, answered: set[str]
-) -> Iterator[Record | Skip]:
-    """Mark the turns that fail validation, and drop the questions whose reasons are `answered`."""
-    for entry in _settled(read, options):
-        if isinstance(entry, Record) and options.validate_clips:
-            for turn in entry.content.turns:
-                turn.skip = turn.skip or validate_turn(turn, turn.place or entry.source)
+            talk = entry.content
+            talk.language = talk.language or options.language or ""
+            for turn in talk.turns:
+                if options.validate_clips and not turn.skip:
+                    turn.skip = validate_turn(turn, turn.place or entry.source)
+                    turn.fails_validation = turn.skip is not None
         if not (isinstance(entry, Question) and entry.reason in answered):
             yield entry
 
 
 def _measured(row: Row) -> Row:
-    """A processed row keeps no samples, but how long, how quiet and how clipped they were."""
+    """Return a processed row without its samples, but with how long, how quiet and how clipped they were."""
     durations, peaks, clipped = zip(*row["_measures"], strict=True) if row["_measures"] else ((), (), ())
     levels = {"peak": min(peaks, default=None), "clipped": max(clipped, default=None)}
     return row | levels | {"duration": sum(durations), "audios": None}

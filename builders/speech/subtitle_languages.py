@@ -33,8 +33,8 @@ class SubtitleLanguages:
         if own := _in_language(sidecars, spoken) or _in_language(sidecars, ""):
             return own
         if len(codes) == 1:
-            cure = 'give subtitles in that language, or train Whisper on English ones with task="translate"'
-            raise BadRecord("subtitles in another language", f"it has {tags[0]}, not {spoken}; {cure}", audio.name)
+            fix = 'give subtitles in that language, or train Whisper on English ones with task="translate"'
+            raise BadRecord("subtitles in another language", f"it has {tags[0]}, not {spoken}; {fix}", audio.name)
         detail = f'it has {", ".join(tags)}; name the spoken one, as in language="{tags[0]}"'
         raise BadRecord("subtitles in several languages", detail, audio.name)
 

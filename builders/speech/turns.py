@@ -19,6 +19,7 @@ class Clip:
     file: File | None = None
     content: bytes | None = None
     reference: str = ""  # a web URL, or a path that led nowhere
+    ambiguity: str = ""  # which files fit the reference equally well
     start: float = 0.0
     end: float | None = None
     channels: tuple[int, ...] | None = None
@@ -33,7 +34,9 @@ class Clip:
 
 
 @dataclass(slots=True)
-class Turn:
+class SpeechTurn:
+    """What one speaker says, with the clip in which it is heard."""
+
     speaker: str  # "" where the layout names none
     text: str
     clip: Clip | None
@@ -41,12 +44,17 @@ class Turn:
     place: str = ""
     skip: Skip | None = None  # why it is left out
     number: int | None = None  # the speaker's, where the source gives it beside the name
-    fragments: Sequence["Turn"] = ()  # the cues that it was joined from
+    fragments: Sequence["SpeechTurn"] = ()  # the cues that it was joined from
+    row_number: int | None = None  # in its table, whose order is that of the speakers' numbers
+    is_renamed: bool = False  # `transform=` or `path_pattern=` gave the speaker, so the name holds in every recording
+    fails_validation: bool = False  # `skip` comes from `validate_clips`
 
 
 @dataclass(slots=True)
 class Conversation:
-    turns: list[Turn]
+    """The content of a speech record."""
+
+    turns: list[SpeechTurn]
     manifest: File | None = None
     language: str = ""
     has_own_speakers: bool = False  # its names mean nothing in another recording
@@ -61,13 +69,18 @@ class Conversation:
 def as_record(
     talk: Conversation, rows: Sequence[TableRow], place: str, id: str = "", group: str = "", files: Sequence[File] = ()
 ) -> Record[Conversation]:
-    """A recording that is cut into segments stays on one side of a split; so does a `group` of whole clips."""
+    """Return a conversation as a record.
+
+    A recording that is cut into segments stays on one side of a split, and so does a `group` of whole clips.
+    """
     clips = [turn.clip for turn in talk.turns if turn.clip]
     first = clips[0] if clips else None
     has_file = first is not None and first.content is None
-    source = first.name if first and has_file and len({clip.name for clip in clips}) == 1 else place
-    if not id:
-        id = stem(source) + (f"@{first.start:g}" if first.is_segment else "") if first and source != place else place
+    source, default_id = place, place
+    if first and has_file and len({clip.name for clip in clips}) == 1:
+        source = first.name
+        default_id = f"{stem(source)}@{first.start:g}" if first.is_segment else stem(source)
+    id = id or default_id
     if first and (first.is_segment or not group):
         group = first.name
     spans = [
@@ -86,18 +99,8 @@ def _file_weight(clip: Clip) -> int:
     return clip.file.size if clip.file else 0
 
 
-def utterance(
-    clip: Clip, row: TableRow, manifest: File | None, id: str = "", group: str = "", files: Sequence[File] = ()
-) -> Record[Conversation] | Skip:
-    """A clip whose `row` has its `text`, and may have a `speaker` and a `language`."""
-    if not (text := row.text("text")):
-        return Skip(clip.name, "no transcript", f"its text is empty at {row.place}")
-    talk = Conversation([Turn(row.text("speaker"), text, clip, place=row.place)], manifest, row.text("language"))
-    return as_record(talk, [row], row.place, id, group, files)
-
-
 def with_cells(row: TableRow, **cells: Any) -> TableRow:
-    """So that `where=` and `group_by=` see what a layout has worked out."""
+    """Return the row with what a layout has worked out, so that `where=` and `group_by=` see it."""
     spelling = {**{name: name for name in cells}, **row.header}
     return replace(row, cells=row.cells | cells, spelling=spelling)
 

@@ -2,21 +2,69 @@
 
 import posixpath
 from collections.abc import Iterator, Set
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from polycorpus.builders.corpus.file import File
-from polycorpus.builders.corpus.records import Record, as_skip
-from polycorpus.builders.formats.tables.table import TableRow, object_row, read_table
+from polycorpus.builders.corpus.layouts import ManifestLayout, Unclaimed
+from polycorpus.builders.corpus.listing import Corpus
+from polycorpus.builders.corpus.records import Record, Source, as_skip
+from polycorpus.builders.formats.tables.table import IsHeader, NotThisTable, TableRow, object_row, read_table
 from polycorpus.builders.speech.clips import ClipFinder
-from polycorpus.builders.speech.turns import Clip, Conversation, Turn, as_record
+from polycorpus.builders.speech.layouts.headers import as_written
+from polycorpus.builders.speech.rewriting import TurnRow, rewrite, turn_columns
+from polycorpus.builders.speech.turns import Clip, Conversation, SpeechTurn, as_record
 from polycorpus.errors import BadRecord
 from polycorpus.reports import Skip
 
-COLUMNS = {
-    name: (name,) for name in ("id", "recording_id", "start", "duration", "channel", "text", "speaker", "language")
-}
+_OWN_COLUMNS = ("recording_id", "start", "channel")
 Owners = dict[tuple[Any, ...], tuple[float, str]]  # for each supervision, the start and duration of its first cut
 _UNSUPPORTED = "unsupported Lhotse entry"
+
+
+class LhotseCuts(ManifestLayout):
+    def __init__(self, finder: ClipFinder) -> None:
+        self.finder = finder
+
+    def source(self, corpus: Corpus, file: File) -> Source | None:
+        if not _has_header(file, is_cuts):
+            return None
+        return Source(file.name, partial(read_cuts, file, self.finder), turn_columns(self.finder, *_OWN_COLUMNS))
+
+
+class LhotseSupervisions(ManifestLayout):
+    """Manifests of supervisions, whose audio is in manifests of recordings. It comes after all other manifests."""
+
+    def __init__(self, finder: ClipFinder) -> None:
+        self.finder = finder
+        self._recordings: list[File] = []
+
+    def reserve(self, corpus: Corpus, files: Unclaimed) -> None:
+        self._recordings = []
+        for file in files.with_suffix(*self.SUFFIXES):
+            with suppress(BadRecord):  # the layout of tables reports it
+                if _has_header(file, is_recordings):
+                    self._recordings += files.take([file])
+
+    def claim(self, corpus: Corpus, files: Unclaimed) -> Iterator[Source]:
+        yield from super().claim(corpus, files)
+        if self._recordings and not files.manifests:
+            raise BadRecord("no transcript", "Lhotse recordings need a supervisions manifest", self._recordings[0].name)
+
+    def source(self, corpus: Corpus, file: File) -> Source | None:
+        if not _has_header(file, is_supervisions):
+            return None
+        read = partial(read_supervised, self._recordings, file, self.finder)
+        return Source(file.name, read, turn_columns(self.finder, *_OWN_COLUMNS), self._recordings)
+
+
+def _has_header(file: File, is_header: IsHeader) -> bool:
+    try:
+        next(read_table(as_written(file), is_header, columns=set()), None)
+    except NotThisTable:
+        return False
+    return True
 
 
 def is_cuts(columns: Set[str]) -> bool:
@@ -33,13 +81,13 @@ def is_supervisions(columns: Set[str]) -> bool:
 
 def read_cuts(manifest: File, finder: ClipFinder) -> Iterator[Record | Skip]:
     owners: Owners = {}
-    for cut in read_table(manifest, is_cuts):
+    for cut in read_table(as_written(manifest), is_cuts):
         yield cut if isinstance(cut, Skip) else _record(cut, None, manifest, finder, owners)
 
 
 def read_supervised(recordings: list[File], supervisions: File, finder: ClipFinder) -> Iterator[Record | Skip]:
     by_recording: dict[str, list[TableRow]] = {}
-    for row in read_table(supervisions, is_supervisions):
+    for row in read_table(as_written(supervisions), is_supervisions):
         if isinstance(row, Skip):
             yield row
         else:
@@ -49,9 +97,9 @@ def read_supervised(recordings: list[File], supervisions: File, finder: ClipFind
     for manifest in sorted(recordings, key=lambda file: (file.path != twin, not file.path.startswith(home))):
         if not by_recording:
             break
-        for row in read_table(manifest, is_recordings):
-            if isinstance(row, TableRow) and (rows := by_recording.pop(str(row.get("id")), None)):
-                yield _record(row, rows, manifest, finder, {})
+        for row in read_table(as_written(manifest), is_recordings):
+            if isinstance(row, TableRow) and str(row.get("id")) in by_recording:
+                yield _record(row, by_recording.pop(str(row.get("id"))), manifest, finder, {})
     for id, rows in by_recording.items():
         yield Skip(rows[0].place, "supervision without a recording", f"no recordings manifest has {id!r}")
 
@@ -59,45 +107,58 @@ def read_supervised(recordings: list[File], supervisions: File, finder: ClipFind
 def _record(
     owner: TableRow, supervisions: list[TableRow] | None, manifest: File, finder: ClipFinder, owners: Owners
 ) -> Record | Skip:
-    """`owner` is a recording with its `supervisions`, or a cut, which holds both."""
+    """Return the record of a recording with its `supervisions`, or of a cut, which holds both."""
     place = supervisions[0].place if supervisions else owner.place
     try:
-        if supervisions:
-            recording, rows, offset = owner.cells, supervisions, 0.0
-        elif (recording := owner.get("recording")) is not None:
-            rows = [object_row(each, place, manifest) for each in owner.get("supervisions") or []]
-            offset = owner.number("start") or 0.0
-        else:
-            detail = f"this {owner.get('type')} has no recording of its own; export it with save_audios"
-            raise BadRecord(_UNSUPPORTED, detail)
-        if any(source["type"] == "command" for source in recording["sources"]):
-            detail = "commands are never run; export the audio with save_audios"
-            raise BadRecord("Lhotse command source refused", detail)
-        if recording.get("transforms"):
-            raise BadRecord(_UNSUPPORTED, "its recording has transforms; export it with save_audios")
-        if not rows:
-            raise BadRecord("no transcript", "it has no supervisions")
-        talk, kept, window = Conversation([], manifest), [], (offset, str(owner.get("duration")))
-        for row in sorted(rows, key=lambda row: float(row.cells["start"])):
-            row = _with_custom(row, manifest)
-            clip = _clip(recording, row.cells, offset, manifest, finder)
-            # Windows share the supervisions that straddle them. The first has all of it.
-            if owners.setdefault((clip.name, row.text("id"), round(clip.start, 2), clip.channels), window) == window:
-                talk.turns.append(_turn(row, clip, place))
-                kept.append(row)
-        if not kept:
-            return Skip(place, "duplicate", "earlier cuts have all its supervisions", fault=False)
-        talk.language = kept[0].text("language")
-        return as_record(talk, kept, place, owner.text("id"))
+        found = _turns(owner, supervisions, place, manifest, finder, owners)
     except BadRecord as error:
         return as_skip(error, place)
     except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
         return Skip(place, "malformed record", f"not as Lhotse writes it ({type(error).__name__}: {error})")
+    if not found:
+        return Skip(place, "duplicate", "earlier cuts have all its supervisions", fault=False)
+    spoken = [made for turn, row in found for made in rewrite(turn, row, manifest, finder)]
+    rows = [each.row for each in spoken]
+    try:
+        talk = Conversation([each.turn for each in spoken], manifest, rows[0].text("language"))
+        return as_record(talk, rows, place, owner.text("id"))
+    except BadRecord as error:
+        return as_skip(error, place)
+
+
+def _turns(
+    owner: TableRow, supervisions: list[TableRow] | None, place: str, manifest: File, finder: ClipFinder, owners: Owners
+) -> list[TurnRow]:
+    if supervisions:
+        recording, rows, offset = owner.cells, supervisions, 0.0
+    elif owner.get("recording") is not None:
+        recording = owner.get("recording")
+        rows = [object_row(each, place, manifest) for each in owner.get("supervisions") or []]
+        offset = owner.number("start") or 0.0
+    else:
+        detail = f"this {owner.get('type')} has no recording of its own; export it with save_audios"
+        raise BadRecord(_UNSUPPORTED, detail)
+    if any(source["type"] == "command" for source in recording["sources"]):
+        raise BadRecord("Lhotse command source refused", "commands are never run; export the audio with save_audios")
+    if recording.get("transforms"):
+        raise BadRecord(_UNSUPPORTED, "its recording has transforms; export it with save_audios")
+    if not rows:
+        raise BadRecord("no transcript", "it has no supervisions")
+    window = offset, str(owner.get("duration"))
+    turns = []
+    for row in sorted(rows, key=lambda row: float(row.cells["start"])):
+        row = _with_custom(row, manifest)
+        clip = _clip(recording, row.cells, offset, manifest, finder)
+        # Windows share the supervisions that straddle them. The first has all of it.
+        if owners.setdefault((clip.name, row.text("id"), round(clip.start, 2), clip.channels), window) == window:
+            turns.append(TurnRow(_turn(row, clip, place), row))
+    return turns
 
 
 def _with_custom(row: TableRow, manifest: File) -> TableRow:
-    """The keys of `custom` are columns like any other."""
-    if not isinstance(custom := row.get("custom"), dict):
+    """Return the row with the keys of `custom` as columns like any other."""
+    custom = row.get("custom")
+    if not isinstance(custom, dict):
         return row
     own = {row.header[key]: cell for key, cell in row.cells.items() if key != "custom"}
     return object_row(own | {name: cell for name, cell in custom.items() if name not in own}, row.place, manifest)
@@ -118,8 +179,8 @@ def _clip(recording: Any, span: dict[str, Any], offset: float, manifest: File, f
     return clip
 
 
-def _turn(row: TableRow, clip: Clip, place: str) -> Turn:
-    turn = Turn(row.text("speaker"), row.text("text"), clip, place=place)
+def _turn(row: TableRow, clip: Clip, place: str) -> SpeechTurn:
+    turn = SpeechTurn(row.text("speaker"), row.text("text"), clip, place=place)
     if not clip.start < (clip.end or 0) < float("inf"):
         turn.skip = as_skip(
             BadRecord("impossible segment", f"supervision {row.get('id')} has no length"), clip.name, place

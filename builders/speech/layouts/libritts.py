@@ -6,28 +6,30 @@
 from collections.abc import Iterator
 
 from polycorpus.builders.corpus.file import File
+from polycorpus.builders.corpus.layouts import Unclaimed
+from polycorpus.builders.corpus.listing import Corpus
 from polycorpus.builders.corpus.records import Record
-from polycorpus.builders.formats.tables.table import object_row
-from polycorpus.builders.speech.clips import ClipFinder
-from polycorpus.builders.speech.layouts.librispeech import keyed_lines
-from polycorpus.builders.speech.turns import utterance
+from polycorpus.builders.speech.layouts.lists import ClipList, keyed_lines
 from polycorpus.reports import Skip
 
 
-def is_libritts(file: File) -> bool:
-    return file.name.lower().endswith(".trans.tsv")
+class LibriTTS(ClipList):
+    """Ids are speaker_chapter_paragraph_sentence. A chapter is one recording."""
 
+    SUFFIXES = (".tsv",)
 
-def is_libritts_book(file: File) -> bool:
-    return file.name.lower().endswith(".book.tsv")
+    def reserve(self, corpus: Corpus, files: Unclaimed) -> None:
+        files.take(file for file in files.with_suffix(".tsv") if file.name.lower().endswith(".book.tsv"))
 
+    def accepts(self, file: File) -> bool:
+        return file.name.lower().endswith(".trans.tsv")
 
-def read_libritts(manifest: File, finder: ClipFinder) -> Iterator[Record | Skip]:
-    """Ids are speaker_chapter_paragraph_sentence; a chapter is one recording."""
-    for place, id, rest in keyed_lines(manifest):
-        if len(texts := rest.split("\t")) > 2:
-            yield Skip(place, "row with too many cells", "expected an id, the text and the normalized text")
-            continue
-        row = object_row({"speaker": id.partition("_")[0], "original": texts[0], "text": texts[-1]}, place, manifest)
-        row.is_text = True
-        yield utterance(finder.by_id(id, manifest), row, manifest, id, group="_".join(id.split("_")[:2]))
+    def read(self, manifest: File) -> Iterator[Record | Skip]:
+        for place, id, rest in keyed_lines(manifest):
+            texts = rest.split("\t")
+            if len(texts) > 2:
+                yield Skip(place, "row with too many cells", "expected an id, the text and the normalized text")
+                continue
+            cells = {"speaker": id.partition("_")[0], "original": texts[0], "text": texts[-1]}
+            clip = self.finder.by_id(id, manifest)
+            yield from self.records(manifest, place, cells, clip, id=id, group="_".join(id.split("_")[:2]))

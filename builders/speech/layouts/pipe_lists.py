@@ -13,17 +13,20 @@ from functools import partial
 from itertools import islice
 
 from polycorpus.builders.corpus.file import File, stem
+from polycorpus.builders.corpus.layouts import ManifestLayout
+from polycorpus.builders.corpus.listing import Corpus
+from polycorpus.builders.corpus.notes import is_note
 from polycorpus.builders.corpus.records import Record, Source
 from polycorpus.builders.formats.tables.delimited import HEADER_SEARCH_LINES, column_name, parse_cells
 from polycorpus.builders.formats.tables.table import object_row
 from polycorpus.builders.speech.clips import RECORDING_SUFFIXES, ClipFinder
-from polycorpus.builders.speech.layouts.table import COLUMNS
-from polycorpus.builders.speech.turns import utterance, with_cells
+from polycorpus.builders.speech.columns import COLUMNS
+from polycorpus.builders.speech.rewriting import row_turn, turn_columns, utterances
+from polycorpus.builders.speech.turns import with_cells
 from polycorpus.reports import Question, Skip
 
 _LJSPEECH = ("audio", "original", "text")
 _KSS = ("audio", "original", "text", "decomposed", "duration", "translation")
-_READ = {name: (name,) for name in ("audio", "original", "text", "speaker", "language", "duration")}
 _TWO_WAYS = "list that can be read in several ways"
 _LINES_TRIED = 1000
 _NUMBER = re.compile(r"\d+(?:\.\d+)?")
@@ -32,28 +35,44 @@ _UNSPACED_SENTENCE = re.compile("[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]{6}")
 _LANGUAGE = re.compile("ar|cs|de|en|es|fr|it|ja|jp|ko|kr|nl|pl|pt|ru|sv|tr|uk|vi|yue|zh", re.IGNORECASE)
 
 
-def is_pipe_list(manifest: File) -> bool:
+class PipeList(ManifestLayout):
+    SUFFIXES = (".csv", ".txt", ".list")
+
+    def __init__(self, finder: ClipFinder) -> None:
+        self.finder = finder
+
+    def source(self, corpus: Corpus, file: File) -> Source | None:
+        if is_note(file) or not _is_pipe_list(file):
+            return None
+        lines = [line.strip() for line in islice(file.lines(), _LINES_TRIED) if "|" in line]
+        padded = _is_padded(lines)
+        rows = [_cells(line, padded) for line in lines]
+        header = next(filter(_is_header, rows), [])
+        names, note = _by_header(header) or _by_cells([row for row in rows if not _is_header(row)], file)
+        read = partial(_read, file, self.finder, names, padded, note)
+        return Source(file.name, read, turn_columns(self.finder, "original"))
+
+
+def _is_pipe_list(manifest: File) -> bool:
     lines = [line for line in islice(manifest.lines(), HEADER_SEARCH_LINES) if line.strip()]
     return 2 * sum("|" in line for line in lines) >= len(lines) > 0
 
 
-def pipe_list(manifest: File, finder: ClipFinder) -> Source:
-    lines = [line.strip() for line in islice(manifest.lines(), _LINES_TRIED) if "|" in line]
-    # A spreadsheet that has cut the lines at their commas pads them all to as many.
-    padded = any(line.endswith(",") for line in lines) and len({len(parse_cells(n, ",") or "") for n in lines}) == 1
-    padded = padded and not all(line.endswith(",") for line in lines) and len(lines) > 1
-    rows = [_cells(line, padded) for line in lines]
-    header = next(filter(_is_header, rows), [])
-    names, note = _by_header(header) or _by_cells([row for row in rows if not _is_header(row)], manifest)
-    return Source(manifest.name, partial(_read, manifest, finder, names, padded, note), _READ)
+def _is_padded(lines: list[str]) -> bool:
+    """Return whether a spreadsheet has cut the lines at their commas, and then padded them all to as many."""
+    padded = sum(line.endswith(",") for line in lines)
+    return 0 < padded < len(lines) and len({len(parse_cells(line, ",") or "") for line in lines}) == 1
 
 
 def _read(
     manifest: File, finder: ClipFinder, names: Sequence[str], padded: bool, note: Skip | None
 ) -> Iterator[Record | Skip]:
-    yield from [note] if note else []
+    if note:
+        yield note
+    if not names:
+        return
     started = False
-    for number, line in enumerate(manifest.lines() if names else (), 1):
+    for number, line in enumerate(manifest.lines(), 1):
         place, cells = f"{manifest.name}:{number}", _cells(line.strip(), padded)
         if not cells or _is_header(cells):
             continue
@@ -71,18 +90,19 @@ def _read(
             row = with_cells(row, text=row.get("original"))
         if names == _KSS:  # one voice, in four folders
             row = with_cells(row, speaker="KSS")
-        yield utterance(
-            clip, row, manifest, stem(cells[0]) if cells[0].lower().endswith(RECORDING_SUFFIXES) else cells[0]
-        )
+        id = stem(cells[0]) if cells[0].lower().endswith(RECORDING_SUFFIXES) else cells[0]
+        yield from utterances(row_turn(row, clip), row, manifest, finder, id=id)
 
 
 def _cells(line: str, padded: bool) -> list[str]:
-    """Quotes are text, unless the id is quoted too. A spreadsheet quotes a whole line that has a comma."""
-    line = line.rstrip(",") if padded else line
+    """Return a line's cells. Quotes are text, unless the id is quoted too."""
+    if padded:
+        line = line.rstrip(",")
+    cells = line.split("|")
     quoted = parse_cells(line, "|") if line.startswith('"') else None
-    cells = [
-        cell.strip() for cell in (quoted[0].split("|") if quoted and len(quoted) == 1 else quoted or line.split("|"))
-    ]
+    if quoted:  # a spreadsheet quotes a whole line that has a comma
+        cells = quoted[0].split("|") if len(quoted) == 1 else quoted
+    cells = [cell.strip() for cell in cells]
     while cells and not cells[-1]:
         cells.pop()
     return cells
@@ -118,8 +138,8 @@ def _by_cells(rows: list[list[str]], manifest: File) -> tuple[Sequence[str], Ski
     more = "".join(f', "column {number}"' for number in range(4, width + 1))
     either = f'columns=["audio", "speaker", "text"{more}] or columns=["audio", "text", "speaker"{more}]'
     if kinds == ["text", "speaker"] and not numbered[1]:
-        cure = f'the last of {example} may be the speaker; pass columns=["audio", "text", "speaker"], or another name'
-        return ("audio", *kinds), Question(manifest.name, _TWO_WAYS, cure)
+        fix = f'the last of {example} may be the speaker; pass columns=["audio", "text", "speaker"], or another name'
+        return ("audio", *kinds), Question(manifest.name, _TWO_WAYS, fix)
     if "text" in kinds and len(set(kinds)) == len(kinds):
         return ("audio", *kinds), None
     if kinds == ["text", "text"] or numbered == [True, False]:

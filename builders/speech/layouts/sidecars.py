@@ -5,80 +5,237 @@ DailyTalk names its clips `{turn}_{speaker}_d{dialogue}`.
 
 import posixpath
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cache, partial
-from itertools import chain, starmap
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
 from typing import Any
 
 from polycorpus.builders.corpus.file import File, stem
+from polycorpus.builders.corpus.layouts import Unclaimed
+from polycorpus.builders.corpus.listing import Corpus
 from polycorpus.builders.corpus.records import Record, Source, as_skip
+from polycorpus.builders.corpus.sidecars import lone_sidecars
 from polycorpus.builders.formats.tables.json_values import read_document
 from polycorpus.builders.formats.tables.table import TableRow, object_row
+from polycorpus.builders.speech.clips import RECORDING_SUFFIXES, ClipFinder
+from polycorpus.builders.speech.columns import LANGUAGE_COLUMNS, speaker_of
 from polycorpus.builders.speech.cues import Cue, cue_turns
 from polycorpus.builders.speech.layouts.subtitles import has_times, may_have_times, read_cues
-from polycorpus.builders.speech.layouts.table import COLUMNS, speaker_of
 from polycorpus.builders.speech.layouts.timit import is_timit, timit_cells
-from polycorpus.builders.speech.layouts.vctk import vctk_speaker
+from polycorpus.builders.speech.layouts.vctk import one_microphone, vctk_speaker
 from polycorpus.builders.speech.layouts.whisper import segment_cues, segments_of
-from polycorpus.builders.speech.pairs import Pair, Sidecar, dailytalk_turn
-from polycorpus.builders.speech.recordings import recording_parts
+from polycorpus.builders.speech.pairs import SIDECAR_SUFFIXES, Pair, Sidecar, dailytalk_turn, find_sidecars
+from polycorpus.builders.speech.recordings import recording_records
+from polycorpus.builders.speech.rewriting import TurnRow, is_rewritten, record_ids, rewrite, turn_columns
 from polycorpus.builders.speech.spans import stated_seconds
 from polycorpus.builders.speech.subtitle_languages import SubtitleLanguages
-from polycorpus.builders.speech.turns import Clip, Conversation, Turn, as_record, clips_of, with_cells
+from polycorpus.builders.speech.turns import Clip, Conversation, SpeechTurn, as_record, clips_of, with_cells
 from polycorpus.errors import BadRecord, TransientError
 from polycorpus.reports import Question, Skip
+from polycorpus.rows.speech import TEXT_COLUMNS
 
-SIDECAR_COLUMNS = {role: COLUMNS[role] for role in ("audio", "text", "speaker", "language", "duration", "id")}
 _MAX_JSON_BYTES = 2**27  # a day of speech with the time of each word
 _HTK_LABEL = re.compile(r"\s*\d[\d.]* +\d[\d.]* +\S+ *\n\s*\d[\d.]* +\d")
 
 
+class Sidecars:
+    """Loose recordings. Where there is a manifest, only those with a transcript of their own join its clips."""
+
+    def __init__(self, finder: ClipFinder, languages: SubtitleLanguages) -> None:
+        self.finder, self.languages = finder, languages
+        self._audio: list[File] = []
+        self._sidecars: dict[File, list[Sidecar]] = {}
+
+    def pair(self, corpus: Corpus, files: Unclaimed) -> None:
+        """Take the recordings and their transcripts."""
+        self._audio = one_microphone(files.take(files.with_suffix(*RECORDING_SUFFIXES)))
+        self._sidecars = find_sidecars(corpus, self._audio, files.with_suffix(*SIDECAR_SUFFIXES))
+        paired = files.take(each.file for some in self._sidecars.values() for each in some)
+        timed = {stem(file.path) for file in paired if file.suffix in (".srt", ".vtt", ".json")}
+        files.take(file for file in files.with_suffix(".tsv") if stem(file.path) in timed)  # Whisper writes one too
+
+    def claim(self, corpus: Corpus, files: Unclaimed) -> Iterator[Source]:
+        if not (self._sidecars or _has_text_in_paths(corpus)):
+            files.require_source()
+        audio = [file for file in self._audio if file in self._sidecars or not files.manifests]
+        pairs = [Pair(file, self._sidecars.get(file, [])) for file in audio]
+        pairs += [Pair(None, [Sidecar(file)]) for file in self._lone_transcripts(files)]
+        if not pairs:
+            return
+        reader = PairReader(pairs, self.finder, self.languages, list(files.manifests))
+        has_json = any(each.file.suffix == ".json" for some in self._sidecars.values() for each in some)
+        yield Source(
+            "",
+            reader.read,
+            turn_columns(self.finder),
+            joins_tables=has_json or is_rewritten(self.finder),
+            skim=partial(reader.read, skim=not is_rewritten(self.finder)),
+        )
+
+    def _lone_transcripts(self, files: Unclaimed) -> list[File]:
+        """Return the transcripts whose audio is missing."""
+        others = files.with_suffix(".vtt", ".srt", ".txt", ".lab")
+        if not others:
+            return []
+        paired = {audio: [each.file for each in some] for audio, some in self._sidecars.items()}
+        lone = set(lone_sidecars(others, paired))
+        lone.update(file for file in others if file.suffix == ".txt" and dailytalk_turn(file.name))
+        return [file for file in others if file in lone or file.suffix in (".srt", ".vtt")]
+
+
 @dataclass
-class Pairs:
+class SidecarFiles:
+    """Takes the files of `Sidecars` before any other layout looks at them, although their source comes last."""
+
+    sidecars: Sidecars
+
+    def reserve(self, corpus: Corpus, files: Unclaimed) -> None:
+        self.sidecars.pair(corpus, files)
+
+    def claim(self, corpus: Corpus, files: Unclaimed) -> Iterable[Source]:
+        return ()
+
+
+@dataclass
+class PairReader:
+    """Reads recordings with their transcripts."""
+
     pairs: list[Pair]
+    finder: ClipFinder
     languages: SubtitleLanguages = SubtitleLanguages()
     manifests: Sequence[Source] = ()  # the clips that these name are left to them
 
-    def read(self) -> Iterator[Record | Skip]:
-        return chain.from_iterable(starmap(self._entries, self._conversations()))
-
-    def sample(self, names: object) -> Iterator[Record | Skip]:
-        """For a survey: every conversation, but one plain sentence of each speaker and folder."""
-        seen: set[tuple[str, str] | None] = set()
+    def read(self, *, skim: bool = False) -> Iterator[Record | Skip]:
+        """Yield the records. With `skim`, yield only one plain sentence of each speaker and folder."""
+        seen: set[tuple[str, str]] = set()
         for key, turns in self._conversations():
-            if (likeness := _likeness(*turns[0])) is None or likeness not in seen:
-                for entry in self._entries(key, turns):
-                    seen.update([likeness] if isinstance(entry, Record) else ())
+            likeness = _likeness(*turns[0]) if skim else None
+            if likeness in seen:
+                continue
+            try:
+                for entry in self._read(key, turns):
+                    if likeness is not None and isinstance(entry, Record):
+                        seen.add(likeness)
                     yield entry
+            except BadRecord as error:
+                yield as_skip(error, key)
 
-    def _entries(self, key: str, turns: list[tuple[str, Pair]]) -> Iterator[Record | Skip]:
-        try:
-            yield from _read(key, turns, self.languages)
-        except BadRecord as error:
-            yield as_skip(error, key)
-
-    def _conversations(self) -> Iterator[tuple[str, list[tuple[str, Pair]]]]:
-        """Each with its key, and the speakers that its files' names tell. A dialogue comes at its first file."""
+    @cached_property
+    def _unlisted(self) -> list[Pair]:
+        """The pairs whose clips no manifest names."""
+        if not (self.manifests and any(pair.audio for pair in self.pairs)):
+            return self.pairs
         records = (entry for manifest in self.manifests for entry in manifest.read() if isinstance(entry, Record))
         named = {clip.file.path for record in records for clip in clips_of(record) if clip.file}
-        pairs = [pair for pair in self.pairs if not (pair.audio and pair.audio.path in named)] if named else self.pairs
-        dialogues = cache(partial(_dialogues, pairs))  # a pass over all the pairs, which most corpora never need
-        for pair in pairs:
-            if (place := _place_in_dialogue(pair)) is None:
+        return [pair for pair in self.pairs if not (pair.audio and pair.audio.path in named)]
+
+    def _conversations(self) -> Iterator[tuple[str, list[tuple[str, Pair]]]]:
+        """Yield each conversation's key, and its pairs with the speakers that their names tell."""
+        dialogues = cache(partial(_dialogues, self._unlisted))  # a pass that most corpora never need
+        for pair in self._unlisted:
+            place = _place_in_dialogue(pair)
+            if place is None:
                 yield pair.name, [("", pair)]
-            elif turns := dialogues().pop(place[0], None):
-                yield place[0], turns
+            elif place[0] in dialogues():  # a dialogue comes at its first file
+                yield place[0], dialogues().pop(place[0])
+
+    def _read(self, key: str, entries: list[tuple[str, Pair]]) -> Iterator[Record | Skip]:
+        spoken: list[TurnRow] = []
+        files: list[File] = []
+        for speaker, pair in entries:
+            audio, sidecars = self._chosen(pair)
+            row, text = TableRow(sidecars[0].file.name if sidecars else audio.name, {}), None
+            for number, (file, tag) in enumerate(sidecars):
+                content = _content(file)
+                timed = _cues(file, content)
+                if timed and not speaker:
+                    yield from self._recording(audio, file, timed[0], timed[1] or tag, sidecars[number + 1 :])
+                    return
+                if isinstance(content, str):
+                    text = _sentence(content, file)
+                    files.append(file)
+                    break
+                if len(content) == 1 and isinstance(content[0], Mapping):
+                    row = object_row(content[0], file.name, file)
+                    files.append(file)
+            turn, full_row = _clip_turn(audio, speaker, text, row)
+            options = sidecars[0].file if sidecars else replace(audio, columns=self.finder.corpus.columns)
+            made = rewrite(turn, full_row, options, self.finder)
+            if not all(each.turn.text or each.turn.skip for each in made):
+                raise _no_transcript(audio, files[-1].name if files else row.place, row, text)
+            spoken += made
+        is_dialogue = bool(entries[0][0])
+        if is_dialogue:
+            yield _record(spoken, key, key, files)
+            return
+        for each, id in zip(spoken, record_ids(spoken, full_row, stem(key)), strict=True):
+            yield each.turn.skip or _record([each], key, id, files)
+
+    def _chosen(self, pair: Pair) -> tuple[File, list[Sidecar]]:
+        """Return the audio, and the transcripts to read. Raises `BadRecord` if either is missing."""
+        audio, sidecars = pair
+        if audio is None:
+            raise BadRecord("missing file", "no audio of its name is among the files given", sidecars[0].file.name)
+        if not (sidecars or _has_text_in_paths(self.finder.corpus)):
+            fix = 'add a .txt or .srt of the same name, or a table; one with no header needs columns=["audio", "text"]'
+            raise BadRecord("no transcript", fix, audio.name)
+        return audio, self.languages.choose(sidecars, audio)
+
+    def _recording(
+        self, audio: File, file: File, cues: list[Cue], language: str, others: list[Sidecar]
+    ) -> Iterator[Record | Skip]:
+        """Yield the records of a recording whose transcript has times."""
+        turns, questions = cue_turns(cues, audio)
+        if not turns:
+            raise BadRecord("no transcript", f"{file.name} has no cues", audio.name)
+        yield from questions
+        for other, _ in others:
+            if _differs(other, turns, audio):
+                fix = f'{file.name} has other words; remove one, or choose, as in transcript_suffix="{other.suffix}"'
+                yield Question(other.name, "transcripts of one recording that differ", fix)
+        spoken: list[TurnRow] = []
+        for turn in turns:
+            row = TableRow(turn.place, {"speaker": turn.speaker, "text": turn.text, "language": language})
+            spoken += rewrite(turn, row, file, self.finder)
+        yield from recording_records(spoken, Conversation([], has_own_speakers=True), stem(audio.name), [file])
+
+
+def _has_text_in_paths(corpus: Corpus) -> bool:
+    return corpus.columns is not None and corpus.columns.pattern is not None and "text" in corpus.path_columns
+
+
+def _clip_turn(audio: File, speaker: str, text: str | None, row: TableRow) -> TurnRow:
+    """Return the turn of a whole clip. The speaker in its name and the text in its .txt win over its JSON `row`."""
+    cells = {"speaker": speaker or speaker_of(row) or vctk_speaker(audio), "text": text or row.text(*TEXT_COLUMNS)}
+    cells |= timit_cells(audio, cells["text"])
+    turn = SpeechTurn(cells["speaker"], cells["text"], Clip(audio.name, audio, stated=stated_seconds(row)))
+    return TurnRow(turn, with_cells(row, **cells))
+
+
+def _no_transcript(audio: File, name: str, row: TableRow, text: str | None) -> BadRecord:
+    found = "is empty"
+    if row.cells and text is None and row.cells.keys().isdisjoint(TEXT_COLUMNS):
+        found = f'has {", ".join(row.header.values())}; pass columns={{"text": ...}}'
+    return BadRecord("no transcript", f"{name} {found}", audio.name)
+
+
+def _record(spoken: list[TurnRow], key: str, id: str, files: list[File]) -> Record:
+    rows = [each.row for each in spoken]
+    talk = Conversation([each.turn for each in spoken], None, rows[0].text(*LANGUAGE_COLUMNS))
+    return as_record(talk, rows, key, id, key, files)
 
 
 def _place_in_dialogue(pair: Pair) -> tuple[str, int, str] | None:
-    """The dialogue's key, the turn's number and its speaker."""
-    turn = dailytalk_turn(pair.name)
-    return turn and (posixpath.join(posixpath.dirname(pair.name), f"d{turn[3]}"), int(turn[1]), turn[2])
+    """Return the dialogue's key, the turn's number and its speaker, for a pair that is named as in DailyTalk."""
+    name = dailytalk_turn(pair.name)
+    if name is None:
+        return None
+    return posixpath.join(posixpath.dirname(pair.name), f"d{name[3]}"), int(name[1]), name[2]
 
 
 def _dialogues(pairs: list[Pair]) -> dict[str, list[tuple[str, Pair]]]:
-    placed = [(place, pair) for pair in pairs if (place := _place_in_dialogue(pair))]
+    places = zip(map(_place_in_dialogue, pairs), pairs, strict=True)
+    placed = [(place, pair) for place, pair in places if place]
     dialogues: dict[str, list[tuple[str, Pair]]] = {}
     for (key, _, speaker), pair in sorted(placed, key=lambda each: each[0][1]):
         dialogues.setdefault(key, []).append((speaker, pair))
@@ -86,48 +243,14 @@ def _dialogues(pairs: list[Pair]) -> dict[str, list[tuple[str, Pair]]]:
 
 
 def _likeness(speaker: str, pair: Pair) -> tuple[str, str] | None:
-    """All that a survey learns from a clip with a plain sentence. None where it may be anything else."""
+    """Return all that a survey learns from a clip with a plain sentence, or None if it may be anything else."""
     audio, sidecars = pair
     if speaker or not (audio and sidecars) or sidecars[0].file.suffix not in (".txt", ".lab") or is_timit(audio):
         return None
-    if (content := sidecars[0].file.quick_bytes()) is None or may_have_times(content):
+    content = sidecars[0].file.quick_bytes()
+    if content is None or may_have_times(content):
         return None
     return audio.name.rpartition("/")[0], vctk_speaker(audio)
-
-
-def _read(key: str, entries: list[tuple[str, Pair]], languages: SubtitleLanguages) -> Iterator[Record | Skip]:
-    turns, rows, files = [], [], list[File]()
-    for speaker, (audio, sidecars) in entries:
-        if audio is None:
-            raise BadRecord("missing file", "no audio of its name is among the files given", sidecars[0].file.name)
-        if not sidecars:
-            cure = 'add a .txt or .srt of the same name, or a table; one with no header needs columns=["audio", "text"]'
-            raise BadRecord("no transcript", cure, audio.name)
-        sidecars = languages.choose(sidecars, audio)
-        row, text = TableRow(sidecars[0].file.name, {}), None
-        for number, (file, tag) in enumerate(sidecars):
-            content = _content(file)
-            if (timed := _cues(file, content)) and not speaker:
-                yield from _recording(audio, file, timed[0], timed[1] or tag, sidecars[number + 1 :])
-                return
-            if isinstance(content, str):
-                text, files = _sentence(content, file), [*files, file]
-                break
-            if len(content) == 1 and isinstance(content[0], Mapping):
-                row, files = object_row(content[0], file.name, file), [*files, file]
-        cells = {
-            "speaker": speaker or speaker_of(row) or vctk_speaker(audio),
-            "text": text or row.text(*COLUMNS["text"]),
-        }
-        cells |= timit_cells(audio, cells["text"])
-        if not cells["text"]:
-            is_misnamed = row.cells and text is None and row.cells.keys().isdisjoint(COLUMNS["text"])
-            found = f'has {", ".join(row.header.values())}; pass columns={{"text": ...}}' if is_misnamed else "is empty"
-            raise BadRecord("no transcript", f"{files[-1].name if files else row.place} {found}", audio.name)
-        turns.append(Turn(cells["speaker"], cells["text"], Clip(audio.name, audio, stated=stated_seconds(row))))
-        rows.append(with_cells(row, **cells))
-    talk = Conversation(turns, None, rows[0].text(*COLUMNS["language"]))
-    yield as_record(talk, rows, key, key if entries[0][0] else stem(key), key, files)
 
 
 def _content(file: File) -> str | list[Any]:
@@ -138,7 +261,7 @@ def _content(file: File) -> str | list[Any]:
 
 
 def _cues(file: File, content: str | list[Any]) -> tuple[list[Cue], str] | None:
-    """With their language, if the file has times."""
+    """Return the cues and their language, if the file has times."""
     if isinstance(content, str):
         return (read_cues(content, file.name), "") if file.suffix in (".srt", ".vtt") or has_times(content) else None
     found = segments_of(content)
@@ -151,28 +274,12 @@ def _sentence(text: str, file: File) -> str:
     return " ".join(filter(None, map(str.strip, text.splitlines())))
 
 
-def _recording(
-    audio: File, file: File, cues: list[Cue], language: str, others: list[Sidecar]
-) -> Iterator[Record | Skip]:
-    turns, questions = cue_turns(cues, audio)
-    if not turns:
-        raise BadRecord("no transcript", f"{file.name} has no cues", audio.name)
-    yield from questions
-    for other, _ in others:
-        if _differs(other, turns, audio):
-            cure = f'{file.name} has other words; remove one, or choose, as in transcript_suffix="{other.suffix}"'
-            yield Question(other.name, "transcripts of one recording that differ", cure)
-    cells = ({"speaker": turn.speaker, "text": turn.text, "language": language} for turn in turns)
-    rows = [TableRow(turn.place, each) for turn, each in zip(turns, cells, strict=True)]
-    talk = Conversation(turns, None, language, has_own_speakers=True)
-    yield from recording_parts(talk, rows, stem(audio.name), [file])
-
-
-def _differs(file: File, turns: list[Turn], audio: File) -> bool:
-    """A recogniser writes several formats, and people correct one of them."""
+def _differs(file: File, turns: list[SpeechTurn], audio: File) -> bool:
+    """Return whether the file has other words. A recogniser writes several formats, and people correct one."""
     try:
         content = _content(file)
-        if timed := _cues(file, content):
+        timed = _cues(file, content)
+        if timed:
             cues = timed[0]
         elif isinstance(content, str):
             cues = [Cue("", 9 * n, 9 * n + 1, [line]) for n, line in enumerate(content.splitlines())]
@@ -185,5 +292,5 @@ def _differs(file: File, turns: list[Turn], audio: File) -> bool:
     return _letters(cue_turns(cues, audio)[0]) != _letters(turns)
 
 
-def _letters(turns: list[Turn]) -> str:
+def _letters(turns: list[SpeechTurn]) -> str:
     return re.sub(r"\W+", "", "".join(turn.text for turn in turns)).casefold()

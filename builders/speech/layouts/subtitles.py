@@ -6,7 +6,7 @@ pysubs2 and webvtt-py pass over a cue whose times are malformed, or take it for 
 import math
 import re
 
-from polycorpus.builders.speech.cues import Cue
+from polycorpus.builders.speech.cues import Cue, clock_seconds
 
 _TIME = r"(?:(\d{1,3}):)?(\d{1,3}):([0-5]?\d(?:[.,]\d{1,6})?)"
 _TIMING = re.compile(rf"{_TIME}\s*-->\s*{_TIME}(?:\s.*)?")
@@ -68,10 +68,6 @@ def _broken(place: str, detail: str) -> Cue:
 
 def _span(match: re.Match[str]) -> tuple[float, float]:
     return clock_seconds(*match.group(1, 2, 3)), clock_seconds(*match.group(4, 5, 6))
-
-
-def clock_seconds(hours: str | None, minutes: str, seconds: str) -> float:
-    return round(3600 * int(hours or 0) + 60 * int(minutes) + float(seconds.replace(",", ".")), 6)
 
 
 def _without_highlights(cues: list[Cue]) -> list[Cue]:

@@ -8,11 +8,13 @@ _CLIP = re.compile(r"/([ps]\d+)/\1_\d{3}(_mic[12])?\.\w+\Z")
 
 
 def vctk_speaker(audio: File) -> str:
-    return match[1] if (match := _CLIP.search(audio.path)) else ""
+    """Return the speaker of a VCTK clip, or "" for a clip of another corpus."""
+    match = _CLIP.search(audio.path)
+    return match[1] if match else ""
 
 
 def one_microphone(audio: list[File]) -> list[File]:
-    """The first, since the second is missing for some speakers."""
+    """Return the clips with only the first of two microphones, since the second is missing for some speakers."""
     paths = {file.path for file in audio if "_mic1." in file.path}
     return [
         f for f in audio if not ("_mic2." in f.path and vctk_speaker(f) and f.path.replace("_mic2.", "_mic1.") in paths)

@@ -1,0 +1,38 @@
+"""The columns that speech tables, sidecars and transformed records may have."""
+
+from collections.abc import Set
+
+from polycorpus.builders.formats.tables.table import TableRow
+from polycorpus.builders.speech import spans
+from polycorpus.rows.speech import AUDIO_COLUMNS, SPEAKER_COLUMNS, TEXT_COLUMNS
+
+_SPEAKER_NAMES = (*(name for name in SPEAKER_COLUMNS if name != "source"), "client_id", "spk", "spk_id")
+LANGUAGE_COLUMNS = ("language", "locale", "lang")
+MESSAGE_COLUMNS = {name: (name,) for name in ("messages", "audios", "training_mask", "speakers", "starts", "durations")}
+COLUMNS = {
+    "audio": AUDIO_COLUMNS,
+    "text": TEXT_COLUMNS,
+    "speaker": (*_SPEAKER_NAMES, "source"),
+    "language": LANGUAGE_COLUMNS,
+    "start": spans.START,
+    "end": spans.END,
+    "duration": spans.DURATION,
+    "channel": ("channel",),
+    "conversation_id": ("conversation_id",),
+    "turn": ("turn", "turn_id", "turn_index"),
+    "id": ("id",),
+    **MESSAGE_COLUMNS,
+}
+# Those that are read in every layout that is not a table.
+TURN_COLUMNS = {role: COLUMNS[role] for role in ("audio", "text", "speaker", "language", "duration", "id")}
+
+
+def is_speech_table(columns: Set[str]) -> bool:
+    """Return whether a table with these columns holds conversations, or clips with their text."""
+    return "messages" in columns or not (columns.isdisjoint(AUDIO_COLUMNS) or columns.isdisjoint(TEXT_COLUMNS))
+
+
+def speaker_of(row: TableRow) -> str:
+    """Return the row's speaker, or "". Sesame's data has the speaker in `source`."""
+    speaker = row.get("source") if row.cells.keys().isdisjoint(_SPEAKER_NAMES) else row.get(*_SPEAKER_NAMES)
+    return "" if speaker is None else str(speaker).strip()
