@@ -68,7 +68,8 @@ def test_a_codec_lm_has_labels_from_its_prompt_to_its_end(tokenizer, layout, wid
     collator = DataCollatorForCodecLM(processor)
     for number, text in enumerate(random_texts(12)):
         speaker = "tara" if layout == "orpheus" else number
-        batch = collator([{"id": "a", "audio": noise(number), "text": text, "speaker": speaker}])
+        said = message(speaker, text) | {"role": str(speaker)}  # a message keeps the spaces that a table's cell loses
+        batch = collator([{"id": "a", "messages": [said], "audios": [noise(number)]}])
         ids, labels = batch["input_ids"][0].tolist(), batch["labels"][0].tolist()
         prompt = processor(text, speaker)["input_ids"][0].tolist()
         answer = slice(len(prompt), ids.index(config.eos_token_id) + 1)
