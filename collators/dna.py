@@ -15,7 +15,7 @@ from polycorpus.errors import CorpusError
 from polycorpus.families.dna import SUPERVISED, DNAOptions
 from polycorpus.processors.dna.tokens import Tokens
 from polycorpus.processors.tokens import IGNORE
-from polycorpus.rows.dna import checked_letters, is_window, reverse_complement
+from polycorpus.rows.dna import LABEL_COLUMNS, checked_letters, is_window, reverse_complement, sequence_text
 
 _DRAW_RANGE = 2**32
 
@@ -42,10 +42,14 @@ class DataCollatorForDNA(DNAOptions, NucleotideCollator):
 
     def process(self, row: Row) -> Sequence[Row]:
         """Only check a plain row. Rows are tokenized together, once their strands are drawn."""
-        sequence = row["sequence"] if row.get("seq") is None else row["seq"]
+        sequence = sequence_text(row["sequence"] if row.get("seq") is None else row["seq"])
         letters = checked_letters(sequence)
         # An evaluation row's masks come from its id.
-        return [{"seq": sequence, "id": row.get("id") or digest_bytes(letters), "unknown": None}]
+        columns = {"seq": sequence, "id": row.get("id") or digest_bytes(letters), "unknown": None}
+        label_column = next((name for name in LABEL_COLUMNS if name in row), None)
+        if label_column:
+            columns["label"] = row[label_column]
+        return [columns]
 
     def collate(self, rows: list[Row], draws: Draws) -> dict[str, Any]:
         flips = self._draw_flips(draws)

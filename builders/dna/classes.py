@@ -1,12 +1,13 @@
-"""Where the names of classes come from: `label_values`, the words in a column, or a Parquet file's own features."""
+"""Where the names of classes come from: `label_values`, or a Parquet file's own features."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Mapping
 
 import pyarrow as pa
+from datasets.features.features import FeatureType
 
 from polycorpus.builders.corpus.file import File
+from polycorpus.builders.formats.tables.columns import Columns
 from polycorpus.builders.formats.tables.parquet import read_features
 from polycorpus.errors import BadRecord
 
@@ -30,19 +31,12 @@ def names_of_values(values: Mapping[str, float], *, background: bool) -> list[st
     return ["/".join(words[number]) or f"LABEL_{number}" for number in range(max(words) + 1)]
 
 
-def distinct_words(words: Iterable[str]) -> list[str] | None:
-    """Return the words in alphabetical order, blind to letter case, or None if they are too many to be classes."""
-    spellings: dict[str, str] = {}
-    for word in words:
-        spellings[word.lower()] = min(word, spellings.get(word.lower(), word))
-        if len(spellings) > MOST_CLASSES:
-            return None
-    return [spellings[key] for key in sorted(spellings)]
-
-
-def stored_feature(file: File, column: str) -> Any:
-    """Return the feature that `datasets` has written into a Parquet file for a column, or None."""
+def stored_feature(file: File, column: str) -> FeatureType | None:
+    """Return the feature that `datasets` has written into a Parquet file for a column, if the cells are the file's."""
     if file.suffix != ".parquet":
+        return None
+    options = file.columns or Columns()
+    if options.transformer is not None or (options.pattern is not None and column in options.pattern.names):
         return None
     try:
         return read_features(file).get(column)

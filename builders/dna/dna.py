@@ -1,36 +1,82 @@
 """`./builders/dna`: genomes as windows, and tables of sequences."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Iterable, Iterator, Sequence, Set
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 import pyarrow as pa
 from datasets import Value
+from datasets.features.features import FeatureType
 
 from polycorpus.builders.base import CorpusBuilder
 from polycorpus.builders.corpus.file import File, is_url
-from polycorpus.builders.corpus.records import Record, Source, as_skip
-from polycorpus.builders.dna import survey, windows
-from polycorpus.builders.dna.labels import LABEL_COLUMNS, Labels
-from polycorpus.builders.dna.layouts.genomes import GENOME_SUFFIXES, MAX_BASES, Chromosome
-from polycorpus.builders.dna.layouts.table import COLUMNS, Listed
-from polycorpus.builders.dna.likeness import sequence_likeness
-from polycorpus.builders.dna.options import EVERY, WINDOW_SIZE, DNAOptions, files_named
+from polycorpus.builders.corpus.layouts import Layout
+from polycorpus.builders.corpus.records import Record, Source
+from polycorpus.builders.dna.coordinates import MAX_BASES
+from polycorpus.builders.dna.deduplicator import sequence_deduplicator
+from polycorpus.builders.dna.labels import Labels, label_key
+from polycorpus.builders.dna.layouts.base import RecordIds, first_row, has_transform, until_broken
+from polycorpus.builders.dna.layouts.genome_file import GenomeFile, GenomeSequence, read_genome_sequences
+from polycorpus.builders.dna.layouts.genomes import GENOME_SUFFIXES
+from polycorpus.builders.dna.layouts.table import (
+    COLUMNS,
+    SequenceTable,
+    TableSequence,
+    parse_sequence,
+    read_sequence_rows,
+)
+from polycorpus.builders.dna.options import EVERY, WINDOW_SIZE, DNABuilderOptions, check_held_out, files_named, split_of
 from polycorpus.builders.dna.spans import Span, clipped, read_spans
-from polycorpus.builders.dna.windows import Stretch, Tiling, block_at, block_group, block_size, window_rows
+from polycorpus.builders.dna.survey import (
+    ChromosomeNames,
+    LetterCase,
+    TableBlocks,
+    are_compared,
+    has_uppercase_base,
+    rival_genomes,
+)
+from polycorpus.builders.dna.windows import (
+    Stretch,
+    Tiling,
+    block_at,
+    block_group,
+    block_size,
+    overlap_skip,
+    too_many_n,
+    window_rows,
+)
 from polycorpus.builders.engine.near.sketches import Deduplicator
+from polycorpus.builders.engine.scan import Scan
 from polycorpus.builders.formats.tables.columns import SPLIT_COLUMNS
-from polycorpus.builders.formats.tables.table import TABLE_SUFFIXES, TableRow
-from polycorpus.digest import digest, digest_bytes
+from polycorpus.builders.formats.tables.json_values import JSON_SUFFIXES
+from polycorpus.builders.formats.tables.table import TABLE_SUFFIXES, TableRow, map_rows
+from polycorpus.digest import digest_bytes
 from polycorpus.errors import BadRecord, OptionError
 from polycorpus.protocol import Row, RowProcessor
 from polycorpus.reports import Skip
-from polycorpus.rows.dna import BASES, checked_letters, chromosome_key, refuse_protein, reverse_complement
+from polycorpus.rows.dna import LABEL_COLUMNS, checked_letters, chromosome_key, refuse_protein, reverse_complement
 
 _WEIGHT_OF_A_BASE = 4  # bytes: the letter on its way to a worker and back, and its token
-TableContent = tuple[Listed, list[Span], Row]  # with the parts of it to cut windows from, and its label column
+_STREAM_SURVEY_RECORDS = 100
+
+
+class Content(NamedTuple):
+    """What a worker needs to make a record's rows."""
+
+    bases: Stretch | TableSequence
+    label: TableRow | None = None  # the label cells
+    spans: list[Span] | None = None  # the parts of a table's row that `regions=` keeps
+
+
+class RegionsFile(NamedTuple):
+    """The `regions=` of some files."""
+
+    bed: File
+    spans: dict[str, list[Span]]  # by `chromosome_key`
+    first: File  # of the files that it cuts; this one reports `unknown`
+    unknown: list[Skip]
 
 
 class DNA(CorpusBuilder):
@@ -39,181 +85,304 @@ class DNA(CorpusBuilder):
     SUFFIXES = (*GENOME_SUFFIXES, *TABLE_SUFFIXES)
     COLUMNS = {**COLUMNS, "label": LABEL_COLUMNS}
     PLAIN_COLUMNS = ("chrom", "start", "end", "seq")
-    OPTIONS = DNAOptions
-    options: DNAOptions
+    OPTIONS = DNABuilderOptions
+    options: DNABuilderOptions
     CHUNK_RECORDS = 256
     DUPLICATES_WITHIN_SOURCE = False
     SCANS_FOR_QUESTIONS = False
 
     @classmethod
-    def reads_rows_alone(cls, columns: Set[str], options: DNAOptions, processor: RowProcessor | None) -> bool:
+    def reads_rows_alone(cls, columns: Set[str], options: DNABuilderOptions, processor: RowProcessor | None) -> bool:
         return not (options.held_out() or options.regions)
 
     def configure(self) -> None:
         options = self.options
-        self.tiling = Tiling(window := options.window_size or WINDOW_SIZE, options.step or window)
+        window = options.window_size or WINDOW_SIZE
+        self.tiling = Tiling(window, options.step or window)
         beds = {EVERY: options.regions} if isinstance(options.regions, str) else options.regions or {}
         self.beds = {name: self.files.named_by_option("regions", bed) for name, bed in beds.items() if bed}
-        self.labels, self.labelled = Labels(options.label_column, options.label_values), False
-        self.inputs: list[File] = []
-        self.regions: dict[str, survey.Regions] = {}  # by the path of the file that they cut
-        self.compares_rows = False
+        self.labels = Labels(options.label_column, options.label_values)
+        self.tables: dict[str, File] = {}  # by name
+        self.genomes: list[File] = []
+        self.regions: dict[str, RegionsFile] = {}  # by the path of the file that they cut
+        self.chromosomes = ChromosomeNames(self._sequences)
+        self.letter_case = LetterCase(self._sequences)
+        self.table_blocks = TableBlocks()
+        self._needs_scan = False  # whether later records may tell what each file's first row does not
+        self._is_surveyed = False
+        self._may_misfit = False  # whether there are records that the survey could not see
+        tables = [file for files in self.files_by_split.values() for file in files if file.suffix in TABLE_SUFFIXES]
+        is_one_table_a_split = all(len(files) <= 1 for files in self.files_by_split.values())
+        self.compares_rows = are_compared(tables) and not (is_one_table_a_split and self.splits_named_by == "user")
 
     def named_splits(self) -> tuple[str, ...]:
         return self.options.held_out_splits()
 
+    # From files to records.
+
+    def layouts(self) -> Sequence[Layout]:
+        return [SequenceTable(self._table_source), GenomeFile(self._genome_source)]
+
     def sources(self, files: list[File]) -> Iterable[Source]:
-        files = [file for file in files if file.path not in {bed.path for bed in self.beds.values()}]
-        self.inputs += files
-        tables = [file for file in files if file.suffix in TABLE_SUFFIXES]
-        for row, table in survey.first_rows(tables, self.labels.named):
-            self.labels.learn(row, table)
-            self.labelled |= self.labels.is_in(row)
-        read, beds = COLUMNS | self.labels.roles, tuple(self.beds.values())
-        return [Source(file.name, partial(self.read, file), read, beds) for file in files]
+        beds = {bed.path for bed in self.beds.values()}
+        return super().sources([file for file in files if file.path not in beds])
 
-    def survey(self, records: Iterator[Record]) -> None:
-        if not self.labelled and (self.labels.named or self.labels.numbers):
-            wanted = " and ".join(map(repr, self.labels.named or ["label"]))
-            raise OptionError(f"label_column: no table of sequences has {wanted}.")
-        for question in self.labels.questions():
-            self.ask(*question)
-        for name, held_out in self.options.held_out().items():
-            files = files_named("validation_chroms or test_chroms", name, self.inputs)
-            survey.check_held_out(held_out, *survey.missing_chromosomes(files, held_out))
-        for name, bed in self.beds.items():
-            self._survey_regions(bed, files_named("regions", name, self.inputs))
-        if self.labels.are_words:
-            self._survey_words(records)
-        self.table_blocks = survey.TableBlocks(self.inputs if self.options.validation_fraction else ())
-        self.compares_rows = survey.are_compared([file for file in self.inputs if file.suffix in TABLE_SUFFIXES])
+    def _table_source(self, file: File) -> Source:
+        is_later_shard = self.is_stream and is_url(file.stored) and bool(self.tables)  # there may be thousands
+        if not is_later_shard:
+            self._observe_first_row(file, first_row(read_sequence_rows(file, self.labels)))
+        self.tables[file.name] = file
+        roles = COLUMNS | self.labels.roles
+        return Source(file.name, partial(self._read_table, file), roles, tuple(self.beds.values()))
 
-    def _survey_words(self, records: Iterator[Record]) -> None:
-        """Read every label. A stream of remote tables may never end, so it is read only for labels that were named."""
-        is_remote_stream = self.is_stream and any(is_url(file.stored) for file in self.inputs)
-        if self.labels.named or not is_remote_stream:
-            contents = (record.content for record in records if not isinstance(record.content, Stretch))
-            self.labels.number_words(label["label"] for _, _, label in contents)
-
-    def _survey_regions(self, bed: File, files: list[File]) -> None:
-        spans = read_spans(bed)
-        missing, known = survey.missing_chromosomes(files, spans)
-        unknown = [Skip(f"{bed.name}:{key}", "regions on an unknown chromosome", known) for key in sorted(missing)]
-        if twice := next((file for file in files if file.path in self.regions), None):
-            raise OptionError(f"regions has two entries for {twice.name}.")
-        self.regions |= {file.path: survey.Regions(bed, spans, files[0], unknown) for file in files}
-        if rivals := survey.rival_genomes(files, spans):
-            cure = 'all would be cut alike. Give each its own, as in regions={"human.fa": "human.bed"}'
-            self.ask(bed.name, "one file of regions for several genomes", f"{rivals}, and {cure}")
-
-    def columns(self) -> dict[str, Any]:
-        columns = {"chrom": Value("string"), "start": Value("int32"), "end": Value("int32"), "seq": Value("string")}
-        return columns | ({"label": self.labels.feature} if self.labelled else {})
-
-    def convert(self, record: Record[Stretch | TableContent]) -> Iterator[Row | pa.Table | Skip]:
-        if isinstance(record.content, Stretch):
-            yield from self._windows(record.content, record.id, {"label": None} if self.labelled else {})
-            return
-        row, spans, label = record.content
-        if self.table_blocks.overlaps_next(row) and not record.split:
-            yield windows.overlap_skip(row.place)
-        elif self.options.window_size or self.options.step or self.beds:
-            refuse_protein(row.sequence)
-            if not spans:
-                yield Skip(row.place, "outside the regions", fault=False)
-            for piece in self.tiling.pieces(row.place, spans, MAX_BASES, apart=False):
-                yield from self._windows(
-                    self.tiling.stretch(row.name, row.sequence, row.start, piece), record.id, label
-                )
-        elif skip := windows.too_many_n(row.sequence, self.options.max_n_fraction, row.place):
-            yield skip
+    def _genome_source(self, file: File) -> Source:
+        self.genomes.append(file)
+        is_transformed = has_transform(file)
+        if is_transformed:
+            self._needs_scan = True
         else:
-            checked_letters(row.sequence)
-            yield {"chrom": row.name, "start": row.start, "end": row.end, "seq": row.sequence, **label}
+            with suppress(BadRecord):  # a path that does not match the pattern is reported when the file is read
+                self.labels.observe(self.labels.cells(self.files.path_row(file)))
+        roles = COLUMNS | self.labels.roles
+        read = partial(self._read_genome, file)
+        return Source(file.name, read, roles, tuple(self.beds.values()), joins_tables=is_transformed)
 
-    def deduplicator(self) -> Deduplicator:
-        return sequence_likeness(self.convert)
+    def _sequences(self, file: File) -> Iterator[tuple[str | None, str]]:
+        """Yield the name and the bases of each readable sequence, without making records."""
+        entries: Iterator[TableSequence | GenomeSequence | Skip]
+        if file.name in self.tables:
+            entries = map_rows(self._table_rows(file), parse_sequence)
+        else:
+            entries = until_broken(file, read_genome_sequences)
+        for entry in entries:
+            if not isinstance(entry, Skip):
+                yield entry.name, entry.sequence
+            del entry  # or two chromosomes are in memory while the next is read
 
-    def _windows(self, stretch: Stretch, name: str, label: Row) -> Iterator[pa.Table | Skip]:
-        for each in window_rows(stretch, name, self.tiling.window, self.options.max_n_fraction):
-            if label and not isinstance(each, Skip):
-                each = each.append_column("label", pa.array([label["label"]] * len(each)))
-            yield each
+    def _table_rows(self, file: File) -> Iterator[TableRow | Skip]:
+        return until_broken(file, partial(read_sequence_rows, labels=self.labels))
 
-    def read(self, file: File) -> Iterator[Record | Skip]:
-        regions, held_out = self.regions.get(file.path), self.options.held_out_of(file)
-        if regions and regions.first is file and regions.unknown:
-            yield Record(file.name, regions.bed.name, "", Stretch(None, 0, "", [], regions.unknown), continued=True)
-        names: Counter[str] = Counter()
-        identities, is_unmasked = set[str](), None
-        for entry in survey.read_entries(file, self.labels.named):
+    def _read_table(self, file: File) -> Iterator[Record | Skip]:
+        yield from self._unknown_regions(file)
+        held_out = self.options.held_out_of(file)
+        ids = RecordIds(file, reads_ids=True)
+
+        def record_of(row: TableRow) -> Record[Content]:
+            entry = parse_sequence(row)
+            if self._is_surveyed:
+                entry = self._with_letter_case(file, entry, row.place)
+            label = self.labels.cells(row)
+            return Record(
+                id=ids.of(row),
+                source=row.place,
+                group=self._table_group(entry),
+                content=Content(entry, label, self._spans(file, entry.name)),
+                split=split_of(held_out, entry.name),
+                identity=self._table_identity(entry, label, row) if self.compares_rows else None,
+                weight=len(entry.sequence),
+            )
+
+        yield from map_rows(self._table_rows(file), record_of)
+
+    def _with_letter_case(self, file: File, entry: TableSequence, place: str) -> TableSequence:
+        if not self.letter_case.is_unmasked(file, entry.sequence):
+            return entry
+        if has_uppercase_base(entry.sequence):
+            raise self.misfit(place, "uppercase bases")
+        return entry._replace(sequence=entry.sequence.upper())
+
+    def _table_group(self, entry: TableSequence) -> str:
+        if not self.options.validation_fraction:
+            return ""
+        if entry.is_located and entry.name:
+            return block_group(entry.name, block_at(entry.start))
+        letters = entry.sequence.upper().encode("ascii", "replace")
+        return digest_bytes(min(letters, reverse_complement(letters)))  # tables often hold both strands
+
+    def _table_identity(self, entry: TableSequence, label: TableRow | None, row: TableRow) -> str:
+        """Return a digest that is the same before and after the survey."""
+        parts = [str(entry.name), str(entry.start), entry.sequence.upper(), label_key(label)]
+        if self.options.keep_columns:
+            parts += sorted(f"{name}={cell}" for name, cell in row.cells.items() if name not in SPLIT_COLUMNS)
+        return digest_bytes("\0".join(parts).encode(errors="replace"))
+
+    def _read_genome(self, file: File) -> Iterator[Record | Skip]:
+        yield from self._unknown_regions(file)
+        held_out = self.options.held_out_of(file)
+        identities: set[str] = set()
+        for entry in until_broken(file, read_genome_sequences):
             if isinstance(entry, Skip):
                 yield entry
                 continue
-            if is_unmasked is None and _has_any(entry.sequence, BASES + BASES.lower()):
-                is_unmasked = not _has_any(entry.sequence, BASES) and self._is_all_lowercase(file)
-            if is_unmasked:
+            if self.letter_case.is_unmasked(file, entry.sequence):
                 entry = entry._replace(sequence=entry.sequence.upper())
-            split = held_out.get(chromosome_key(entry.name), (None,))[0] if held_out else None
-            spans = regions.spans.get(chromosome_key(entry.name), []) if regions else None
-            if isinstance(entry, Listed):
-                yield self._table_record(entry, split, spans)
-            else:
-                names[entry.name] += 1
-                label = f"{file.name}:{entry.name}" + (f"#{names[entry.name]}" if names[entry.name] > 1 else "")
-                row = TableRow(label, {"chrom": entry.name})
-                whole = Record(label, file.name, entry.name, None, label, split, rows=(row,))
-                yield from self._genome_records(entry, whole, spans, identities)
+            yield from self._genome_records(file, entry, split_of(held_out, entry.name), identities)
             del entry  # or two chromosomes are in memory while the next is read
 
-    def _is_all_lowercase(self, file: File) -> bool:
-        """Return whether no base is uppercase. Such a file is not soft-masked, or every base would be a repeat."""
-        entries = survey.read_entries(file, self.labels.named)
-        return not any(_has_any(entry.sequence, BASES) for entry in entries if not isinstance(entry, Skip))
-
     def _genome_records(
-        self, chromosome: Chromosome, whole: Record, spans: list[Span] | None, identities: set[str]
+        self, file: File, entry: GenomeSequence, split: str | None, identities: set[str]
     ) -> Iterator[Record | Skip]:
-        """`identities` are those of the file so far."""
-        (name, sequence), tiling = chromosome, self.tiling
-        size, apart = block_size(len(sequence), tiling.window), self.options.validation_fraction > 0 and not whole.split
-        for piece in tiling.pieces(whole.id, clipped(spans, 0, len(sequence)), size, apart=apart):
+        """Yield a record for each piece of a chromosome, and one to end it. `identities` are the file's so far."""
+        name, sequence, row = entry
+        tiling, spans, label = self.tiling, self._spans(file, name), self.labels.cells(row)
+        whole = Record(row.place, file.name, name, None, row.place, split, rows=(row,))
+        block = block_size(len(sequence), tiling.window)
+        apart = self.options.validation_fraction > 0 and not split
+        for piece in tiling.pieces(whole.id, clipped(spans, 0, len(sequence)), block, apart=apart):
             stretch = tiling.stretch(name, sequence, 0, piece)
-            identity = f"{name}:{stretch.offset}:{digest_bytes(stretch.sequence.encode())}" if piece.starts else None
-            if identity in identities:
-                yield Skip(whole.source, "duplicate", f"{name} is in it twice", fault=False)
-                continue
-            identities.update([identity] if identity else ())
+            identity = None
+            if piece.starts:
+                identity = f"{name}:{stretch.offset}:{digest_bytes(stretch.sequence.encode())}{label_key(label)}"
+                if identity in identities:
+                    yield Skip(file.name, "duplicate", f"{name} is in it twice", fault=False)
+                    continue
+                identities.add(identity)
             weight = len(piece.starts) * max(tiling.window, tiling.step) * _WEIGHT_OF_A_BASE
-            group = block_group(name, piece.block)
-            yield replace(whole, group=group, content=stretch, identity=identity, weight=weight, continued=True)
+            group, content = block_group(name, piece.block), Content(stretch, label)
+            yield replace(whole, group=group, content=content, identity=identity, weight=weight, continued=True)
         detail = f"it has {len(sequence)} bases; are the regions from another assembly?"
         beyond = [f"{whole.id}:{start}-{end}" for start, end in spans or () if end > len(sequence)]
         skips = [Skip(place, "region past the chromosome's end", detail) for place in beyond]
-        yield replace(whole, content=Stretch(name, 0, "", [], skips))
+        yield replace(whole, content=Content(Stretch(name, 0, "", [], skips)))
 
-    def _table_record(self, listed: Listed, split: str | None, spans: list[Span] | None) -> Record | Skip:
-        try:
-            label = {"label": self.labels.of(listed.row)} if self.labelled else {}
-        except BadRecord as error:
-            return as_skip(error, listed.place)
-        word = self.labels.unknown_word(listed.row) if self.is_sample else None
-        if word is not None:
-            raise self.misfit(listed.place, f"the class {word!r}", "pass label_values=")
-        group, identity = "", None
-        if self.options.validation_fraction and listed.located and listed.name:
-            group = block_group(listed.name, block_at(listed.start))
-        elif self.options.validation_fraction:
-            letters = listed.sequence.upper().encode("ascii", "replace")
-            group = digest_bytes(min(letters, reverse_complement(letters)))  # tables often hold both strands
-        if self.compares_rows:
-            cells = listed.row.cells if self.options.keep_columns else {}
-            kept = sorted(f"{name}={cell}" for name, cell in cells.items() if name not in SPLIT_COLUMNS)
-            identity = digest(listed.name, listed.start, listed.sequence, label, kept)
-        spans = clipped(spans, listed.start, listed.start + len(listed.sequence))
-        content, weight = (listed._replace(row=None), spans, label), len(listed.sequence)
-        return Record(listed.id, listed.place, group, content, "", split, identity, weight, rows=(listed.row,))
+    def _spans(self, file: File, chromosome: str | None) -> list[Span] | None:
+        """Return the parts of a chromosome that `regions=` keeps, or None to keep all of it."""
+        regions = self.regions.get(file.path)
+        return None if regions is None else regions.spans.get(chromosome_key(chromosome), [])
 
+    def _unknown_regions(self, file: File) -> Iterator[Record]:
+        regions = self.regions.get(file.path)
+        if regions and regions.first is file and regions.unknown:
+            content = Content(Stretch(None, 0, "", [], regions.unknown))
+            yield Record(file.name, regions.bed.name, "", content, continued=True)
 
-def _has_any(sequence: str, letters: str) -> bool:
-    return any(letter in sequence for letter in letters)
+    # The survey.
+
+    def _observe_first_row(self, file: File, row: TableRow | None) -> None:
+        """Learn from a table's first row, and note whether the others can add anything."""
+        if row is None:
+            self._needs_scan = True
+            return
+        self.labels.observe_table(file, row)
+        label = self.labels.cells(row)
+        self.labels.observe(label)
+        with suppress(BadRecord):
+            self._observe_row(file, parse_sequence(row))
+        columns_vary = file.suffix in JSON_SUFFIXES or has_transform(file)
+        labels_vary = label is not None and not self.labels.has_stated_type(file)
+        may_be_located = self.options.validation_fraction and "start" in row.header
+        if columns_vary or labels_vary or may_be_located or not self.letter_case.is_known(file):
+            self._needs_scan = True
+
+    def _observe_row(self, file: File, entry: TableSequence) -> None:
+        self.letter_case.observe(file, entry.sequence)
+        if self.beds or self.options.validation_chroms or self.options.test_chroms:
+            self.chromosomes.observe(file, entry.name)
+        if self.options.validation_fraction:
+            self.table_blocks.observe(entry)
+
+    def survey(self, records: Scan) -> None:
+        # A stream of remote tables may never end, so its words become classes only if the user has named the column.
+        is_remote_stream = self.is_stream and any(is_url(file.stored) for file in self.tables.values())
+        numbers_words = bool(self.labels.named) or not is_remote_stream
+        if self._needs_scan:
+            self._scan(records, numbers_words)
+        self._may_misfit = self.is_sample or (self.is_stream and not records.is_complete)
+        if records.is_complete and not self.options.limit:
+            for file in self.tables.values():
+                self.chromosomes.mark_complete(file)
+                self.letter_case.mark_complete(file)
+
+        if self.labels.is_asked_for and not self.labels.is_present:
+            wanted = " and ".join(map(repr, self.labels.named or ["label"]))
+            raise OptionError(f"label_column: no table of sequences has {wanted}.")
+        self.labels.finish(numbers_words=numbers_words)
+        for question in self.labels.questions():
+            self.ask(*question)
+
+        files = [*self.genomes, *self.tables.values()]
+        for name, held_out in self.options.held_out().items():
+            named = files_named("validation_chroms or test_chroms", name, files)
+            check_held_out(held_out, *self.chromosomes.missing(named, held_out))
+        for name, bed in self.beds.items():
+            self._survey_regions(bed, files_named("regions", name, files))
+        self._is_surveyed = True
+
+    def _scan(self, records: Scan, numbers_words: bool) -> None:
+        """Observe all the records. A stream stops early, unless its classes or its splits depend on the rest."""
+        for count, record in enumerate(records, 1):
+            content: Content = record.content
+            self.labels.observe(content.label)
+            if isinstance(content.bases, TableSequence) and records.source is not None:
+                self._observe_row(self.tables[records.source.name], content.bases)
+            if self.is_stream and not self.is_sample and count >= _STREAM_SURVEY_RECORDS:
+                needs_classes = numbers_words and self.labels.may_be_words
+                if not (needs_classes or self.table_blocks):
+                    return
+
+    def _survey_regions(self, bed: File, files: list[File]) -> None:
+        spans = read_spans(bed)
+        missing, known = self.chromosomes.missing(files, spans)
+        unknown = [Skip(f"{bed.name}:{key}", "regions on an unknown chromosome", known) for key in sorted(missing)]
+        for file in files:
+            if file.path in self.regions:
+                raise OptionError(f"regions has two entries for {file.name}.")
+            self.regions[file.path] = RegionsFile(bed, spans, files[0], unknown)
+        rivals = rival_genomes([file for file in files if file.name not in self.tables], spans, self._sequences)
+        if rivals:
+            fix = 'all would be cut alike. Give each its own, as in regions={"human.fa": "human.bed"}'
+            self.ask(bed.name, "one file of regions for several genomes", f"{rivals}, and {fix}")
+
+    # From records to rows.
+
+    def columns(self) -> dict[str, FeatureType]:
+        columns = {"chrom": Value("string"), "start": Value("int32"), "end": Value("int32"), "seq": Value("string")}
+        if self.labels.is_present:
+            columns["label"] = self.labels.feature()
+        return columns
+
+    def convert(self, record: Record[Content]) -> Iterator[Row | pa.Table | Skip]:
+        bases = record.content.bases
+        if self._may_misfit:
+            self._check_fits(record)
+        label = {"label": self.labels.read(record.content.label)} if self.labels.is_present else {}
+        if isinstance(bases, Stretch):
+            yield from self._windows(bases, record.id, label)
+        elif self.table_blocks and not record.split and self.table_blocks.overlaps_next(bases):
+            yield overlap_skip(record.source)
+        elif self.options.window_size or self.options.step or self.beds:
+            yield from self._table_windows(record, bases, label)
+        else:
+            skip = too_many_n(bases.sequence, self.options.max_n_fraction, record.source)
+            if skip:
+                yield skip
+                return
+            checked_letters(bases.sequence)
+            yield {"chrom": bases.name, "start": bases.start, "end": bases.end, "seq": bases.sequence, **label}
+
+    def _check_fits(self, record: Record[Content]) -> None:
+        """Stop at a record that would have changed the survey's result."""
+        bases, label, _ = record.content
+        place = record.place or record.source
+        misfit = self.labels.misfit(label)
+        if misfit:
+            raise self.misfit(place, *misfit)
+        if self.options.validation_fraction and isinstance(bases, TableSequence) and bases.is_located:
+            raise self.misfit(place, "coordinates")
+
+    def _table_windows(self, record: Record[Content], row: TableSequence, label: Row) -> Iterator[pa.Table | Skip]:
+        refuse_protein(row.sequence)
+        spans = clipped(record.content.spans, row.start, row.start + len(row.sequence))
+        if not spans:
+            yield Skip(record.source, "outside the regions", fault=False)
+        for piece in self.tiling.pieces(record.source, spans, MAX_BASES, apart=False):
+            yield from self._windows(self.tiling.stretch(row.name, row.sequence, row.start, piece), record.id, label)
+
+    def _windows(self, stretch: Stretch, record_id: str, label: Row) -> Iterator[pa.Table | Skip]:
+        for result in window_rows(stretch, record_id, self.tiling.window, self.options.max_n_fraction):
+            if label and not isinstance(result, Skip):
+                result = result.append_column("label", pa.array([label["label"]] * len(result)))
+            yield result
+
+    def deduplicator(self) -> Deduplicator:
+        return sequence_deduplicator(self.convert)

@@ -1,29 +1,49 @@
-"""The labels of a table's rows, as numbers, and the names that go with them."""
+"""The labels of source rows as numbers, and the names that go with them."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+import math
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from datasets import ClassLabel, List, Value
+from datasets.features.features import FeatureType
 
 from polycorpus.builders.corpus.file import File
-from polycorpus.builders.dna.classes import BACKGROUND, MOST_CLASSES, distinct_words, names_of_values, stored_feature
+from polycorpus.builders.dna.classes import BACKGROUND, MOST_CLASSES, names_of_values, stored_feature
 from polycorpus.builders.formats.tables.delimited import column_name
 from polycorpus.builders.formats.tables.table import TableRow
 from polycorpus.errors import BadRecord, OptionError
 from polycorpus.rows.classes import named_targets, target_feature
+from polycorpus.rows.dna import LABEL_COLUMNS
 
-LABEL_COLUMNS = ("label", "labels")
 _TRUTH = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 _NO_WORD = ("", ".", "na", "n/a", "nan", "null")  # among words, "none" is a class like any other
 _NO_LABEL = (*_NO_WORD, "none")
 
+Label = float | list[float] | list[list[float]] | str | None
+
+
+class NotANumber(BadRecord):
+    """A label is a word."""
+
+
+class Misfit(NamedTuple):
+    """The arguments of `CorpusBuilder.misfit`, after the place."""
+
+    what: str
+    fix: str = ""
+
 
 class Labels:
-    """`label_column` and `label_values`. Several columns, or a cell that is a list, give each row a list.
+    """Learns from a corpus whether its labels are numbers, lists or words, and then reads each row's label.
 
-    With `background`, other rows get the label 0.
+    A builder calls `observe` for each row of its survey, then `finish`, and then `read`. All take a row's `cells`.
+
+    Args:
+        columns: `label_column`. Several columns, or a cell that is a list, give each row a list.
+        values: `label_values`.
+        background: Whether class 0 is kept for rows that are drawn from the rest of the genome.
     """
 
     def __init__(
@@ -31,149 +51,271 @@ class Labels:
     ) -> None:
         given = [columns] if isinstance(columns, str) else list(columns or ())
         self.named = [column_name(name) for name in given]
-        self.numbers = {word.lower(): number for word, number in values.items()} if values else None
-        self.several = len(self.named) > 1
-        self.bins = 0  # where a cell is a list of lists, as `./builders/regions` stores signal: the length of those
+        self.values = {word.lower(): number for word, number in values.items()} if values else None
+        self.is_present = False  # whether any row has the label columns
         self._background = background
         self._classes = names_of_values(values, background=background) if values else []
-        self._targets = [name for name in given if self.several or column_name(name) not in LABEL_COLUMNS]
-        self._word_numbers: dict[str, int] | None = None
-        self._stored: dict[str, Any] = {}  # the features that the tables state, by path
-        self._has_lists, self._has_numbers, self._word = False, False, ""  # among the first rows
+        self._targets = [name for name in given if len(given) > 1 or column_name(name) not in LABEL_COLUMNS]
+        self._stored: dict[str, FeatureType | None] = {}  # the feature that each table states, by its name
+        self._has_lists = False
+        self._bins = 0  # the length of the inner lists, where a cell is a list of lists
+        self._has_numbers = False
+        self._first_word = ""  # where it is and what it says, for a message
         self._word_column = ""
+        self._spellings: dict[str, str] = {}  # of each word, by its lower case
+        self._word_numbers: dict[str, int] | None = None  # once the words are classes
 
     @property
     def roles(self) -> dict[str, tuple[str, ...]]:
         return {f"label {name}": (name,) for name in self.named} or {"label": LABEL_COLUMNS}
 
     @property
-    def are_words(self) -> bool:
-        """Whether each row has one word, which `number_words` makes a class."""
-        return bool(self._word) and not (self._has_numbers or self.several or self.numbers)
+    def is_asked_for(self) -> bool:
+        return bool(self.named or self.values)
+
+    def cells(self, row: TableRow) -> TableRow | None:
+        """Return a row with only the label cells, which is cheap to send to a worker. None if it lacks the columns."""
+        header = row.header
+        names = self.named or [name for name in LABEL_COLUMNS if name in header][:1]
+        if not names or any(name not in header for name in names):
+            return None
+        return TableRow(row.place, {name: _parsed(row.get(name)) for name in names}, row.decimal_comma)
+
+    # The survey.
+
+    def observe_table(self, file: File, first_row: TableRow) -> None:
+        """Note the feature that a Parquet file states for its label column, such as the names of a `ClassLabel`."""
+        cells = self.cells(first_row)
+        if cells is not None and len(cells.cells) == 1 and not self.values:
+            (name,) = cells.cells
+            self._stored[file.name] = stored_feature(file, first_row.header[name])
+
+    def has_stated_type(self, file: File) -> bool:
+        """Return whether a table says that its labels are single numbers, so that its rows have nothing to add."""
+        feature = self._stored.get(file.name)
+        if isinstance(feature, Value):
+            return feature.dtype.startswith(("int", "uint", "bool", "float"))
+        return isinstance(feature, ClassLabel)
+
+    def observe(self, cells: TableRow | None) -> None:
+        """Learn from one row's labels."""
+        if cells is None:
+            return
+        self.is_present = True
+        for cell in cells.cells.values():
+            if isinstance(cell, list):
+                self._has_lists = True
+                self._bins = self._bins or _bins_of(cell)
+        if self.values:
+            return
+        try:
+            numbers = self._numbers(cells)
+        except NotANumber as error:
+            if not self._first_word:
+                self._first_word = f"{cells.place}: {error.detail}"
+                self._word_column = next(iter(cells.cells))
+        except BadRecord:  # the row is reported when it is read
+            return
+        else:
+            if any(number is not None for number in numbers):
+                self._has_numbers = True
+                return
+        word = _word_of(cells)
+        if word and len(self._spellings) <= MOST_CLASSES:
+            self._spellings[word.lower()] = min(word, self._spellings.get(word.lower(), word))
 
     @property
+    def may_be_words(self) -> bool:
+        """Whether every label so far is one word. Each is then a class, so a survey must see them all."""
+        return bool(self._spellings) and not (self._has_numbers or self._are_several)
+
+    def finish(self, *, numbers_words: bool = True) -> None:
+        """Choose the classes. Without `numbers_words`, words stay text."""
+        stated = self._stated_feature()
+        if isinstance(stated, ClassLabel):
+            self._classes = list(stated.names)
+        if not (numbers_words and self._first_word and self.may_be_words):
+            return
+        if len(self._spellings) > MOST_CLASSES:
+            if self.named:
+                raise OptionError(
+                    f"label_column: `{self.named[0]}` has over {MOST_CLASSES:,} words, too many for classes."
+                )
+            return
+        self._classes = [self._spellings[key] for key in sorted(self._spellings)]
+        if self._background:
+            self._classes = [BACKGROUND, *(word for word in self._classes if word.lower() != BACKGROUND)]
+        self._word_numbers = {word.lower(): number for number, word in enumerate(self._classes)}
+
+    def questions(self) -> Iterator[tuple[str, str, str]]:
+        """Yield the arguments of `CorpusBuilder.ask` for labels that can be read in two ways."""
+        if self._are_text and self._has_numbers:
+            fix = f'to skip the rows with words, pass label_column="{self._word_column}"'
+            yield "label", "labels that are not all numbers", f"{self._first_word}, with each other class; {fix}"
+        tables = {tuple(each.names): name for name, each in self._stored.items() if isinstance(each, ClassLabel)}
+        if len(tables) > 1:
+            fix = "cast their label columns to one ClassLabel, or say what each number is with label_values"
+            yield " and ".join(tables.values()), "tables that number their classes differently", fix
+
+    # The rows.
+
     def feature(self) -> ClassLabel | Value | List:
-        if self._is_text:
+        if self._are_text:
             return Value("string")
         if self._are_classes:
             return ClassLabel(names=self._classes)
-        targets = [] if self._has_lists else self._targets
-        if not self.numbers:
-            targets = named_targets(self._stated)[0] or targets
-        return target_feature("float64", targets, several=self.several, bins=self.bins)
+        stated_targets, _ = named_targets(self._stated_feature())
+        targets = stated_targets or ([] if self._has_lists else self._targets)
+        return target_feature("float64", targets, several=self._are_several, bins=self._bins)
 
-    @property
-    def _is_text(self) -> bool:
-        """Labels that nobody asked for and that are no numbers cost no row."""
-        is_unasked = bool(self._word) and not (self.named or self.numbers)
-        return self._word_numbers is None and (self.are_words or is_unasked)
-
-    @property
-    def _are_classes(self) -> bool:
-        return bool(self._classes) and not self.several
-
-    @property
-    def _stated(self) -> Any:
-        """The feature that all the tables state, if they agree."""
-        first, *others = self._stored.values() or [None]
-        return first if all(other == first for other in others) else None
-
-    def is_in(self, row: TableRow) -> bool:
-        return all(name in row.header for name in self._names(row))
-
-    def learn(self, row: TableRow, file: File) -> None:
-        """Learn the labels' shape from one of a table's first rows."""
-        for cell in (self._cell(row, name) for name in self._names(row)):
-            self._has_lists |= isinstance(cell, list)
-            self.bins = len(cell[0]) if cell and isinstance(cell, list) and isinstance(cell[0], list) else self.bins
-        self.several |= self._has_lists
-        try:
-            self._has_numbers |= any(number is not None for number in self._numbers(row))
-        except BadRecord as error:
-            self._word = f"{row.place}: {error.detail}"
-            self._word_column = self._names(row)[0]
-        if file.path not in self._stored and self.is_in(row) and len(self.named) < 2 and not self.numbers:
-            self._stored[file.path] = stored_feature(file, row.header[self._names(row)[0]])
-            self._classes = list(self._stated.names) if isinstance(self._stated, ClassLabel) else []
-
-    def number_words(self, labels: Iterable[Any]) -> None:
-        """Make a class of each word among `labels`, which are what `of` has given for all the rows."""
-        words = distinct_words(label.strip() for label in labels if label and label.strip().lower() not in _NO_WORD)
-        if words is None and self.named:
-            raise OptionError(f"label_column: `{self.named[0]}` has over {MOST_CLASSES:,} words, too many for classes.")
-        if words:
-            self._classes = [BACKGROUND, *(word for word in words if word.lower() != BACKGROUND)]
-            self._classes = self._classes if self._background else words
-            self._word_numbers = {word.lower(): number for number, word in enumerate(self._classes)}
-
-    def questions(self) -> Iterator[tuple[str, str, str]]:
-        if self._is_text and self._has_numbers:
-            fix = f'to skip the rows with words, pass label_column="{self._word_column}"'
-            yield "label", "labels that are not all numbers", f"{self._word}, with each other class; {fix}"
-
-    def of(self, row: TableRow) -> float | list[float] | list[list[float]] | str | None:
-        """Return the row's label: None where it is missing, or one of several is."""
+    def read(self, cells: TableRow | None) -> Label:
+        """Return a row's label. It is None where the label is missing, or one of several is."""
+        if cells is None:
+            return None
         if self._word_numbers is not None:
-            return self._word_numbers.get(row.text(*self._names(row)).lower())
-        if self._is_text:
-            return None if (cell := row.get(*self._names(row))) is None else str(cell)
-        numbers = self._numbers(row)
-        if len(numbers) > 1 and not self.several:
+            return self._word_numbers.get(cells.text(*cells.cells).lower())
+        if self._are_text:
+            cell = cells.get(*cells.cells)
+            return None if cell is None else str(cell)
+        numbers = self._numbers(cells)
+        if len(numbers) > 1 and not self._are_several:
             raise BadRecord("several labels", "only one is expected here; choose it with label_column")
         known = [number for number in numbers if number is not None]
         if not known or len(known) < len(numbers):
             return None
-        if self.bins:
-            return [known[first : first + self.bins] for first in range(0, len(known), self.bins)]
+        if self._bins:
+            return [known[first : first + self._bins] for first in range(0, len(known), self._bins)]
         if self._are_classes:
             return int(known[0]) if known[0] >= 0 else None  # a `ClassLabel` marks a missing label with -1
-        return known if self.several else known[0]
+        return known if self._are_several else known[0]
 
-    def unknown_word(self, row: TableRow) -> str | None:
-        """Return the row's label if it is a word that has no class."""
-        word = row.text(*self._names(row)) if self._word_numbers is not None else ""
-        return None if word.lower() in _NO_WORD or word.lower() in (self._word_numbers or ()) else word
+    def misfit(self, cells: TableRow | None) -> Misfit | None:
+        """Return what in a row's labels would have changed the column, had the survey seen that row."""
+        if cells is None or cells.get(*cells.cells) is None or self._are_text:
+            return None
+        if not self.is_present:
+            return Misfit("a label")
+        for cell in cells.cells.values():
+            if isinstance(cell, list) and (not self._has_lists or (_bins_of(cell) and not self._bins)):
+                return Misfit("a list of labels")
+        if self._word_numbers is not None:
+            word = _word_of(cells)
+            is_new = word and word.lower() not in self._word_numbers
+            return Misfit(f"the class {word!r}", "pass label_values=") if is_new else None
+        if self.values or (self.named and self._has_numbers):  # a build skips the rows with other words too
+            return None
+        try:
+            self._numbers(cells)
+        except NotANumber:
+            return Misfit(f"the class {cells.get(*cells.cells)!r}", "pass label_values=")
+        return None
 
-    def _names(self, row: TableRow) -> list[str]:
-        return self.named or [next((name for name in LABEL_COLUMNS if name in row.cells), "label")]
+    @property
+    def _are_several(self) -> bool:
+        return self._has_lists or len(self.named) > 1
 
-    def _cell(self, row: TableRow, name: str) -> Any:
-        cell = row.get(name)
-        if isinstance(cell, str) and cell.startswith("["):  # as pandas writes a list
-            try:
-                return json.loads(cell)
-            except ValueError:
-                pass
-        return cell
+    @property
+    def _are_text(self) -> bool:
+        """Whether the labels stay text. Words that nobody asked for, and that cannot be classes, cost no row."""
+        if self._word_numbers is not None or not self._first_word:
+            return False
+        return self.may_be_words or not self.is_asked_for
 
-    def _numbers(self, row: TableRow) -> list[float | None]:
+    @property
+    def _are_classes(self) -> bool:
+        return bool(self._classes) and not self._are_several
+
+    def _stated_feature(self) -> FeatureType | None:
+        """Return the feature that all the tables state, if they agree."""
+        features = list(self._stored.values())
+        if features and all(feature == features[0] for feature in features):
+            return features[0]
+        return None
+
+    def _numbers(self, cells: TableRow) -> list[float | None]:
+        """Return all of a row's labels as one flat list."""
         numbers = []
-        for name in self._names(row):
-            cell = self._cell(row, name)
-            if self.bins and cell is not None:
-                if not isinstance(cell, list) or any(
-                    not isinstance(each, list) or len(each) != self.bins for each in cell
-                ):
-                    raise BadRecord("malformed record", f"`{name}` must hold lists of {self.bins} numbers, as above")
-                cell = [each for bins in cell for each in bins]
-            rows = [replace(row, cells={name: each}) for each in cell] if isinstance(cell, list) else [row]
-            numbers += [number_of(each, name, self.numbers) for each in rows]
+        for name, cell in cells.cells.items():
+            if self._bins and cell is not None:
+                cell = self._flattened(name, cell)
+            if isinstance(cell, list):
+                numbers += [number_of(replace(cells, cells={name: each}), name, self.values) for each in cell]
+            else:
+                numbers.append(number_of(cells, name, self.values))
         return numbers
 
+    def _flattened(self, name: str, cell: Any) -> list[Any]:
+        if isinstance(cell, list) and all(isinstance(bins, list) and len(bins) == self._bins for bins in cell):
+            return [each for bins in cell for each in bins]
+        raise BadRecord("malformed record", f"`{name}` must hold lists of {self._bins} numbers, as in the other rows")
 
-def number_of(row: TableRow, column: str, numbers: Mapping[str, float] | None = None) -> float | None:
-    text = row.text(column)
-    if numbers is not None and text.lower() in numbers:
-        return numbers[text.lower()]
-    if text.lower() in _NO_LABEL:
+
+def label_key(cells: TableRow | None) -> str:
+    """Return text that is equal for equal labels in any format. It needs no survey, so it suits a record's identity.
+
+    >>> [label_key(TableRow("", {"label": cell})) for cell in (1, "1.0", "TRUE", [1, "0"], " Exon", "NA")]
+    ['1.0', '1.0', '1.0', '1.0,0.0', 'exon', '']
+    """
+    return "" if cells is None else _cell_key(list(cells.cells.values()))
+
+
+def number_of(row: TableRow, column: str, values: Mapping[str, float] | None = None) -> float | None:
+    """Return a cell as a number, or None if it is missing. `values` has the number of each word, in lower case."""
+    cell = row.get(column)
+    text = "" if cell is None else str(cell).strip()
+    word = text.lower()
+    if values is not None and word in values:
+        return values[word]
+    if word in _NO_LABEL:
         return None
-    if numbers is not None:
+    if values is not None:
         raise BadRecord("label not in label_values", f"{column}={text!r}")
+    number = _plain_number(word)
+    if number is None:
+        raise NotANumber("label is not a number", f"{column}={text[:80]!r}; give it one in label_values")
+    if "," in text:  # which may mark thousands
+        return replace(row, cells={column: text.replace("\N{MINUS SIGN}", "-")}).number(column)
+    return number
+
+
+def _plain_number(word: str) -> float | None:
+    if word in _TRUTH:
+        return _TRUTH[word]
     try:
-        if "\N{MINUS SIGN}" in text:
-            row = replace(row, cells={column: text.replace("\N{MINUS SIGN}", "-")})
-        return _TRUTH[text.lower()] if text.lower() in _TRUTH else row.number(column)
-    except BadRecord as error:
-        if error.reason != "not a number":
-            raise
-        raise BadRecord("label is not a number", f"{column}={text!r}; give it one in label_values") from error
+        number = float(word.replace("\N{MINUS SIGN}", "-").replace(",", "."))
+    except ValueError:
+        return None
+    return number if math.isfinite(number) else None
+
+
+def _cell_key(cell: Any) -> str:
+    if isinstance(cell, list):
+        return ",".join(map(_cell_key, cell))
+    word = "" if cell is None else str(cell).strip().lower()
+    if word in _NO_WORD:
+        return ""
+    number = _plain_number(word)
+    return word if number is None else repr(number)
+
+
+def _parsed(cell: Any) -> Any:
+    """Return a list that pandas has written as text as a list again, and any other cell as it is."""
+    if isinstance(cell, str) and cell.startswith("["):
+        try:
+            return json.loads(cell)
+        except ValueError:
+            pass
+    return cell
+
+
+def _bins_of(cell: list[Any]) -> int:
+    return len(cell[0]) if cell and isinstance(cell[0], list) else 0
+
+
+def _word_of(cells: TableRow) -> str:
+    """Return a single label as text, or "" if it is missing or no single value."""
+    cell = cells.get(*cells.cells)
+    if cell is None or isinstance(cell, list | dict | bytes):
+        return ""
+    word = str(cell).strip()
+    return "" if word.lower() in _NO_WORD else word

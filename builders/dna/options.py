@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from polycorpus.builders.corpus.file import File, format_suffix
 from polycorpus.builders.corpus.paths import absolute, is_within
-from polycorpus.builders.dna.layouts.table import CHROMOSOME_COLUMNS
+from polycorpus.builders.dna.coordinates import CHROMOSOME_COLUMNS
 from polycorpus.builders.formats.tables.delimited import column_name
 from polycorpus.builders.options import NearOptions
 from polycorpus.errors import OptionError
@@ -38,12 +38,15 @@ class GenomeOptions(NearOptions):
             object.__setattr__(self, "where", self.where | spelled)
 
     def held_out(self) -> dict[str, HeldOut]:
-        """By the name of the genome."""
+        """Return the held-out chromosomes, by the name that the options give their genome."""
         genomes: dict[str, HeldOut] = {}
         for split, given in (("validation", self.validation_chroms), ("test", self.test_chroms)):
-            for genome, names in (given if isinstance(given, dict) else {EVERY: given or []}).items():
-                for name in [names] if isinstance(names, str) else names:
-                    genomes[genome] = _joined([genomes.get(genome, {}), {chromosome_key(name): (split, str(name))}])
+            by_genome = given if isinstance(given, dict) else {EVERY: given or []}
+            for genome, names in by_genome.items():
+                listed = [names] if isinstance(names, str) else names
+                chromosomes = {chromosome_key(name): (split, str(name)) for name in listed}
+                if chromosomes:
+                    genomes[genome] = _joined([genomes.get(genome, {}), chromosomes])
         return genomes
 
     def held_out_splits(self) -> tuple[str, ...]:
@@ -54,7 +57,7 @@ class GenomeOptions(NearOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class DNAOptions(GenomeOptions):
+class DNABuilderOptions(GenomeOptions):
     window_size: int | None = option(
         None, "bases a row (default: 512, but a table's rows stay whole)", minimum=1, maximum=MAX_WINDOW_SIZE
     )
@@ -65,14 +68,37 @@ class DNAOptions(GenomeOptions):
 
 
 def is_named(file: File, name: str) -> bool:
-    """Whether `name` is its path or a folder above it, or its own name with or without the suffix."""
+    """Return whether `name` is the file's path, a folder above it, or its own name with or without the suffix."""
     own = file.path.rpartition("/")[2]
-    bare = own[: own.lower().rindex(format_suffix(own))]
-    return name in (EVERY, own, bare) or is_within(file.name, name.rstrip("/")) or is_within(file.path, absolute(name))
+    if name in (EVERY, own, without_suffix(own)):
+        return True
+    return is_within(file.name, name.rstrip("/")) or is_within(file.path, absolute(name))
+
+
+def without_suffix(name: str) -> str:
+    """Return a file's name without the suffixes of its format and its compression."""
+    return name[: name.lower().rindex(format_suffix(name))]
+
+
+def split_of(held_out: HeldOut, chromosome: str | None) -> str | None:
+    """Return the split that a chromosome is held out for, if any."""
+    if not held_out:
+        return None
+    split, _ = held_out.get(chromosome_key(chromosome), (None, None))
+    return split
+
+
+def check_held_out(held_out: HeldOut, missing: set[str], known: str) -> None:
+    """Raise if a held-out chromosome is among the `missing` keys. `known` says which there are."""
+    for key, (split, name) in held_out.items():
+        if key in missing:
+            raise OptionError(f"{split}_chroms names {name!r}, which is not among the sequences: {known}.")
 
 
 def files_named(option: str, name: str, files: Sequence[File]) -> list[File]:
-    if named := [file for file in files if is_named(file, name)]:
+    """Return the files that a key of an option's dict names. Raises if there are none."""
+    named = [file for file in files if is_named(file, name)]
+    if named:
         return named
     some = ", ".join(file.name for file in files[:10])
     raise OptionError(f"{option} has an entry for {name!r}, which is none of the files: {some}.")

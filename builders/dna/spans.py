@@ -3,13 +3,12 @@
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from operator import itemgetter
 
 from polycorpus.builders.corpus.file import File
+from polycorpus.builders.dna.coordinates import coordinate
 from polycorpus.builders.dna.layouts.bed import read_bed
 from polycorpus.builders.dna.layouts.gff import is_gff, read_gff
-from polycorpus.builders.dna.layouts.table import coordinate
 from polycorpus.builders.formats.tables.table import TableRow
 from polycorpus.errors import BadRecord, OptionError
 from polycorpus.reports import Skip
@@ -19,9 +18,10 @@ Span = tuple[int, int]  # 0-based, half-open
 
 
 def read_features(file: File) -> Iterator[TableRow | Skip]:
-    """Each row has `chrom`, `start` and `end`. A file of any other format than GFF or GTF is taken as BED."""
+    """Yield rows with `chrom`, `start` and `end`. A file that is neither GFF nor GTF is taken as BED."""
+    read = read_gff if is_gff(file) else read_bed
     empty = True
-    for row in read_gff(file) if is_gff(file) else read_bed(file):
+    for row in read(file):
         empty = False
         yield row
     if empty:
@@ -36,14 +36,17 @@ def span_of(row: TableRow) -> Span:
 
 
 def read_spans(file: File) -> dict[str, list[Span]]:
-    """By `chromosome_key`, merged. A bad line raises: it would change every split."""
+    """Return the merged spans by `chromosome_key`. A bad line raises, since it would change every split."""
     spans: dict[str, list[Span]] = defaultdict(list)
-    types, gff = set[str](), is_gff(file)
-    for row in read_features(replace(file, columns=None)):  # `columns=` is for the corpus's own tables
+    types: set[str] = set()
+    has_types = is_gff(file)
+    for row in read_features(file):
         if isinstance(row, Skip):
             raise BadRecord(row.reason, row.detail, row.source)
         spans[chromosome_key(row.text("chrom"))].append(span_of(row))
-        if gff and len(types := types | {row.text("type")}) > 1:
+        if has_types:
+            types.add(row.text("type"))
+        if len(types) > 1:
             raise OptionError(
                 f"regions: {file.name} is a GFF or GTF file with several types of feature, such as "
                 f"{' and '.join(sorted(types))}. Give it the lines of one type, or read it with ./builders/regions "
@@ -53,7 +56,7 @@ def read_spans(file: File) -> dict[str, list[Span]]:
 
 
 def clipped(spans: list[Span] | None, start: int, end: int) -> list[Span]:
-    """The parts of merged `spans` between `start` and `end`; for None, all of that."""
+    """Return the parts of merged `spans` between `start` and `end`; for None, all of that."""
     if spans is None:
         return [(start, end)]
     spans = spans[bisect_right(spans, start, key=itemgetter(1)) : bisect_left(spans, end, key=itemgetter(0))]
@@ -61,7 +64,7 @@ def clipped(spans: list[Span] | None, start: int, end: int) -> list[Span]:
 
 
 def merged(spans: Iterable[Span]) -> list[Span]:
-    """Sorted, with those that overlap made one.
+    """Return the spans sorted, with those that overlap made one.
 
     >>> merged([(5, 9), (0, 6), (9, 12)])
     [(0, 9), (9, 12)]

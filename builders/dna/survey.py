@@ -1,113 +1,150 @@
-"""What some options need to know of the whole corpus before its first row is made."""
+"""What the builder of sequences must know of the whole corpus before it makes a row."""
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice
-from operator import attrgetter
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from polycorpus.builders.corpus.file import File, is_url
-from polycorpus.builders.dna.layouts.genomes import Chromosome, read_genome
-from polycorpus.builders.dna.layouts.table import Listed, read_sequences, until_broken
-from polycorpus.builders.dna.options import HeldOut
-from polycorpus.builders.dna.spans import Span
+from polycorpus.builders.corpus.file import File
+from polycorpus.builders.dna.layouts.table import TableSequence
 from polycorpus.builders.dna.windows import block_at, block_size
-from polycorpus.builders.formats.tables.table import TABLE_SUFFIXES, TableRow
 from polycorpus.digest import digest_bytes
-from polycorpus.errors import OptionError
-from polycorpus.reports import Skip
-from polycorpus.rows.dna import chromosome_key
+from polycorpus.rows.dna import BASES, chromosome_key
 
 _NAMES_SHOWN = 10
-_FIRST_ROWS = 100
+_NAMES_KEPT = 100_000  # a table without coordinates has a name for each row
 _COMPARED_BYTES = 2**28
 
-
-class Regions(NamedTuple):
-    """The `regions=` of some files."""
-
-    bed: File
-    spans: dict[str, list[Span]]
-    first: File  # of those that it cuts, which reports `unknown`
-    unknown: list[Skip]
-
-
-def read_entries(file: File, more: Iterable[str] = ()) -> Iterator[Chromosome | Listed | Skip]:
-    """`more` names further columns to read."""
-    if file.suffix in TABLE_SUFFIXES:
-        return until_broken(file, lambda file: read_sequences(file, more))
-    return until_broken(file, read_genome)
-
-
-def _readable(file: File, more: Iterable[str] = ()) -> Iterator[Chromosome | Listed]:
-    for entry in read_entries(file, more):
-        if not isinstance(entry, Skip):  # the build reports those
-            yield entry
-        del entry  # or two chromosomes are in memory while the next is read
-
-
-def first_rows(tables: Sequence[File], more: Iterable[str]) -> Iterator[tuple[TableRow, File]]:
-    """Of each table on disk. Of remote ones, which may be thousands of shards, only the first is opened."""
-    for file in [*tables[:1], *(file for file in tables[1:] if not is_url(file.stored))]:
-        entries = islice(_readable(file, more), _FIRST_ROWS)
-        yield from ((entry.row, file) for entry in entries if isinstance(entry, Listed))
+ReadSequences = Callable[[File], Iterator[tuple[str | None, str]]]  # yields each sequence's name and bases
 
 
 def are_compared(tables: Sequence[File]) -> bool:
-    """Whether to look for rows that two tables or splits share. That remembers each, which a stream would outgrow."""
+    """Return whether to look for rows that tables or splits share. That keeps each row's digest in memory."""
+    if sum(file.size for file in tables) <= _COMPARED_BYTES:
+        return True
     patterns = {re.sub(r"\d+", "", file.name.rpartition("/")[2]) for file in tables}
-    return sum(file.size for file in tables) <= _COMPARED_BYTES or 1 < len(patterns) == len(tables)
+    are_shards = len(patterns) < len(tables)
+    return len(tables) > 1 and not are_shards
 
 
-def missing_chromosomes(files: Iterable[File], keys: Iterable[str]) -> tuple[set[str], str]:
-    """Those of `keys` that no file has, and words for some that they do have. It reads no further than it must."""
-    missing, seen = set(keys), dict[str, None]()
-    names = (name for file in files for name in map(attrgetter("name"), _readable(file)) if name)
-    while missing and (name := next(names, None)):
-        missing.discard(chromosome_key(name))
-        if len(seen) < _NAMES_SHOWN:
-            seen[name] = None
-    return missing, f"the corpus has {', '.join(seen)}" if seen else "the corpus names no chromosomes"
+class ChromosomeNames:
+    """The names in each file. A file that the scan has not covered is read only until the wanted names are found."""
+
+    def __init__(self, read: ReadSequences) -> None:
+        self._read = read
+        self._names: dict[str, dict[str, None]] = defaultdict(dict)  # by the file's path
+        self._complete: set[str] = set()
+
+    def observe(self, file: File, name: str | None) -> None:
+        names = self._names[file.path]
+        if name and len(names) < _NAMES_KEPT:
+            names[name] = None
+
+    def mark_complete(self, file: File) -> None:
+        """Note that all of a file's names were observed."""
+        if len(self._names[file.path]) < _NAMES_KEPT:
+            self._complete.add(file.path)
+
+    def missing(self, files: Sequence[File], keys: Iterable[str]) -> tuple[set[str], str]:
+        """Return those of the `chromosome_key`s that no file has, and a phrase with some names that they do have."""
+        missing = set(keys)
+        for file in files:
+            missing -= set(map(chromosome_key, self._names[file.path]))
+        for file in files:
+            if missing and file.path not in self._complete:
+                self._search(file, missing)
+        names = list(dict.fromkeys(name for file in files for name in self._names[file.path]))
+        if not names:
+            return missing, "the corpus names no chromosomes"
+        return missing, f"the corpus has {', '.join(names[:_NAMES_SHOWN])}"
+
+    def _search(self, file: File, missing: set[str]) -> None:
+        for name, sequence in self._read(file):
+            del sequence  # or two chromosomes are in memory while the next is read
+            self.observe(file, name)
+            if name:
+                missing.discard(chromosome_key(name))
+            if not missing:
+                return
+        self.mark_complete(file)
 
 
-def check_held_out(held_out: HeldOut, missing: set[str], known: str) -> None:
-    for key, (split, name) in held_out.items():
-        if key in missing:
-            raise OptionError(f"{split}_chroms names {name!r}, which is not among the sequences: {known}.")
+class LetterCase:
+    """Tells the files without an uppercase base. Those are not soft-masked, or every base would be a repeat."""
+
+    def __init__(self, read: ReadSequences) -> None:
+        self._read = read
+        self._is_unmasked: dict[str, bool] = {}  # by the file's path, once it is known
+        self._has_lowercase: set[str] = set()
+
+    def observe(self, file: File, sequence: str) -> None:
+        if file.path in self._is_unmasked:
+            return
+        if has_uppercase_base(sequence):
+            self._is_unmasked[file.path] = False
+        elif not sequence.isupper():
+            self._has_lowercase.add(file.path)
+
+    def is_known(self, file: File) -> bool:
+        return file.path in self._is_unmasked
+
+    def mark_complete(self, file: File) -> None:
+        """Note that all of a file's sequences were observed."""
+        self._is_unmasked.setdefault(file.path, file.path in self._has_lowercase)
+
+    def is_unmasked(self, file: File, sequence: str) -> bool:
+        """Return whether to make this sequence uppercase. If the scan has not settled that, the file is read, once."""
+        self.observe(file, sequence)
+        if file.path in self._has_lowercase and not self.is_known(file):
+            self._is_unmasked[file.path] = not any(has_uppercase_base(bases) for _, bases in self._read(file))
+        return self._is_unmasked.get(file.path, False)
 
 
-def rival_genomes(files: Iterable[File], keys: Iterable[str]) -> str | None:
-    """Words for two files that each have one of these chromosomes, with different bases."""
-    genomes, keys = [file for file in files if file.suffix not in TABLE_SUFFIXES], set(keys)
+def has_uppercase_base(sequence: str) -> bool:
+    return any(base in sequence for base in BASES)
+
+
+def rival_genomes(genomes: Sequence[File], keys: Iterable[str], read: ReadSequences) -> str | None:
+    """Return a phrase that names two genomes which have different bases under one of these chromosome names."""
+    if len(genomes) < 2:
+        return None
+    wanted = set(keys)
     seen: dict[str, tuple[File, str]] = {}
-    for file in genomes if len(genomes) > 1 else ():
-        for entry in _readable(file):
-            if (key := chromosome_key(entry.name)) in keys:
-                content = digest_bytes(entry.sequence.upper().encode())
-                first, theirs = seen.setdefault(key, (file, content))
-                if first is not file and theirs != content:
-                    return f"{first.name} and {file.name} each have a chromosome {entry.name}"
-            del entry
+    for file in genomes:
+        for name, sequence in read(file):
+            key = chromosome_key(name)
+            if key in wanted:
+                content = digest_bytes(sequence.upper().encode())
+                first, first_content = seen.setdefault(key, (file, content))
+                if first is not file and first_content != content:
+                    return f"{first.name} and {file.name} each have a chromosome {name}"
+            del sequence
     return None
 
 
 class TableBlocks:
     """Where the first row of each block starts, in tables with coordinates, whose rows may overlap in any order."""
 
-    def __init__(self, files: Iterable[File] = ()) -> None:
-        self.first: dict[str, dict[int, int]] = defaultdict(dict)
-        for file in files:
-            rows = _readable(file) if file.suffix in TABLE_SUFFIXES else iter(())
-            top = next(rows, None)
-            for row in chain([top], rows) if isinstance(top, Listed) and top.located else ():
-                if isinstance(row, Listed) and row.located:
-                    blocks, block = self.first[chromosome_key(row.name)], block_at(row.start)
-                    blocks[block] = min(row.start, blocks.get(block, row.start))
+    def __init__(self) -> None:
+        self._first_starts: dict[str, dict[int, int]] = {}  # by chromosome and block
 
-    def overlaps_next(self, row: Listed) -> bool:
-        blocks, block = self.first.get(chromosome_key(row.name), {}), block_at(row.start)
-        while blocks and (block := block + block_size(block)) < row.end:
-            if blocks.get(block, row.end) < row.end:
+    def __bool__(self) -> bool:
+        return bool(self._first_starts)
+
+    def observe(self, row: TableSequence) -> None:
+        if row.is_located:
+            starts = self._first_starts.setdefault(chromosome_key(row.name), {})
+            block = block_at(row.start)
+            starts[block] = min(row.start, starts.get(block, row.start))
+
+    def overlaps_next(self, row: TableSequence) -> bool:
+        """Return whether the row overlaps a row of a later block, which may land in another split."""
+        starts = self._first_starts.get(chromosome_key(row.name))
+        if not starts:
+            return False
+        block = block_at(row.start)
+        while True:
+            block += block_size(block)
+            if block >= row.end:
+                return False
+            if starts.get(block, row.end) < row.end:
                 return True
-        return False

@@ -18,7 +18,7 @@ _LARGEST_BLOCK = 2**20
 
 
 def block_size(length: int, window: int = 512) -> int:
-    """1 Mb, or less to give a short chromosome about 32 blocks, or a very short one 4.
+    """Return 1 Mb, or less to give a short chromosome about 32 blocks, or a very short one 4.
 
     It depends on this chromosome alone, so a window keeps its side when others are added.
 
@@ -30,7 +30,7 @@ def block_size(length: int, window: int = 512) -> int:
 
 
 def block_at(position: int) -> int:
-    """Where the block starts, for a table, which gives no chromosome's length: its blocks grow with the position."""
+    """Return where a position's block starts. A table gives no chromosome's length, so blocks grow along it."""
     return position - position % block_size(position)
 
 
@@ -53,7 +53,7 @@ class Tiling:
     step: int
 
     def pieces(self, source: str, spans: Iterable[Span], block: int, *, apart: bool) -> Iterator[Piece]:
-        """At least one piece. With `apart`, no window overlaps a window of another block.
+        """Yield at least one piece. With `apart`, no window overlaps a window of another block.
 
         >>> tiling = Tiling(window=4, step=2)
         >>> [piece.starts for piece in tiling.pieces("chr1", [(0, 16)], block=8, apart=True)]
@@ -82,7 +82,7 @@ class Tiling:
         yield piece
 
     def stretch(self, name: str | None, sequence: str, offset: int, piece: Piece) -> "Stretch":
-        """The part of `sequence`, which starts at `offset`, that the piece's windows cover."""
+        """Return the part of `sequence`, which starts at `offset`, that the piece's windows cover."""
         first, last = (piece.starts[0], piece.starts[-1] + self.window) if piece.starts else (offset, offset)
         return Stretch(name, first, sequence[first - offset : last - offset], piece.starts, piece.skips)
 
@@ -102,17 +102,21 @@ class Stretch(NamedTuple):
 
 
 def too_many_n(sequence: str, limit: float, source: str) -> Skip | None:
-    if limit < 1 and (count := sequence.count("N") + sequence.count("n")) / len(sequence) > limit:
-        return Skip(source, "too many N", f"{count} of {len(sequence)} bases, over max_n_fraction", fault=False)
-    return None
+    """Return a skip if the share of N is over `limit`."""
+    if limit >= 1:
+        return None
+    count = sequence.count("N") + sequence.count("n")
+    if count / len(sequence) <= limit:
+        return None
+    return Skip(source, "too many N", f"{count} of {len(sequence)} bases, over max_n_fraction", fault=False)
 
 
-def window_rows(stretch: Stretch, label: str, window: int, max_n_fraction: float) -> Iterator[pa.Table | Skip]:
-    """One table of the windows that are kept, and the skips. A row's id is `label` and its coordinates."""
+def window_rows(stretch: Stretch, record_id: str, window: int, max_n_fraction: float) -> Iterator[pa.Table | Skip]:
+    """Yield one table of the windows that are kept, and the skips. A row's id is `record_id` and its coordinates."""
     clean = is_dna(stretch.sequence.encode("ascii", "replace"))
     ids, starts, sequences = [], [], []
     for start in stretch.starts:
-        row_id, first = f"{label}:{start}-{start + window}", start - stretch.offset
+        row_id, first = f"{record_id}:{start}-{start + window}", start - stretch.offset
         sequence = stretch.sequence[first : first + window]
         try:
             if not clean:
@@ -120,7 +124,8 @@ def window_rows(stretch: Stretch, label: str, window: int, max_n_fraction: float
         except BadRecord as error:
             yield as_skip(error, row_id)
             continue
-        if skip := too_many_n(sequence, max_n_fraction, row_id):
+        skip = too_many_n(sequence, max_n_fraction, row_id)
+        if skip:
             yield skip
         else:
             ids.append(row_id)

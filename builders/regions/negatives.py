@@ -23,7 +23,7 @@ class Match(NamedTuple):
 
 
 def gc_content(letters: bytes) -> float:
-    """Among the known bases.
+    """Return the share of G and C among the known bases.
 
     >>> gc_content(b"ACgtNN")
     0.5
@@ -39,7 +39,7 @@ def draw_negatives(
     side: Callable[[str], object],
     seed: int,
 ) -> list[Match | None]:
-    """A match for each of `wanted`, or None where no room is left. None overlaps another, or an `avoided` span.
+    """Return a match for each of `wanted`, or None where no room is left. None overlaps another, or an `avoided` span.
 
     A close match on the window's own chromosome comes first, then one on another chromosome of the same `side` (its
     split), and then the nearest that there is.
@@ -49,14 +49,17 @@ def draw_negatives(
     taken: dict[str, dict[int, int]] = defaultdict(dict)
 
     def fill(chrom: str, indices: Iterable[int], tolerance: float) -> None:
-        if not (open_ones := [index for index in indices if matches[index] is None]):
+        open_ones = [index for index in indices if matches[index] is None]
+        if not open_ones:
             return
         size = wanted[0].end - wanted[0].start
         pool = _Pool(genome, chrom, size, avoided.get(chrom, []), taken[chrom], seed)
         # The rarest contents choose first.
         for index in sorted(open_ones, key=lambda index: -abs(shares[index] - pool.usual)):
-            if found := pool.take(shares[index], tolerance):
-                matches[index] = Match(Window(chrom, found[0], found[0] + size, wanted[index].strand), found[1])
+            found = pool.take(shares[index], tolerance)
+            if found:
+                start, gap = found
+                matches[index] = Match(Window(chrom, start, start + size, wanted[index].strand), gap)
 
     on_chromosome, on_side = defaultdict(list), defaultdict(list)
     for index, window in enumerate(wanted):
@@ -93,11 +96,12 @@ class _Pool:
         self.usual = counts[order[len(order) // 2]] / size if len(order) else 0
 
     def take(self, share: float, tolerance: float) -> tuple[int, float] | None:
-        """The start of the free window whose content is nearest, and how far it is."""
+        """Return the start of the free window whose content is nearest, and how far it is."""
         while self.levels:
             above = bisect_left(self.levels, share * self.size)
             level = min(self.levels[max(above - 1, 0) : above + 1], key=lambda level: abs(level / self.size - share))
-            if (gap := abs(level / self.size - share)) > tolerance:
+            gap = abs(level / self.size - share)
+            if gap > tolerance:
                 break
             start = self.starts[level].pop()
             if not self.starts[level]:
@@ -110,7 +114,7 @@ class _Pool:
 
 
 def _gc_counts(genome: Reference, chrom: str, starts: np.ndarray, size: int) -> np.ndarray:
-    """For sorted `starts`; -1 for a window with a letter other than A, C, G and T."""
+    """Count G and C in the windows at sorted `starts`, or give -1 for one with a letter other than A, C, G and T."""
     counts = [np.empty(0, np.int64)]
     for chunk in np.split(starts, np.flatnonzero(np.diff(starts // _CHUNK_BASES)) + 1) if len(starts) else ():
         codes = np.frombuffer(genome.letters(Window(chrom, chunk[0], chunk[-1] + size)), np.uint8)

@@ -1,29 +1,37 @@
 """`./builders/regions`: labelled windows around the peaks and features of a genome."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
-from itertools import islice
 from statistics import fmean
 from typing import Any, NamedTuple
 
 from datasets import ClassLabel, List, Value
+from datasets.features.features import FeatureType
 
 from polycorpus.builders.base import CorpusBuilder
 from polycorpus.builders.corpus.file import File
+from polycorpus.builders.corpus.layouts import Layout
 from polycorpus.builders.corpus.records import Record, Source, as_skip
 from polycorpus.builders.dna.classes import BACKGROUND
-from polycorpus.builders.dna.labels import Labels
+from polycorpus.builders.dna.coordinates import CHROMOSOME_COLUMNS
+from polycorpus.builders.dna.deduplicator import sequence_deduplicator
+from polycorpus.builders.dna.labels import Labels, label_key
+from polycorpus.builders.dna.layouts.base import ReadRows, RecordIds, has_transform, until_broken
 from polycorpus.builders.dna.layouts.bed import BED_SUFFIXES
 from polycorpus.builders.dna.layouts.gff import GFF_SUFFIXES
-from polycorpus.builders.dna.layouts.table import CHROMOSOME_COLUMNS
-from polycorpus.builders.dna.likeness import sequence_likeness
 from polycorpus.builders.dna.spans import Span, span_of
 from polycorpus.builders.dna.windows import too_many_n
 from polycorpus.builders.engine.near.sketches import Deduplicator
+from polycorpus.builders.engine.scan import Scan
 from polycorpus.builders.engine.selection import Selection
 from polycorpus.builders.formats.tables.table import TABLE_SUFFIXES, TableRow, map_rows
-from polycorpus.builders.regions.atlas import Atlas, Genomes
-from polycorpus.builders.regions.features import is_table, label_names, read_rows, strand_of, window_span
+from polycorpus.builders.regions.features import label_names, strand_of, window_span
+from polycorpus.builders.regions.index import Genomes, RegionIndex
+from polycorpus.builders.regions.layouts.annotation import AnnotationFile, AnnotationSavedAsTable
+from polycorpus.builders.regions.layouts.table import RegionTable
 from polycorpus.builders.regions.negatives import TOLERANCE
 from polycorpus.builders.regions.options import RegionOptions
 from polycorpus.builders.regions.signal import Track
@@ -34,15 +42,31 @@ from polycorpus.reports import Skip
 from polycorpus.rows.classes import target_feature
 from polycorpus.rows.dna import checked_letters, reverse_complement
 
-_FIRST_ROWS = 100
 _PAST_THE_END = "region past the chromosome's end"
 
 
-class Feature(NamedTuple):
+class Region(NamedTuple):
     path: str  # of its file
     span: Span
     window: Window
-    label: Any  # from `label_column`
+    label: TableRow | None  # the label cells
+
+
+@dataclass
+class FileSummary:
+    """What the survey has seen of one file of regions."""
+
+    columns: str = ""  # of its first row, for a message
+    has_labels: bool = False
+    types: set[str] = field(default_factory=set)  # of a GFF file's features
+    names: set[str] = field(default_factory=set)  # the first three different ones
+
+    def observe_kept(self, row: TableRow) -> None:
+        """Note a row that `where` keeps."""
+        if "phase" in row.cells:
+            self.types.add(row.text("type"))
+        if len(self.names) < 3:
+            self.names.add(str(row.get("name")))
 
 
 class Regions(CorpusBuilder):
@@ -61,129 +85,192 @@ class Regions(CorpusBuilder):
         return "seq" not in row
 
     def configure(self) -> None:
-        self.genomes, signal = Genomes(self.options, self.files), self.options.signal
-        bigwigs = [signal] if isinstance(signal, str) else signal or []
-        self.bigwigs = [self.files.named_by_option("signal", at) for at in bigwigs]
-        self.labels = Labels(
-            self.options.label_column, self.options.label_values, background=bool(self.options.negatives)
-        )
-        self.has_column = bool(self.labels.named or self.labels.numbers)
-        self.given: list[list[File]] = []  # by split
-        self.atlases: dict[str, Atlas] = {}  # by the path of a file of regions
-        self.numbers: dict[str, int] = {}  # the same, for its label among `names`
-        self.names: list[str] = []
+        options = self.options
+        self.genomes = Genomes(options, self.files)
+        bigwigs = [options.signal] if isinstance(options.signal, str) else options.signal or []
+        self.bigwigs = [self.files.named_by_option("signal", location) for location in bigwigs]
+        self.labels = Labels(options.label_column, options.label_values, background=bool(options.negatives))
+        self.region_sources: list[Source] = []
+        self.region_files: dict[str, File] = {}  # by path, as are the next three
+        self.indexes: dict[str, RegionIndex] = {}
+        self.summaries: dict[str, FileSummary] = defaultdict(FileSummary)
+        self.label_numbers: dict[str, int] = {}  # the place of the file's label among `file_labels`
+        self.file_labels: list[str] = []  # where each file stands for a label
 
     def named_splits(self) -> tuple[str, ...]:
         return self.options.held_out_splits()
 
-    def sources(self, files: list[File]) -> Iterable[Source]:
-        # A table of anything else, such as ENCODE's metadata.tsv, is no label.
-        files = [file for file in files if file.suffix not in TABLE_SUFFIXES or is_table(file)] or files
-        self.given.append(files)
-        self.atlases |= {file.path: self.genomes.atlas_for(file) for file in files}
-        for file in () if self.bigwigs else files:
-            for row in islice(read_rows(file), _FIRST_ROWS):
-                if isinstance(row, TableRow) and self.labels.is_in(row):
-                    self.labels.learn(row, file)
-                    self.has_column = True
-        read = {**self.COLUMNS, "label": (), **({} if self.bigwigs else self.labels.roles)}
-        named = (*self.genomes.files.values(), *self.bigwigs)
-        return [Source(file.name, partial(self.read, file), read, named) for file in files]
+    @property
+    def has_label_column(self) -> bool:
+        return self.labels.is_asked_for or self.labels.is_present
 
-    def survey(self, records: Iterator[Record]) -> None:
+    # From files to records.
+
+    def layouts(self) -> Sequence[Layout]:
+        return [RegionTable(self._source), AnnotationFile(self._source), AnnotationSavedAsTable(self._source)]
+
+    def _source(self, file: File, read_rows: ReadRows) -> Source:
+        self.region_files[file.path] = file
+        self.indexes[file.path] = self.genomes.index_for(file)
+        roles = {**self.COLUMNS, "label": ()}
+        if not self.bigwigs:
+            roles |= self.labels.roles
+        named = (*self.genomes.files.values(), *self.bigwigs)
+        read = partial(self._read, file, read_rows)
+        source = Source(file.name, read, roles, named, joins_tables=has_transform(file))
+        self.region_sources.append(source)
+        return source
+
+    def _read(self, file: File, read_rows: ReadRows) -> Iterator[Record | Skip]:
+        return map_rows(until_broken(file, read_rows), partial(self._record, file, RecordIds(file)))
+
+    def _record(self, file: File, ids: RecordIds, row: TableRow) -> Record[Region]:
+        index, size = self.indexes[file.path], self.options.window_size
+        span, strand = span_of(row), strand_of(row)
+        chrom = index.genome.own_name(row.text(*CHROMOSOME_COLUMNS))
+        length = index.genome.length(chrom)
+        if span[1] > length:
+            raise BadRecord(_PAST_THE_END, f"{chrom} has {length} bases; are the regions from another assembly?")
+        window = Window(chrom, *window_span(row, strand, size), strand)
+        label = None if self.bigwigs else self.labels.cells(row)
+        return Record(
+            id=ids.of(row),
+            source=row.place,
+            group=index.group(window),
+            content=Region(file.path, span, window, label),
+            split=index.split(chrom),
+            identity=f"{index.genome.bases.parent.name} {window} {label_key(label)}",
+            weight=int(size * (1 + self.options.negatives) * (1 + len(self.bigwigs))),
+        )
+
+    # The survey.
+
+    def survey(self, records: Scan) -> None:
         self.genomes.check()
+        indexes = list(self.genomes.indexes.values())
+        self.tracks = [Track(file, indexes[0].genome) for file in self.bigwigs]
+        # The scan ends at `limit`, but labels, splits and negatives depend on the later regions too.
+        regions = self._observe(self._all_records() if self.options.limit else records)
+        self.labels.finish()
+        self._ask_questions()
+        if not self.has_label_column and not self.bigwigs:
+            self._label_files()
+        for index, own in self._by_index(regions).items():
+            index.add((self.label_numbers.get(each.path, 0), each.span, each.window) for each in own)
+        if self.options.negatives:
+            if self.options.limit:
+                regions = [record.content for record in records]
+            for index, own in self._by_index(filter(self._can_be_cut, regions)).items():
+                self._draw_negatives(index, own)
+
+    def _all_records(self) -> Iterator[Record]:
+        return (entry for source in self.region_sources for entry in source.read() if isinstance(entry, Record))
+
+    def _observe(self, records: Iterable[Record[Region]]) -> list[Region]:
+        """Learn the labels from all the records, and return the regions that `where` keeps."""
+        selection = Selection(self.options, self.COLUMNS, own_where=False)
+        kept = []
+        for record in records:
+            region, row = record.content, record.rows[0]
+            summary = self.summaries[region.path]
+            summary.columns = summary.columns or ", ".join(row.header.values())
+            if region.label is not None and not summary.has_labels:
+                summary.has_labels = True
+                self.labels.observe_table(self.region_files[region.path], row)
+            self.labels.observe(region.label)
+            if not self.options.where or isinstance(selection.apply(record), Record):
+                summary.observe_kept(row)
+                kept.append(region)
+        return kept
+
+    def _ask_questions(self) -> None:
         for question in self.labels.questions():
             self.ask(*question)
-        atlases = list(self.genomes.atlases.values())
-        self.tracks = [Track(file, atlases[0].genome) for file in self.bigwigs]
-        groups = [[file for file in files if file in atlas.files] for files in self.given for atlas in atlases]
-        names = {} if self.has_column or self.bigwigs else label_names([group for group in groups if group])
-        self.names = list(dict.fromkeys(names.values()))
-        self.numbers = {path: self.names.index(name) for path, name in names.items()}
-        labels = []
-        for atlas in atlases:
-            features = [feature for file in atlas.files for feature in self._surveyed(file)]
-            labels += [each.label for each in features]
-            atlas.add((self.numbers.get(each.path, 0), each.span, each.window) for each in features)
-        if self.labels.are_words:
-            self.labels.number_words(labels)
-        if self.options.negatives:
-            features = [record.content for record in records if self._fits(record.content)]
-            for atlas in atlases:
-                windows = (each.window for each in features if self.atlases[each.path] is atlas)
-                matches = atlas.draw(windows, self.options.negatives, self.options.seed)
-                if (gap := fmean([match.gap for match in matches if match] or [0])) > TOLERANCE:
-                    cure = f"they differ by {gap:.3f} on average: the genome has too few such windows. Ask for fewer"
-                    self.doubt(atlas.genome.name, "negatives that do not match the regions' GC content", cure)
+        has_chosen_types = self.options.where or self.options.transform or "type" in self.labels.named
+        for path, summary in self.summaries.items():
+            name = self.region_files[path].name
+            if summary.names == {"0", "1"} and not self.has_label_column and not self.bigwigs:
+                fix = 'they are all 0 or 1; pass label_column="name" if they are labels, or else keep_columns=["name"]'
+                self.ask(name, "names that look like labels", fix, columns=("name",))
+            if len(summary.types) > 1 and not has_chosen_types:
+                types = sorted(summary.types)
+                fix = f'it has {", ".join(types[:8])}; choose one or a list, as in where={{"type": "{types[0]}"}}'
+                self.ask(name, "several types of feature", fix)
 
-    def _surveyed(self, file: File) -> Iterator[Feature]:
-        """All that `where` keeps, whatever the `limit`."""
-        selection, types, names = Selection(self.options, self.COLUMNS, own_where=False), set[str](), set[str]()
-        for record in self.read(file):
-            if isinstance(record, Record) and isinstance(selection.apply(record), Record):
-                row = record.rows[0]
-                types.add(row.text("type") if "phase" in row.cells else "")
-                names.add(str(row.get("name")) if len(names) < 3 else "")
-                yield record.content
-        if names == {"0", "1"} and not self.has_column and not self.bigwigs:
-            fix = 'they are all 0 or 1; pass label_column="name" if they are labels, or else keep_columns=["name"]'
-            self.ask(file.name, "names that look like labels", fix, columns=("name",))
-        if len(types) > 1 and not self.options.where and "type" not in self.labels.named:
-            found = ", ".join(sorted(types)[:8])
-            cure = f'it has {found}; choose one or a list, as in where={{"type": "{min(types)}"}}'
-            self.ask(file.name, "several types of feature", cure)
+    def _label_files(self) -> None:
+        """Give each file its label, where a split has several files on one genome."""
+        groups: list[list[File]] = []
+        for files in self.files_by_split.values():
+            for index in self.genomes.indexes.values():
+                groups.append([file for file in files if self.indexes.get(file.path) is index])
+        names = label_names([group for group in groups if group])
+        self.file_labels = list(dict.fromkeys(names.values()))
+        numbers = {name: number for number, name in enumerate(self.file_labels)}
+        self.label_numbers = {path: numbers[name] for path, name in names.items()}
 
-    def columns(self) -> dict[str, Any]:
+    def _by_index(self, regions: Iterable[Region]) -> dict[RegionIndex, list[Region]]:
+        by_index = defaultdict(list)
+        for region in regions:
+            by_index[self.indexes[region.path]].append(region)
+        return by_index
+
+    def _can_be_cut(self, region: Region) -> bool:
+        with suppress(BadRecord):
+            if self.has_label_column:
+                self._column_label(region)
+            return self._fits(region)
+        return False
+
+    def _draw_negatives(self, index: RegionIndex, regions: list[Region]) -> None:
+        matches = index.draw((region.window for region in regions), self.options.negatives, self.options.seed)
+        gap = fmean([match.gap for match in matches if match] or [0])
+        if gap > TOLERANCE:
+            fix = f"they differ by {gap:.3f} on average: the genome has too few such windows. Ask for fewer"
+            self.doubt(index.genome.name, "negatives that do not match the regions' GC content", fix)
+
+    # From records to rows.
+
+    def columns(self) -> dict[str, FeatureType]:
         types = {"chrom": "string", "start": "int32", "end": "int32", "strand": "string", "seq": "string"}
-        return {name: Value(each) for name, each in types.items()} | {"label": self._label_feature()}
+        return {name: Value(dtype) for name, dtype in types.items()} | {"label": self._label_feature()}
 
     def _label_feature(self) -> ClassLabel | Value | List:
-        if self.has_column:
-            return self.labels.feature
-        if tracks := [file.name for file in self.bigwigs]:
+        if self.has_label_column:
+            return self.labels.feature()
+        if self.bigwigs:
+            tracks = [file.name for file in self.bigwigs]
             return target_feature("float32", tracks, several=len(tracks) > 1, bins=self.options.signal_bins or 0)
-        if self.names and self.options.multi_label:
-            return target_feature("int8", self.names, several=True)
-        nothing = "no region" if BACKGROUND in self.names else BACKGROUND
-        return ClassLabel(names=[nothing, *(self.names or ["region"])])
+        if self.file_labels and self.options.multi_label:
+            return target_feature("int8", self.file_labels, several=True)
+        nothing = "no region" if BACKGROUND in self.file_labels else BACKGROUND
+        return ClassLabel(names=[nothing, *(self.file_labels or ["region"])])
 
     def metadata(self) -> dict[str, Any]:
-        names = [file.name for file in self.bigwigs] or self.labels.named or self.names
-        return {"labels": names if self.options.multi_label or not self.names else [BACKGROUND, *names]}
+        if self.file_labels and not self.options.multi_label:
+            return {"labels": [BACKGROUND, *self.file_labels]}
+        return {"labels": [file.name for file in self.bigwigs] or self.labels.named or self.file_labels}
 
-    def read(self, file: File) -> Iterator[Record | Skip]:
-        return map_rows(read_rows(file), partial(self._record, file))
-
-    def _record(self, file: File, row: TableRow) -> Record[Feature]:
-        atlas, span, strand, size = self.atlases[file.path], span_of(row), strand_of(row), self.options.window_size
-        chrom = atlas.genome.own_name(row.text(*CHROMOSOME_COLUMNS))
-        if span[1] > (length := atlas.genome.length(chrom)):
-            raise BadRecord(_PAST_THE_END, f"{chrom} has {length} bases; are the regions from another assembly?")
-        if self.has_column and not self.labels.is_in(row):
-            known = ", ".join(row.header.values())
-            raise BadRecord("no label column", f"it has {known}; choose the labels with label_column")
-        window = Window(chrom, *window_span(row, strand, size), strand)
-        feature = Feature(file.path, span, window, self.labels.of(row) if self.has_column else None)
-        identity = f"{atlas.genome.bases.parent.name} {window} {feature.label}"
-        weight = int(size * (1 + self.options.negatives) * (1 + len(self.bigwigs)))
-        return Record(row.place, row.place, atlas.group(window), feature, "", atlas.split(chrom), identity, weight)
-
-    def convert(self, record: Record[Feature]) -> Iterator[Row | Skip]:
-        feature, atlas = record.content, self.atlases[record.content.path]
-        if not self._fits(feature):
+    def convert(self, record: Record[Region]) -> Iterator[Row | Skip]:
+        region = record.content
+        index = self.indexes[region.path]
+        if not self._fits(region):
             yield Skip(record.source, "window past the chromosome's end", "a smaller window_size may fit", fault=False)
             return
-        row = self._row(atlas, feature.window, self._label(feature))
-        if skip := too_many_n(row["seq"], self.options.max_n_fraction, record.source):
+        row = self._row(index, region.window, self._label(region))
+        skip = too_many_n(row["seq"], self.options.max_n_fraction, record.source)
+        if skip:
             yield skip
             return
         yield row
-        nothing = [0] * len(row["label"]) if isinstance(row["label"], list) else 0
-        for number, match in enumerate(atlas.negatives.get(feature.window, ()), 1):
+        if row["label"] is None:  # a region without a label gives its negatives no shape to follow
+            background = None if isinstance(self._label_feature(), List) else 0
+        else:
+            background = _zeros_like(row["label"])
+        for number, match in enumerate(index.negatives.get(region.window, ()), 1):
             try:
                 if match is None:
                     raise BadRecord("no room for a negative", "the regions cover too much of the genome; ask for fewer")
-                yield {"id": f"{record.id}:negative{number}", **self._row(atlas, match.window, nothing)}
+                yield {"id": f"{record.id}:negative{number}", **self._row(index, match.window, background)}
             except BadRecord as error:
                 yield as_skip(error, record.source)
 
@@ -192,28 +279,48 @@ class Regions(CorpusBuilder):
             raise CorpusError(f"{wrong} regions lie past their chromosome's end: is genome= another assembly?")
 
     def deduplicator(self) -> Deduplicator:
-        return sequence_likeness(self.convert)
+        return sequence_deduplicator(self.convert)
 
-    def _fits(self, feature: Feature) -> bool:
-        chrom, start, end, _ = feature.window
-        return start >= 0 and end <= self.atlases[feature.path].genome.length(chrom)
+    def _fits(self, region: Region) -> bool:
+        chrom, start, end, _ = region.window
+        return start >= 0 and end <= self.indexes[region.path].genome.length(chrom)
 
-    def _label(self, feature: Feature) -> Any:
-        if not self.names:
-            return feature.label if self.has_column else 1
-        atlas, own = self.atlases[feature.path], self.numbers[feature.path]
-        marks = [int(number == own or atlas.has(number, feature.window)) for number in range(len(self.names))]
-        if not self.options.multi_label and sum(marks) > 1:
-            both = " and ".join(name for name, mark in zip(self.names, marks, strict=True) if mark)
+    def _label(self, region: Region) -> Any:
+        if self.has_label_column:
+            return self._column_label(region)
+        if not self.file_labels:
+            return 1
+        index, own = self.indexes[region.path], self.label_numbers[region.path]
+        flags = [int(number == own or index.overlaps(number, region.window)) for number in range(len(self.file_labels))]
+        if self.options.multi_label:
+            return flags
+        if sum(flags) > 1:
+            both = " and ".join(name for name, flag in zip(self.file_labels, flags, strict=True) if flag)
             raise BadRecord("window of several classes", f"it overlaps {both}; multi_label=True keeps it")
-        return marks if self.options.multi_label else own + 1
+        return own + 1
 
-    def _row(self, atlas: Atlas, window: Window, label: Any) -> Row:
-        letters = checked_letters(atlas.genome.letters(window).decode())
+    def _column_label(self, region: Region) -> Any:
+        summary = self.summaries[region.path]
+        if not summary.has_labels:
+            raise BadRecord("no label column", f"it has {summary.columns}; choose the labels with label_column")
+        return self.labels.read(region.label)
+
+    def _signal(self, window: Window) -> Any:
+        means = [track.means(window, self.options.signal_bins or 1) for track in self.tracks]
+        if self.options.signal_bins:
+            return means
+        by_track = [mean for (mean,) in means]
+        return by_track if len(by_track) > 1 else by_track[0]
+
+    def _row(self, index: RegionIndex, window: Window, label: Any) -> Row:
+        letters = checked_letters(index.genome.letters(window).decode())
         if self.tracks:
-            means = [track.means(window, self.options.signal_bins or 1) for track in self.tracks]
-            label = (
-                means if self.options.signal_bins else [each[0] for each in means] if len(means) > 1 else means[0][0]
-            )
+            label = self._signal(window)
         sequence = reverse_complement(letters) if window.strand == "-" else letters
         return {**window._asdict(), "seq": sequence.decode(), "label": label}
+
+
+def _zeros_like(label: Any) -> Any:
+    if isinstance(label, list):
+        return [_zeros_like(each) for each in label]
+    return BACKGROUND if isinstance(label, str) else 0

@@ -35,10 +35,11 @@ class Track:
             raise OptionError(f"signal: {file.name} has none of the chromosomes of {genome.name}, but {some}.")
 
     def means(self, window: Window, bins: int) -> list[float]:
-        """Along the window's strand. A base without a value counts as 0."""
+        """Return each bin's mean, along the window's strand. A base without a value counts as 0."""
         if window.chrom not in self.names:
             raise BadRecord("chromosome without signal", f"{self.file.name} has no {window.chrom}")
-        if len(set(lengths := self.lengths[window.chrom])) > 1:
+        lengths = self.lengths[window.chrom]
+        if lengths[0] != lengths[1]:
             detail = f"{window.chrom} has {lengths[0]} bases in {self.file.name}, and {lengths[1]} in the genome"
             raise BadRecord("signal of another assembly", detail)
         with self._reader() as reader:

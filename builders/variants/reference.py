@@ -36,7 +36,9 @@ class Reference:
         self.by_key = {chromosome_key(name): name for name in reversed(self.places)}
 
     def own_name(self, chrom: str) -> str:
-        if name := chrom if chrom in self.places else self.by_key.get(chromosome_key(chrom)):
+        """Return the genome's name for a chromosome, such as "1" for "chr1". Raises `BadRecord`."""
+        name = chrom if chrom in self.places else self.by_key.get(chromosome_key(chrom))
+        if name:
             return name
         known = ", ".join(name for name, _ in zip(self.places, range(5), strict=False))
         raise BadRecord("chromosome not in the genome", f"{self.name} has no {chrom!r}, but names such as {known}")
@@ -45,14 +47,15 @@ class Reference:
         return self.places[name][1]
 
     def letters(self, window: Window) -> bytes:
-        """Of the forward strand, in their letter case. The window lies inside its chromosome."""
+        """Return the forward strand's bases, in their letter case. The window lies inside its chromosome."""
         with self.bases.open("rb") as bases:
             bases.seek(self.places[window.chrom][0] + window.start)
             return bases.read(window.end - window.start)
 
     def window(self, chrom: str, pos: int, size: int) -> str:
-        """The `size` bases that have the 1-based `pos` at index `size // 2`, with N past the chromosome's ends."""
-        length = self.length(name := self.own_name(chrom))
+        """Return `size` bases with the 1-based `pos` at index `size // 2`, with N past the chromosome's ends."""
+        name = self.own_name(chrom)
+        length = self.length(name)
         if not 1 <= pos <= length:
             raise BadRecord(OUTSIDE, f"{chrom}:{pos}, but it has {length} bases, counted from 1")
         start = pos - 1 - size // 2

@@ -1,26 +1,38 @@
 """`./builders/variants`: variants, each in its window of the reference genome."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from datasets import Value
+from datasets.features.features import FeatureType
 
 from polycorpus.builders.base import CorpusBuilder
-from polycorpus.builders.corpus.file import File
+from polycorpus.builders.corpus.file import File, is_url
+from polycorpus.builders.corpus.layouts import Layout
 from polycorpus.builders.corpus.records import Record, Source
-from polycorpus.builders.dna.labels import Labels
-from polycorpus.builders.dna.layouts.table import until_broken
+from polycorpus.builders.dna.labels import Labels, label_key
+from polycorpus.builders.dna.layouts.base import RecordIds, Rows, first_row, has_transform, until_broken
 from polycorpus.builders.dna.options import MAX_WINDOW_SIZE, WINDOW_SIZE
 from polycorpus.builders.dna.survey import are_compared
 from polycorpus.builders.dna.windows import block_at, block_group
+from polycorpus.builders.engine.scan import Scan
 from polycorpus.builders.formats.downloads import download, is_web_url
 from polycorpus.builders.formats.tables.columns import first_present
 from polycorpus.builders.formats.tables.delimited import column_name
 from polycorpus.builders.formats.tables.table import TABLE_SUFFIXES, TableRow, map_rows
 from polycorpus.builders.options import Options, WebOptions
-from polycorpus.builders.variants.alleles import NEEDED, by_allele, check_alleles, has_value, read_rows, variant_of
+from polycorpus.builders.variants.alleles import (
+    VARIANT_COLUMNS,
+    Variant,
+    by_allele,
+    check_alleles,
+    has_value,
+    variant_of,
+)
+from polycorpus.builders.variants.layouts.table import VariantTable, read_variant_table
+from polycorpus.builders.variants.layouts.vcf import VCFFile, read_vcf
 from polycorpus.builders.variants.reference import OUTSIDE, Reference
 from polycorpus.errors import BadRecord, CorpusError, OptionError
 from polycorpus.options import option
@@ -59,7 +71,7 @@ class Variants(CorpusBuilder):
     KIND = "variants"
     READS = "VCF files, and tables with the columns chrom, pos, ref and alt"
     SUFFIXES = (".vcf", *TABLE_SUFFIXES)
-    COLUMNS = {**NEEDED, "label": ("label",), "variant_id": _ID_COLUMNS}
+    COLUMNS = {**VARIANT_COLUMNS, "label": ("label",), "variant_id": _ID_COLUMNS}
     PLAIN_COLUMNS = ("chrom", "pos", "ref", "alt", "seq")
     OPTIONS = VariantOptions
     CHUNK_RECORDS = 256
@@ -72,56 +84,138 @@ class Variants(CorpusBuilder):
 
     def configure(self) -> None:
         options = self.options
-        named = {name: location for name in ("genome", "subset") if (location := getattr(options, name))}
-        # A web URL is fetched by the build alone, so a cache hit needs no network.
-        self.named = {name: self.files.named_by_option(name, at) for name, at in named.items() if not is_web_url(at)}
-        self.inputs: list[File] = []
-        self.compares_rows = False
+        self.named: dict[str, File] = {}  # by option
+        for name, location in (("genome", options.genome), ("subset", options.subset)):
+            if location and not is_web_url(location):  # a URL is fetched by the build, so a cache hit needs no network
+                self.named[name] = self.files.named_by_option(name, location)
+        self.compares_rows = are_compared(self._unnamed([f for files in self.files_by_split.values() for f in files]))
         self.labels = Labels(options.label_column or "label", options.label_values)
-        self.where = {
-            column_name(name): list(values) if isinstance(values, list | tuple | set | frozenset) else [values]
-            for name, values in (options.where if isinstance(options.where, dict) else {}).items()
-        }
+        self.where: dict[str, list[Any]] = {}
+        if isinstance(options.where, dict):
+            for name, values in options.where.items():
+                is_several = isinstance(values, list | tuple | set | frozenset | range)
+                self.where[column_name(name)] = list(values) if is_several else [values]
+        self.wanted_columns = {*self.labels.named, *self.where, *_ID_COLUMNS}
+        self._has_checked_a_table = False
+
+    # From files to records.
+
+    def layouts(self) -> Sequence[Layout]:
+        return [VariantTable(self._table_source), VCFFile(self._source)]
 
     def sources(self, files: list[File]) -> Iterable[Source]:
-        named = tuple(self.named.values())
-        files = [file for file in files if file.path not in {each.path for each in named}]
-        self.inputs += files
-        read = {**self.COLUMNS, "label": self.labels.named, **{f"where {name}": (name,) for name in self.where}}
-        return [Source(file.name, partial(self.read, file), read, named) for file in files]
+        return super().sources(self._unnamed(files))
 
-    def survey(self, records: Iterator[Record]) -> None:
-        self.subset: set[tuple[str, int, str, str]] = set()
-        for row in read_rows(self._named_file("subset"), set(), {}) if self.options.subset else ():
+    def _unnamed(self, files: list[File]) -> list[File]:
+        """Return the files without the genome and the subset, which may lie among them."""
+        named = {file.path for file in self.named.values()}
+        return [file for file in files if file.path not in named]
+
+    def _table_source(self, file: File) -> Source:
+        is_later_shard = self.is_stream and is_url(file.stored) and self._has_checked_a_table
+        if not is_later_shard:
+            row = first_row(read_variant_table(file, self.wanted_columns))
+            self._has_checked_a_table = True
+            if row is not None:
+                self.labels.observe_table(file, row)
+        return self._source(file)
+
+    def _source(self, file: File) -> Source:
+        roles = {**self.COLUMNS, "label": self.labels.named, **{f"where {name}": (name,) for name in self.where}}
+        named = tuple(self.named.values())
+        return Source(file.name, partial(self._read, file), roles, named, joins_tables=has_transform(file))
+
+    def _read(self, file: File) -> Iterator[Record | Skip]:
+        ids = RecordIds(file)
+        for row in until_broken(file, self._checked_rows):
             if isinstance(row, Skip):
-                raise BadRecord(row.reason, f"{row.detail} (in the subset)", row.source)
-            self.subset.update(variant_of(each).key for each in by_allele(row))
-        self.compares_rows = are_compared(self.inputs)
+                yield row
+                continue
+            *first, last = by_allele(row)
+            yield from map_rows(first, partial(self._record, ids, continued=True))
+            yield from map_rows([last], partial(self._record, ids))
+
+    def _checked_rows(self, file: File) -> Rows:
+        """Yield a file's rows, and raise at its end if none had a column that an option names."""
+        unseen = dict.fromkeys(self.where.keys() - {"chrom"}, "where")
+        if self.options.label_column:
+            unseen |= dict.fromkeys(self.labels.named, "label_column")
+        has_rows = False
+        for row in _read_rows(file, self.wanted_columns):
+            if isinstance(row, TableRow):
+                has_rows = True
+                if unseen:
+                    unseen = {name: option for name, option in unseen.items() if name not in row.header}
+            yield row
+        if unseen and has_rows:
+            name = min(unseen)
+            raise OptionError(f"{unseen[name]}: {file.name} has no column or INFO key {name!r}.")
+
+    def _record(self, ids: RecordIds, row: TableRow, continued: bool = False) -> Record[TableRow]:
+        """Return a row's record. The row is parsed in a worker, and here only if its split depends on its position."""
+        group = ""
+        if self.options.validation_fraction:
+            variant = variant_of(row)
+            group = block_group(variant.chrom, block_at(variant.pos))
+        identity = self._identity(row) if self.compares_rows else None
+        weight = self.options.window_size
+        return Record(ids.of(row), row.place, group, row, identity=identity, weight=weight, continued=continued)
+
+    def _identity(self, row: TableRow) -> str:
+        """Return text that is the same for a variant in a VCF, a CSV file and Parquet."""
+        chrom, *site = (row.text(*names).upper() for names in VARIANT_COLUMNS.values())
+        return " ".join([chromosome_key(chrom), *site, label_key(self.labels.cells(row))])
+
+    def survey(self, records: Scan) -> None:
+        self.labels.finish()
+        for question in self.labels.questions():
+            self.ask(*question)
+        self.subset = self._read_subset() if self.options.subset else None
         self.reference = Reference(self._named_file("genome"), self.files.scratch)
 
-    def columns(self) -> dict[str, Any]:
+    def _read_subset(self) -> set[tuple[str, int, str, str]]:
+        keys: set[tuple[str, int, str, str]] = set()
+        for row in _read_rows(self._named_file("subset"), set()):
+            if isinstance(row, Skip):
+                raise BadRecord(row.reason, f"{row.detail} (in the subset)", row.source)
+            keys.update(variant_of(each).key for each in by_allele(row))
+        return keys
+
+    # From records to rows.
+
+    def columns(self) -> dict[str, FeatureType]:
         types = {"chrom": "string", "pos": "int32", "ref": "string", "alt": "string", "label": "float64"}
         return {name: Value(dtype) for name, dtype in {**types, "seq": "string", "variant_id": "string"}.items()}
 
     def convert(self, record: Record[TableRow]) -> Iterator[Row | Skip]:
-        row, size = record.content, self.options.window_size
-        chrom, pos, ref, alt = variant = variant_of(row)
+        row = record.content
+        variant = variant_of(row)
         if not all(has_value(row, column, values) for column, values in self.where.items()):
             yield Skip(record.source, "left out by where", fault=False)
-        elif self.options.subset and variant.key not in self.subset:
+        elif self.subset is not None and variant.key not in self.subset:
             yield Skip(record.source, "not in the subset", fault=False)
         else:
-            check_alleles(variant, size // 2 if self.options.indels else None)
-            window = self.reference.window(chrom, pos, size)
-            if (found := window[size // 2 :][: len(ref)]) != ref:
-                detail = f"{chrom}:{pos} is {found[:20]} in {self.reference.name}, not {ref[:20]}"
-                raise BadRecord(_MISMATCH, f"{detail}; check for {_LIKELY_CAUSES}")
-            checked_letters(window)
-            given = {
-                "label": self.labels.of(row),
+            yield {
+                "id": f"{record.id}:{variant.alt}",
+                **variant._asdict(),
+                "seq": self._window(variant),
+                "label": self.labels.read(self.labels.cells(row)),
                 "variant_id": row.text(first_present(_ID_COLUMNS, row.cells) or "") or None,
             }
-            yield {"id": f"{record.id}:{alt}", **variant._asdict(), "seq": window, **given}
+
+    def _window(self, variant: Variant) -> str:
+        """Return the bases around a variant, once its alleles are checked against them."""
+        chrom, pos, ref, _ = variant
+        size = self.options.window_size
+        centre = size // 2
+        check_alleles(variant, centre if self.options.indels else None)
+        window = self.reference.window(chrom, pos, size)
+        found = window[centre : centre + len(ref)]
+        if found != ref:
+            detail = f"{chrom}:{pos} is {found[:20]} in {self.reference.name}, not {ref[:20]}"
+            raise BadRecord(_MISMATCH, f"{detail}; check for {_LIKELY_CAUSES}")
+        checked_letters(window)
+        return window
 
     def review(self, kept: int, reasons: Mapping[str, int]) -> None:
         wrong = reasons.get(_MISMATCH, 0) + reasons.get(OUTSIDE, 0)
@@ -134,29 +228,7 @@ class Variants(CorpusBuilder):
     def _named_file(self, name: str) -> File:
         return self.named.get(name) or download(getattr(self.options, name), self.files.scratch, WebOptions())
 
-    def read(self, file: File) -> Iterator[Record | Skip]:
-        required = dict.fromkeys(self.where.keys() - {"chrom"}, "where")
-        required |= dict.fromkeys(self.labels.named if self.options.label_column else (), "label_column")
-        wanted = {*self.labels.named, *self.where, *_ID_COLUMNS}
-        for row in until_broken(file, lambda file: read_rows(file, wanted, required)):
-            if isinstance(row, Skip):
-                yield row
-                continue
-            *first, last = by_allele(row)
-            yield from map_rows(first, partial(self._record, continued=True))
-            yield from map_rows([last], self._record)
 
-    def _record(self, row: TableRow, continued: bool = False) -> Record[TableRow]:
-        """The row is parsed in a worker; here only if a split needs its place."""
-        group = ""
-        if self.options.validation_fraction:
-            variant = variant_of(row)
-            group = block_group(variant.chrom, block_at(variant.pos))
-        identity, weight = self._identity(row) if self.compares_rows else None, self.options.window_size
-        return Record(row.place, row.place, group, row, identity=identity, weight=weight, continued=continued)
-
-    def _identity(self, row: TableRow) -> str:
-        """The same in a VCF, a CSV file and Parquet."""
-        chrom, *site = (row.text(*names).upper() for names in NEEDED.values())
-        label = str(row.get(*self.labels.named)).lower().removesuffix(".0")
-        return " ".join([chromosome_key(chrom), *site, {"true": "1", "false": "0"}.get(label, label)])
+def _read_rows(file: File, wanted: Set[str]) -> Rows:
+    read = read_variant_table if file.suffix in VariantTable.SUFFIXES else read_vcf
+    return read(file, wanted)

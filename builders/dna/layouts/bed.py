@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from polycorpus.builders.corpus.file import File
-from polycorpus.builders.dna.layouts.table import parse_position
+from polycorpus.builders.dna.coordinates import parse_position
 from polycorpus.builders.formats.tables.columns import Columns
 from polycorpus.builders.formats.tables.delimited import column_name, parse_cells
 from polycorpus.builders.formats.tables.table import TableRow
@@ -16,36 +16,47 @@ _BED12 = (*_BED6, "thickStart", "thickEnd", "itemRgb", "blockCount", "blockSizes
 _PEAKS = (*_BED6, "signalValue", "pValue", "qValue", "peak")
 _LOOKS_LIKE_A_REGION = re.compile(r'[\s",;|]*[^\s,;|:"]+[\s,;|:"]+-?\d|[^\t;]*[\t;][^\t;]*[\t;]\s*\d+\s*([\t;]|$)')
 _HEADER = re.compile(r"(chr\w*|seq_?(names?|id)|contig) (chrom_?)?start (chrom_?)?(end|stop)")
+_REMARK = re.compile(r"#|(track|browser)([\s,;]|$)")
 _PEAK_CELLS = re.compile(r"([-+\d.e]+ |inf ){3}-?\d+", re.IGNORECASE)
 
 
 def read_bed(file: File) -> Iterator[TableRow | Skip]:
-    """A header, or a list given as `columns=`, names the columns after the third."""
+    """Yield a row for each region. A header, or a list given as `columns=`, names the columns after the third."""
     naming = file.columns or Columns()
-    listed = () if isinstance(naming.given, Mapping) else tuple(name or "" for name in naming.given or ())
-    header = listed if listed[:3] == _BED6[:3] else ()
-    begun = False
+    header = _listed_header(naming)
+    has_begun = False
     for number, line in enumerate(file.lines(), 1):
         text, place = line.lstrip(' \t",;|'), f"{file.name}:{number}"
-        remark = not text.strip() or text.startswith("#") or re.match(r"(track|browser)\b[\s,;]", text + " ")
-        if not remark and (cells := next(filter(_is_region, _readings(text)), None)):
-            begun = True
+        is_remark = not text.strip() or bool(_REMARK.match(text))
+        cells = None if is_remark else next(filter(_is_region, _readings(text)), None)
+        if cells:
+            has_begun = True
             names = header or _column_names(file, cells)
             names += tuple(f"column_{index + 1}" for index in range(len(names), len(cells)))
             spelling = naming.spelling(names[: len(cells)])
             yield TableRow(place, dict(zip(spelling, cells, strict=True)), spelling=spelling, is_text=True)
-        elif cells := next(filter(_is_header, _readings(text)), None):
-            header = header or (*_BED6[:3], *cells[3:])
-        elif not remark and (begun or _LOOKS_LIKE_A_REGION.match(line)):  # else a title
+            continue
+        titles = next(filter(_is_header, _readings(text)), None)
+        if titles:
+            header = header or (*_BED6[:3], *titles[3:])
+        elif not is_remark and (has_begun or _LOOKS_LIKE_A_REGION.match(line)):  # else a title
             detail = f"expected a chromosome, a start and an end in plain digits, found {line.strip()[:80]!r}"
             yield Skip(place, "malformed BED line", detail)
 
 
+def _listed_header(naming: Columns) -> tuple[str, ...]:
+    """Return the names that a list in `columns=` gives, if they begin as BED's do."""
+    if naming.given is None or isinstance(naming.given, Mapping):
+        return ()
+    names = tuple(name or "" for name in naming.given)
+    return names if names[:3] == _BED6[:3] else ()
+
+
 def _readings(line: str) -> Iterator[list[str]]:
-    """By each separator in turn. The coordinates tell which is meant, since a name may hold any of the others."""
+    """Yield the cells by each separator. The coordinates tell which is meant, since a name may hold any other."""
     for separator in ("\t", None, ";", ",", "|"):
-        cells = (separator and '"' in line and parse_cells(line, separator)) or line.split(separator)
-        cells = [cell.strip(' \t"\n') for cell in cells]
+        quoted = parse_cells(line, separator) if separator and '"' in line else None
+        cells = [cell.strip(' \t"\n') for cell in quoted or line.split(separator)]
         while cells and not cells[-1]:
             cells.pop()
         if len(cells) >= 3:

@@ -13,6 +13,7 @@ from Bio import SeqIO
 
 from polycorpus.builders.corpus.file import File
 from polycorpus.builders.corpus.records import as_skip
+from polycorpus.builders.dna.coordinates import MAX_BASES
 from polycorpus.builders.formats.streams import read_line
 from polycorpus.errors import BadRecord
 from polycorpus.reports import Skip
@@ -21,7 +22,6 @@ from polycorpus.rows.dna import refuse_protein
 _GENBANK_SUFFIXES = (".gb", ".gbk", ".gbff", ".genbank")
 # .faa holds proteins: it is read so that it is refused by name, and not passed over.
 GENOME_SUFFIXES = (".fa", ".fasta", ".fna", ".fas", ".fsa", ".ffn", ".mfa", ".faa", ".2bit", *_GENBANK_SUFFIXES)
-MAX_BASES = 2**31 - 1  # in a chromosome: coordinates are int32, as in BAM
 _TEXT_BLOCK = 2**20
 _UNMEASURED_BASES = 2**28  # held before the length of a sequence is known; no human chromosome has more
 _TOO_LONG = ("sequence too long", f"over the limit of {MAX_BASES:,} bases; cut it into parts")
@@ -34,8 +34,12 @@ class Chromosome(NamedTuple):
 
 
 def read_genome(file: File) -> Iterator[Chromosome | Skip]:
-    """Raises `BadRecord` where the rest of the file cannot be read. A file of any other suffix is taken as FASTA."""
-    read = _read_2bit if file.suffix == ".2bit" else _read_genbank if file.suffix in _GENBANK_SUFFIXES else _read_fasta
+    """Yield a file's sequences, and raise `BadRecord` where the rest cannot be read. An unknown suffix means FASTA."""
+    read = _read_fasta
+    if file.suffix == ".2bit":
+        read = _read_2bit
+    elif file.suffix in _GENBANK_SUFFIXES:
+        read = _read_genbank
     empty = True
     for entry in read(file):
         empty = False
@@ -61,7 +65,8 @@ def _read_fasta(file: File) -> Iterator[Chromosome | Skip]:
     too_long: set[int] | None = None
     for (number, name), runs in _fasta_records(file):
         if not number:
-            if stray := next((run for _, run in runs if run), ""):
+            stray = next((run for _, run in runs if run), "")
+            if stray:
                 yield Skip(file.name, "text without a FASTA header", f"no line with > comes before {stray[:40]!r}")
             continue
         held, length = [], 0
@@ -86,7 +91,7 @@ def _too_long_records(file: File) -> set[int]:
 
 
 def _fasta_records(file: File) -> Iterator[tuple[tuple[int, str], Iterator[tuple[object, str]]]]:
-    """Each record's number and name, with its runs of bases. Number 0 holds any text above the first header."""
+    """Yield each record's number and name, with its runs of bases. Number 0 holds any text above the first header."""
     return groupby(_numbered_runs(file), key=itemgetter(0))
 
 
@@ -104,7 +109,7 @@ def _numbered_runs(file: File) -> Iterator[tuple[tuple[int, str], str]]:
 
 
 def _long_lines(header: str, text: IO[str]) -> Iterator[str]:
-    """The lines, with runs of sequence joined: a string for every 60 bases is slow, and doubles their memory."""
+    """Yield the lines, with runs of sequence joined: a string for every 60 bases is slow, and doubles their memory."""
     block = header
     while block:
         # Only the lines from the first header or comment to the last need to be looked at one by one.
@@ -140,16 +145,16 @@ def _read_2bit(file: File) -> Iterator[Chromosome | Skip]:
             for record in records:
                 if len(record) > 4 * size:
                     raise ValueError(f"it is too short for the {len(record):,} bases of {record.id}")
-                too_long = len(record) > MAX_BASES
-                yield (
-                    Skip(f"{file.name}:{record.id}", *_TOO_LONG) if too_long else Chromosome(record.id, str(record.seq))
-                )
+                if len(record) > MAX_BASES:
+                    yield Skip(f"{file.name}:{record.id}", *_TOO_LONG)
+                else:
+                    yield Chromosome(record.id, str(record.seq))
         except (ValueError, RuntimeError, MemoryError) as error:
             raise BadRecord("broken 2bit file", str(error)) from error
 
 
 def _2bit_count(stream: IO[bytes]) -> int:
-    """The number of sequences that the header states. Rewinds `stream`."""
+    """Return the number of sequences that the header states. Rewinds `stream`."""
     stream.seek(0)
     head = stream.read(12)
     stream.seek(0)

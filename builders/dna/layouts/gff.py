@@ -7,7 +7,7 @@ from itertools import islice
 from urllib.parse import unquote
 
 from polycorpus.builders.corpus.file import File
-from polycorpus.builders.dna.layouts.table import parse_position
+from polycorpus.builders.dna.coordinates import parse_position
 from polycorpus.builders.formats.tables.delimited import HEADER_SEARCH_LINES
 from polycorpus.builders.formats.tables.table import TableRow, object_row
 from polycorpus.reports import Skip
@@ -44,12 +44,13 @@ def read_gff(file: File) -> Iterator[TableRow | Skip]:
 
 
 def _unquoted(cell: str) -> str:
-    """As a spreadsheet saves it."""
+    """Return a cell without the quotes that a spreadsheet adds."""
     return cell[1:-1].replace('""', '"') if cell.startswith('"') and cell.endswith('"') else cell
 
 
 def _attributes(text: str) -> dict[str, str | list[str]]:
-    """
+    """Return the attributes of either format. One that has several values is a list.
+
     >>> _attributes('gene_id "a;b"; level 2; tag "x"; tag "y";'), _attributes("ID=g%2C1;Parent=a,b")
     ({'gene_id': 'a;b', 'level': '2', 'tag': ['x', 'y']}, {'ID': 'g,1', 'Parent': ['a', 'b']})
     """

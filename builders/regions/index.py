@@ -7,9 +7,8 @@ from operator import itemgetter
 
 from polycorpus.builders.corpus.file import File
 from polycorpus.builders.corpus.listing import Corpus
-from polycorpus.builders.dna.options import EVERY, HeldOut, files_named, is_named
+from polycorpus.builders.dna.options import EVERY, HeldOut, check_held_out, files_named, is_named, split_of
 from polycorpus.builders.dna.spans import Span, clipped, merged
-from polycorpus.builders.dna.survey import check_held_out
 from polycorpus.builders.dna.windows import block_group, block_size
 from polycorpus.builders.formats.downloads import download, is_web_url
 from polycorpus.builders.options import WebOptions
@@ -17,10 +16,11 @@ from polycorpus.builders.regions.negatives import Match, draw_negatives
 from polycorpus.builders.regions.options import RegionOptions
 from polycorpus.builders.variants.reference import Reference, Window
 from polycorpus.errors import OptionError
-from polycorpus.rows.dna import chromosome_key
 
 
-class Atlas:
+class RegionIndex:
+    """All the regions on one genome."""
+
     def __init__(self, genome: Reference, held_out: HeldOut) -> None:
         self.genome, self.held_out = genome, held_out
         self.files: list[File] = []  # of its regions
@@ -29,7 +29,7 @@ class Atlas:
         self.negatives: dict[Window, list[Match | None]] = {}
 
     def add(self, features: Iterable[tuple[int, Span, Window]]) -> None:
-        """Each with the number of its label."""
+        """Index features, each given as the number of its label, its span and its window."""
         for label, (start, end), window in features:
             self.regions[label, window.chrom].append((start, max(end, start + 1)))
             self.windows[window.chrom].append((window.start, window.end))
@@ -37,22 +37,25 @@ class Atlas:
         self.windows = {chrom: merged(spans) for chrom, spans in self.windows.items()}
 
     def split(self, chrom: str) -> str | None:
-        return self.held_out.get(chromosome_key(chrom), (None,))[0]
+        return split_of(self.held_out, chrom)
 
     def group(self, window: Window) -> str:
-        """Windows that overlap go to one split: that of the block where the first of them starts."""
+        """Return the block where the first of a run of overlapping windows starts, so that they share a split."""
+        start = window.start
         runs = self.windows.get(window.chrom)
-        start = runs[bisect_right(runs, window.start, key=itemgetter(0)) - 1][0] if runs else window.start
+        if runs:
+            start, _ = runs[bisect_right(runs, window.start, key=itemgetter(0)) - 1]
         size = block_size(self.genome.length(window.chrom), window.end - window.start)
         return block_group(window.chrom, start - start % size)
 
-    def has(self, label: int, window: Window) -> bool:
+    def overlaps(self, label: int, window: Window) -> bool:
         return bool(clipped(self.regions.get((label, window.chrom), []), window.start, window.end))
 
     def draw(self, windows: Iterable[Window], ratio: float, seed: int) -> list[Match | None]:
-        """`ratio` negatives for each of the windows."""
-        distinct = enumerate(dict.fromkeys(windows))
-        wanted = [each for n, each in distinct for _ in range(int((n + 1) * ratio + 0.5) - int(n * ratio + 0.5))]
+        """Draw `ratio` negatives for each of the windows. A fraction is spread evenly over them."""
+        wanted: list[Window] = []
+        for count, window in enumerate(dict.fromkeys(windows), 1):
+            wanted += [window] * (int(count * ratio + 0.5) - len(wanted))
         avoided = {chrom: list(spans) for chrom, spans in self.windows.items()}
         for (_, chrom), spans in self.regions.items():
             avoided[chrom] += spans
@@ -70,24 +73,28 @@ class Genomes:
         self.given = options.genome if isinstance(options.genome, dict) else {EVERY: str(options.genome)}
         # A web URL is fetched by the build alone, so a cache hit needs no network.
         self.files = {at: files.named_by_option("genome", at) for at in self.given.values() if not is_web_url(at)}
-        self.atlases: dict[str, Atlas] = {}  # by the genome's path or URL
+        self.indexes: dict[str, RegionIndex] = {}  # by the genome's path or URL
 
-    def atlas_for(self, regions: File) -> Atlas:
-        places = {at for name, at in self.given.items() if is_named(regions, name)}
-        if len(places) != 1:
-            raise OptionError(f"genome needs one entry for {regions.name}, but has {len(places)}.")
-        if (at := places.pop()) not in self.atlases:
-            file = self.files[at] = self.files.get(at) or download(at, self.scratch, WebOptions())
-            self.atlases[at] = Atlas(Reference(file, self.scratch), self.options.held_out_of(file))
-        self.atlases[at].files.append(regions)
-        return self.atlases[at]
+    def index_for(self, regions: File) -> RegionIndex:
+        """Return the index of the genome that a file of regions lies on."""
+        locations = {at for name, at in self.given.items() if is_named(regions, name)}
+        if len(locations) != 1:
+            raise OptionError(f"genome needs one entry for {regions.name}, but has {len(locations)}.")
+        location = locations.pop()
+        if location not in self.indexes:
+            if location not in self.files:
+                self.files[location] = download(location, self.scratch, WebOptions())
+            file = self.files[location]
+            self.indexes[location] = RegionIndex(Reference(file, self.scratch), self.options.held_out_of(file))
+        self.indexes[location].files.append(regions)
+        return self.indexes[location]
 
     def check(self) -> None:
-        """That the options name only files and chromosomes that there are."""
+        """Raise if the options name a file or a chromosome that is not there."""
         for name in self.given:
-            files_named("genome", name, [file for atlas in self.atlases.values() for file in atlas.files])
+            files_named("genome", name, [file for index in self.indexes.values() for file in index.files])
         for name, held_out in self.options.held_out().items():
-            named = files_named("validation_chroms or test_chroms", name, [self.files[at] for at in self.atlases])
-            genomes = [atlas.genome for at, atlas in self.atlases.items() if self.files[at] in named]
+            named = files_named("validation_chroms or test_chroms", name, [self.files[at] for at in self.indexes])
+            genomes = [index.genome for at, index in self.indexes.items() if self.files[at] in named]
             missing = held_out.keys() - {key for genome in genomes for key in genome.by_key}
             check_held_out(held_out, missing, f"{genomes[0].name} has {', '.join(list(genomes[0].places)[:10])}")

@@ -29,7 +29,7 @@ _CODES[list((BASES + BASES.lower()).encode())] = [*range(4)] * 2
 _SEPARATOR = "N" * _WORD
 
 
-def sequence_likeness(convert: Callable[[Record], Iterable[Result]]) -> Deduplicator:
+def sequence_deduplicator(convert: Callable[[Record], Iterable[Result]]) -> Deduplicator:
     return Deduplicator(partial(_sketches, convert), partial(shared_tokens, least=_NEAR), by_row=True)
 
 
@@ -47,7 +47,7 @@ def _sketches(convert: Callable[[Record], Iterable[Result]], record: Record) -> 
 
 
 def _tokens(sequences: list[str]) -> Iterator[bytes]:
-    """Of sequences of one length."""
+    """Yield a sample of the words of each sequence. They all have one length."""
     length = len(sequences[0])
     count, stride = max(1, _BATCH_BASES // length), length + _WORD
     for first in range(0, len(sequences), count):
@@ -58,7 +58,7 @@ def _tokens(sequences: list[str]) -> Iterator[bytes]:
 
 
 def _words(letters: bytes) -> tuple[np.ndarray, np.ndarray]:
-    """For each start: a hash of the word there, the same on both strands, and whether it has only A, C, G and T."""
+    """Return a hash of the word at each start, the same on both strands, and whether it has only A, C, G and T."""
     codes = _CODES[np.frombuffer(letters, np.uint8)]
     unknown = np.concatenate([[0], np.cumsum(codes > 3)])
     forward, backward = _packed(codes & 3), _packed(~codes[::-1] & 3)[::-1]
@@ -66,7 +66,7 @@ def _words(letters: bytes) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _packed(codes: np.ndarray) -> np.ndarray:
-    """Each word as a number, two bits a base."""
+    """Return each word as a number, two bits a base."""
     twos = codes[:-1] << 2 | codes[1:]
     fours = (twos[:-2] << 4 | twos[2:]).astype(np.uint64)
     words = fours[: len(codes) - _WORD + 1].copy()
@@ -77,7 +77,7 @@ def _packed(codes: np.ndarray) -> np.ndarray:
 
 
 def _is_varied(letters: bytes) -> bool:
-    """Of a sequence with too few words to sample, which can only be matched whole."""
+    """Return whether a sequence with too few words to sample is varied enough to be matched whole."""
     if not _SHORTEST <= len(letters) <= 2 * sum(map(letters.count, BASES.encode())):
         return False
     return len({letters[start : start + 4] for start in range(min(len(letters), 1024) - 3)}) >= _FEWEST_TETRAMERS

@@ -1,0 +1,1 @@
+"""The layouts of a regions corpus, one a file."""
