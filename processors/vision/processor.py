@@ -238,16 +238,18 @@ class VisionChatProcessor(CorpusProcessor):
             config.pad_token_id = self._parts().pad_id
 
     def encode_row(self, row: Mapping[str, Any]) -> Row | list[Row]:
+        """Return the encoded row, or one for each caption and for each part that a conversation is cut into."""
+        rows = [encoded for chat in read_chats(row) for encoded in self._encode_chat(chat)]
+        return rows if len(rows) > 1 else rows[0]
+
+    def _encode_chat(self, chat: Chat) -> list[Row]:
         """Return several rows where the template writes an answer otherwise once the conversation has gone on."""
-        chat, *others = read_chats(row)
-        if others:
-            raise BadRecord("several captions", "load it with ./builders/vision, which makes a row of each")
         rows = [self._encode(part, rendered) for part, rendered in self._parts().split(chat)]
         if not rows:
             raise BadRecord("no assistant turn", "the chat template leaves out its answers")
         for later in rows[1:]:
             later.pop("left_out", None)  # the first row holds all their messages, and reports for them
-        return rows if len(rows) > 1 else rows[0]
+        return rows
 
     def _encode(self, chat: Chat, rendered: Rendered) -> Row:
         parts = self._parts()

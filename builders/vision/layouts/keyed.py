@@ -3,11 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 
 from polycorpus.builders.corpus.file import File
 from polycorpus.builders.corpus.layouts import ManifestLayout
 from polycorpus.builders.corpus.listing import Corpus
 from polycorpus.builders.corpus.records import Source, as_skip
+from polycorpus.builders.formats.tables.columns import SPLIT_COLUMNS
+from polycorpus.builders.formats.tables.delimited import HEADER_SEARCH_LINES
 from polycorpus.builders.formats.tables.json_members import Member, read_members
 from polycorpus.builders.formats.tables.rows import TableRow
 from polycorpus.builders.formats.tables.transform import MissingColumn
@@ -38,7 +41,9 @@ class KeyedLayout(ManifestLayout):
             row = _first_transformed(file, member, list_key) if has_transform(file) else first_row(member, file)
             if row is not None and self.reader.is_header(row.cells.keys()):
                 read = ManifestRecords(partial(_read, self.reader, file, list_key))
-                return Source(file.name, read, roles_read([row], self.reader.path_columns), joins_tables=True)
+                roles = roles_read([row], self.reader.path_columns)
+                has_split = _has_split_column(file, list_key)
+                return Source(file.name, read, roles, joins_tables=True, may_have_split_column=has_split)
         return None
 
 
@@ -64,6 +69,12 @@ def _first_transformed(file: File, first: Member, list_key: str | None) -> Table
     is_blank = has_text_columns and made.row.get(*TEXT_COLUMNS) is None  # it asked with `get`, and found nothing
     is_certain = list_key in RECORD_LISTS
     return None if is_blank and not is_certain else made.row
+
+
+def _has_split_column(file: File, list_key: str | None) -> bool:
+    """Return whether one of the first records names its split, as for a table."""
+    rows = (each.row for each in _rows(file, list_key) if isinstance(each, RowWithId))
+    return any(not row.cells.keys().isdisjoint(SPLIT_COLUMNS) for row in islice(rows, HEADER_SEARCH_LINES))
 
 
 def _rows(file: File, list_key: str | None) -> Iterator[RowWithId | Skip]:

@@ -54,7 +54,7 @@ def processor():
 
 
 def table_of(name):
-    table = Dataset.from_list([RECORDS[name](n) | {"id": f"r{n}"} for n in range(6)])
+    table = Dataset.from_list([RECORDS[name](n) | {"id": f"r{n}"} for n in range(10)])
     if "image" in table.column_names:
         return table.cast_column("image", Image())
     return table.cast_column("images", List(Image()))

@@ -16,33 +16,33 @@ pytestmark = pytest.mark.filterwarnings("error::polycorpus.errors.CorpusWarning"
 PICTURES = {1: "cats/1.png", 2: "dogs/2.png"}
 
 
-def layout_files(name, text="Café", **more):
-    """Return a corpus with the records "1" and "2", each of which answers with the text and its number."""
-    said = {n: f"{text} {n}" for n in PICTURES}
-    rows = [{"id": n, "image": path, "question": "Q", "answer": said[n], **more} for n, path in PICTURES.items()]
-    ids = [{"question_id": n, "image_id": n, **more} for n in PICTURES]
-    images = [{"id": n, "file_name": f"{n}.png", **more} for n in PICTURES]
-    sentences = [{"imgid": n, "filename": f"{n}.png", "sentences": [{"raw": said[n]}], **more} for n in PICTURES]
+def layout_files(name, pictures, **more):
+    """Return a corpus with a record for each picture, whose id is the picture's number."""
+    said = {n: f"Café {n}" for n in pictures}
+    rows = [{"id": n, "image": path, "question": "Q", "answer": said[n], **more} for n, path in pictures.items()]
+    ids = [{"question_id": n, "image_id": n, **more} for n in pictures]
+    images = [{"id": n, "file_name": f"{n}.png", **more} for n in pictures]
+    sentences = [{"imgid": n, "filename": f"{n}.png", "sentences": [{"raw": said[n]}], **more} for n in pictures]
     layouts = {
         "table": {"a.json": rows},
-        "table of ids": {"a.json": [{"id": n, "image_id": n, "question": "Q", "answer": said[n]} for n in PICTURES]},
+        "table of ids": {"a.json": [{"id": n, "image_id": n, "question": "Q", "answer": said[n]} for n in pictures]},
         "list": {"a.json": {"data": rows}},
         "by id": {"a.json": {str(row["id"]): row | {"id": None} for row in rows}},
-        "coco": {"a.json": {"images": images, "annotations": [{"image_id": n, "caption": said[n]} for n in PICTURES]}},
+        "coco": {"a.json": {"images": images, "annotations": [{"image_id": n, "caption": said[n]} for n in pictures]}},
         "karpathy": {"a.json": {"images": sentences}},
         "vqa": {
             "a.json": {"questions": [each | {"question": "Q"} for each in ids]},
             "b.json": {"annotations": [each | {"answers": [said[each["image_id"]]]} for each in ids]},
         },
-        "json sidecars": {path.replace(".png", ".json"): {"caption": said[n]} for n, path in PICTURES.items()},
-        "text sidecars": {path.replace(".png", ".txt"): said[n] for n, path in PICTURES.items()},
+        "json sidecars": {path.replace(".png", ".json"): {"caption": said[n]} for n, path in pictures.items()},
+        "text sidecars": {path.replace(".png", ".txt"): said[n] for n, path in pictures.items()},
     }
     return layouts["text sidecars" if name == "shard" else name]
 
 
-def write_corpus(folder, name, encoding="utf-8", **more):
-    files = {path: numbered_picture(n) for n, path in PICTURES.items()}
-    for path, content in layout_files(name, **more).items():
+def write_corpus(folder, name, encoding="utf-8", pictures=PICTURES, **more):
+    files = {path: numbered_picture(n) for n, path in pictures.items()}
+    for path, content in layout_files(name, pictures, **more).items():
         files[path] = (content if isinstance(content, str) else json.dumps(content, ensure_ascii=False)).encode(
             encoding
         )
@@ -129,7 +129,7 @@ def test_a_build_of_shards_has_the_columns_that_its_last_sample_needs(load, tmp_
 @pytest.mark.parametrize("name", MANIFESTS)
 @pytest.mark.parametrize("split", [{}, {"split": "train"}])
 def test_a_large_manifest_is_read_at_most_three_times(load, tmp_path, name, split):
-    write_corpus(tmp_path, name, note="x", **split)
+    write_corpus(tmp_path, name, pictures={n: f"{n}.png" for n in range(10, 70)}, **split)
     for path in tmp_path.glob("*.json"):  # so that its end lies beyond what is kept in memory
         text = path.read_text("utf-8")
         path.write_text(text[:-1] + " " * 2**23 + text[-1], "utf-8")
@@ -138,5 +138,5 @@ def test_a_large_manifest_is_read_at_most_three_times(load, tmp_path, name, spli
     start = file.START_BYTES  # the first block that the JSON reader takes
     with counting_opens(large=True) as opens, patch.object(file, "START_BYTES", start):
         data = load("vision", tmp_path, processor=VisionChatProcessor.wrap(stock_processor("llava")), **options)
-    assert report(data).kept == 3
+    assert report(data).kept == 61
     assert 0 < opens["a.json"] <= 3 and opens["b.json"] <= 3
