@@ -122,11 +122,11 @@ class Resolver:
     def _by_path(self, spellings: list[str], manifest: File, folders: Sequence[str]) -> File | None:
         """Return the file at one of the places that the path may mean, in the listing or on disk."""
         listed = self.corpus.listed
-        if len(spellings) > 1 or folders:  # there are many places, and asking the disk for each is slow
-            for path in spellings:
-                for folder in folders:
-                    if f"{folder}/{path}" in listed:
-                        return listed[f"{folder}/{path}"]
+        for path in spellings:  # there may be many places, and asking the disk for each is slow
+            for folder in folders:
+                if f"{folder}/{path}" in listed:
+                    return listed[f"{folder}/{path}"]
+            if len(spellings) > 1:
                 for place in self.candidates(path, manifest, folders):
                     if place in listed:
                         return listed[place]

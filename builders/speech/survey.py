@@ -46,9 +46,8 @@ def has_times(talk: Conversation) -> bool:
     """Return whether the conversation's row needs the columns `starts` and `durations`."""
     if len(talk.turns) > 1 and talk.is_one_recording:
         return True
-    return any(
-        turn.clip and turn.clip.origin is not None for turn in talk.turns if turn.fails_validation or not turn.skip
-    )
+    kept = (turn for turn in talk.turns if turn.fails_validation or not turn.skip)
+    return any(turn.clip and turn.clip.origin is not None for turn in kept)
 
 
 @dataclass
@@ -93,7 +92,7 @@ class SpeechSurvey:
         if not is_settled:
             yield from (question for name, question in self._questions.items() if name or speakers.given("") is None)
         first_names: dict[int | None, str] = {}
-        for name, stated in self.names.items():
+        for name, stated in self._stated.items():
             number = speakers.number(name, stated)
             other = first_names.setdefault(number, name)
             is_meant = None not in (speakers.given(name), speakers.given(other))

@@ -274,18 +274,23 @@ def test_a_changed_column_or_file_never_gives_other_rows_in_silence(seed, load, 
         assert changed == clean or summary.reasons or summary.unused or summary.doubts
 
 
-def rows_and_questions(load, folder):
+def rows_and_questions(load, folder, **options):
     questions = ""
     try:
-        data = load("speech", folder, download_mode="force_redownload")
+        data = load("speech", folder, **options)
     except CorpusError as error:
         questions = str(error)
-        data = load("speech", folder, download_mode="force_redownload", speakers_per="corpus")
+        data = load("speech", folder, speakers_per="corpus", **options)
     return data["train"].to_list(), report(data).metadata, questions
 
 
+def assert_skim_tells_all(load, folder):
+    """A plain build surveys every record, and one with a `limit` skims them, as a stream does."""
+    assert rows_and_questions(load, folder, limit=1000) == rows_and_questions(load, folder)
+
+
 @pytest.mark.parametrize("seed", range(12))
-def test_a_table_s_sample_tells_what_all_its_rows_do(seed, load, tmp_path, monkeypatch):
+def test_a_table_s_sample_tells_what_all_its_rows_do(seed, load, tmp_path):
     """Speakers, columns and questions, where only a few late rows differ."""
     draw = random.Random(seed)
     names = draw.choice([["", "", "ann"], ["0", "1"], ["SPEAKER_00", "SPEAKER_01"], ["bo", "7", "Bo"], [""]])
@@ -295,17 +300,11 @@ def test_a_table_s_sample_tells_what_all_its_rows_do(seed, load, tmp_path, monke
     for row in rows[8:]:
         row |= {"talker": "y"} | draw.choice(draw.sample(oddities, 3)) | draw.choice([{}, {"speaker": names[-1]}])
     write_files(tmp_path, {"m.jsonl": rows, "a/0.wav": 0.2, "a/1.wav": 0.2, "b/0.wav": 0.2})
-
-    def loaded():
-        return rows_and_questions(load, tmp_path)
-
-    sampled = loaded()
-    monkeypatch.setattr("polycorpus.builders.speech.layouts.table._likeness", lambda row, speaker: row.place)
-    assert sampled == loaded()
+    assert_skim_tells_all(load, tmp_path)
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_a_sample_of_sidecars_tells_what_all_of_them_do(seed, load, tmp_path, monkeypatch):
+def test_a_sample_of_sidecars_tells_what_all_of_them_do(seed, load, tmp_path):
     """Speakers, columns and questions, where only a few late files differ."""
     draw = random.Random(seed)
     cues = "[00:00.000 --> 00:00.100] [Ann]: One.\n[00:00.100 --> 00:00.200] [Bo]: Two.\n"
@@ -318,13 +317,7 @@ def test_a_sample_of_sidecars_tells_what_all_of_them_do(seed, load, tmp_path, mo
     write_files(
         tmp_path, {f"{name}.txt": text for name, text in texts.items()} | {f"{name}.wav": 0.2 for name in texts}
     )
-
-    def loaded():
-        return rows_and_questions(load, tmp_path)
-
-    sampled = loaded()
-    monkeypatch.setattr("polycorpus.builders.speech.layouts.sidecars._likeness", lambda speaker, pair: None)
-    assert sampled == loaded()
+    assert_skim_tells_all(load, tmp_path)
 
 
 def test_a_stream_of_sidecars_makes_few_records_before_its_first_row(load, tmp_path, monkeypatch):
