@@ -45,6 +45,8 @@ class DataCollatorForMusic(MusicOptions, CorpusCollator):
     def process(self, row: Row) -> Sequence[Row]:
         if row.get(STAMP_COLUMN) is not None:
             raise BadRecord("its audio is already padded and scaled")
+        if "caption" not in map(str.lower, row):
+            raise self._lacking(row, "audio and caption")
         return [{**each, "audio_path": audio_name(row)} for each in super().process(row)]
 
     def collate(self, rows: list[Row], draws: Draws) -> dict[str, Any]:

@@ -87,7 +87,7 @@ class Job:
         return replace(self, steps=(), encoder=None, exclusion=Exclusion(), schema=pa.schema([]))
 
     def chunks(self, entries: Iterable[SplitAssignment]) -> Iterator[list[SplitAssignment]]:
-        """A chunk has a fixed cost, so a build's grow as it goes on: never to where the last one keeps it waiting."""
+        """Yield the entries in chunks. Each has a fixed cost, so a build's chunks grow as it goes on."""
         least = max(self.chunk_records, batch_size_of(self.all_steps))
         chunk: list[SplitAssignment] = []
         weight = 0
@@ -188,13 +188,16 @@ def _filled(result: Result, shared: dict[str, Any]) -> Result:
     return result
 
 
+FirstCopies = dict[tuple[str, str], tuple[int, str]]  # by split and identity: the source's number, and the record
+
+
 @dataclass
 class OutcomeFilter:
     """The part of the work that must see outcomes in order: stopping at a fault, and dropping duplicates."""
 
     job: Job
     tally: ValidationTally = field(default_factory=ValidationTally)
-    _kept: dict[tuple[str, str], tuple[int, str]] = field(default_factory=dict)
+    first_copies: FirstCopies = field(default_factory=dict)
 
     def judge(self, outcomes: list[Outcome]) -> Iterator[tuple[Outcome, int]]:
         """Yield each outcome, and where its rows start in the table. A duplicate's outcome has no rows."""
@@ -203,7 +206,7 @@ class OutcomeFilter:
             start, offset = offset, offset + outcome.rows
             if outcome.identity is not None and outcome.rows:
                 key, here = (outcome.given_split, outcome.identity), (outcome.source_number, outcome.source)
-                first = self._kept.setdefault(key, here)
+                first = self.first_copies.setdefault(key, here)
                 if first is not here and (self.job.duplicates_within_source or first[0] != outcome.source_number):
                     duplicate = Skip(outcome.source, "duplicate", f"the same as {first[1]}", fault=False)
                     outcome = outcome._replace(rows=0, skips=[duplicate])

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,12 +18,13 @@ from polycorpus.builders.corpus.file import File
 from polycorpus.builders.corpus.inputs import Inputs
 from polycorpus.builders.corpus.listing import Corpus
 from polycorpus.builders.corpus.records import Record, Source
-from polycorpus.builders.engine.convert import OutcomeFilter
+from polycorpus.builders.engine.convert import FirstCopies, OutcomeFilter
 from polycorpus.builders.engine.encode import Encoder
 from polycorpus.builders.engine.plan import SplitPlan
 from polycorpus.builders.engine.questions import ValidationTally
 from polycorpus.builders.formats.tables.columns import Columns, first_present
 from polycorpus.builders.formats.tables.memory import MemoryRows, MemoryTable, RowData, media_feature
+from polycorpus.builders.formats.tables.table import AllLeftOut
 from polycorpus.builders.in_memory.plain_rows import PlainRows, Reencoder, made_columns
 from polycorpus.builders.options import Options
 from polycorpus.builders.pipeline import SHARED_COLUMNS, Pipeline
@@ -84,8 +86,10 @@ class MemoryPipeline(Pipeline):
         self._first = self._sample.first_row() if self._sample else {}
         self._own: dict[str, dict[str, str]] = {}  # by split: the key of each column that is carried, by its name
         self._numbers: Sequence[int] | None = None  # of a stream's present batch
+        self._next_numbers: dict[str, int] = {}  # where each stream's last batch ended
         self.tally = ValidationTally()  # of a list's rows
         self._tallies = {split: ValidationTally() for split in splits}  # of a stream's rows so far
+        self._first_copies: dict[str, FirstCopies] = {split: {} for split in splits}  # likewise
 
         if given.keys() - {field.name for field, _ in options_of(kind_class.OPTIONS)}:
             parse_options(kind_class.OPTIONS, given, _OTHER_ARGUMENTS)  # raises, and names all the options
@@ -165,7 +169,10 @@ class MemoryPipeline(Pipeline):
     def loose_rows(self, split: str | None = None) -> tuple[list[Row], list[Skip]]:
         """Return the rows of one given split, or of all, as dicts; and the skips."""
         job = self.job
-        outcome_filter = OutcomeFilter(job, self.tally if split is None else self._tallies[split])
+        if split is None:
+            outcome_filter = OutcomeFilter(job, self.tally)
+        else:
+            outcome_filter = OutcomeFilter(job, self._tallies[split], self._first_copies[split])
         kept: list[Row] = []
         skips: list[Skip] = []
         plan = job.plan
@@ -190,9 +197,16 @@ class MemoryPipeline(Pipeline):
         self._data[split] = table.data = rows
         table.files.clear()
         self._numbers = numbers
-        if numbers[0] == 0:  # a new pass over the stream
+        follows_last_batch = numbers[0] == self._next_numbers.get(split)
+        self._next_numbers[split] = numbers[-1] + 1
+        if not follows_last_batch:  # a new pass, or a resumed one, whose rows are no duplicates of themselves
             self._tallies[split] = ValidationTally()
+            self._first_copies[split] = {}
+        copies = self._first_copies[split]
+        known = len(copies)
         done = self.loose_rows(split)
+        for key in list(islice(reversed(copies), len(copies) - known)):  # a place holds only within its batch
+            copies[key] = (copies[key][0], self._renumbered(copies[key][1]).replace(f"{split}#", "row "))
         if is_last:
             self._tallies[split].check()
         return done
@@ -240,10 +254,14 @@ class MemoryPipeline(Pipeline):
         return super()._encoder()
 
     def _read(self, split: str, source: Source) -> Iterator[Record | Skip]:
-        for entry in source.read():
-            if isinstance(entry, Record) and entry.rows:
-                self._carry(split, entry)
-            yield entry
+        try:
+            for entry in source.read():
+                if isinstance(entry, Record) and entry.rows:
+                    self._carry(split, entry)
+                yield entry
+        except AllLeftOut as error:  # true of one batch of a stream, but not of the stream
+            for number in range(1, len(self._data[split]) + 1):  # type: ignore[arg-type]
+                yield Skip(f"{split}#{number}", error.reason, fault=False)
 
     def _carry(self, split: str, record: Record) -> None:
         """Give a record the id, source, split and own columns of the row that it came from."""

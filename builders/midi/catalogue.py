@@ -139,7 +139,7 @@ class Catalogue:
                 self.unread[table] = error
             else:
                 self._note(as_skip(error, table.name))
-        found = set()  # the places of the rows that name a MIDI file
+        found: set[str] = set()  # the places of the rows that name a MIDI file
         for file, rows in list(self._tables.rows.items()):
             if not self._given or file in self._given or file.suffix in MIDI_SUFFIXES:
                 found.update(row.place for row in rows)

@@ -53,6 +53,7 @@ class Midi(CorpusBuilder):
     SUFFIXES = (*MIDI_SUFFIXES, *TABLE_SUFFIXES)
     COLUMNS = COLUMNS
     PLAIN_COLUMNS = ("midi", "duration", "num_notes", "programs")
+    PROCESSORS_READ_TABLES = True
     OPTIONS = MidiOptions
     options: MidiOptions
 

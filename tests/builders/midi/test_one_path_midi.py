@@ -60,6 +60,13 @@ def test_a_late_list_makes_a_list_column_and_stops_a_stream():
         list(process(table.to_iterable_dataset(), processor))
 
 
+def test_a_stream_drops_a_duplicate_of_an_earlier_batch():
+    table = datasets.Dataset.from_list([{"id": str(n), "midi": tune(n % 66)} for n in range(68)])
+    stream = process(table.to_iterable_dataset(), MidiProcessor())
+    for _ in range(2):
+        assert [row["id"] for row in stream] == list(map(str, range(66)))
+
+
 def lay_out(folder, layout):
     """Three pieces in their composers' folders. Each record has `at` and `by`, which no layout knows."""
     names = [f"{composer}/{n}.mid" for n, composer in enumerate(COMPOSERS)]
