@@ -18,7 +18,7 @@ from polycorpus.builders.base import CorpusBuilder
 from polycorpus.builders.corpus.collector import collector_paused
 from polycorpus.builders.corpus.file import File, is_url
 from polycorpus.builders.corpus.inputs import Inputs
-from polycorpus.builders.corpus.layouts import explain_no_layout
+from polycorpus.builders.corpus.layouts import transform_hint
 from polycorpus.builders.corpus.listing import Corpus
 from polycorpus.builders.corpus.paths import join
 from polycorpus.builders.corpus.records import Record, Source, as_skip
@@ -224,7 +224,7 @@ class Pipeline:
         if files.outputs:
             sentences.append(f"polycorpus wrote {files.outputs[0]}/, so that is read only if you name it.")
         sentences.append(f"This builder reads {self.builder.READS}.")
-        hint = explain_no_layout(files, list(chain(*self.builder.files_by_split.values())))
+        hint = transform_hint(chain(*self.builder.files_by_split.values()))
         return CorpusError(" ".join(sentences) + hint)
 
     def _plan(self, sources: dict[str, list[Source]]) -> SplitPlan:

@@ -195,11 +195,6 @@ def claim_sources(corpus: Corpus, files: Sequence[File], layouts: Iterable[Layou
     return sources
 
 
-def explain_no_layout(corpus: Corpus, files: Sequence[File]) -> str:
-    """Return the lines to add to an error that says that no layout fits, or "" if there is no table to show."""
-    return transform_hint(files)
-
-
 def transform_hint(files: Iterable[File]) -> str:
     """Return lines that show the first record of the first table among `files`, and a `transform` to start from."""
     tables = (file for file in files if file.suffix in TABLE_SUFFIXES and not is_note(file))

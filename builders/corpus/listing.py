@@ -233,11 +233,6 @@ class Corpus:
         """Return the paths that `resolve` tries first."""
         return self._resolver.candidates(as_path(reference), manifest, folders)
 
-    def listed_like(self, path: str) -> File | None:
-        """Return the one listed file that Windows or macOS would open for `path`."""
-        files = [file for file in self._resolver.names.at(path) if fold(file.path) == fold(path)]
-        return files[0] if len(files) == 1 else None
-
     def has_name(self, reference: str) -> bool:
         """Return whether any file of the corpus, in any folder, has the name that this path ends in."""
         name = fold(posixpath.basename(as_path(reference)))

@@ -108,7 +108,7 @@ def build(
 
 
 def _by_split(table: pa.Table, judged: list[tuple[Outcome, int]]) -> dict[str, pa.Table]:
-    """The rows that are kept. Neighbours share a slice: making one costs as much as a simple record does."""
+    """Return the kept rows of each split. Neighbours share a slice, which costs as much as a simple record."""
     runs: dict[str, list[list[int]]] = defaultdict(list)  # [start, end]
     for outcome, start in judged:
         if not outcome.rows:

@@ -15,7 +15,7 @@ _SCALARS = {str: pa.string(), float: pa.float64(), bool: pa.bool_(), type(None):
 
 
 def typed(text: str, decimal_comma: bool = False, *, padded: bool = False) -> Any:
-    """What a CSV cell spells. Unless `padded`, 007 is a name and stays text.
+    """Return what a CSV cell spells. Unless `padded`, 007 is a name and stays text.
 
     >>> [typed(text) for text in ("12", "4.5", "TRUE", "", "007", "NA")]
     [12, 4.5, True, None, '007', 'NA']

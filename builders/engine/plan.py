@@ -207,5 +207,5 @@ class SplitPlan:
 
 
 def _counts_for_limit(entry: Record | Skip) -> bool:
-    """A note on what an option left out is not a source record, and nor is a part of one."""
+    """Return whether an entry is a whole source record, and not a part of one or what an option left out."""
     return not entry.continued if isinstance(entry, Record) else entry.fault

@@ -169,7 +169,7 @@ class Selection:
         return sorted({str(each).strip().casefold() for each in every if each is not None} - {""})
 
     def _all(self, record: Record, source: Source, taken: set[str]) -> Iterator[str]:
-        """Every column, but for those that our own columns hold already: the media, the messages, the id."""
+        """Yield every column, but for those that our own columns hold already: the media, the messages, the id."""
         for row in record.rows:
             read = {first_present(names, row.header) for names in (source.columns or self.roles).values()}
             for key, name in row.header.items():
@@ -188,7 +188,7 @@ class Selection:
 
 
 def _is_among(cell: Any, wanted: Any) -> bool:
-    """A cell that lists several values matches by any of them. "19" in JSON is 19, as it is in a CSV file."""
+    """Return whether a cell, or any value that it lists, is wanted. "19" in JSON is 19, as in a CSV file."""
     values = list(wanted) if isinstance(wanted, list | tuple | set | frozenset | range) else [wanted]
     cells = [TextCell(each) if type(each) is str else each for each in (cell if isinstance(cell, list) else [cell])]
     spelled = [TextCell(each) if isinstance(each, str) else each for each in values]

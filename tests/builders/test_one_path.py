@@ -131,3 +131,13 @@ def test_a_processed_stream_pickles_and_is_shared_among_workers(options):
     stream = pickle.loads(pickle.dumps(process(table.to_iterable_dataset(4), DNAProcessor(), **options)))
     loader = torch.utils.data.DataLoader(stream, batch_size=None, num_workers=2)
     assert sorted(row["id"] for row in loader) == sorted(table["id"])
+
+
+def test_a_resumed_stream_does_not_take_its_rows_for_duplicates(tmp_path):
+    stream = process(segments(tmp_path).to_iterable_dataset(), kind="speech")
+    rows = iter(stream)
+    next(rows), next(rows)
+    state = stream.state_dict()
+    rest = [row["id"] for row in rows]
+    stream.load_state_dict(state)
+    assert [row["id"] for row in stream] == rest == ["s2", "s3", "s4", "s5"]

@@ -39,7 +39,8 @@ class Columns:
         roles = [role for role in self.roles if role in _MEDIA_ROLES] or list(self.roles)[:1]
         self.media_columns = tuple(name for role in roles for name in self.roles[role])
         self.media_name: Callable[[str, File], str | None] | None = None
-        self._check_given()
+        if self.given:
+            self._check_given()
 
     def __getstate__(self) -> dict[str, Any]:
         """Files take this to workers with every chunk, so the corpus stays behind. `transformer` has the function."""

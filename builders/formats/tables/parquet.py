@@ -49,7 +49,7 @@ def read_features(file: File) -> Features:
 
 
 def _batch_rows(stream: IO[bytes], table: pq.ParquetFile, number: int, leaves: list[int]) -> int:
-    """How many rows of a row group to decode at a time. Raises `BadRecord` if it expands too far."""
+    """Return how many rows of a row group to decode at a time. Raises `BadRecord` if it expands too far."""
     group = table.metadata.row_group(number)
     chunks, rows = [group.column(leaf) for leaf in leaves], max(group.num_rows, 1)
     limit = allowed_bytes(sum(chunk.total_compressed_size for chunk in chunks))
@@ -63,7 +63,7 @@ def _batch_rows(stream: IO[bytes], table: pq.ParquetFile, number: int, leaves: l
 
 
 def _repeated_bytes(stream: IO[bytes], table: pq.ParquetFile, number: int, leaf: int) -> int:
-    """The most that one row takes in a column that stores a repeated value once, which its size does not tell."""
+    """Return the most bytes that one row takes in a column that stores a repeated value only once."""
     group = table.metadata.row_group(number)
     chunk, rows = group.column(leaf), max(group.num_rows, 1)
     size = chunk.total_uncompressed_size
@@ -83,13 +83,14 @@ def _repeated_bytes(stream: IO[bytes], table: pq.ParquetFile, number: int, leaf:
             return _BATCH_BYTES  # row by row
     encoded = pq.ParquetFile(stream, metadata=table.metadata, read_dictionary=[leaf], pre_buffer=False)
     read = partial(encoded.reader.iter_batches, row_groups=[number], column_indices=[leaf], use_threads=False)
-    if isinstance(first := next(read(1)).column(0), pa.DictionaryArray):  # not nested, so one value a row
+    first = next(read(1)).column(0)
+    if isinstance(first, pa.DictionaryArray):  # not nested, so one value a row
         return int(_cell_bytes(first.dictionary).max(initial=0))
     return max(int(_cell_bytes(batch.column(0)).max(initial=0)) for batch in read(2**18))
 
 
 def _cell_bytes(cells: pa.Array) -> np.ndarray:
-    """The decoded size of each cell of text or bytes, however it is nested."""
+    """Return the decoded size of each cell of text or bytes, however it is nested."""
     if isinstance(cells, pa.ExtensionArray):
         return _cell_bytes(cells.storage)
     if isinstance(cells, pa.DictionaryArray):

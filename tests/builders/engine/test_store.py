@@ -7,6 +7,7 @@ import signal
 import sqlite3
 import tarfile
 from contextlib import closing, contextmanager
+from itertools import count
 
 import pytest
 import torch
@@ -75,15 +76,16 @@ def test_only_a_cached_build_uses_the_store(build, load, tmp_path):
 @pytest.mark.parametrize("num_proc", [None, 2])
 def test_a_killed_build_goes_on_from_there(num_proc, build, monkeypatch, tmp_path):
     def killed_at_the_fourth_clip():
-        me, encode = os.getpid(), ToyCodec.encode
+        me, pad, calls = os.getpid(), torch.nn.functional.pad, count()
 
-        def encode_or_kill(codec, samples):
-            if codec.calls == 3:
+        def pad_or_kill(*arguments):
+            if next(calls) == 3:
                 os.kill(me, signal.SIGKILL)
                 signal.pause()  # a worker must end by itself, or it holds the cache's lock
-            return encode(codec, samples)
+            return pad(*arguments)
 
-        monkeypatch.setattr(ToyCodec, "encode", encode_or_kill)
+        # The codec pads each clip once. Its own code is part of its results' key, and so must stay as it is.
+        monkeypatch.setattr(torch.nn.functional, "pad", pad_or_kill)
         build(num_proc=num_proc)
 
     process = FORK.Process(target=killed_at_the_fourth_clip)
