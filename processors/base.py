@@ -124,6 +124,13 @@ class CorpusProcessor(ProcessorMixin):
     def check_model(self, model: PreTrainedModel) -> None:
         """Raise a `CorpusError` if `model` would misread these rows. `Trainer` calls it before training."""
 
+    def note_training_rows(self, rows: object) -> None:
+        """Note what the saved model must know of its rows, such as their language. `Trainer` calls it before training.
+
+        Args:
+            rows: The training rows, in whatever form `Trainer` was given them.
+        """
+
     def configure_generation(self, config: GenerationConfig) -> None:
         """Set what `generate` must know of the rows that a model was trained on, such as the token that ends them.
 

@@ -11,6 +11,7 @@ from transformers.utils import ADAPTER_CONFIG_NAME, CONFIG_NAME, GENERATION_CONF
 
 from polycorpus.errors import CorpusError
 from polycorpus.processors.base import Checkpoint
+from polycorpus.training.adapter_base import first_difference, sample_weights
 from polycorpus.training.saving import MODEL_SETTINGS_NAME
 
 _HUB_ARGUMENTS = ("cache_dir", "force_download", "local_files_only", "token", "trust_remote_code")
@@ -61,13 +62,25 @@ def _load_with_adapter(saved: Checkpoint, hub: dict[str, Any], arguments: dict[s
     config.update(changes)
     loader = _model_class(saved.name, config, settings.get("architecture") or (config.architectures or [None])[0])
     model = loader.from_pretrained(base, config=config, ignore_mismatched_sizes=has_new_head, **arguments)
+    expected = settings.get("base_sample", {})
+    weights = {name: weight for name, weight in model.named_parameters() if name in expected}
+    changed = None if getattr(model, "is_quantized", False) else first_difference(expected, sample_weights(weights))
+    if changed:
+        raise CorpusError(
+            f"{base} has changed since the adapter in {saved.name} was trained on it (its {changed} differs). Restore "
+            f"it, or set base_model_name_or_path in {ADAPTER_CONFIG_NAME} to a copy of the model as it was."
+        )
     size = settings.get("vocab_size")
     if size is not None and size != config.get_text_config().vocab_size:
         model.resize_token_embeddings(size, mean_resizing=False)  # the adapter holds the new rows
     if saved.file(GENERATION_CONFIG_NAME) is not None:
         model.generation_config = saved.load(GenerationConfig)
     adapter_hub = {key: value for key, value in saved.hub.items() if key != "trust_remote_code"}
-    return PeftModel.from_pretrained(model, saved.name, **adapter_hub).merge_and_unload().eval()
+    frozen = {name for name, weight in model.named_parameters() if not weight.requires_grad}
+    merged = PeftModel.from_pretrained(model, saved.name, **adapter_hub).merge_and_unload()
+    for name, weight in merged.named_parameters():  # PEFT has frozen them all
+        weight.requires_grad_(name not in frozen)
+    return merged.eval()
 
 
 def _model_class(name: str, config: PreTrainedConfig, architecture: str | None) -> Any:

@@ -9,13 +9,16 @@ from typing import Any
 
 import torch
 import transformers
+from accelerate.utils import gather_object
+from transformers.trainer_utils import get_last_checkpoint
 from transformers.utils import ADAPTER_CONFIG_NAME, CONFIG_NAME
 
 from polycorpus.collators.packing.meta_model import stock_model
 from polycorpus.collators.wrappers import collators_in
 from polycorpus.errors import CorpusError, CorpusWarning
 from polycorpus.processors.base import CorpusProcessor
-from polycorpus.rows.classes import class_names
+from polycorpus.training.adapter_base import Sample, checked_base, first_difference
+from polycorpus.training.class_names import name_classes
 from polycorpus.training.ownership import TrainerMixin, outer_modules
 from polycorpus.training.ranks.sharded import saving_whole_model
 
@@ -28,12 +31,17 @@ class SavingMixin(TrainerMixin):
     """Saves the processor, the generation settings and the class names with every model and checkpoint."""
 
     args: "transformers.TrainingArguments"
+    _base_sample: Sample | None = None  # of the weights that the adapter is trained on
 
-    def train(self, *given: Any, **named: Any) -> Any:
+    def train(self, resume_from_checkpoint: str | bool | None = None, *more: Any, **named: Any) -> Any:
         if self._is_ours():
             refuse_mixed_folder(self.model, Path(str(self.args.output_dir)))
+            if (processor := self._our_processor()) is not None:
+                processor.note_training_rows(self.train_dataset)
             self._configure_model()
-        return super().train(*given, **named)
+            if is_adapter(self.model):
+                self._check_base(resume_from_checkpoint)
+        return super().train(resume_from_checkpoint, *more, **named)
 
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
         if not self._is_ours():
@@ -53,9 +61,25 @@ class SavingMixin(TrainerMixin):
             folder.mkdir(parents=True, exist_ok=True)
             self._save_processor(folder)
             if is_adapter(self.model):
-                _save_beside_adapter(stock_model(self.model), folder)
+                _save_beside_adapter(stock_model(self.model), self._base_sample or {}, folder)
         if self.args.push_to_hub and not _internal_call:
             self.push_to_hub(commit_message="Model save", revision=self.args.hub_revision)
+
+    def _check_base(self, checkpoint: str | bool | None) -> None:
+        """Stop if the frozen weights are not the stored base's, or not those that `checkpoint` was trained on."""
+        model = stock_model(self.model)
+        problem = None
+        if self.args.should_save and isinstance(model, transformers.PreTrainedModel):
+            try:
+                self._base_sample = self._base_sample or checked_base(model)
+                if checkpoint is True:
+                    checkpoint = get_last_checkpoint(self.args.output_dir)
+                if checkpoint:
+                    _refuse_other_base(Path(checkpoint), self._base_sample)
+            except CorpusError as error:
+                problem = str(error)
+        if problems := [each for each in gather_object([problem]) if each]:  # so that all ranks stop
+            raise CorpusError(problems[0])
 
     def _our_processor(self) -> CorpusProcessor | None:
         held = [self.processing_class, *(collator.processor for collator in collators_in(self.data_collator))]
@@ -67,7 +91,7 @@ class SavingMixin(TrainerMixin):
             return
         if processor is not None and model.can_generate():
             processor.configure_generation(model.generation_config)
-        _name_classes(model.config, class_names(self.train_dataset))
+        name_classes(model.config, self.train_dataset)
 
     def _save_processor(self, folder: Path) -> None:
         processor = self._our_processor()
@@ -96,21 +120,23 @@ def refuse_mixed_folder(model: torch.nn.Module, folder: Path) -> None:
         )
 
 
+def _refuse_other_base(checkpoint: Path, sample: Sample) -> None:
+    path = checkpoint / MODEL_SETTINGS_NAME
+    expected = json.loads(path.read_bytes()).get("base_sample", {}) if path.is_file() else {}
+    if name := first_difference(expected, sample):
+        raise CorpusError(
+            f"Cannot resume: the adapter in {checkpoint} was trained on another base model (their {name} differs). "
+            "Start from the model that the run started from."
+        )
+
+
 def _without_tokens(arguments: "transformers.TrainingArguments") -> "transformers.TrainingArguments":
     public = copy.copy(arguments)
     public.hub_token = None
     return public
 
 
-def _name_classes(config: "transformers.PreTrainedConfig", names: list[str] | None) -> None:
-    """Give the classes the rows' names, unless the user has named them or the head has another size."""
-    unnamed = [f"LABEL_{number}" for number in range(len(names or ()))]
-    if names and list((config.id2label or {}).values()) == unnamed:
-        config.id2label = dict(enumerate(names))
-        config.label2id = {name: number for number, name in enumerate(names)}
-
-
-def _save_beside_adapter(model: torch.nn.Module, folder: Path) -> None:
+def _save_beside_adapter(model: torch.nn.Module, base_sample: Sample, folder: Path) -> None:
     """Write what PEFT leaves out, and `load_model` reads."""
     if not isinstance(model, transformers.PreTrainedModel):
         return
@@ -122,6 +148,7 @@ def _save_beside_adapter(model: torch.nn.Module, folder: Path) -> None:
         "architecture": _architecture(model),
         "vocab_size": getattr(model.config.get_text_config(), "vocab_size", None),
         "config": {name: config[name] for name in _CHANGED_BY_A_RUN if config.get(name) is not None},
+        "base_sample": base_sample,
     }
     (folder / MODEL_SETTINGS_NAME).write_text(json.dumps(settings, indent=2, ensure_ascii=False), encoding="utf-8")
 

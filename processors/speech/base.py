@@ -16,6 +16,7 @@ from polycorpus.processors.base import Checkpoint, CorpusProcessor
 from polycorpus.processors.fingerprints import tokenizer_digest, vocabulary_digest, weights_digest
 from polycorpus.processors.speech.codec_files import describe_codec, load_codec, picklable, save_codec
 from polycorpus.processors.speech.codecs import Codec, codec_of, one_thread
+from polycorpus.processors.speech.trained_voices import load_voices, save_voices, voices_after
 from polycorpus.processors.speech.turns import read_clip, row_turns
 from polycorpus.protocol import LengthLimits
 from polycorpus.store import Store
@@ -28,6 +29,7 @@ class CodecProcessor(CorpusProcessor):
     """A text tokenizer and a codec. A build keeps each clip's codes for every processor with that codec."""
 
     _length_limits = LengthLimits(row=2048)
+    _voices: dict[str, int] = {}  # each named speaker's number in training; replaced, and never changed in place
     _scope: tuple[str, str | None] = ("", None)  # a build's processor, and its codec's fingerprint
     _kept_codec: Codec | None = None  # it may hold weights that took time to rearrange
     _ahead: Mapping[int, np.ndarray] = {}  # codes, by the id of a cell of the batch under way
@@ -138,14 +140,22 @@ class CodecProcessor(CorpusProcessor):
     def models(self) -> list[Any]:
         return [self.audio_tokenizer]
 
+    def note_training_rows(self, rows: object) -> None:
+        if getattr(self, "layout", None) != "orpheus":  # whose prompts hold the names themselves
+            self._voices = voices_after(self._voices, rows)
+
     def save_parts(self, folder: Path) -> None:
         self.tokenizer.save_pretrained(folder)
         save_codec(self.audio_tokenizer, folder)
+        save_voices(self._voices, folder)
 
     @classmethod
     def load_saved(cls, checkpoint: Checkpoint, settings: dict[str, Any], **given: Any) -> Self:
         given["audio_tokenizer"] = load_codec(checkpoint, settings["codec"], given.get("audio_tokenizer"))
-        return cls.load_stock(checkpoint, **{name: each for name, each in settings.items() if name != "codec"} | given)
+        arguments = {name: each for name, each in settings.items() if name != "codec"}
+        processor = cls.load_stock(checkpoint, **arguments | given)
+        processor._voices = load_voices(checkpoint)
+        return processor
 
     def __getstate__(self) -> dict[str, Any]:
         state = {name: each for name, each in vars(self).items() if name not in ("_kept_codec", "_ahead")}

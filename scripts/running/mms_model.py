@@ -40,9 +40,11 @@ def load_ctc_model(run: Run, processor: ASRProcessor) -> PreTrainedModel:
         processor.save_pretrained(folder)
         save_language_adapter(folder, processor)
 
+    model = load()
     if run.flags.lora_rank:  # a LoRA's base is loaded as it is stored, in its default language
         run.outputs.save_base = save_base
-    return load()
+        model.name_or_path = ""  # the adapter's base is that copy, and not --model
+    return model
 
 
 def save_language_adapter(folder: Path, processor: ASRProcessor) -> None:

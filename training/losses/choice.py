@@ -27,7 +27,7 @@ def choose_objective(model: torch.nn.Module, collator: object, batch: Batch) -> 
     """
     if any(getattr(each, "has_custom_loss", False) for each in outer_modules(model)):
         return None
-    if getattr(getattr(model, "active_peft_config", None), "is_prompt_learning", False):
+    if learns_prompts(model):
         return None  # PEFT adds positions and labels of its own
     if any(isinstance(each, AceStepForTraining) for each in outer_modules(model)):
         return objectives.FlowMatchingLoss()
@@ -45,6 +45,10 @@ def choose_objective(model: torch.nn.Module, collator: object, batch: Batch) -> 
     if labels.ndim != 2 or labels.is_floating_point():
         return None
     return _token_objective(model, ours, batch)
+
+
+def learns_prompts(model: torch.nn.Module) -> bool:
+    return getattr(getattr(model, "active_peft_config", None), "is_prompt_learning", False)
 
 
 def _ctc_objective(model: Any, collator: CorpusCollator | None) -> Objective | None:

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from polycorpus.collators.packing.meta_model import stock_model
 from polycorpus.errors import CorpusError, OptionError
-from polycorpus.training.losses.choice import choose_objective
+from polycorpus.training.losses.choice import choose_objective, learns_prompts
 from polycorpus.training.losses.objectives import Batch, Objective, Outputs
 
 _TOLERANCE = 1e-4  # both values come from the same logits, so only the order of the sums differs
@@ -49,6 +49,8 @@ class UpdateLoss:
         splits_sequences = trainer.get_cp_size() * trainer.get_sp_size() > 1
         if trainer.compute_loss_func is not None or splits_sequences:
             return None
+        if trainer.args.label_smoothing_factor and learns_prompts(trainer.model):
+            raise OptionError("Trainer cannot smooth the labels of prompt tuning. Set label_smoothing_factor to 0.")
         objective = choose_objective(trainer.model, trainer.data_collator, batch)
         return None if objective is None else cls(trainer, objective)
 

@@ -4,6 +4,8 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
+import pyarrow.compute as pc
+from datasets import Dataset
 from transformers import GenerationConfig
 from transformers.models.whisper.tokenization_whisper import LANGUAGES, TO_LANGUAGE_CODE
 
@@ -66,6 +68,16 @@ class WhisperLabels:
             start, end = (self.first_timestamp + round(seconds * TIMESTAMPS_A_SECOND) for seconds in span)
             labels += [start, *ids, end] if self.timestamps else ids
         return [*labels, self.tokenizer.eos_token_id]
+
+    def languages_in(self, rows: object, stated: str | None) -> frozenset[str | None]:
+        """Return the languages of processed rows. With None among them, there may be others."""
+        if isinstance(rows, Dataset) and "labels" in rows.column_names:
+            tables = rows.select_columns("labels").with_format("arrow").iter(10_000)
+            tokens = {token for each in tables for token in pc.unique(pc.list_element(each["labels"], 0)).to_pylist()}
+            return frozenset(code for code in LANGUAGES if self.ids.get(code) in tokens)
+        if "language" in (getattr(rows, "column_names", None) or ()):  # a stream, or plain rows, that name their own
+            return frozenset([None])
+        return frozenset([stated])
 
     def configure_generation(self, config: GenerationConfig, language: str | None) -> None:
         """Make `generate` start as the labels do, and let it write every token that they may hold."""

@@ -37,6 +37,7 @@ class ASRProcessor(CorpusProcessor):
 
     _uses_speakers = False  # so a builder need not ask which voices are the same
     kinds = ("speech",)
+    _trained_languages: frozenset[str | None] = frozenset()
 
     def __init__(
         self,
@@ -133,7 +134,13 @@ class ASRProcessor(CorpusProcessor):
 
     def configure_generation(self, config: GenerationConfig) -> None:
         if isinstance(self._labels, WhisperLabels):
-            self._labels.configure_generation(config, self.language)
+            languages = self._trained_languages or {self.language}
+            self._labels.configure_generation(config, next(iter(languages)) if len(languages) == 1 else None)
+
+    def note_training_rows(self, rows: object) -> None:
+        """Note the rows' languages, so that Whisper generates in the only one, or detects which of several it hears."""
+        if isinstance(self._labels, WhisperLabels):
+            self._trained_languages = self._labels.languages_in(rows, self.language)
 
     def check_model(self, model: PreTrainedModel) -> None:
         """Refuse a model that would read these labels as another language's."""
