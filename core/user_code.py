@@ -37,6 +37,13 @@ def code_digest(value: Any) -> str | None:
     return digest(_Walk(_package(owner)).describe(value)) if is_users(owner) else None
 
 
+def methods_digest(cls: type) -> str:
+    """Return a digest of the methods of a class and of its bases in the same package, without what they name."""
+    walk = _Walk(_package(cls))
+    own = [each for each in cls.__mro__ if _package(each) == _package(cls)]
+    return digest(walk.describe([function.__code__ for function in _functions(own)]))
+
+
 def _package(value: Any) -> str:
     return str(value.__name__ if inspect.ismodule(value) else getattr(value, "__module__", "")).partition(".")[0]
 

@@ -17,7 +17,7 @@ from polycorpus.processors.base import device_of
 from polycorpus.processors.fingerprints import model_settings, tensor_digests
 from polycorpus.processors.resample import resample
 from polycorpus.processors.speech.mimi import MimiEncoder, forget_codebooks, state_of
-from polycorpus.user_code import code_digest
+from polycorpus.user_code import methods_digest
 
 MAX_CODES = 2**16
 
@@ -53,7 +53,7 @@ class Codec:
         """Of all that decides a clip's codes."""
         name = home_of(self.model), type(self.model).__qualname__
         is_from_library = type(self.model).__module__.startswith(("transformers.", "snac."))
-        own_code = [] if is_from_library else [code_digest(type(self.model))]
+        own_code = [] if is_from_library else [methods_digest(type(self.model))]
         return digest(name, self.sample_rate, tensor_digests(self.model), self.settings(), *own_code)
 
     def threads(self) -> int:
