@@ -227,13 +227,16 @@ def errors(family, folder, rows_at_once, steps, smoothing):
         gradient_accumulation_steps=steps,
         label_smoothing_factor=smoothing,
         max_grad_norm=0,
+        logging_strategy="steps",
+        logging_steps=1,
         use_cpu=True,
         **sizes,
     )
     trainer = transformers.Trainer(model, args, collator, rows, callbacks=[watched := _Gradient()])
     evaluated = trainer.evaluate(rows)["eval_loss"]
+    trainer.train()
     found = {
-        "loss": abs(trainer.train().training_loss / loss - 1),
+        "loss": abs(trainer.state.log_history[0]["loss"] / loss - 1),  # the mean over the ranks
         "gradient": float((watched.seen - gradient).norm() / gradient.norm()),
     }
     if family != "ctc, summed":  # that of a batch grows with its size

@@ -51,6 +51,7 @@ def scenarios(folder, train):
         resumed = runs.resumed_difference(chosen, folder / f"mix-{way}", [4, 7], streaming=bool(flags), **steps)
         yield f"resume, mix, {way}", resumed
         flags += [*(f"{folder}/mix/{name}" for name in SIZES), "--weights", "1,1", "--max-length", str(CROP)]
+        flags += ["--random-crops"]  # so that every row has as many labels
         flags += ["--output-dir", f"{folder}/mix-{way}/out", "--cache-dir", f"{folder}/mix-{way}/cache"]
         flags += ["--max-steps", "2", "--per-device-eval-batch-size", "1", "--sample-tokens", "4", "--no-check"]
         yield f"recipe, mix, {way}", train_midi.main([*flags, "--report-to", "none", "--disable-tqdm=true"]).metrics

@@ -74,18 +74,19 @@ def test_only_a_cached_build_uses_the_store(build, load, tmp_path):
 
 @pytest.mark.parametrize("num_proc", [None, 2])
 def test_a_killed_build_goes_on_from_there(num_proc, build, monkeypatch, tmp_path):
+    doomed, encode = [], ToyCodec.encode
+
+    def encode_or_kill(codec, samples):
+        if doomed and codec.calls == 3:
+            os.kill(doomed[0], signal.SIGKILL)
+            signal.pause()  # a worker must end by itself, or it holds the cache's lock
+        return encode(codec, samples)
+
     def killed_at_the_fourth_clip():
-        me, encode = os.getpid(), ToyCodec.encode
-
-        def encode_or_kill(codec, samples):
-            if codec.calls == 3:
-                os.kill(me, signal.SIGKILL)
-                signal.pause()  # a worker must end by itself, or it holds the cache's lock
-            return encode(codec, samples)
-
-        monkeypatch.setattr(ToyCodec, "encode", encode_or_kill)
+        doomed.append(os.getpid())
         build(num_proc=num_proc)
 
+    monkeypatch.setattr(ToyCodec, "encode", encode_or_kill)  # for both builds, since its code is in their key
     process = FORK.Process(target=killed_at_the_fourth_clip)
     process.start()
     process.join()

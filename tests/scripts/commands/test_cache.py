@@ -8,8 +8,9 @@ from pathlib import Path
 import datasets
 import pytest
 
-from polycorpus import CorpusError
+from polycorpus import CorpusError, DNAProcessor
 from polycorpus.scripts.commands.cache import main
+from polycorpus.scripts.demos.dna import tiny_masked_lm
 from support import dna, vision
 from support.speech import ToyCodec, toy_processor, write_corpus
 
@@ -38,6 +39,10 @@ def test_every_part_is_counted_and_cleared_and_nothing_else(cache, load, tmp_pat
             allow_urls=True,
             **where,
         )
+    exported = tmp_path / "train.parquet"
+    load("dna", data_files=str(genome), window_size=8, processor=DNAProcessor(), split="train").to_parquet(exported)
+    tiny_masked_lm().save_pretrained(tmp_path / "model")
+    run_json("check", "dna", exported, "--model", tmp_path / "model", "--cache-dir", where["cache_dir"])
     shown = cache()
     assert all(shown["bytes"].values()) and shown["bytes"]["downloads"] == len(picture)
     assert shown["total_bytes"] == sum(
