@@ -1,20 +1,25 @@
 """Training a model to predict the labels of DNA: of regions of a genome, or of a table of sequences."""
 
+import json
 import warnings
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from datasets import Dataset
-from transformers import AutoModelForSequenceClassification, Trainer
+from transformers import AutoModelForSequenceClassification, PreTrainedConfig, Trainer
 
 from polycorpus.errors import CorpusError, CorpusWarning, OptionError
 from polycorpus.evaluation import split_role
+from polycorpus.processors.base import Checkpoint
 from polycorpus.recipes.base import Setup
 from polycorpus.recipes.dna_base import BaseDNARecipe
 from polycorpus.recipes.run import Rows, Run, Splits
 from polycorpus.rows.classes import class_names
+from polycorpus.training.class_names import other_numbers
 from polycorpus.training.label_metrics import classification_metrics, regression_metrics
+from polycorpus.training.saving import MODEL_SETTINGS_NAME
 
 
 class LabelRecipe(BaseDNARecipe):
@@ -47,6 +52,9 @@ class LabelRecipe(BaseDNARecipe):
 
     def model(self, data: Splits) -> torch.nn.Module:
         processor, names = self.loaded_processor, class_names(data["train"]) or []
+        known = self._known_classes()
+        if names and names != known and set(names) <= set(known):  # a new head would lose what the model has learned
+            raise other_numbers(known, names)
         head = self._head_settings(len(names))
         if len(names) == head["num_labels"]:
             head["id2label"] = dict(enumerate(names))
@@ -68,6 +76,18 @@ class LabelRecipe(BaseDNARecipe):
                 metrics = trainer.evaluate(rows, metric_key_prefix=name)
                 trainer.log_metrics(name, metrics)
                 trainer.save_metrics(name, metrics)
+
+    def _known_classes(self) -> list[str]:
+        """Return the classes of `--model`, if it is a classifier or the adapter of one."""
+        checkpoint = Checkpoint(self.run.options.model)
+        if self.options.from_scratch:
+            return []
+        if (path := checkpoint.file(MODEL_SETTINGS_NAME)) is not None:
+            config = json.loads(Path(path).read_bytes())["config"]
+        else:
+            config = PreTrainedConfig.get_config_dict(self.run.base_model)[0]
+        names = config.get("id2label", {})
+        return [names[number] for number in sorted(names, key=int)]
 
     def _head_settings(self, named: int) -> dict[str, Any]:
         """Return what the config has to say of the labels, of which `named` have names."""
