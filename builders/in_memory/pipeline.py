@@ -260,7 +260,7 @@ class MemoryPipeline(Pipeline):
                     self._carry(split, entry)
                 yield entry
         except AllLeftOut as error:  # true of one batch of a stream, but not of the stream
-            for number in range(1, len(self._data[split]) + 1):  # type: ignore[arg-type]
+            for number in range(1, len(self._data[split]) + 1):
                 yield Skip(f"{split}#{number}", error.reason, fault=False)
 
     def _carry(self, split: str, record: Record) -> None:
