@@ -1,7 +1,8 @@
 """The public surface: it is what surface.txt lists, and the manual describes all of it.
 
-A line of surface.txt is a promise to users. Add lines, with their docs; never remove or change one. Where a
-signature gains an optional argument, its new line stands beside the old one, which must still hold.
+A line of surface.txt is a promise to users, so it lists only what the manual shows, and a base class's hooks once. A
+signature may gain an optional argument, and its old line then still holds. Any other change needs an upgrade step in
+CHANGELOG.md.
 """
 
 import ast
@@ -132,14 +133,17 @@ def still_holds(promised, now):
         return promised == now
     old, new = parameters(promised), parameters(now)
 
-    def listed(args):
+    def defaults_of(args):
         defaults = [None] * (len(args.args) - len(args.defaults)) + args.defaults + args.kw_defaults
         names = [each.arg for each in args.args + args.kwonlyargs]
         return {name: default and ast.unparse(default) for name, default in zip(names, defaults, strict=True)}
 
     in_order = [each.arg for each in new.args[: len(old.args)]] == [each.arg for each in old.args]
-    same = all(name in listed(new) and default in (None, listed(new)[name]) for name, default in listed(old).items())
-    optional = all(default for name, default in listed(new).items() if name not in listed(old))
+    same = all(
+        name in defaults_of(new) and default in (None, defaults_of(new)[name])
+        for name, default in defaults_of(old).items()
+    )
+    optional = all(default for name, default in defaults_of(new).items() if name not in defaults_of(old))
     return (
         in_order and same and optional and bool(new.vararg) >= bool(old.vararg) and bool(new.kwarg) >= bool(old.kwarg)
     )
@@ -158,9 +162,22 @@ def test_a_changed_signature_holds_only_if_it_adds_optional_arguments():
     assert [still_holds("f(a, b=1)", each) for each in changes] == [True, True, False, False, False, False, False]
 
 
-def test_it_is_what_was_promised(surface):
-    promised, now = PROMISED.read_text().splitlines(), {name_of(entry.line): entry.line for entry in surface}
-    assert sorted(set(now.values()) - set(promised)) == []
+def listed(surface, examples):
+    """The lines that the manual shows, without those that a public base class has too."""
+    lines = {entry.line for entry in surface}
+    for line in sorted(lines):
+        owner, dot, member = name_of(line).partition(".")
+        bases = type(examples[owner]).__mro__[1:] if dot and owner in examples else ()
+        is_inherited = any(base.__name__ + line[len(owner) :] in lines for base in bases if base.__name__ != owner)
+        name = member.rpartition(".")[2]
+        is_shown = name in ("", "__call__") or name in described(owner.removesuffix("()")) - FOR_TRAINER
+        if is_shown and not is_inherited:
+            yield line
+
+
+def test_it_is_what_was_promised(surface, examples):
+    promised, now = PROMISED.read_text().splitlines(), {name_of(line): line for line in listed(surface, examples)}
+    assert sorted(now.keys() - set(map(name_of, promised))) == []
     assert [line for line in promised if not still_holds(line, now.get(name_of(line), ""))] == []
 
 
