@@ -21,7 +21,7 @@ _WAITING_BYTES = 2**27  # of the clips that wait for more of their speaker
 
 @dataclass
 class Arranger:
-    """It decides as it first sees each record, which the survey lets it do in order, and then repeats itself."""
+    """Caps and joins records. It decides when it first sees each, in the corpus's order, and then repeats itself."""
 
     sounds: Sounds
     _seconds: dict[tuple[str, int, int], list[float | None]] = field(default_factory=dict)  # None: over the cap
@@ -32,10 +32,13 @@ class Arranger:
         limit = self.sounds.options.join_clips
         for _, of_source in groupby(every, key=lambda placed: placed.source_number):
             capped = (self._capped(placed, number) for number, placed in enumerate(of_source))
-            yield from _joined(capped, limit) if limit else (placed for placed, _ in capped)
+            if limit:
+                yield from _joined(capped, limit)
+            else:
+                yield from (placed for placed, _ in capped)
 
     def _capped(self, placed: SplitAssignment, number: int) -> tuple[SplitAssignment, float]:
-        """With its seconds."""
+        """Return the record, with the turns over `max_speaker_hours` left out, and the seconds that it keeps."""
         record, given, source = placed.entry, placed.given_split, placed.source_number
         if not isinstance(record, Record):
             return placed, 0.0
@@ -53,7 +56,7 @@ class Arranger:
         return placed, sum(filter(None, seconds))
 
     def _admit(self, turn: SpeechTurn, talk: Conversation, split: str) -> float | None:
-        """A clip that is broken, or that another option leaves out, counts for nothing."""
+        """Return a turn's seconds, or None if it is over the cap. A broken or unfit clip counts for nothing."""
         options, speaker = self.sounds.options, name_key(turn.speaker)
         cap = 3600 * options.max_speaker_hours if options.max_speaker_hours and split == "train" else float("inf")
         if turn.skip or turn.clip is None:
@@ -68,11 +71,13 @@ class Arranger:
             return 0.0
         if seconds > options.max_duration or unfit(turn.text, seconds, options):
             return 0.0
-        self._spoken[speaker] += seconds * (split == "train")
+        if split == "train":
+            self._spoken[speaker] += seconds
         return seconds if self._spoken[speaker] <= cap + 1e-6 else None
 
 
 def _joined(every: Iterator[tuple[SplitAssignment, float]], limit: float) -> Iterator[SplitAssignment]:
+    """Yield the records, with each speaker's single clips joined into conversations of up to `limit` seconds."""
     waiting: dict[str, tuple[list[SplitAssignment], float]] = {}
     weight = 0
 

@@ -13,32 +13,35 @@ _GATE = 0.4  # seconds; the shortest sound whose loudness BS.1770 defines
 
 
 def trimmed(waveform: Waveform) -> tuple[Waveform, float]:
-    """Without the silence at its ends, and the seconds that are cut from its start."""
+    """Return the waveform without the silence at its ends, and the seconds that are cut from its start."""
     samples, rate = waveform.mono()
     size = round(_FRAME * rate)
     frames = np.pad(samples[0], (0, -samples.shape[1] % size), mode="edge").reshape(-1, size)
     power = frames.var(axis=1)
     loud = np.flatnonzero(power >= _SILENT * power.max())
-    first, last = max(int(loud[0]) * size - round(_MARGIN * rate), 0), (loud[-1] + 1) * size + round(_MARGIN * rate)
+    margin = round(_MARGIN * rate)
+    first = max(int(loud[0]) * size - margin, 0)
+    last = (loud[-1] + 1) * size + margin
     if not first and last >= samples.shape[1]:
         return waveform, 0.0
     return Waveform(waveform.samples[:, first:last], rate), first / rate
 
 
 def at_loudness(waveform: Waveform, lufs: float) -> Waveform:
-    """In mono, and as near to it as it gets without clipping. Silence stays as it is."""
+    """Return the waveform in mono, as near to `lufs` as it gets without clipping. Silence stays as it is."""
     import pyloudnorm  # slow to import
 
     samples, rate = waveform.mono()
     repeated = np.resize(samples[0], max(samples.shape[1], round(_GATE * rate) + 1)).astype(np.float64)
-    if not np.isfinite(measured := pyloudnorm.Meter(rate).integrated_loudness(repeated)):
+    measured = pyloudnorm.Meter(rate).integrated_loudness(repeated)
+    if not np.isfinite(measured):
         return waveform
     gain = min(10 ** ((lufs - measured) / 20), 0.999 * FULL_SCALE / float(np.abs(samples).max()))
     return Waveform(samples * np.float32(gain), rate)
 
 
 def unfit(text: str, seconds: float, options: SpeechOptions) -> tuple[str, str] | None:
-    """The reason for which the options leave a clip out, and its detail."""
+    """Return the reason for which the options leave a clip out, and its detail."""
     if seconds < options.min_duration:
         return "shorter than min_duration", f"{seconds:.2f} s"
     speed = len(text) / seconds

@@ -52,25 +52,27 @@ def clock_seconds(hours: str | None, minutes: str, seconds: str) -> float:
 
 
 def cue_turns(cues: list[Cue], audio: File) -> tuple[list[SpeechTurn], list[Question]]:
-    """A cue that is left out stays among them, with its `skip`, to cut the conversation there."""
+    """Return the turns and any questions. A cue that is left out stays, with its `skip`, to cut the conversation."""
     before = 0.0
     for cue in cues:
         if not 0 <= cue.start < cue.end < math.inf:
             cue.leave_out("impossible segment", f"start={cue.start:g} s, end={cue.end:g} s", fault=True)
             cue.start = cue.end = before
         before = cue.start
-        cue.lines = [text for line in cue.lines if (text := _plain(_VOICE.sub(r"[\1]: ", line)))]
+        plain_lines = (_plain(_VOICE.sub(r"[\1]: ", line)) for line in cue.lines)
+        cue.lines = list(filter(None, plain_lines))
     cues = _unrolled(sorted(cues, key=lambda cue: cue.start))
     questions = list(_take_speakers(cues))
     for cue in cues:
-        if _SOUND.fullmatch(text := join_text(cue.lines)):
+        text = join_text(cue.lines)
+        if _SOUND.fullmatch(text):
             cue.leave_out("cue without speech", text[:60])
     _settle_overlaps([cue for cue in cues if not cue.skip])
     return _joined(cues, audio), questions
 
 
 def join_text(texts: list[str]) -> str:
-    """With a space, but for scripts that have none.
+    """Join texts with a space, except in scripts that have none.
 
     >>> join_text(["good", "day", "你好", "世界"])
     'good day 你好世界'
@@ -85,7 +87,7 @@ def _plain(line: str) -> str:
 
 
 def _repeated(before: Cue, cue: Cue) -> list[str] | None:
-    """The cue's own lines, if it begins with what the one before it ends with."""
+    """Return the cue's own lines, if it begins with what the one before it ends with."""
     if before.skip or cue.skip or not (before.lines and cue.lines) or cue.start - before.end > _FLASH:
         return None
     for count in range(min(len(before.lines), len(cue.lines), 4), 0, -1):
@@ -96,12 +98,13 @@ def _repeated(before: Cue, cue: Cue) -> list[str] | None:
 
 
 def _unrolled(cues: list[Cue]) -> list[Cue]:
-    """Rolling captions show each line again in the next cue. Elsewhere a line that comes twice was said twice."""
+    """Return the cues without the lines that rolling captions repeat. Elsewhere a repeated line was said twice."""
     fresh = [None, *(_repeated(*pair) for pair in pairwise(cues))][: len(cues)]
     sure = 0.0
     for before, cue, lines in zip(cues, cues[1:], fresh[1:], strict=False):
         grows = bool(lines) and cue.lines[0] not in before.lines
-        sure += lines is not None and (cue.end - cue.start <= _FLASH or bool(lines)) * (0.5 if grows else 1)
+        if lines or (lines is not None and cue.end - cue.start <= _FLASH):
+            sure += 0.5 if grows else 1
     if sure < max(1, len(cues) / 5):
         return cues
     kept: list[Cue] = []
@@ -114,6 +117,7 @@ def _unrolled(cues: list[Cue]) -> list[Cue]:
 
 
 def _take_speakers(cues: list[Cue]) -> Iterator[Question]:
+    """Move the speakers' tags from the cues' lines to their `speaker`, and ask about changes with no name."""
     spoken = [cue for cue in cues if cue.lines]
     openings = (_name_tag(_without_change(cue.lines[0])) for cue in spoken)
     names = [match[1] if match else "" for match in openings]
@@ -123,23 +127,13 @@ def _take_speakers(cues: list[Cue]) -> Iterator[Question]:
     opens_a_talk = len(counts) > 1 and bool(names[0])
     names_are_tags = counts.total() > max(1, len(spoken) / 2) or (opens_a_talk and count > 1)
     for cue in spoken:
-        for number, line in enumerate(cue.lines):
-            rest = _without_change(line)
-            tag = _SURE_TAG.match(rest)
-            if not tag and (name := _name_tag(rest)) and (names_are_tags or (name[1].isupper() and not rest.isupper())):
-                tag = name if not number or name[1] in counts or name[1].isupper() else None
-            speaker = next(filter(None, tag.groups())).strip() if tag else ""
-            cue.lines[number] = rest = rest[tag.end() :] if tag else rest
-            if not number:
-                cue.speaker, cue.changes_speaker = cue.speaker or speaker, _without_change(line) != line
-            if ">>" in rest or _SURE_TAG.search(rest) or (number and (speaker != cue.speaker if tag else rest != line)):
-                cue.leave_out("several speakers in one cue", "there is no time for where one gives way to the other")
-        cue.lines = list(filter(None, cue.lines))
+        _take_tags(cue, counts, names_are_tags=names_are_tags)
     # Tags that come only where the speaker changes hold until the next.
     if not any(before.speaker and before.speaker == cue.speaker for before, cue in pairwise(spoken)):
         for before, cue in pairwise(spoken):
             cue.speaker = cue.speaker or ("" if cue.changes_speaker or before.skip else before.speaker)
-    if marked := next((cue for cue in spoken[1:] if cue.changes_speaker and not (cue.speaker or cue.skip)), None):
+    marked = next((cue for cue in spoken[1:] if cue.changes_speaker and not (cue.speaker or cue.skip)), None)
+    if marked:
         fix = 'a new speaker has no name; tag cues as in [Ann]: ..., or accept it with speakers_per="recording"'
         yield Question(marked.place, UNNAMED_CHANGE, fix)
     if (count > 1 or opens_a_talk) and not (names_are_tags or usual.isupper()):
@@ -149,17 +143,44 @@ def _take_speakers(cues: list[Cue]) -> Iterator[Question]:
                 cue.skip = cue.skip or Invalid(cue.place, "transcript that holds speaker tags", fix)
 
 
+def _take_tags(cue: Cue, names: Counter[str], *, names_are_tags: bool) -> None:
+    """Take the tags from one cue. `names` are those that open the file's cues."""
+    for number, line in enumerate(cue.lines):
+        unmarked = _without_change(line)
+        tag = _SURE_TAG.match(unmarked)
+        name = None if tag else _name_tag(unmarked)
+        if name:
+            is_tag = names_are_tags or (name[1].isupper() and not unmarked.isupper())
+            if is_tag and (number == 0 or name[1] in names or name[1].isupper()):
+                tag = name
+        speaker = next(filter(None, tag.groups())).strip() if tag else ""
+        words = unmarked[tag.end() :] if tag else unmarked
+        cue.lines[number] = words
+        if number == 0:
+            cue.speaker = cue.speaker or speaker
+            cue.changes_speaker = unmarked != line
+        is_new_voice = speaker != cue.speaker if tag else words != line
+        if ">>" in words or _SURE_TAG.search(words) or (number > 0 and is_new_voice):
+            cue.leave_out("several speakers in one cue", "there is no time for where one gives way to the other")
+    cue.lines = list(filter(None, cue.lines))
+
+
 def _without_change(line: str) -> str:
-    return line[mark.end() :] if (mark := _CHANGE.match(line)) else line
+    """Return the line without a leading >> or dash, which marks a change of speaker."""
+    mark = _CHANGE.match(line)
+    return line[mark.end() :] if mark else line
 
 
 def _name_tag(line: str) -> re.Match[str] | None:
+    """Return the match for a leading `Ann:`. Several words that end in a lower-case one are a phrase, not a name."""
     match = _NAME_TAG.match(line)
-    return match if match and not any(word[0].islower() for word in match[1].split()[-1:] if " " in match[1]) else None
+    if match and " " in match[1] and match[1].split()[-1][0].islower():
+        return None
+    return match
 
 
 def _settle_overlaps(cues: list[Cue]) -> None:
-    """Each of two clips that overlap holds words that its text lacks, so both are left out."""
+    """Trim slight overlaps, and leave out both cues of any other: each holds words that its text lacks."""
     overlaps = sum(before.end - cue.start > _SLACK for before, cue in pairwise(cues))
     # Automatic captions stay on the screen while the next line is spoken.
     lingering = overlaps > max(1, len(cues) / 2) and len({cue.speaker for cue in cues}) == 1
@@ -180,7 +201,7 @@ def _settle_overlaps(cues: list[Cue]) -> None:
 
 
 def _joined(cues: list[Cue], audio: File) -> list[SpeechTurn]:
-    """A sentence that runs over several cues is one turn."""
+    """Return the turns. A sentence that runs over several cues is one turn."""
     runs: list[list[Cue]] = []
     for cue in cues:
         last = runs[-1][-1] if runs else None

@@ -40,6 +40,9 @@ class Pair(NamedTuple):
 
 
 def dailytalk_turn(name: str) -> re.Match[str] | None:
+    """Return the turn, the speaker and the dialogue in a name such as 3_1_d20.wav."""
+    if name.count("_") < 2:
+        return None
     return _DAILYTALK.fullmatch(stem(name.rpartition("/")[2]))
 
 
@@ -50,7 +53,7 @@ def find_sidecars(corpus: Corpus, audio: list[File], others: list[File]) -> dict
         SIDECAR_SUFFIXES,
         among=others,
         media_stems=lambda file: [stem(without_microphone(file))] if "_mic" in file.path else [],
-        sidecar_stems=lambda file: [path for path, _ in _recording_paths(file)[1:]],
+        sidecar_stems=_other_stems,
         folder_key=without_format_folders,
     )
     manifests = _json_manifests(file for files in paired.values() for file in files if file.suffix == ".json")
@@ -67,6 +70,12 @@ def find_sidecars(corpus: Corpus, audio: list[File], others: list[File]) -> dict
 def sidecar_rank(file: File) -> tuple[int, bool]:
     """Return the key that sorts a recording's transcripts, the one to read first."""
     return SIDECAR_SUFFIXES.index(file.suffix), ".original." in file.name
+
+
+def _other_stems(file: File) -> list[str]:
+    if file.name.rpartition("/")[2].count(".") < 2:
+        return []
+    return [path for path, _ in _recording_paths(file)[1:]]
 
 
 def _json_manifests(files: Iterable[File]) -> set[File]:

@@ -1,11 +1,11 @@
 """`transform=` and `path_pattern=` for the layouts that are not tables. Their source record is one turn."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from polycorpus.builders.corpus.file import File
-from polycorpus.builders.corpus.records import Record, as_skip
+from polycorpus.builders.corpus.records import Record, Source, as_skip
 from polycorpus.builders.formats.tables.rows import TableRow, transformed_rows, with_path_columns
 from polycorpus.builders.speech import spans
 from polycorpus.builders.speech.clips import ClipFinder
@@ -34,6 +34,31 @@ def turn_columns(finder: ClipFinder, *more: str) -> dict[str, Sequence[str]]:
     """Return the columns that count as read in a layout that also has those named in `more`."""
     rewritable = ("start", "end", "training_mask") if is_rewritten(finder) else ()
     return {**TURN_COLUMNS, **{role: COLUMNS[role] for role in rewritable}, **{name: (name,) for name in more}}
+
+
+def turn_source(
+    finder: ClipFinder,
+    name: str,
+    read: Callable[[], Iterable[Record | Skip]],
+    *more_columns: str,
+    files: Sequence[File] = (),
+) -> Source:
+    """Return the source for a manifest that is no table of turns. Only the two options can give it a split column."""
+    return Source(name, read, turn_columns(finder, *more_columns), files, joins_tables=is_rewritten(finder))
+
+
+def rewrite_conversation(spoken: Iterable[TurnRow], file: File, finder: ClipFinder) -> list[TurnRow]:
+    """Return `rewrite` of each turn. One that is left out borrows a kept turn's row, so `where=` judges by those."""
+    made = [each for turn, row in spoken for each in rewrite(turn, row, file, finder)]
+    kept_row = next((each.row for each in made if not each.turn.skip), None)
+    if kept_row is None or not is_rewritten(finder):
+        return made
+    for number, (turn, row) in enumerate(made):
+        if turn.skip:
+            made[number] = TurnRow(turn, kept_row)
+        else:
+            kept_row = row
+    return made
 
 
 def rewrite(turn: SpeechTurn, row: TableRow, file: File, finder: ClipFinder) -> list[TurnRow]:

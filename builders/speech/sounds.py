@@ -42,48 +42,71 @@ class DecodedTurn(NamedTuple):
 
 
 class Sounds:
+    """Decodes and cleans the clips of conversations."""
+
     def __init__(self, media: Media, options: SpeechOptions) -> None:
         self.media, self.options, self.segments = media, options, SegmentReader()
 
     def decode(self, record: Record[Conversation], processor: RowProcessor | None) -> Iterator[DecodedTurn | Skip]:
-        """Each turn, or why it is left out."""
-        talk, waiting, held = record.content, record.content.turns[::-1], 0
-        is_timed, manifest = talk.is_one_recording, talk.manifest
+        """Yield each turn with its audio, or why it is left out."""
+        talk = record.content
+        waiting = talk.turns[::-1]
+        is_timed = talk.is_one_recording
+        held_bytes = 0
         self.segments.forget_history()
         while waiting:
             turn = waiting.pop()
+            clip = turn.clip
+            if turn.skip:
+                yield turn.skip
+                continue
             try:
-                if turn.skip or (clip := turn.clip) is None:
-                    if processor is not None and not (turn.text or turn.skip):
+                if clip is None:
+                    if processor is not None and not turn.text:
                         raise BadRecord("malformed message", "it has neither text nor audio")
-                    yield turn.skip or DecodedTurn(turn)
+                    yield DecodedTurn(turn)
                     continue
-                sound = self.read(clip, manifest)
-                if sound.problem:
-                    yield sound.problem
+                sound = self.read(clip, talk.manifest)
+                problem = sound.problem or self._unfit(turn, clip, sound)
+                if problem:
+                    yield problem
                     continue
-                if why := unfit(turn.text, sound.waveform.duration, self.options):
-                    yield replace(as_skip(BadRecord(*why), clip.name, turn.place), fault=False)
-                    continue
-                if processor is None or processor.is_customised():
-                    audio: Any = self._cell(clip, manifest, sound)
-                elif (held := held + sound.waveform.samples[0].nbytes) <= _HELD_BYTES:
-                    audio = self._samples(sound)  # our processors are spared a second decoding
-                else:
-                    audio = LazyAudio(partial(self._again, clip, manifest))
+                held_bytes += sound.waveform.samples[0].nbytes
+                audio = self._audio(clip, talk.manifest, sound, processor, may_hold=held_bytes <= _HELD_BYTES)
             except TransientError:
                 raise
             except BadRecord as error:
-                waiting += turn.fragments[::-1]  # only some of its cues may be at fault
-                yield from [] if turn.fragments else [as_skip(error, record.source, turn.place or record.place)]
+                if turn.fragments:  # only some of its cues may be at fault
+                    waiting += turn.fragments[::-1]
+                else:
+                    yield as_skip(error, record.source, turn.place or record.place)
                 continue
-            start = clip.start if is_timed else None if talk.is_joined else clip.origin
+            start = None
+            if is_timed:
+                start = clip.start + sound.lead
+            elif clip.origin is not None and not talk.is_joined:
+                start = clip.origin + sound.lead
             levels = measure_levels(sound.waveform.samples) if processor else ()
-            yield DecodedTurn(
-                turn, audio, None if start is None else start + sound.lead, (sound.waveform.duration, *levels)
-            )
+            yield DecodedTurn(turn, audio, start, (sound.waveform.duration, *levels))
+
+    def _unfit(self, turn: SpeechTurn, clip: Clip, sound: Sound) -> Skip | None:
+        why = unfit(turn.text, sound.waveform.duration, self.options)
+        if why is None:
+            return None
+        return replace(as_skip(BadRecord(*why), clip.name, turn.place), fault=False)
+
+    def _audio(
+        self, clip: Clip, manifest: File | None, sound: Sound, processor: RowProcessor | None, *, may_hold: bool
+    ) -> dict[str, Any] | Waveform | LazyAudio:
+        """Return a row's audio: a file's bytes, or for our own processors the samples, to spare a second decoding."""
+        if processor is None or processor.is_customised():
+            return self._cell(clip, manifest, sound)
+        if may_hold:
+            return self._samples(sound)
+        return LazyAudio(partial(self._again, clip, manifest))
 
     def read(self, clip: Clip, manifest: File | None) -> Sound:
+        """Return the clip's stretch and channels of its file, trimmed if the options say so."""
         opener, limit = partial(self._open, clip, manifest), self.options.max_duration
         problem: Invalid | Question | None = None
         if clip.end is None:
@@ -96,7 +119,7 @@ class Sounds:
             detail = f"it has {whole.duration:.1f} s, not {clip.stated:g} s; {fix}"
             problem = Invalid(clip.name, "clip longer than its stated duration", detail)
         waveform, channels = whole, len(whole.samples)
-        shift = int(bool(clip.last_channel) and self.options.first_channel == 0)
+        shift = 1 if clip.last_channel and self.options.first_channel == 0 else 0
         wanted = [number + shift for number in clip.channels or ()]
         if wanted and max(wanted) >= channels:
             raise BadRecord("missing channel", f"the file has only {channels}", clip.name)
@@ -109,7 +132,7 @@ class Sounds:
         return Sound(waveform, lead, waveform is whole and not clip.is_segment, problem)
 
     def seconds(self, clip: Clip, manifest: File | None) -> float:
-        """The length that `read` will give. It decodes only where no manifest or header tells."""
+        """Return the length that `read` will give. It decodes only where no manifest or header tells."""
         if self.options.trim_silence:
             return self.read(clip, manifest).waveform.duration
         if clip.end is not None:
@@ -125,14 +148,12 @@ class Sounds:
         return sound.waveform.mono() if loudness is None else at_loudness(sound.waveform.mono(), loudness)
 
     def _cell(self, clip: Clip, manifest: File | None, sound: Sound) -> dict[str, Any]:
-        """The file itself, or a WAV of what is kept of it."""
+        """Return the file itself, or a WAV of what is kept of it."""
         name = posixpath.basename(clip.name)
         if sound.is_whole and self.options.loudness is None:
             return {"bytes": clip.content or self._file(clip, manifest).read_bytes(), "path": name}
-        return {
-            "bytes": encode_wav(self._samples(sound)),
-            "path": stem(name) + f"@{clip.start:g}" * clip.is_segment + ".wav",
-        }
+        start = f"@{clip.start:g}" if clip.is_segment else ""
+        return {"bytes": encode_wav(self._samples(sound)), "path": f"{stem(name)}{start}.wav"}
 
     def _file(self, clip: Clip, manifest: File | None) -> File:
         if clip.ambiguity:

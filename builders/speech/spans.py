@@ -27,13 +27,14 @@ _SIDES = {"a": 0, "b": 1, "l": 0, "r": 1, "left": 0, "right": 1}
 
 
 def read_span(clip: Clip, row: TableRow, *, is_cut_elsewhere: bool) -> None:
-    """A duration with no start is that of the whole file, unless other rows cut the file."""
+    """Set the clip's times. A duration with no start is that of the whole file, unless other rows cut the file."""
     start, end = _seconds(row, START), _seconds(row, END)
     if start is None and end is None and not is_cut_elsewhere:
         clip.stated = stated_seconds(row)
         return
     clip.start, clip.end = start or 0.0, end
-    if end is None and (duration := _seconds(row, DURATION)) is not None:
+    duration = _seconds(row, DURATION) if end is None else None
+    if duration is not None:
         clip.end = clip.start + duration
     clip.is_half_range = (start is None and end is not None) or (bool(start) and clip.end is None)
     if clip.start < 0 or (clip.end is not None and clip.end <= clip.start):
@@ -41,7 +42,7 @@ def read_span(clip: Clip, row: TableRow, *, is_cut_elsewhere: bool) -> None:
 
 
 def stated_seconds(row: TableRow) -> float | None:
-    """The length that a row gives its clip, if it gives one that can be read."""
+    """Return the length that a row gives its clip, if it gives one that can be read."""
     try:
         start, end = _seconds(row, START), _seconds(row, END)
         return _seconds(row, DURATION) if start is None or end is None else end - start
@@ -72,13 +73,14 @@ def span_questions(row: TableRow) -> Iterator[Question]:
 
 
 def _is_time(cell: object) -> bool:
-    return (
-        not isinstance(cell, bytes | dict) and bool(_A_TIME.fullmatch(text := str(cell)[:40])) and text.count("-") < 2
-    )
+    if isinstance(cell, bytes | dict):
+        return False
+    text = str(cell)[:40]
+    return bool(_A_TIME.fullmatch(text)) and text.count("-") < 2  # a date has two
 
 
 def channel_numbers(cells: Iterable[str]) -> dict[str, int]:
-    """The channel for each cell of a `channel` column; empty where the column is about something else.
+    """Return the channel for each cell of a `channel` column; empty where the column is about something else.
 
     >>> channel_numbers(["A", "B"]), channel_numbers(["1", "2"]), channel_numbers(["BBC"])
     ({'A': 0, 'B': 1}, {'1': 0, '2': 1}, {})
@@ -96,6 +98,8 @@ def _seconds(row: TableRow, names: tuple[str, ...]) -> float | None:
     name = next((name for name in names if name in row.cells and row.get(name) is not None), None)
     if name is None:
         return None
-    if isinstance(value := row.cells[name], str) and (clock := _CLOCK.fullmatch(value)):
+    value = row.cells[name]
+    clock = _CLOCK.fullmatch(value) if isinstance(value, str) else None
+    if clock:
         return clock_seconds(*clock.group(1, 2, 3))
     return (row.number(name) or 0.0) / (1000 if name.endswith("_ms") else 1)

@@ -20,6 +20,8 @@ _LIKE_A_SPEAKER = re.compile(
 
 
 class Speakers:
+    """The speakers' numbers, as the user gave them or as a survey found them."""
+
     def __init__(self, given: dict[str, int] | list[str]) -> None:
         self.numbers = given if isinstance(given, dict) else dict(zip(given, count()))
         if len(self.numbers) < len(given) or min(self.numbers.values(), default=0) < 0:
@@ -29,7 +31,7 @@ class Speakers:
 
     @classmethod
     def found(cls, names: Mapping[str, int | None]) -> "Speakers":
-        """Numbers stay as they are. Names that come without one get the free numbers, in their order."""
+        """Number the speakers. Numbers stay as they are. Names without one get the free numbers, in order."""
         stated = {name: speaker_number(name) if number is None else number for name, number in names.items()}
         taken = set(stated.values())
         keys = dict.fromkeys(name_key(name) for name, number in stated.items() if number is None)
@@ -39,12 +41,13 @@ class Speakers:
         return self
 
     def given(self, name: str) -> int | None:
-        """`Ann` stands for `talk/Ann` too."""
+        """Return the number that the user gave this name. `Ann` stands for `talk/Ann` too."""
         if not self._is_given:
             return None
-        return self.numbers.get(
-            name, self._by_key.get(name_key(name), self._by_key.get(name_key(name.rpartition("/")[2])))
-        )
+        if name in self.numbers:
+            return self.numbers[name]
+        bare = name.rpartition("/")[2]
+        return self._by_key.get(name_key(name), self._by_key.get(name_key(bare)))
 
     def is_taken_by_name(self, number: int) -> bool:
         """Return whether a speaker who is not called by a number has this one."""
@@ -65,7 +68,7 @@ def is_like_a_speaker(column: str) -> bool:
 
 
 def folder_of(turn: SpeechTurn, record: Record[Conversation]) -> str:
-    """A name holds for its manifest's folder. A clip with no speaker goes by its own."""
+    """Return the folder in which a speaker is one voice: the manifest's for a name, or else the clip's."""
     manifest = record.content.manifest
     if turn.clip and turn.clip.file and not (turn.speaker and manifest):
         return telling_folder(turn.clip.name)

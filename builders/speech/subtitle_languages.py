@@ -30,7 +30,8 @@ class SubtitleLanguages:
         codes = set(map(language_code, tags))
         if len(codes) == 1 and (not self.stated or language_code(self.stated) in codes):
             return [each._replace(language=each.language or tags[0]) for each in sidecars]
-        if own := _in_language(sidecars, spoken) or _in_language(sidecars, ""):
+        own = _in_language(sidecars, spoken) or _in_language(sidecars, "")
+        if own:
             return own
         if len(codes) == 1:
             fix = 'give subtitles in that language, or train Whisper on English ones with task="translate"'

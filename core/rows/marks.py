@@ -11,12 +11,14 @@ _WORDS = {"true": True, "yes": True, "false": False, "no": False}
 
 
 def read_flag(value: Any, name: str) -> bool | None:
-    """A yes or a no, as JSON or a CSV cell spells it; None for a blank. Any number above 0 is a yes.
+    """Read a yes or a no, as JSON or a CSV cell spells it; None for a blank. Any number above 0 is a yes.
 
     >>> [read_flag(each, "loss") for each in (0, "False", "1.0", "")]
     [False, False, True, None]
     """
-    text = "" if value is None else str(value.item() if getattr(value, "ndim", 1) == 0 else value).strip().lower()
+    if getattr(value, "ndim", 1) == 0:  # a tensor or an array of one number
+        value = value.item()
+    text = "" if value is None else str(value).strip().lower()
     if text in ("", "nan") or text in _WORDS:
         return _WORDS.get(text)
     try:
@@ -26,5 +28,5 @@ def read_flag(value: Any, name: str) -> bool | None:
 
 
 def is_trained(turn: Mapping[str, Any]) -> bool:
-    """False if the message, or the table row, has `weight: 0`, `loss: false`, `train: false` or the like."""
+    """Return False if the message or the table row has `weight: 0`, `loss: false`, `train: false` or the like."""
     return all(read_flag(turn[name], name) is not False for name in TURN_MARKS if turn.get(name) is not None)

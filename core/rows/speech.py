@@ -29,7 +29,7 @@ class Message(NamedTuple):
 
 
 def speaker_number(speaker: Any) -> int | None:
-    """The number in `0`, "0" or "speaker_0"; None for a name."""
+    """Return the number in `0`, "0" or "speaker_0"; None for a name."""
     match = _NUMBERED.fullmatch(str(speaker).strip())
     return int(match[1]) if match else None
 
@@ -73,7 +73,7 @@ def parse_training_mask(mask: Any, messages: int) -> list[bool]:
 
 
 def select_turns(row: Mapping[str, Any], turns: slice) -> dict[str, Any]:
-    """A builder's row with only these of its turns."""
+    """Return a builder's row with only these of its turns."""
     spoken = [any(part["type"] == "audio" for part in message["content"]) for message in row["messages"]]
     clips = slice(sum(spoken[: turns.start]), sum(spoken[: turns.stop]))
     by_turn = {name: row[name][turns] for name in ("messages", "speakers", "training_mask") if name in row}
@@ -81,7 +81,7 @@ def select_turns(row: Mapping[str, Any], turns: slice) -> dict[str, Any]:
 
 
 def seconds_by_speaker(rows: Dataset | Iterable[Mapping[str, Any]]) -> tuple[dict[str, float], bool]:
-    """Each speaker's seconds, the most first, and whether they are exact.
+    """Return each speaker's seconds, the most first, and whether they are exact.
 
     A row of several speakers that has no `durations` is shared among them by the length of their text.
     """
@@ -98,7 +98,8 @@ def seconds_by_speaker(rows: Dataset | Iterable[Mapping[str, Any]]) -> tuple[dic
             continue
         turns = zip(row["speakers"], map(parse_message, row["messages"]), strict=False)
         spoken = [(name, message.text) for name, message in turns if message.audio_part is not None]
-        if (shares := row.get("durations")) is None:
+        shares = row.get("durations")
+        if shares is None:
             shares, exact = [len(text) + 1 for _, text in spoken], False
         total = sum(shares)
         for (name, _), share in zip(spoken, shares, strict=False):
@@ -107,7 +108,7 @@ def seconds_by_speaker(rows: Dataset | Iterable[Mapping[str, Any]]) -> tuple[dic
 
 
 def group_turns(lengths: Sequence[float], limit: float) -> Iterator[slice]:
-    """Runs of neighbouring turns that fit in `limit`. A longer turn stands alone.
+    """Yield runs of neighbouring turns that fit in `limit`. A longer turn stands alone.
 
     >>> [(run.start, run.stop) for run in group_turns([2, 3, 9, 1], 5)]
     [(0, 2), (2, 3), (3, 4)]

@@ -6,7 +6,7 @@ MAX_TEXT_BYTES = 2**21  # about half a million tokens; a tokenizer needs over 10
 
 
 def check_text_size(*texts: str) -> None:
-    """Raises `BadRecord` if the texts of one row are together too long to tokenize.
+    """Raise `BadRecord` if the texts of one row are together too long to tokenize.
 
     >>> check_text_size("a few", "words")
     """

@@ -15,7 +15,7 @@ from polycorpus.builders.formats.tables.table import TableRow
 from polycorpus.builders.speech.clips import ClipFinder
 from polycorpus.builders.speech.layouts.lists import keyed_lines
 from polycorpus.builders.speech.recordings import recording_records
-from polycorpus.builders.speech.rewriting import TurnRow, rewrite, row_turn, utterances
+from polycorpus.builders.speech.rewriting import TurnRow, rewrite_conversation, row_turn, turn_source, utterances
 from polycorpus.builders.speech.turns import Clip, Conversation, SpeechTurn, base_name
 from polycorpus.errors import BadRecord
 from polycorpus.reports import Skip
@@ -35,7 +35,9 @@ class Kaldi(ManifestLayout):
         folder = posixpath.dirname(file.path)
         found = {name: corpus.find(f"{folder}/{name}") for name in ("text", "segments", "utt2spk", "utt2lang")}
         tables = {name: table for name, table in found.items() if table}
-        return Source(file.name, partial(_read, file, tables, self.finder), files=list(tables.values()))
+        return turn_source(
+            self.finder, file.name, partial(_read, file, tables, self.finder), files=list(tables.values())
+        )
 
 
 def _read(scp: File, tables: dict[str, File], finder: ClipFinder) -> Iterator[Record | Skip]:
@@ -73,8 +75,8 @@ def _read(scp: File, tables: dict[str, File], finder: ClipFinder) -> Iterator[Re
         turns: list[TurnRow] = []
         for id in ids:
             row = row_of(id)
-            turns += rewrite(_segment(clip, row, *spoken[id]), row, scp, finder)
-        yield from recording_records(turns, Conversation([], scp), recording)
+            turns.append(TurnRow(_segment(clip, row, *spoken[id]), row))
+        yield from recording_records(rewrite_conversation(turns, scp, finder), Conversation([], scp), recording)
 
 
 def _lines(file: File | None) -> Lines:

@@ -13,7 +13,7 @@ from polycorpus.builders.corpus.records import Record, Source, as_skip
 from polycorpus.builders.formats.tables.table import IsHeader, NotThisTable, TableRow, object_row, read_table
 from polycorpus.builders.speech.clips import ClipFinder
 from polycorpus.builders.speech.layouts.headers import as_written
-from polycorpus.builders.speech.rewriting import TurnRow, rewrite, turn_columns
+from polycorpus.builders.speech.rewriting import TurnRow, rewrite_conversation, turn_source
 from polycorpus.builders.speech.turns import Clip, Conversation, SpeechTurn, as_record
 from polycorpus.errors import BadRecord
 from polycorpus.reports import Skip
@@ -24,13 +24,15 @@ _UNSUPPORTED = "unsupported Lhotse entry"
 
 
 class LhotseCuts(ManifestLayout):
+    """Manifests of cuts, each of which holds its recording and its supervisions."""
+
     def __init__(self, finder: ClipFinder) -> None:
         self.finder = finder
 
     def source(self, corpus: Corpus, file: File) -> Source | None:
         if not _has_header(file, is_cuts):
             return None
-        return Source(file.name, partial(read_cuts, file, self.finder), turn_columns(self.finder, *_OWN_COLUMNS))
+        return turn_source(self.finder, file.name, partial(read_cuts, file, self.finder), *_OWN_COLUMNS)
 
 
 class LhotseSupervisions(ManifestLayout):
@@ -56,7 +58,7 @@ class LhotseSupervisions(ManifestLayout):
         if not _has_header(file, is_supervisions):
             return None
         read = partial(read_supervised, self._recordings, file, self.finder)
-        return Source(file.name, read, turn_columns(self.finder, *_OWN_COLUMNS), self._recordings)
+        return turn_source(self.finder, file.name, read, *_OWN_COLUMNS, files=self._recordings)
 
 
 def _has_header(file: File, is_header: IsHeader) -> bool:
@@ -117,7 +119,7 @@ def _record(
         return Skip(place, "malformed record", f"not as Lhotse writes it ({type(error).__name__}: {error})")
     if not found:
         return Skip(place, "duplicate", "earlier cuts have all its supervisions", fault=False)
-    spoken = [made for turn, row in found for made in rewrite(turn, row, manifest, finder)]
+    spoken = rewrite_conversation(found, manifest, finder)
     rows = [each.row for each in spoken]
     try:
         talk = Conversation([each.turn for each in spoken], manifest, rows[0].text("language"))

@@ -10,7 +10,7 @@ from polycorpus.builders.corpus.listing import Corpus
 from polycorpus.builders.corpus.records import Record, Source
 from polycorpus.builders.formats.tables.table import object_row
 from polycorpus.builders.speech.clips import ClipFinder
-from polycorpus.builders.speech.rewriting import row_turn, turn_columns, utterances
+from polycorpus.builders.speech.rewriting import row_turn, turn_source, utterances
 from polycorpus.builders.speech.turns import Clip
 from polycorpus.reports import Skip
 
@@ -32,7 +32,7 @@ class ClipList(ManifestLayout):
     def source(self, corpus: Corpus, file: File) -> Source | None:
         if not self.accepts(file):
             return None
-        return Source(file.name, partial(self.read, file), turn_columns(self.finder, "original"))
+        return turn_source(self.finder, file.name, partial(self.read, file), "original")
 
     def records(
         self, manifest: File, place: str, cells: dict[str, str], clip: Clip, *, id: str, group: str

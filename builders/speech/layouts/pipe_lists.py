@@ -21,7 +21,7 @@ from polycorpus.builders.formats.tables.delimited import HEADER_SEARCH_LINES, co
 from polycorpus.builders.formats.tables.table import object_row
 from polycorpus.builders.speech.clips import RECORDING_SUFFIXES, ClipFinder
 from polycorpus.builders.speech.columns import COLUMNS
-from polycorpus.builders.speech.rewriting import row_turn, turn_columns, utterances
+from polycorpus.builders.speech.rewriting import row_turn, turn_source, utterances
 from polycorpus.builders.speech.turns import with_cells
 from polycorpus.reports import Question, Skip
 
@@ -50,7 +50,7 @@ class PipeList(ManifestLayout):
         header = next(filter(_is_header, rows), [])
         names, note = _by_header(header) or _by_cells([row for row in rows if not _is_header(row)], file)
         read = partial(_read, file, self.finder, names, padded, note)
-        return Source(file.name, read, turn_columns(self.finder, "original"))
+        return turn_source(self.finder, file.name, read, "original")
 
 
 def _is_pipe_list(manifest: File) -> bool:

@@ -26,7 +26,14 @@ from polycorpus.builders.speech.layouts.vctk import one_microphone, vctk_speaker
 from polycorpus.builders.speech.layouts.whisper import segment_cues, segments_of
 from polycorpus.builders.speech.pairs import SIDECAR_SUFFIXES, Pair, Sidecar, dailytalk_turn, find_sidecars
 from polycorpus.builders.speech.recordings import recording_records
-from polycorpus.builders.speech.rewriting import TurnRow, is_rewritten, record_ids, rewrite, turn_columns
+from polycorpus.builders.speech.rewriting import (
+    TurnRow,
+    is_rewritten,
+    record_ids,
+    rewrite,
+    rewrite_conversation,
+    turn_columns,
+)
 from polycorpus.builders.speech.spans import stated_seconds
 from polycorpus.builders.speech.subtitle_languages import SubtitleLanguages
 from polycorpus.builders.speech.turns import Clip, Conversation, SpeechTurn, as_record, clips_of, with_cells
@@ -196,7 +203,8 @@ class PairReader:
         spoken: list[TurnRow] = []
         for turn in turns:
             row = TableRow(turn.place, {"speaker": turn.speaker, "text": turn.text, "language": language})
-            spoken += rewrite(turn, row, file, self.finder)
+            spoken.append(TurnRow(turn, row))
+        spoken = rewrite_conversation(spoken, file, self.finder)
         yield from recording_records(spoken, Conversation([], has_own_speakers=True), stem(audio.name), [file])
 
 

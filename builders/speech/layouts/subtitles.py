@@ -22,12 +22,12 @@ def has_times(text: str) -> bool:
 
 
 def may_have_times(content: bytes) -> bool:
-    """False only where `has_times` is, and far sooner."""
+    """Return False only where `has_times` would, and far sooner."""
     return b"-->" in content or b"\t" in content
 
 
 def read_cues(text: str, name: str) -> list[Cue]:
-    """Each with its lines as they are written."""
+    """Return the cues, each with its lines as they are written."""
     raw = text.split("\n")
     lines = [line.strip().lstrip("\ufeff") for line in raw]
     is_vtt = name.lower().endswith(".vtt") or text.lstrip().startswith("WEBVTT")
@@ -71,7 +71,7 @@ def _span(match: re.Match[str]) -> tuple[float, float]:
 
 
 def _without_highlights(cues: list[Cue]) -> list[Cue]:
-    """Whisper's --highlight_words writes a cue again for each word, with that word underlined."""
+    """Return each cue once. Whisper's --highlight_words writes it again for each word, with that word underlined."""
     kept: list[Cue] = []
     shown, reached = None, -1  # the text of the last cue, and where its last underline began
     for cue in cues:

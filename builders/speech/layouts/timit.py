@@ -13,6 +13,6 @@ def is_timit(audio: File) -> bool:
 
 
 def timit_cells(audio: File, text: str) -> dict[str, str]:
-    """Empty for a clip of another corpus."""
+    """Return the speaker and the text, or nothing for a clip of another corpus."""
     clip, sentence = _CLIP.search(audio.path), _TEXT.fullmatch(text)
     return {"speaker": clip[1], "text": sentence[1]} if clip and sentence else {}

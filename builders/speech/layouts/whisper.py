@@ -12,11 +12,12 @@ _LISTS = ("segments", "transcription", "chunks")
 
 
 def segments_of(values: list[Any]) -> tuple[list[Any], str] | None:
-    """The segments and the language, if these values of a JSON file are a recogniser's. A bare list will do."""
+    """Return the segments and the language, if a JSON file's values are a recogniser's. A bare list will do."""
     if not (values and isinstance(values[0], Mapping)):
         return None
     top = by_column_name(values[0])
-    if name := next((name for name in _LISTS if isinstance(top.get(name), list)), None):
+    name = next((name for name in _LISTS if isinstance(top.get(name), list)), None)
+    if name:
         result = top["result"] if isinstance(top.get("result"), Mapping) else top
         return top[name], str(result.get("language") or "").strip()
     return (values, "") if {"start", "end", "text"} <= top.keys() and top.keys().isdisjoint(AUDIO_COLUMNS) else None
@@ -25,7 +26,8 @@ def segments_of(values: list[Any]) -> tuple[list[Any], str] | None:
 def segment_cues(segments: list[Any], name: str) -> list[Cue]:
     cues = []
     for number, segment in enumerate(segments, 1):
-        cues.append(cue := Cue(f"{name}#{number}", math.nan, math.nan))
+        cue = Cue(f"{name}#{number}", math.nan, math.nan)
+        cues.append(cue)
         try:
             segment = by_column_name(segment)
             if "offsets" in segment:

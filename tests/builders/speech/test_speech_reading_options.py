@@ -82,6 +82,22 @@ def test_a_path_gives_the_speaker(name, load, tmp_path):
     assert report(rows).metadata["speakers"] == {"ann": 0, "bo": 1}
 
 
+@pytest.mark.parametrize("name", CORPORA)
+def test_transform_gives_the_split(name, load, tmp_path):
+    def mark(record):
+        return record | {"split": "test" if record["text"].startswith("thé") else "train"}
+
+    data = load("speech", write_files(tmp_path, CORPORA[name]), transform=mark, **ONE_VOICE)
+    assert {split: first_words(rows) for split, rows in data.items()} == {"train": ["café"], "test": ["thé"]}
+
+
+def test_a_cue_that_is_left_out_does_not_decide_where(load, tmp_path):
+    cues = srt((0, 1, "One."), (1, 2, "[Music]"), (2, 3, "Two."))
+    write_files(tmp_path, {"ann/a.wav": 3, "ann/a.srt": cues})
+    rows = load("speech", tmp_path, path_pattern="{speaker}/*", where={"speaker": "ann"})["train"]
+    assert texts(rows) == [["One."], ["Two."]]
+
+
 def test_a_path_gives_the_text_and_the_split(load, tmp_path):
     write_files(tmp_path, {"train-yes.wav": 0.1, "test-no.wav": 0.1})
     data = load("speech", tmp_path, path_pattern="{split}-{text}.wav")
