@@ -34,6 +34,7 @@ from polycorpus.builders.dna.survey import (
     LetterCase,
     TableBlocks,
     are_compared,
+    has_split_column,
     has_uppercase_base,
     rival_genomes,
 )
@@ -225,7 +226,7 @@ class DNA(CorpusBuilder):
         """Yield a record for each piece of a chromosome, and one to end it. `identities` are the file's so far."""
         name, sequence, row = entry
         tiling, spans, label = self.tiling, self._spans(file, name), self.labels.cells(row)
-        whole = Record(row.place, file.name, name, None, row.place, split, rows=(row,))
+        whole = Record(row.place, file.name, name, Content(Stretch(name, 0, "", [], [])), row.place, split, rows=(row,))
         block = block_size(len(sequence), tiling.window)
         apart = self.options.validation_fraction > 0 and not split
         for piece in tiling.pieces(whole.id, clipped(spans, 0, len(sequence)), block, apart=apart):
@@ -271,7 +272,8 @@ class DNA(CorpusBuilder):
         columns_vary = file.suffix in JSON_SUFFIXES or has_transform(file)
         labels_vary = label is not None and not self.labels.has_stated_type(file)
         may_be_located = self.options.validation_fraction and "start" in row.header
-        if columns_vary or labels_vary or may_be_located or not self.letter_case.is_known(file):
+        lists_splits = self.compares_rows and has_split_column(row)
+        if columns_vary or labels_vary or may_be_located or lists_splits or not self.letter_case.is_known(file):
             self._needs_scan = True
 
     def _observe_row(self, file: File, entry: TableSequence) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import math
+import unicodedata
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -51,7 +52,7 @@ class Labels:
     ) -> None:
         given = [columns] if isinstance(columns, str) else list(columns or ())
         self.named = [column_name(name) for name in given]
-        self.values = {word.lower(): number for word, number in values.items()} if values else None
+        self.values = {_word_key(word): number for word, number in values.items()} if values else None
         self.is_present = False  # whether any row has the label columns
         self._background = background
         self._classes = names_of_values(values, background=background) if values else []
@@ -62,7 +63,7 @@ class Labels:
         self._has_numbers = False
         self._first_word = ""  # where it is and what it says, for a message
         self._word_column = ""
-        self._spellings: dict[str, str] = {}  # of each word, by its lower case
+        self._spellings: dict[str, str] = {}  # of each word, by its `_word_key`
         self._word_numbers: dict[str, int] | None = None  # once the words are classes
 
     @property
@@ -122,7 +123,8 @@ class Labels:
                 return
         word = _word_of(cells)
         if word and len(self._spellings) <= MOST_CLASSES:
-            self._spellings[word.lower()] = min(word, self._spellings.get(word.lower(), word))
+            key = _word_key(word)
+            self._spellings[key] = min(word, self._spellings.get(key, word))
 
     @property
     def may_be_words(self) -> bool:
@@ -145,7 +147,7 @@ class Labels:
         self._classes = [self._spellings[key] for key in sorted(self._spellings)]
         if self._background:
             self._classes = [BACKGROUND, *(word for word in self._classes if word.lower() != BACKGROUND)]
-        self._word_numbers = {word.lower(): number for number, word in enumerate(self._classes)}
+        self._word_numbers = {_word_key(word): number for number, word in enumerate(self._classes)}
 
     def questions(self) -> Iterator[tuple[str, str, str]]:
         """Yield the arguments of `CorpusBuilder.ask` for labels that can be read in two ways."""
@@ -173,7 +175,7 @@ class Labels:
         if cells is None:
             return None
         if self._word_numbers is not None:
-            return self._word_numbers.get(cells.text(*cells.cells).lower())
+            return self._word_numbers.get(_word_key(cells.text(*cells.cells)))
         if self._are_text:
             cell = cells.get(*cells.cells)
             return None if cell is None else str(cell)
@@ -200,7 +202,7 @@ class Labels:
                 return Misfit("a list of labels")
         if self._word_numbers is not None:
             word = _word_of(cells)
-            is_new = word and word.lower() not in self._word_numbers
+            is_new = word and _word_key(word) not in self._word_numbers
             return Misfit(f"the class {word!r}", "pass label_values=") if is_new else None
         if self.values or (self.named and self._has_numbers):  # a build skips the rows with other words too
             return None
@@ -260,10 +262,12 @@ def label_key(cells: TableRow | None) -> str:
 
 
 def number_of(row: TableRow, column: str, values: Mapping[str, float] | None = None) -> float | None:
-    """Return a cell as a number, or None if it is missing. `values` has the number of each word, in lower case."""
+    """Return a cell as a number, or None if it is missing. `values` has the number of each word, by its key."""
     cell = row.get(column)
+    if values is None and type(cell) is int:  # the commonest case
+        return float(cell)
     text = "" if cell is None else str(cell).strip()
-    word = text.lower()
+    word = _word_key(text)
     if values is not None and word in values:
         return values[word]
     if word in _NO_LABEL:
@@ -276,6 +280,11 @@ def number_of(row: TableRow, column: str, values: Mapping[str, float] | None = N
     if "," in text:  # which may mark thousands
         return replace(row, cells={column: text.replace("\N{MINUS SIGN}", "-")}).number(column)
     return number
+
+
+def _word_key(word: str) -> str:
+    """Return what the spellings of one class share, whatever their letter case, spacing and form of accents."""
+    return " ".join(unicodedata.normalize("NFC", word).lower().split())
 
 
 def _plain_number(word: str) -> float | None:
@@ -291,7 +300,7 @@ def _plain_number(word: str) -> float | None:
 def _cell_key(cell: Any) -> str:
     if isinstance(cell, list):
         return ",".join(map(_cell_key, cell))
-    word = "" if cell is None else str(cell).strip().lower()
+    word = "" if cell is None else _word_key(str(cell))
     if word in _NO_WORD:
         return ""
     number = _plain_number(word)

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from polycorpus.builders.corpus.file import File
 from polycorpus.builders.dna.layouts.table import TableSequence
 from polycorpus.builders.dna.windows import block_at, block_size
+from polycorpus.builders.formats.tables.columns import SPLIT_COLUMNS
+from polycorpus.builders.formats.tables.table import TableRow
 from polycorpus.digest import digest_bytes
 from polycorpus.rows.dna import BASES, chromosome_key
 
@@ -24,6 +26,11 @@ def are_compared(tables: Sequence[File]) -> bool:
     patterns = {re.sub(r"\d+", "", file.name.rpartition("/")[2]) for file in tables}
     are_shards = len(patterns) < len(tables)
     return len(tables) > 1 and not are_shards
+
+
+def has_split_column(row: TableRow) -> bool:
+    """Return whether a table may name its splits. One scan then finds those and the held-out rows together."""
+    return any(name in row.header for name in SPLIT_COLUMNS)
 
 
 class ChromosomeNames:

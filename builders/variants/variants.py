@@ -1,5 +1,6 @@
 """`./builders/variants`: variants, each in its window of the reference genome."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import partial
@@ -15,7 +16,7 @@ from polycorpus.builders.corpus.records import Record, Source
 from polycorpus.builders.dna.labels import Labels, label_key
 from polycorpus.builders.dna.layouts.base import RecordIds, Rows, first_row, has_transform, until_broken
 from polycorpus.builders.dna.options import MAX_WINDOW_SIZE, WINDOW_SIZE
-from polycorpus.builders.dna.survey import are_compared
+from polycorpus.builders.dna.survey import are_compared, has_split_column
 from polycorpus.builders.dna.windows import block_at, block_group
 from polycorpus.builders.engine.scan import Scan
 from polycorpus.builders.formats.downloads import download, is_web_url
@@ -97,6 +98,7 @@ class Variants(CorpusBuilder):
                 self.where[column_name(name)] = list(values) if is_several else [values]
         self.wanted_columns = {*self.labels.named, *self.where, *_ID_COLUMNS}
         self._has_checked_a_table = False
+        self._lists_splits = False
 
     # From files to records.
 
@@ -118,6 +120,7 @@ class Variants(CorpusBuilder):
             self._has_checked_a_table = True
             if row is not None:
                 self.labels.observe_table(file, row)
+                self._lists_splits |= has_split_column(row)
         return self._source(file)
 
     def _source(self, file: File) -> Source:
@@ -167,6 +170,8 @@ class Variants(CorpusBuilder):
         return " ".join([chromosome_key(chrom), *site, label_key(self.labels.cells(row))])
 
     def survey(self, records: Scan) -> None:
+        if self._lists_splits and self.compares_rows and not self.is_stream:
+            deque(records, maxlen=0)  # or the engine reads once for the splits, and again for the held-out variants
         self.labels.finish()
         for question in self.labels.questions():
             self.ask(*question)

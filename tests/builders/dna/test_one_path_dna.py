@@ -88,6 +88,12 @@ def test_a_held_out_row_with_a_word_for_its_label_is_not_trained_on(load, tmp_pa
     assert list(load("dna", tmp_path)["train"]["seq"]) == ["AAAA"]
 
 
+def test_the_spellings_of_a_word_are_one_class(load, tmp_path):
+    words = ["r\u00e9gion a", "Re\u0301gion\ta", "exon"]
+    path = write_lines(tmp_path / "a.jsonl", [{"seq": "ACGT", "label": word} for word in words])
+    assert list(load("dna", path)["train"]["label"]) == [1, 1, 0]
+
+
 def test_tables_that_number_their_classes_differently_stop_the_load(load, tmp_path):
     for name, classes in {"a": ["exon", "intron"], "b": ["intron", "exon"]}.items():
         table = Dataset.from_dict({"seq": ["ACGT"], "label": [0]}).cast_column("label", ClassLabel(names=classes))
