@@ -129,7 +129,7 @@ def describe(summary: Report) -> str:
 
 def parse_description(description: str) -> list[Report]:
     """Return the reports in a description (`concatenate_datasets` joins several), each with its first skips."""
-    reports = []
+    reports: list[Report] = []
     for line in description.split("\n"):
         if line.startswith(_PREFIX):
             stored = json.loads(line.removeprefix(_PREFIX))
