@@ -30,7 +30,9 @@ class Options:
         None, "a function from a source record to one with our column names, a list of them, or None"
     )
     path_pattern: str | None = option(None, "make columns from each file's path, as in {composer}/*")
-    exclude: list[str | int] | str | None = option(None, "the ids to leave out, or a file that lists them", is_path=True)
+    exclude: list[str | int] | str | None = option(
+        None, "the ids to leave out, or a file that lists them", is_path=True
+    )
     encoding: str | None = option(None, "the encoding of the text files, such as cp1252 (default: UTF-8)")
 
     def __post_init__(self) -> None:
