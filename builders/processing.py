@@ -16,11 +16,13 @@ from datasets import Dataset, DatasetDict, Features, IterableDataset, IterableDa
 
 from polycorpus.arguments import check_whole
 from polycorpus.builders.base import CorpusBuilder
+from polycorpus.builders.engine.exclusion import EXCLUDED
 from polycorpus.builders.engine.stream import StreamReader, plan_shards
 from polycorpus.builders.engine.workers import local_executor
 from polycorpus.builders.formats.tables.memory import undecoded_stream
 from polycorpus.builders.in_memory.beside import build_beside
-from polycorpus.builders.in_memory.pipeline import MemoryPipeline
+from polycorpus.builders.in_memory.pipeline import SURVEYED_ROWS, MemoryPipeline
+from polycorpus.builders.in_memory.row_ids import has_content_ids, row_numbers
 from polycorpus.builders.pipeline import check_processor
 from polycorpus.errors import CorpusError, CorpusWarning, OptionError
 from polycorpus.filtered import whole_reports
@@ -30,7 +32,6 @@ from polycorpus.registry import KINDS, builder_class
 from polycorpus.reports import Report
 
 logger = logging.getLogger("polycorpus")
-_SURVEYED_ROWS = 100  # of a stream, which are held in memory together with their media
 
 
 def process(
@@ -54,7 +55,7 @@ def process(
         options: Those of the builder, such as `where` or `validation_fraction`.
 
     Returns:
-        The type that was given; but a dict of splits where an option divides a `Dataset` or a stream.
+        The type that was given; but a dict of splits where an option or a column divides a `Dataset` or a stream.
     """
     if not (processor is None or isinstance(processor, RowProcessor)):
         raise OptionError(f"process takes a polycorpus processor, not a {type(processor).__name__}.")
@@ -111,9 +112,17 @@ def _process_datasets(
     splits = {str(name): split for name, split in splits.items()}
     if not splits:
         return {}
+    for name, split in splits.items():
+        if split.format["type"] == "custom":
+            raise OptionError(
+                f"process reads the stored rows, but the {name} split has a transform from with_transform or "
+                "set_transform. Apply it with dataset.with_format(None).map(transform, batched=True), "
+                "or drop it with dataset.with_format(None)."
+            )
     first = next(iter(splits.values()))
     builder = _choose_builder(processor, kind, first.column_names, whole_reports(splits.values()))
     pipeline = MemoryPipeline(builder, processor, options, splits, _cache_root(first))
+    pipeline.check_excluded_numbers({name: len(split) for name, split in splits.items()})
     pipeline.executor = local_executor(num_proc)
     done, summary = build_beside(pipeline, splits)
     _warn(summary)
@@ -134,6 +143,9 @@ def _process_list(
         raise CorpusError(f"No row could be processed. The first of {len(skips)}: {skips[0]}")
     reasons = Counter(skip.reason for skip in skips)
     pipeline.builder.review(len(done), reasons)
+    excluded = pipeline.exclusion.ids
+    if excluded and not (reasons[EXCLUDED] or pipeline.options.limit or pipeline.options.where):
+        pipeline.builder.doubt(min(excluded), "no row has an id that exclude lists", "see the rows' `id` column")
     _warn(Report(builder.KIND, 1, {"": len(done)}, reasons, {}, {}, "", skips, doubts=pipeline.doubts()))
     return done
 
@@ -143,14 +155,17 @@ def _process_streams(
 ) -> dict[str, IterableDataset]:
     """Survey the first rows of all the splits, and then encode each as it is read, unless its rows need each other."""
     given = {str(name): undecoded_stream(stream) for name, stream in streams.items()}
-    heads = {name: list(islice(stream, _SURVEYED_ROWS)) for name, stream in given.items()}
+    heads = {name: list(islice(stream, SURVEYED_ROWS)) for name, stream in given.items()}
     filled = [name for name, head in heads.items() if head]
     if not filled:
         return given
     builder = _choose_builder(processor, kind, heads[filled[0]][0])
     features = given[filled[0]].features
     pipeline = MemoryPipeline(builder, processor, options, heads, _cache_root(), features=features)
-    if not pipeline.reads_rows_alone():
+    pipeline.sharded = {name for name in filled if given[name].num_shards > 1}
+    lengths = {name: len(head) if len(head) < SURVEYED_ROWS else None for name, head in heads.items()}
+    pipeline.check_excluded_numbers(lengths)
+    if _must_be_read_whole(pipeline):
         features = features or Features.from_arrow_schema(pa.Table.from_pylist(pipeline.sample_rows()).schema)
         whole = {name: given[name] for name in filled}
         return _read_whole(MemoryPipeline(builder, processor, options, whole, _cache_root(), features=features))
@@ -158,16 +173,30 @@ def _process_streams(
     pipeline.builder.is_sample = True
     pipeline.start_stream()
     for name in filled:
-        length = len(heads[name]) if len(heads[name]) < _SURVEYED_ROWS else None
         given[name] = given[name].map(
             _process_batch,
-            fn_kwargs={"pipeline": pipeline, "split": name, "length": length},
+            fn_kwargs={"pipeline": pipeline, "split": name, "length": lengths[name]},
             batched=True,
             batch_size=processor.batch_size if processor else 1,
             with_indices=True,
             remove_columns=list(dict.fromkeys(column for row in heads[name] for column in row)),
         )
     return given
+
+
+def _must_be_read_whole(pipeline: MemoryPipeline) -> bool:
+    """Return whether a stream's rows need each other, or `exclude` needs their numbers across several shards."""
+    needs_others = not pipeline.reads_rows_alone()
+    excluded = pipeline.excluded_ids()
+    if not excluded or pipeline.sharded.isdisjoint(pipeline.splits_without_ids()):
+        return needs_others
+    is_numbered = needs_others or bool(row_numbers(excluded))
+    if is_numbered and has_content_ids(excluded):
+        raise OptionError(
+            "exclude lists ids that start with content-, but with these options the stream's rows are numbered. "
+            "Give the stream an `id` column, and list those ids."
+        )
+    return is_numbered
 
 
 def _process_batch(

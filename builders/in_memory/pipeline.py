@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import pyarrow as pa
-from datasets import Audio, Dataset, Features, Image, List
+from datasets import Audio, Dataset, Features, Image, IterableDataset, List
 from datasets.features.features import get_nested_type
 
 from polycorpus.builders.base import CorpusBuilder
@@ -20,16 +20,19 @@ from polycorpus.builders.corpus.listing import Corpus
 from polycorpus.builders.corpus.records import Record, Source
 from polycorpus.builders.engine.convert import FirstCopies, OutcomeFilter
 from polycorpus.builders.engine.encode import Encoder
+from polycorpus.builders.engine.exclusion import Exclusion
 from polycorpus.builders.engine.plan import SplitPlan
 from polycorpus.builders.engine.questions import ValidationTally
-from polycorpus.builders.formats.tables.columns import Columns, first_present
+from polycorpus.builders.formats.tables.columns import SPLIT_COLUMNS, Columns, first_present
 from polycorpus.builders.formats.tables.memory import MemoryRows, MemoryTable, RowData, media_feature
 from polycorpus.builders.formats.tables.table import AllLeftOut
 from polycorpus.builders.in_memory.plain_rows import PlainRows, Reencoder, made_columns
+from polycorpus.builders.in_memory.row_ids import content_ids, row_numbers
+from polycorpus.builders.in_memory.stream_rows import StreamRows
 from polycorpus.builders.options import Options
 from polycorpus.builders.pipeline import SHARED_COLUMNS, Pipeline
-from polycorpus.errors import CorpusError, OptionError
-from polycorpus.evaluation import is_held_out
+from polycorpus.errors import BadRecord, CorpusError, OptionError
+from polycorpus.evaluation import is_held_out, split_role
 from polycorpus.options import options_of, parse_options
 from polycorpus.protocol import STAMP_COLUMN, Row, RowProcessor, holds_numbers
 from polycorpus.reports import Skip
@@ -37,6 +40,7 @@ from polycorpus.rows.cells import column_values
 from polycorpus.rows.checksums import add_row_checksums
 from polycorpus.rows.latents import TENSORS
 
+SURVEYED_ROWS = 100  # of a stream, which are held in memory together with their media
 _SOUND_COLUMNS = ("audio", "audios")  # a build leaves these out, unless the processor stores them
 _READING_OPTIONS = {"columns", "transform", "path_pattern"}
 _OTHER_ARGUMENTS = ("processor", "kind", "num_proc")
@@ -86,6 +90,8 @@ class MemoryPipeline(Pipeline):
         self._first = self._sample.first_row() if self._sample else {}
         self._own: dict[str, dict[str, str]] = {}  # by split: the key of each column that is carried, by its name
         self._numbers: Sequence[int] | None = None  # of a stream's present batch
+        self.sharded: set[str] = set()  # the streams whose batches are numbered within a reader's own shards
+        self._content_ids: list[str] = []  # of the present batch of such a stream, once a row has needed one
         self._next_numbers: dict[str, int] = {}  # where each stream's last batch ended
         self.tally = ValidationTally()  # of a list's rows
         self._tallies = {split: ValidationTally() for split in splits}  # of a stream's rows so far
@@ -109,7 +115,7 @@ class MemoryPipeline(Pipeline):
         options = self.options
         if options.limit or options.validation_fraction or options.group_by or options.keep_columns:
             return False
-        if getattr(options, "near_duplicates", None):
+        if getattr(options, "near_duplicates", None) or self._has_official_splits:
             return False
         first = self._first
         if options.transform is not None:  # the layouts see its columns
@@ -130,7 +136,37 @@ class MemoryPipeline(Pipeline):
             table = MemoryTable(split, f"{root}/{split}.parquet", 0, "memory", "", columns=columns, rows=rows)
             files.listed[table.path] = table
             by_split[split] = [] if _is_empty(rows.data) else [table]
-        self.open(Inputs(files, by_split, "user"))
+        self.open(Inputs(files, by_split, "list" if self._has_official_splits else "user"))
+
+    def excluded_ids(self) -> frozenset[str]:
+        """Return the ids that `exclude` lists, which can be known before `start`."""
+        if not self.options.exclude:
+            return frozenset()
+        files = Corpus(Path(os.getcwd()).as_posix(), self.builder_class.SUFFIXES, {}, self._cache_root)
+        return Exclusion.from_option(self.options.exclude, files).ids
+
+    def check_excluded_numbers(self, lengths: Mapping[str, int | None]) -> None:
+        """Refuse a number in `exclude` that names a row in several splits. A length of None is not known."""
+        numbers = row_numbers(self.excluded_ids()) if len(lengths) > 1 else []
+        if not numbers:
+            return
+        long_enough = {split for split, length in lengths.items() if length is None or length > numbers[0]}
+        splits = [split for split in self.splits_without_ids() if split in long_enough]
+        if len(splits) > 1:
+            raise OptionError(
+                f"exclude lists row {numbers[0]}, but rows without an id are numbered within each split, so "
+                f"{' and '.join(splits)} each have one. Give the rows an `id` column, or process one split at a time."
+            )
+
+    def splits_without_ids(self) -> list[str]:
+        """Return the splits whose first row has no id."""
+        splits = []
+        for split, rows in self._rows.items():
+            keys = self.table_columns().spelling(tuple(rows.names))
+            first = dict(zip(keys, rows.first_row().values(), strict=True))
+            if first.get("id") is None and not _is_empty(rows.data):
+                splits.append(split)
+        return splits
 
     def table_columns(self) -> Columns:
         transform = self.options.transform
@@ -197,6 +233,7 @@ class MemoryPipeline(Pipeline):
         self._data[split] = table.data = rows
         table.files.clear()
         self._numbers = numbers
+        self._content_ids = []
         follows_last_batch = numbers[0] == self._next_numbers.get(split)
         self._next_numbers[split] = numbers[-1] + 1
         if not follows_last_batch:  # a new pass, or a resumed one, whose rows are no duplicates of themselves
@@ -204,7 +241,11 @@ class MemoryPipeline(Pipeline):
             self._first_copies[split] = {}
         copies = self._first_copies[split]
         known = len(copies)
-        done = self.loose_rows(split)
+        try:
+            done = self.loose_rows(split)
+        except CorpusError as error:
+            self._renumber_error(error)
+            raise
         for key in list(islice(reversed(copies), len(copies) - known)):  # a place holds only within its batch
             copies[key] = (copies[key][0], self._renumbered(copies[key][1]).replace(f"{split}#", "row "))
         if is_last:
@@ -223,11 +264,14 @@ class MemoryPipeline(Pipeline):
             return []
         split = files[0].name
         sources = super()._find_sources(files)
+        if self._has_official_splits:  # the table is no file, so only its records can show their marks
+            sources = [dataclasses.replace(source, joins_tables=True) for source in sources]
         return [dataclasses.replace(source, read=partial(self._read, split, source)) for source in sources]
 
     def _scan(self, plan: SplitPlan) -> SplitPlan:
+        given = plan.sources
         plan = super()._scan(plan)
-        for split, own_sources in plan.sources.items():
+        for split, own_sources in given.items():
             self._own[split] = self._own_columns(split, own_sources)
             self._rows[split].as_they_are = set(self._own[split])
         return plan
@@ -235,11 +279,10 @@ class MemoryPipeline(Pipeline):
     def _named_splits(self) -> tuple[str, ...]:
         """Where train is divided, its rows that are marked as held out get the splits that they name."""
         named = super()._named_splits()
-        train = self._rows.get("train")
-        if train is None or "split" not in train.names or not (named or self.options.validation_fraction):
+        if "train" not in self._rows or self._has_official_splits or not (named or self.options.validation_fraction):
             return named
-        marks = (mark for batch in train.batches(lambda names: ["split"]) for mark in batch.columns[0])
-        return tuple(dict.fromkeys([*named, *(mark for mark in marks if isinstance(mark, str) and is_held_out(mark))]))
+        marks = map(self._marked_split, self._train_marks())
+        return tuple(dict.fromkeys([*named, *(mark for mark in marks if mark and is_held_out(mark))]))
 
     def _review(self, kept: int, reasons: Mapping[str, int]) -> None:
         super()._review(kept, reasons)
@@ -272,15 +315,16 @@ class MemoryPipeline(Pipeline):
                 if any(other.cells.get(key) != kept[name] for other in record.rows if other.place != row.place):
                     kept[name] = None  # no one value stands for a conversation
         if row.get("id") is None and all(other.place == row.place for other in record.rows):
-            record.id = self._row_number(row.place.removeprefix(f"{split}#"))
+            record.id = self._row_id(split, row.place.removeprefix(f"{split}#"))
         if isinstance(row.cells.get("source"), str):
             kept["source"] = row.cells["source"]
             if self.builder_class is PlainRows and kept["source"]:
                 record.source = kept["source"]
         elif self._numbers is not None:
             kept["source"] = self._renumbered(record.source)
-        mark = row.cells.get("split")
-        if isinstance(mark, str) and mark and record.split is None:
+        mark = self._marked_split(row.cells.get(self._mark_key or "split"))
+        is_overruled = self._has_official_splits or (is_held_out(split) and not is_held_out(mark))
+        if mark and record.split is None and not is_overruled:
             is_divided = split == "train" and (self.options.validation_fraction or self.builder.named_splits())
             if not is_divided:
                 kept["split"] = mark
@@ -288,12 +332,15 @@ class MemoryPipeline(Pipeline):
                 record.split = mark
         record.kept = kept
 
-    def _row_number(self, position: str) -> str:
+    def _row_id(self, split: str, position: str) -> str:
         """Return the id for a row's position in its table, which counts from 1 and may go on with a part's number."""
         match = re.match(r"\d+", position)
         if match is None:
             return position
         index = int(match[0]) - 1
+        if split in self.sharded and self._numbers is not None:
+            self._content_ids = self._content_ids or content_ids(self._rows[split])
+            return self._content_ids[index] + position[match.end() :]
         number = index if self._numbers is None else self._numbers[index]
         return f"{number}{position[match.end() :]}"
 
@@ -305,6 +352,50 @@ class MemoryPipeline(Pipeline):
 
     def _renumbered_skip(self, skip: Skip) -> Skip:
         return dataclasses.replace(skip, source=self._renumbered(skip.source), detail=self._renumbered(skip.detail))
+
+    def _renumber_error(self, error: CorpusError) -> None:
+        error.args = tuple(self._renumbered(each) if isinstance(each, str) else each for each in error.args)
+        if isinstance(error, BadRecord):
+            error.source, error.detail = self._renumbered(error.source), self._renumbered(error.detail)
+
+    # The splits that rows are marked with.
+
+    @cached_property
+    def _mark_key(self) -> str | None:
+        """The column in which a build would look for official splits. Our own rows keep their `split` instead."""
+        if list(self._rows) != ["train"] or not self.options.official_splits:
+            return None
+        names = self._rows["train"].names
+        if STAMP_COLUMN in names or {*SHARED_COLUMNS, *self.kind_class.PLAIN_COLUMNS} <= set(names):
+            return None
+        return first_present(SPLIT_COLUMNS, self.table_columns().spelling(tuple(names)))
+
+    @cached_property
+    def _has_official_splits(self) -> bool:
+        """Whether some rows are marked for training and others as held out. A stream's first rows must show it."""
+        if self._mark_key is None:
+            return False
+        is_stream = isinstance(self._data["train"], IterableDataset)
+        cells = islice(self._train_marks(), SURVEYED_ROWS if is_stream else None)
+        marks = {cell for cell in cells if isinstance(cell, str)}
+        return {is_held_out(mark) for mark in marks if split_role(mark)} == {True, False}
+
+    def _train_marks(self) -> Iterator[Any]:
+        """Yield each cell of train's column of marks, if it has one."""
+        train = self._rows["train"]
+        names = dict(zip(self.table_columns().spelling(tuple(train.names)), train.names, strict=True))
+        name = names.get(self._mark_key or "split")
+        if name is not None:
+            for batch in train.batches(lambda _: [name]):
+                yield from batch.columns[0]
+
+    def _marked_split(self, cell: Any) -> str:
+        """Return the split that a cell of the column of marks stands for, or ""."""
+        if not isinstance(cell, str):
+            return ""
+        if self._mark_key is None:
+            return cell
+        return split_role(cell) or (cell if self._mark_key == "split" else "")
 
     # Which columns are read, and which are carried.
 
@@ -395,7 +486,8 @@ def _memory_rows(data: RowData, features: Features | None) -> MemoryRows:
         return MemoryRows(data, list(dict.fromkeys(name for row in data for name in row)), features)
     features = data.features or features
     assert features is not None
-    return MemoryRows(data, list(features), features)
+    rows_class = StreamRows if isinstance(data, IterableDataset) else MemoryRows
+    return rows_class(data, list(features), features)
 
 
 def _is_empty(data: RowData) -> bool:

@@ -95,7 +95,7 @@ def test_class_names_are_kept(load, tmp_path):
 
 def test_own_columns_and_held_out_rows_are_kept():
     table = sequences(note=[{"n": n} for n in range(24)], split=["train"] * 20 + ["test"] * 4)
-    rows = process(table, DNAProcessor())
+    rows = datasets.concatenate_datasets(list(process(table, DNAProcessor()).values()))
     assert [list(rows[name]) for name in ("note", "split")] == [list(table[name]) for name in ("note", "split")]
     divided = process(table, DNAProcessor(), validation_fraction=0.4)
     assert list(divided) == ["train", "validation", "test"]
@@ -141,3 +141,110 @@ def test_a_resumed_stream_does_not_take_its_rows_for_duplicates(tmp_path):
     rest = [row["id"] for row in rows]
     stream.load_state_dict(state)
     assert [row["id"] for row in stream] == rest == ["s2", "s3", "s4", "s5"]
+
+
+def ids_by_sequence(rows):
+    return {row["seq"]: row["id"] for row in rows}
+
+
+def readings(stream):
+    """Return the stream as it is, shuffled, and shard by shard."""
+    return [stream, stream.shuffle(seed=1, buffer_size=3), [*stream.shard(2, 1), *stream.shard(2, 0)]]
+
+
+def test_a_sharded_stream_without_ids_gives_a_row_one_id_however_it_is_read():
+    stream = sequences().remove_columns("id").to_iterable_dataset(4)
+    plain, *others = map(ids_by_sequence, readings(process(stream, kind="dna")))
+    assert len(set(plain.values())) == 24 and others == [plain, plain]
+    _, unwanted = plain.popitem()
+    assert ids_by_sequence(process(stream, kind="dna", exclude=[unwanted])) == plain
+    with pytest.raises(OptionError, match="rows are numbered"):
+        process(stream, kind="dna", exclude=[unwanted, "3"])
+
+
+def test_a_sharded_stream_without_ids_excludes_the_rows_that_a_dataset_does():
+    table = sequences().remove_columns("id")
+    expected = ids_by_sequence(process(table, kind="dna", exclude=["3", "20"]))
+    assert len(expected) == 22
+    for rows in readings(process(table.to_iterable_dataset(4), kind="dna", exclude=["3", "20"])):
+        assert sorted((row["seq"], row["id"]) for row in rows) == sorted(expected.items())
+
+
+def test_a_late_class_is_reported_with_its_row():
+    table = sequences(120, label=["b", "c"] * 55 + ["a"] * 10)
+    with pytest.raises(CorpusError, match="train#111 has the class 'a'"):
+        list(process(table.to_iterable_dataset(), kind="dna"))
+
+
+@pytest.mark.parametrize(
+    ("column", "options"), [("set", {}), ("partition", {"validation_fraction": 0.4}), ("split", {})]
+)
+def test_a_column_of_marks_gives_the_splits_of_a_build(column, options, load, tmp_path):
+    table = sequences(**{column: ["train"] * 20 + ["test"] * 3 + ["valid"]})
+    table.to_parquet(tmp_path / "rows.parquet")
+    built = load("dna", data_files=str(tmp_path / "rows.parquet"), **options)
+    expected = {name: [(row["id"], name) for row in rows] for name, rows in built.items()}
+    assert len(expected["test"]) == 3
+    for given in (table, table.to_iterable_dataset(2), datasets.DatasetDict(train=table)):
+        made = process(given, DNAProcessor(), **options)
+        assert {name: [(row["id"], row["split"]) for row in rows] for name, rows in made.items()} == expected
+    listed = process(table.to_list(), kind="dna", **options)
+    assert {(row["id"], row["split"]) for row in listed} == {pair for pairs in expected.values() for pair in pairs}
+
+
+def test_a_streams_late_marks_hold_their_rows_out():
+    table = sequences(104, subset=["train"] * 102 + ["test", "valid"])
+    rows = process(table.to_iterable_dataset(), kind="dna")
+    assert [row["split"] for row in rows] == ["train"] * 102 + ["test", "validation"]
+
+
+def test_plain_rows_keep_their_splits_except_under_a_held_out_name():
+    plain = process(sequences(), kind="dna")
+    divided = process(plain.train_test_split(0.5, seed=0), DNAProcessor())
+    assert {name: set(rows["split"]) for name, rows in divided.items()} == {"train": {"train"}, "test": {"test"}}
+    joined = process(datasets.concatenate_datasets(list(divided.values())), DNAProcessor())
+    assert list(joined["split"]) == ["train"] * 12 + ["test"] * 12
+
+
+@pytest.mark.parametrize("dropped", [[], ["id"]])
+def test_plain_sequences_without_coordinates_are_divided_as_in_a_build(dropped, load, tmp_path):
+    sequences().remove_columns(dropped).to_parquet(tmp_path / "rows.parquet")
+    files = str(tmp_path / "rows.parquet")
+    built = load("dna", data_files=files, validation_fraction=0.4)
+    made = process(load("dna", data_files=files)["train"], kind="dna", validation_fraction=0.4)
+    assert {name: list(rows) for name, rows in made.items()} == {name: list(rows) for name, rows in built.items()}
+
+
+def test_a_datasets_transform_is_not_ignored():
+    with pytest.raises(OptionError, match="with_transform"):
+        process(sequences().with_transform(dict), kind="dna")
+
+
+def test_exclude_refuses_a_number_that_several_splits_have():
+    splits = datasets.DatasetDict(train=sequences(), test=sequences(2)).remove_columns("id")
+    streams = datasets.IterableDatasetDict({name: rows.to_iterable_dataset() for name, rows in splits.items()})
+    for given in (splits, streams):
+        with pytest.raises(OptionError, match="train and test each have one"):
+            process(given, kind="dna", exclude=["0"])
+    assert process(splits, kind="dna", exclude=["2"]).num_rows == {"train": 23, "test": 2}
+
+
+def test_exclude_warns_if_it_matches_no_row():
+    for given in (sequences().to_list(), sequences()):
+        with pytest.warns(polycorpus.CorpusWarning, match="no row has an id that exclude lists"):
+            rows = process(given, kind="dna", exclude=["nope"])
+    assert "no row has an id that exclude lists" in polycorpus.report(rows).doubts[0]
+
+
+def test_exclude_reads_a_file_of_numbers_for_a_sharded_stream(tmp_path):
+    (tmp_path / "bad.txt").write_text("3\n20\n")
+    stream = sequences().remove_columns("id").to_iterable_dataset(4)
+    rows = process(stream, kind="dna", exclude=str(tmp_path / "bad.txt"))
+    assert [int(row["id"]) for row in rows] == [number for number in range(24) if number not in (3, 20)]
+
+
+def test_a_stream_that_is_read_whole_keeps_its_rows_when_shuffled():
+    stream = sequences(60).to_iterable_dataset(4)
+    joined = datasets.concatenate_datasets([stream.take(3), stream.skip(20)])
+    rows = process(joined, kind="dna", keep_columns="sequence").shuffle(seed=1, buffer_size=3)
+    assert sorted(row["id"] for row in rows) == sorted(row["id"] for row in joined)

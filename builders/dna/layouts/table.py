@@ -15,6 +15,7 @@ from polycorpus.errors import BadRecord
 from polycorpus.rows.dna import LABEL_COLUMNS, SEQUENCE_COLUMNS, sequence_text
 
 COLUMNS = {"seq": SEQUENCE_COLUMNS, "chrom": CHROMOSOME_COLUMNS, "start": ("start",), "end": ("end",), "id": ("id",)}
+_PLAIN_ROW_COLUMNS = {"id", "source", "split", "chrom", "start", "end", "seq"}  # those of the builder's own rows
 
 
 class TableSequence(NamedTuple):
@@ -58,4 +59,8 @@ def parse_sequence(row: TableRow) -> TableSequence:
         start = max(0, (end or 0) - len(sequence))
     if start + len(sequence) > MAX_BASES:
         raise BadRecord("not a position", f"the sequence ends past {MAX_BASES}", row.place)
-    return TableSequence(chrom or row.text("id") or None, start, end or start + len(sequence), is_located, sequence)
+    name = chrom or row.text("id")
+    if row.header.keys() >= _PLAIN_ROW_COLUMNS:  # a build gave a sequence without coordinates these, and no real place
+        name = chrom
+        is_located = is_located and not (chrom == row.text("id") and start == 0)
+    return TableSequence(name or None, start, end or start + len(sequence), is_located, sequence)

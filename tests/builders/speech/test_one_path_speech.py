@@ -87,7 +87,7 @@ def test_datasets_as_the_hub_has_them(columns, tmp_path):
 
 @pytest.mark.parametrize("late", ["0", None, "bo"])
 def test_a_stream_stops_at_a_speaker_whose_number_is_unknown_or_taken(late, tmp_path, monkeypatch):
-    monkeypatch.setattr("polycorpus.builders.processing._SURVEYED_ROWS", 2)
+    monkeypatch.setattr("polycorpus.builders.processing.SURVEYED_ROWS", 2)
     audio = embedded(tmp_path, 0, 0.1)
     table = Dataset.from_list([{"audio": audio, "text": "Hi.", "speaker": who} for who in ("ann", "ann", late)])
     with pytest.raises(CorpusError, match="number all the speakers"):
