@@ -11,6 +11,7 @@ from polycorpus.builders.corpus.file import File
 from polycorpus.builders.corpus.listing import Corpus
 from polycorpus.builders.corpus.notes import is_note
 from polycorpus.builders.corpus.records import Source, as_skip
+from polycorpus.builders.corpus.suggestion import suggest_columns
 from polycorpus.builders.formats.archives.shards import SHARD_SUFFIX
 from polycorpus.builders.formats.tables.table import (
     NOT_THIS_TABLE,
@@ -28,7 +29,6 @@ from polycorpus.reports import Skip
 _TABLES_SHOWN_FROM = 20
 _COLUMNS_SHOWN = 12
 _CHARACTERS_SHOWN = 60  # of a cell
-_ROLES_SHOWN = 2
 
 
 class Layout(Protocol):
@@ -213,8 +213,9 @@ def _hint(record: RawRecord, table: File) -> str:
     roles = table.columns.roles if table.columns else {}
     if not roles or (table.columns and table.columns.transformer):
         return lines
-    pairs = zip(islice(roles, _ROLES_SHOWN), cells, strict=False)
-    body = ", ".join(f"{_quoted(ours)}: record[{_quoted(theirs)}]" for ours, theirs in pairs)
+    chosen = suggest_columns(record.cells, roles)
+    values = {ours: "..." if theirs is None else f"record[{_quoted(theirs)}]" for ours, theirs in chosen.items()}
+    body = ", ".join(f"{_quoted(ours)}: {value}" for ours, value in values.items())
     start = f"transform=lambda record: {{{body}}}"
     return f"{lines}\nTo read it, adapt this: {start}\nOur column names are {', '.join(roles)}."
 

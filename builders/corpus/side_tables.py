@@ -47,8 +47,8 @@ class SideTables:
     def row(self, file: File, *others: TableRow) -> TableRow:
         """Return one row of all that describes a file, with its split and the columns of `path_pattern=`.
 
-        The path wins over the tables, an earlier row over a later one, and the tables over `others`, such as tags and
-        sidecars, of which the last wins.
+        `transform=` wins over the path, the path over the tables, an earlier row over a later one, and the tables over
+        `others`, such as tags and sidecars, of which the last wins.
 
         Raises:
             BadRecord: The file's path does not match `path_pattern=`.
@@ -142,4 +142,5 @@ def joined(rows: Sequence[TableRow], place: str, mark: str = "") -> TableRow:
     spelling = {key: name for row in rows for key, name in row.header.items()}
     comma, is_text = any(row.decimal_comma for row in rows), any(row.is_text for row in rows)
     cells["split"] = mark or cells.get("split", "")
-    return TableRow(rows[-1].place if rows else place, cells, comma, spelling, is_text)
+    returned = frozenset(key for row in rows for key in row.from_transform if row.get(key) is not None)
+    return TableRow(rows[-1].place if rows else place, cells, comma, spelling, is_text, returned)

@@ -98,7 +98,7 @@ def _outermost(folder: str) -> str:
 
 
 def split_cell(row: TableRow, column: str) -> str:
-    return str(row.cells.get(column) or "").strip()
+    return str(row.get(column, class_names=True) or "").strip()
 
 
 def split_names(marks: set[str], drawing: bool) -> dict[str, str]:

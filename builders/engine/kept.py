@@ -8,6 +8,8 @@ from typing import Any
 import pyarrow as pa
 from datasets import Features
 
+from polycorpus.builders.formats.tables.class_labels import as_numbers
+
 _WHOLE = re.compile(r"[+-]?(?:0|[1-9]\d{0,17})")
 _DECIMAL = re.compile(r"[+-]?(?:(?:0|[1-9]\d{0,14})(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d{1,2})?")
 _TRUTH = {"true": True, "false": False}
@@ -28,7 +30,7 @@ def typed(text: str, decimal_comma: bool = False, *, padded: bool = False) -> An
 
 
 def _value(cell: Any) -> Any:
-    return typed(str(cell), cell.decimal_comma) if hasattr(cell, "decimal_comma") else cell
+    return typed(str(cell), cell.decimal_comma) if hasattr(cell, "decimal_comma") else as_numbers(cell)
 
 
 @dataclass

@@ -10,6 +10,7 @@ from polycorpus.builders.corpus.groups import linked_groups
 from polycorpus.builders.corpus.records import Record, Source
 from polycorpus.builders.engine.kept import KeptColumn, typed
 from polycorpus.builders.engine.scan import Observer
+from polycorpus.builders.formats.tables.class_labels import as_numbers
 from polycorpus.builders.formats.tables.columns import Roles, first_present
 from polycorpus.builders.formats.tables.delimited import column_name
 from polycorpus.builders.formats.tables.table import TableRow
@@ -146,6 +147,8 @@ class Selection:
 
     def apply(self, record: Record) -> Record | Skip:
         """Return the record without its source rows, which no worker needs; or a skip if `where` leaves it out."""
+        if record.kept:
+            record.kept = {name: as_numbers(cell) for name, cell in record.kept.items()}
         if not (self.where or self.kept or self.group_by):
             if record.rows or record.files:
                 return _without_sources(record)
@@ -164,7 +167,7 @@ class Selection:
         return [SourceRecord(record, row, self.roles, self.looked_at) for row in record.rows or [TableRow("", {})]]
 
     def _group_values(self, views: list[SourceRecord]) -> list[str]:
-        cells = (view.get(self.group_by or "") for view in views)
+        cells = (as_numbers(view.get(self.group_by or "")) for view in views)
         every = (each for cell in cells for each in (cell if isinstance(cell, list) else [cell]))
         return sorted({str(each).strip().casefold() for each in every if each is not None} - {""})
 

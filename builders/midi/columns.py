@@ -27,7 +27,7 @@ def condition_columns(names: Iterable[str]) -> ConditionColumns:
 
 
 def condition_cells(row: TableRow, columns: ConditionColumns) -> dict[str, Any]:
-    return {name: row.get(*keys) for name, keys in columns.items()}
+    return {name: row.get(*keys, class_names=True) for name, keys in columns.items()}
 
 
 def has_file_column(names: Iterable[str]) -> bool:

@@ -34,5 +34,6 @@ def is_speech_table(columns: Set[str]) -> bool:
 
 def speaker_of(row: TableRow) -> str:
     """Return the row's speaker, or "". Sesame's data has the speaker in `source`."""
-    speaker = row.get("source") if row.cells.keys().isdisjoint(_SPEAKER_NAMES) else row.get(*_SPEAKER_NAMES)
+    names = ("source",) if row.cells.keys().isdisjoint(_SPEAKER_NAMES) else _SPEAKER_NAMES
+    speaker = row.get(*names, class_names=True)
     return "" if speaker is None else str(speaker).strip()

@@ -64,10 +64,17 @@ def rewrite_conversation(spoken: Iterable[TurnRow], file: File, finder: ClipFind
 def rewrite(turn: SpeechTurn, row: TableRow, file: File, finder: ClipFinder) -> list[TurnRow]:
     """Return what the two options make of a turn that was read from `file`: at least one turn.
 
+    The function gets the path's columns and has the last word.
     A turn that they leave out stays with its `skip`, so that it cuts its conversation.
     """
     if turn.skip or not is_rewritten(finder):
         return [TurnRow(turn, row)]
+    if turn.clip and file.columns and file.columns.transformer:
+        try:
+            turn, row = with_path(TurnRow(turn, row), file)
+        except BadRecord as error:
+            if turn.clip and turn.clip.file:  # or else the function may yet tell where the clip is
+                return [TurnRow(replace(turn, skip=as_skip(error, row.place)), row)]
     made = []
     for result in _transformed(turn, row, file, finder):
         try:
@@ -88,7 +95,8 @@ def with_path(spoken: TurnRow, file: File) -> TurnRow:
         return spoken
     name = turn.clip.name if turn.clip and turn.clip.content is None else file.name
     row = with_path_columns(row, name, file.columns)
-    own = with_path_columns(TableRow(row.place, {}), name, file.columns)
+    keys = file.columns.spelling(tuple(file.columns.pattern.names))
+    own = TableRow(row.place, {key: row.cells[key] for key in keys})
     speaker, text, language = speaker_of(own), own.text(*TEXT_COLUMNS), own.text(*LANGUAGE_COLUMNS)
     if speaker:
         fragments = [replace(each, speaker=speaker) for each in turn.fragments]

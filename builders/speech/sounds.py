@@ -1,6 +1,7 @@
 """The clips of a conversation, decoded and cleaned."""
 
 import io
+import math
 import posixpath
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
@@ -23,6 +24,8 @@ from polycorpus.reports import Invalid, Question, Skip
 
 _HELD_BYTES = 2**27  # of one conversation's samples, 11 minutes; the rest are decoded again when their turn comes
 _ROUNDING = 1.0  # seconds by which a manifest may understate a file's length
+_CUT_ROUNDING = 0.05  # seconds by which a clip may differ from the range that it was cut at
+_LENGTHS_REMEMBERED = 4096
 
 
 class Sound(NamedTuple):
@@ -46,6 +49,7 @@ class Sounds:
 
     def __init__(self, media: Media, options: SpeechOptions) -> None:
         self.media, self.options, self.segments = media, options, SegmentReader()
+        self._lengths: dict[File | str, float] = {}  # of the files that segments name
 
     def decode(self, record: Record[Conversation], processor: RowProcessor | None) -> Iterator[DecodedTurn | Skip]:
         """Yield each turn with its audio, or why it is left out."""
@@ -107,6 +111,8 @@ class Sounds:
 
     def read(self, clip: Clip, manifest: File | None) -> Sound:
         """Return the clip's stretch and channels of its file, trimmed if the options say so."""
+        if self._is_cut_already(clip, manifest):
+            clip = replace(clip, start=0.0, end=None)
         opener, limit = partial(self._open, clip, manifest), self.options.max_duration
         problem: Invalid | Question | None = None
         if clip.end is None:
@@ -130,6 +136,30 @@ class Sounds:
                 problem = Question(clip.name, "channels that may count from 0 or from 1", fix)
         waveform, lead = trimmed(waveform) if self.options.trim_silence else (waveform, 0.0)
         return Sound(waveform, lead, waveform is whole and not clip.is_segment, problem)
+
+    def _is_cut_already(self, clip: Clip, manifest: File | None) -> bool:
+        """Return whether the file is the segment itself, whose times are those of the recording that it came from."""
+        if not clip.start or clip.end is None:
+            return False
+        length = self._file_seconds(clip, manifest)
+        runs_past_end = clip.end - length > clip.start / 2  # by more than a rounded end would
+        return runs_past_end and abs(clip.end - clip.start - length) <= _CUT_ROUNDING
+
+    def _file_seconds(self, clip: Clip, manifest: File | None) -> float:
+        key = clip.file or clip.reference or clip.name
+        length = self._lengths.get(key)
+        if length is None:
+            try:
+                with self._open(clip, manifest) as stream:
+                    length = audio_seconds(stream, self.options.max_duration)
+            except TransientError:
+                raise
+            except BadRecord:  # too long to be one clip, or faulty, which reading it reports
+                length = math.inf
+            if len(self._lengths) >= _LENGTHS_REMEMBERED:
+                self._lengths.clear()
+            self._lengths[key] = length
+        return length
 
     def seconds(self, clip: Clip, manifest: File | None) -> float:
         """Return the length that `read` will give. It decodes only where no manifest or header tells."""

@@ -58,7 +58,7 @@ def roles_read(rows: Iterable[TableRow], path_columns: Sequence[str] = ()) -> Ro
             numbered = columns.numbered_images(header).values()
             roles.update({name: (name,) for name in numbered} if numbered else {"image_id": ROLES["image_id"]})
         roles |= {name: (name,) for name in ("rejected_images", "rejected_videos") if name in header}
-        if str(row.cells.get("label")).lower() in ("true", "false") and "caption" not in roles:
+        if str(row.get("label")).lower() in ("true", "false") and "caption" not in roles:
             roles["label"] = ("label",)
     return roles
 

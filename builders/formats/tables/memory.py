@@ -12,6 +12,7 @@ import pyarrow as pa
 from datasets import Audio, Dataset, Features, Image, IterableDataset
 
 from polycorpus.builders.corpus.file import File
+from polycorpus.builders.formats.tables.class_labels import Classes, as_names, column_classes, with_classes
 from polycorpus.errors import BadRecord
 from polycorpus.media.audio import encode_wav, read_audio
 from polycorpus.media.image import read_image
@@ -39,6 +40,14 @@ class RowBatch(NamedTuple):
     def rename_columns(self, names: list[str]) -> "RowBatch":
         return self._replace(schema=Names(names))
 
+    def with_class_names(self, classes: Mapping[str, Classes]) -> "RowBatch":
+        """Return the batch with numbers that know their names in the columns that have classes."""
+        columns = [
+            [with_classes(cell, classes[name]) for cell in cells] if name in classes else cells
+            for name, cells in zip(self.schema.names, self.columns, strict=True)
+        ]
+        return self._replace(columns=columns)
+
     def to_pylist(self) -> list[Row]:
         if not self.columns:
             return [{} for _ in range(self.num_rows)]
@@ -65,12 +74,17 @@ class MemoryRows:
         """Yield the columns that `choose` picks, with each cell as a Parquet file would hold it."""
         names = choose(list(self.names))
         converted = [name not in self.as_they_are and self._may_need_converting(name) for name in names]
+        classes = column_classes(self.features or {})
         for count, batch in self._rated_batches(names):
             columns = [
                 [self._stored(cell, name) for cell in batch[name]] if is_converted else batch[name]
                 for name, is_converted in zip(names, converted, strict=True)
             ]
-            yield RowBatch(Names(names), columns, count)
+            rows = RowBatch(Names(names), columns, count).with_class_names(classes)
+            if "split" in classes and "split" in names:  # which processed rows have as text
+                position = names.index("split")
+                rows.columns[position] = [as_names(cell) for cell in rows.columns[position]]
+            yield rows
 
     def first_row(self) -> Row:
         """Return the first row as the layouts would get it, or a row of nulls if there is none."""

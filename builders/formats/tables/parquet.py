@@ -12,7 +12,8 @@ from datasets import Features
 
 from polycorpus.builders.corpus.file import File
 from polycorpus.builders.formats.streams import MAX_EXPANSION, allowed_bytes
-from polycorpus.builders.formats.tables.memory import MemoryTable, RowBatch
+from polycorpus.builders.formats.tables.class_labels import Classes, column_classes
+from polycorpus.builders.formats.tables.memory import MemoryTable, Names, RowBatch
 from polycorpus.errors import BadRecord
 
 _BATCH_BYTES = 2**24
@@ -29,6 +30,7 @@ def read_parquet(file: File, choose: Callable[[list[str]], list[str]]) -> Iterat
     options = {"buffer_size": 2**20, "pre_buffer": False, "page_checksum_verification": True}
     with file.open() as stream, pq.ParquetFile(stream, **options) as table:
         wanted = choose(table.schema_arrow.names)
+        classes = _stored_classes(table.schema_arrow)
         prefixes = tuple(f"{name}." for name in wanted)
         leaves = [
             leaf for leaf in range(len(table.schema)) if f"{table.schema.column(leaf).path}.".startswith(prefixes)
@@ -37,7 +39,11 @@ def read_parquet(file: File, choose: Callable[[list[str]], list[str]]) -> Iterat
             rows = _batch_rows(stream, table, group, leaves)
             for batch in table.iter_batches(rows, [group], columns=wanted, use_threads=False):
                 batch.validate(full=True)  # such as that text is UTF-8
-                yield batch
+                if classes.keys().isdisjoint(wanted):
+                    yield batch
+                else:
+                    columns = [column.to_pylist() for column in batch.columns]
+                    yield RowBatch(Names(batch.schema.names), columns, batch.num_rows).with_class_names(classes)
 
 
 def read_features(file: File) -> Features:
@@ -46,6 +52,15 @@ def read_features(file: File) -> Features:
         return file.rows.features or Features()
     with file.open() as stream:
         return Features.from_arrow_schema(pq.read_schema(stream))
+
+
+def _stored_classes(schema: pa.Schema) -> dict[str, Classes]:
+    if b"ClassLabel" not in (schema.metadata or {}).get(b"huggingface", b""):
+        return {}
+    try:
+        return column_classes(Features.from_arrow_schema(schema))
+    except (ValueError, TypeError, KeyError):  # features that this release of `datasets` cannot read
+        return {}
 
 
 def _batch_rows(stream: IO[bytes], table: pq.ParquetFile, number: int, leaves: list[int]) -> int:

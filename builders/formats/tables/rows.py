@@ -3,11 +3,13 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 from polycorpus.builders.corpus.file import File
+from polycorpus.builders.formats.tables.class_labels import CLASS_CELLS, as_names, as_numbers
 from polycorpus.builders.formats.tables.columns import SPLIT_COLUMNS, Columns
 from polycorpus.builders.formats.tables.delimited import column_name
 from polycorpus.errors import BadRecord
@@ -26,6 +28,7 @@ class TableRow:
     decimal_comma: bool = False
     spelling: Mapping[str, str] | None = None  # the file's own name for each key, those of unread columns too
     is_text: bool = False
+    from_transform: frozenset[str] = frozenset()  # the keys of the cells that `transform=` returned
 
     @property
     def header(self) -> Mapping[str, str]:
@@ -33,16 +36,23 @@ class TableRow:
             return dict(zip(self.cells, self.cells, strict=True))
         return self.spelling
 
-    def get(self, *names: str) -> Any:
-        """Return the first of these cells that is not blank, or None."""
+    @property
+    def named_cells(self) -> dict[str, Any]:
+        """The cells, with each class of a `ClassLabel` as its name."""
+        return {key: as_names(cell) for key, cell in self.cells.items()}
+
+    def get(self, *names: str, class_names: bool = False) -> Any:
+        """Return the first of these cells that is not blank, or None. A class is its number, or else its name."""
         for name in names:
             value = self.cells.get(name)
+            if type(value) in CLASS_CELLS:
+                value = as_names(value) if class_names else as_numbers(value)
             if value is not None and value != "" and value == value:
                 return value
         return None
 
     def text(self, *names: str) -> str:
-        value = self.get(*names)
+        value = self.get(*names, class_names=True)
         if isinstance(value, list | dict | bytes):
             raise BadRecord("malformed record", f"`{names[0]}` must be text", self.place)
         return "" if value is None else str(value).strip()
@@ -89,9 +99,12 @@ def transformed_rows(record: Mapping[str, Any], place: str, file: File) -> list[
     splits = {name: cell for name, cell in record.items() if column_name(name) in SPLIT_COLUMNS}
     rows: list[TableRow | Skip] = []
     for number, result in enumerate(results, 1):
+        returned = len(result)
         if splits and not any(column_name(name) in SPLIT_COLUMNS for name in result):
             result = {**result, **splits}
-        rows.append(object_row(result, place if len(results) == 1 else f"{place}/{number}", file))
+        row = object_row(result, place if len(results) == 1 else f"{place}/{number}", file)
+        row.from_transform = frozenset(islice(row.cells, returned))
+        rows.append(row)
     if len(rows) > 1:
         _number_repeated_ids([row for row in rows if isinstance(row, TableRow)])
     return rows
@@ -107,7 +120,9 @@ def _number_repeated_ids(rows: list[TableRow]) -> None:
 
 
 def with_path_columns(row: TableRow, name: str, columns: Columns | None) -> TableRow:
-    """Return the row with the columns that `path_pattern=` makes of a file's name. They replace the row's own.
+    """Return the row with the columns that `path_pattern=` makes of a file's name.
+
+    They replace the row's own, but not what `transform=` returned. A split that either holds out stays held out.
 
     Raises:
         BadRecord: The name does not match the pattern.
@@ -117,8 +132,24 @@ def with_path_columns(row: TableRow, name: str, columns: Columns | None) -> Tabl
     values = columns.pattern.columns(name)
     spelling = columns.spelling(tuple(values))
     cells = dict(zip(spelling, values.values(), strict=True))
-    held_out = [cell for cell in map(row.get, SPLIT_COLUMNS) if is_held_out(cell)]
+    marks = [*(row.get(key, class_names=True) for key in SPLIT_COLUMNS), cells.get("split")]
+    held_out = [mark for mark in marks if is_held_out(mark)]
+    if row.from_transform:
+        cells |= _returned_cells(row, cells, columns)
     if "split" in cells and held_out and not is_held_out(cells["split"]):
         cells["split"] = held_out[0]
     is_text = row.is_text or not row.header
-    return TableRow(row.place, row.cells | cells, row.decimal_comma, {**row.header, **spelling}, is_text)
+    header = {**row.header, **spelling}
+    return TableRow(row.place, row.cells | cells, row.decimal_comma, header, is_text, row.from_transform)
+
+
+def _returned_cells(row: TableRow, keys: Iterable[str], columns: Columns) -> dict[str, Any]:
+    """Return the values that `transform=` gave to any of these columns, under any of their names."""
+    cells = {}
+    for key in keys:
+        # `source` can name a speaker, but is more often where the row came from.
+        aliases = [name for names in columns.roles.values() if key in names for name in names if name != "source"]
+        returned = [name for name in (key, *aliases) if name in row.from_transform and row.get(name) is not None]
+        if returned:
+            cells[key] = row.cells[returned[0]]
+    return cells

@@ -114,7 +114,7 @@ class DatasetJSON:
                 record = bare_record(audio, name, row, self._file)
                 record.id = name if seen[name] == 1 else f"{name}#{seen[name]}"
                 record.place = row.place
-                yield self._prompting.describe(record, self._sidecars.with_lyrics(record, stated(row.cells)))
+                yield self._prompting.describe(record, self._sidecars.with_lyrics(record, stated(row.named_cells)))
             except BadRecord as error:
                 yield as_skip(error, name, row.place)
 

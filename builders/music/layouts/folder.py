@@ -180,7 +180,7 @@ class FolderLayout:
         rows = self._tables.rows.get(audio, [])
         first_values: dict[str, Any] = {}
         for row in rows:
-            for name, value in stated(row.cells).items():
+            for name, value in stated(row.named_cells).items():
                 if name in _DESCRIPTIONS and first_values.setdefault(name, value) != value:
                     detail = f"an earlier row gives another {name}; keep one row a song"
                     raise BadRecord("rows disagree", detail, row.place)
@@ -196,4 +196,4 @@ def _json_rows(sidecar: File) -> list[TableRow | Skip]:
 
 def _overlaid(rows: Sequence[TableRow]) -> dict[str, Any]:
     """Return what the rows state. Each later row is laid over the earlier ones, field by field."""
-    return {name: cell for row in rows for name, cell in stated(row.cells).items()}
+    return {name: cell for row in rows for name, cell in stated(row.named_cells).items()}

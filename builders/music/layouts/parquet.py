@@ -44,7 +44,7 @@ class ParquetLayout(ManifestLayout):
         return map_rows(read_table(table, self._is_header), partial(self._record, corpus, table))
 
     def _record(self, corpus: Corpus, table: File, row: TableRow) -> Record | Skip:
-        cells = stated(row.cells)
+        cells = stated(row.named_cells)
         record = _embedded_record(row, cells) or _named_record(row, corpus, table)
         record.id = row.text("id") or row.place
         record.place = row.place

@@ -136,6 +136,16 @@ class PairReader:
         named = {clip.file.path for record in records for clip in clips_of(record) if clip.file}
         return [pair for pair in self.pairs if not (pair.audio and pair.audio.path in named)]
 
+    @cached_property
+    def _needs_no_transcripts(self) -> bool:
+        """Whether the paths hold the text, or `transform=` makes it of them in a corpus that has no transcripts."""
+        options = self.finder.corpus.columns
+        if _has_text_in_paths(self.finder.corpus):
+            return True
+        if options is None or options.pattern is None or options.transformer is None:
+            return False
+        return not any(audio and sidecars for audio, sidecars in self.pairs)
+
     def _conversations(self) -> Iterator[tuple[str, list[tuple[str, Pair]]]]:
         """Yield each conversation's key, and its pairs with the speakers that their names tell."""
         dialogues = cache(partial(_dialogues, self._unlisted))  # a pass that most corpora never need
@@ -183,7 +193,7 @@ class PairReader:
         audio, sidecars = pair
         if audio is None:
             raise BadRecord("missing file", "no audio of its name is among the files given", sidecars[0].file.name)
-        if not (sidecars or _has_text_in_paths(self.finder.corpus)):
+        if not (sidecars or self._needs_no_transcripts):
             fix = 'add a .txt or .srt of the same name, or a table; one with no header needs columns=["audio", "text"]'
             raise BadRecord("no transcript", fix, audio.name)
         return audio, self.languages.choose(sidecars, audio)

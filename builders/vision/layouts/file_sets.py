@@ -8,7 +8,7 @@ from polycorpus.builders.corpus.file import File
 from polycorpus.builders.corpus.records import as_skip
 from polycorpus.builders.formats.downloads import is_web_url
 from polycorpus.builders.formats.tables.json_values import read_document
-from polycorpus.builders.formats.tables.rows import TableRow, object_row
+from polycorpus.builders.formats.tables.rows import TableRow, object_row, with_path_columns
 from polycorpus.builders.formats.tables.transform import MissingColumn
 from polycorpus.builders.vision.layouts.rows import RowWithId, has_transform, transformed, with_cells
 from polycorpus.builders.vision.reader import Cells, Entry, RecordReader
@@ -78,7 +78,10 @@ def read_file_set(reader: RecordReader, files: FileSet) -> list[Entry]:
 
 
 def transformed_sidecar(row: TableRow, files: FileSet) -> list[RowWithId | Skip]:
-    """Return what `transform=` makes of the row. The function gets a lone media file's name as `image`."""
+    """Return what `transform=` makes of the row, with the path's columns and a lone media file's name as `image`."""
+    media = _own_media(row.cells, files) if has_transform(files.first) else ()
+    if media:
+        row = with_path_columns(row, media[0].name, files.first.columns)
     if has_transform(files.first) and len(files.media) == 1 and not names_media(row.cells.keys()):
         row = with_cells(row, {"image": files.first.name})
     try:

@@ -16,7 +16,8 @@ class RowWithId(NamedTuple):
 def with_cells(row: TableRow, cells: Mapping[str, object], spelling: Mapping[str, str] | None = None) -> TableRow:
     """Return the row with more cells, which replace its own."""
     spelling = spelling or {key: key for key in cells}
-    return TableRow(row.place, {**row.cells, **cells}, spelling={**row.header, **spelling})
+    header = {**row.header, **spelling}
+    return TableRow(row.place, {**row.cells, **cells}, spelling=header, from_transform=row.from_transform)
 
 
 def has_transform(file: File) -> bool:

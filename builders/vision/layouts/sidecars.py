@@ -60,6 +60,7 @@ class SidecarLayout:
         paired = corpus.sidecars(media, (".json", ".txt"), among=candidates + texts)
         self._media = [_inspect(file, [each for each in paired.get(file, ()) if each in files]) for file in media]
         files.take(each.files.json for each in self._media if each.files.json)
+        files.take(each.files.text for each in self._media if each.files.text)
         lone = lone_sidecars(texts, paired)
         files.report(*(Skip(text.name, "missing file", "this caption has no image") for text in lone))
 

@@ -1,5 +1,6 @@
 """A table with a record in each row: JSON, JSON Lines, CSV, TSV or Parquet."""
 
+import re
 from collections.abc import Iterable, Iterator, Set
 from dataclasses import dataclass
 from functools import partial
@@ -9,28 +10,46 @@ from polycorpus.builders.corpus.file import File
 from polycorpus.builders.corpus.layouts import ManifestLayout
 from polycorpus.builders.corpus.listing import Corpus
 from polycorpus.builders.corpus.records import Source, as_skip
-from polycorpus.builders.formats.tables.table import IsHeader, NotThisTable, TableRow, read_table
+from polycorpus.builders.formats.tables.class_labels import CLASS_CELLS, as_names, as_numbers
+from polycorpus.builders.formats.tables.columns import Columns
+from polycorpus.builders.formats.tables.delimited import column_name
+from polycorpus.builders.formats.tables.table import TABLE_SUFFIXES, IsHeader, NotThisTable, TableRow, read_table
 from polycorpus.builders.vision.layouts.borrowed import BorrowedImages
-from polycorpus.builders.vision.layouts.class_labels import (
-    TARGET_COLUMNS,
-    ClassNames,
-    read_class_names,
-    with_class_names,
-)
 from polycorpus.builders.vision.layouts.sources import ManifestRecords
-from polycorpus.builders.vision.reader import Entry, RecordReader
+from polycorpus.builders.vision.reader import Cells, Entry, RecordReader
 from polycorpus.builders.vision.roles import names_media, roles_read
-from polycorpus.errors import BadRecord
+from polycorpus.errors import BadRecord, TransientError
 from polycorpus.reports import Question, Skip
-from polycorpus.rows.vision.columns import CHAT_COLUMNS, CHOICE_COLUMNS, CHOICE_PREFIXES, QUESTION_COLUMNS
+from polycorpus.rows.vision.columns import (
+    ANSWER_COLUMNS,
+    CAPTION_COLUMNS,
+    CHAT_COLUMNS,
+    CHOICE_COLUMNS,
+    CHOICE_PREFIXES,
+    QUESTION_COLUMNS,
+    REPLY_COLUMNS,
+    SYSTEM_COLUMNS,
+)
+from polycorpus.rows.vision.questions import is_listing, read_choices
 
 _ROWS_TRIED = 20
 _LETTERED_CHOICES = [prefix + mark for prefix in CHOICE_PREFIXES for mark in "ab012"]
-_TELLING_COLUMNS = {*CHAT_COLUMNS, *CHOICE_COLUMNS, *_LETTERED_CHOICES, *TARGET_COLUMNS, "label", "prompt"}
+_ANSWER_COLUMNS = (*ANSWER_COLUMNS, *REPLY_COLUMNS)
+_TEXT_COLUMNS = {*_ANSWER_COLUMNS, *CAPTION_COLUMNS, *QUESTION_COLUMNS, *SYSTEM_COLUMNS, *CHOICE_COLUMNS, "hint"}
+_TELLING_COLUMNS = {
+    *CHAT_COLUMNS,
+    *CHOICE_COLUMNS,
+    *_LETTERED_CHOICES,
+    *_ANSWER_COLUMNS,
+    *CAPTION_COLUMNS,
+    "label",
+    "prompt",
+}
 
 
 @dataclass
 class TableLayout(ManifestLayout):
+    SUFFIXES = (*TABLE_SUFFIXES, ".txt")
     NEEDS = (
         "a table needs `messages` or `conversations`, `question` and `answer`, or `image` and `caption`; "
         'or say which is which, as in columns={"image": "its name", "caption": "its name"}'
@@ -38,13 +57,15 @@ class TableLayout(ManifestLayout):
 
     reader: RecordReader
 
-    def source(self, corpus: Corpus, file: File) -> Source:
+    def source(self, corpus: Corpus, file: File) -> Source | None:
+        if file.suffix == ".txt" and not _begins_with_header(file):
+            return None
         try:
             first_rows = _first_rows(file, self.reader.is_header)
         except NotThisTable as error:
             return self._without_answers(file, error)
         rows = BorrowedImages(partial(read_table, file, self.reader.is_header, by_path=False))
-        read = ManifestRecords(partial(_read, self.reader, file, rows, read_class_names(file, first_rows)))
+        read = ManifestRecords(partial(_read, self.reader, file, rows))
         return Source(file.name, read, roles_read(first_rows, self.reader.path_columns))
 
     def _without_answers(self, table: File, error: NotThisTable) -> Source:
@@ -61,19 +82,38 @@ class TableLayout(ManifestLayout):
         raise error
 
 
-def _read(
-    reader: RecordReader, table: File, rows: Iterable[TableRow | Skip], class_names: ClassNames
-) -> Iterator[Entry]:
+def _read(reader: RecordReader, table: File, rows: Iterable[TableRow | Skip]) -> Iterator[Entry]:
     for row in rows:
         if isinstance(row, Skip):
             yield row
             continue
         try:
-            cells = with_class_names(row.cells, class_names) if class_names else None
+            cells = _with_class_names(row.cells)
         except BadRecord as error:
             yield as_skip(error, row.place)
             continue
         yield from reader.read_row(row, table, cells=cells)
+
+
+def _with_class_names(cells: Cells) -> Cells:
+    """Return the cells with classes as names where they are text. Beside choices, an answer is the index of one."""
+    classes = {key: cell for key, cell in cells.items() if type(cell) in CLASS_CELLS}
+    if not classes:
+        return cells
+    named = _TEXT_COLUMNS.difference(_ANSWER_COLUMNS) if is_listing(read_choices(cells)) else _TEXT_COLUMNS
+    return {**cells, **{key: as_names(cell) if key in named else as_numbers(cell) for key, cell in classes.items()}}
+
+
+def _begins_with_header(text: File) -> bool:
+    """Return whether a `.txt` is a table, as Flickr8k's captions are: its first line names a column of media."""
+    try:
+        line = next(text.lines(), "")
+    except TransientError:
+        raise
+    except BadRecord:
+        return False
+    names = [column_name(name.strip(' "\n')) for name in re.split(r"[,;|\t]", line)]
+    return len(names) > 1 and names_media({*(text.columns or Columns()).keys(names)})
 
 
 def _first_rows(table: File, is_header: IsHeader) -> list[TableRow]:
