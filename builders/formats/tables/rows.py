@@ -131,7 +131,7 @@ def with_path_columns(row: TableRow, name: str, columns: Columns | None) -> Tabl
         return row
     values = columns.pattern.columns(name)
     spelling = columns.spelling(tuple(values))
-    cells = dict(zip(spelling, values.values(), strict=True))
+    cells: dict[str, Any] = dict(zip(spelling, values.values(), strict=True))
     marks = [*(row.get(key, class_names=True) for key in SPLIT_COLUMNS), cells.get("split")]
     held_out = [mark for mark in marks if is_held_out(mark)]
     if row.from_transform:
