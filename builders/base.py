@@ -85,6 +85,10 @@ class CorpusBuilder(abc.ABC):
     def survey(self, records: Scan) -> None:  # noqa: B027
         """Learn what `columns` and `convert` need to know of the whole corpus. It is read as far as `records` is."""
 
+    def _survey_changed_records(self) -> bool:
+        """Return whether the sources may now yield other records than the survey saw. If not, those can be reused."""
+        return True
+
     def named_splits(self) -> tuple[str, ...]:
         """Return the splits that records may name themselves."""
         return ()

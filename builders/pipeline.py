@@ -5,6 +5,7 @@ import inspect
 import os
 from collections import Counter, deque
 from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
 from functools import cached_property, partial
 from itertools import chain, islice
 from pathlib import Path
@@ -31,6 +32,7 @@ from polycorpus.builders.engine.exclusion import EXCLUDED, Exclusion
 from polycorpus.builders.engine.near.apply import resolve_duplicates
 from polycorpus.builders.engine.plan import SplitPlan
 from polycorpus.builders.engine.reads import Reads
+from polycorpus.builders.engine.replay import ScanRecorder
 from polycorpus.builders.engine.scan import Scan, skimmed_records, source_records
 from polycorpus.builders.engine.selection import Selection
 from polycorpus.builders.engine.workers import Executor, local_executor
@@ -138,11 +140,9 @@ class Pipeline:
     def job(self) -> Job:
         """Find the sources, scan them, and return the job that turns their records into rows."""
         builder = self.builder
-        with collector_paused():
-            sources = {split: self._find_sources(files) for split, files in builder.files_by_split.items()}
-        if not any(sources.values()):
-            raise self._nothing_to_read()
-        plan = self._scan(self._plan(sources))
+        columns = builder.files.columns
+        with nullcontext() if columns is None else columns.kept.leaving_open():
+            plan = self._scanned_plan()
         builder._usage.questions.check(plan.everything, is_stream=builder.is_stream)
         job = Job(
             kind=builder.KIND,
@@ -196,6 +196,29 @@ class Pipeline:
             outcomes = job.without_steps()(list(islice(job.plan.everything(), _REVIEWED))).outcomes
             reasons = Counter(skip.reason for outcome in outcomes for skip in outcome.skips)
             self.builder.review(sum(outcome.rows for outcome in outcomes), reasons)
+
+    def _scanned_plan(self) -> SplitPlan:
+        builder = self.builder
+        with collector_paused():
+            sources = {split: self._find_sources(files) for split, files in builder.files_by_split.items()}
+        if not any(sources.values()):
+            raise self._nothing_to_read()
+        recorder = ScanRecorder()
+        keeps_all = False
+        if self._may_reuse_records() and not self.options.limit:
+            sources = {split: list(map(recorder.recorded, own)) for split, own in sources.items()}
+            keeps_all = recorder.has_room_for(chain(*sources.values()))
+        with collector_paused() if keeps_all and self.options.transform is None else nullcontext():
+            plan = self._scan(self._plan(sources))
+        is_outdated = builder._survey_changed_records()
+        recorder.stop(discard=is_outdated)
+        if is_outdated:
+            plan.recording.items = None
+        return plan
+
+    def _may_reuse_records(self) -> bool:
+        """Return whether the build may take from memory the records that the scan has made."""
+        return not self.builder.is_stream
 
     def _find_sources(self, files: list[File]) -> list[Source]:
         sources = list(self.builder.sources(files))
@@ -266,7 +289,12 @@ class Pipeline:
         held_out_marks: dict[str, str] = {}
         scan = Scan(source_records(plan.all_sources, finder, builder._usage, held_out_marks), observers)
         is_skimmed = any(source.skim for source in plan.all_sources)
-        if is_skimmed and (builder.is_stream or is_limited or not observers):
+        is_limited_build = is_limited and not builder.is_stream
+        if is_skimmed and is_limited_build and finder is not None and finder.has_text_table_of_splits():
+            # One whole pass serves the survey, the splits and the held-out records. It asks nothing beyond the limit.
+            scan = Scan(source_records(plan.all_sources, finder, None, held_out_marks), observers)
+            builder.survey(scan)
+        elif is_skimmed and (builder.is_stream or is_limited or not observers):
             builder.survey(Scan(skimmed_records(plan.all_sources)))
         elif not is_limited:
             builder.survey(scan)
@@ -283,7 +311,9 @@ class Pipeline:
                 held_out_splits=held_out if scan.is_complete else None,
             )
         if is_limited:  # a glance at a large corpus surveys only what it keeps
-            kept = ((plan.source_of(each), each.entry) for each in plan.everything() if isinstance(each.entry, Record))
+            is_reused = self._may_reuse_records() and not is_arranged
+            placed = plan.everything_recorded() if is_reused else plan.everything()
+            kept = ((plan.source_of(each), each.entry) for each in placed if isinstance(each.entry, Record))
             if not is_skimmed:
                 builder.survey(Scan(kept))
             if seeks_questions:

@@ -98,6 +98,11 @@ class File:
         """A path that other programs can open, if there is one."""
         return None if self.member or is_url(self.stored) else self.stored
 
+    @property
+    def content_size(self) -> int | None:
+        """The size of the content, which is not known for a compressed file."""
+        return None if self._compression or self.suffix == ".parquet" else self.size
+
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
         """Open the bytes as stored, seekable. Any failure to read or decode them inside the block names this file."""
@@ -227,7 +232,10 @@ class File:
             note_read(self.path, self.stamp)
         # An error that passed through the stack would form a cycle, and keep a refused line's memory alive.
         with self._naming_errors(), closing(ExitStack()) as stack:
-            yield io.BufferedReader(Replay(kept, keep, limit, lambda: stack.enter_context(self._decompressed())))
+            open_file: Callable[[], AbstractContextManager[IO[bytes]]] = self._decompressed
+            if self.local_path and not self._compression:
+                open_file = partial(self.columns.kept.borrow, kept, self._open_bytes)
+            yield io.BufferedReader(Replay(kept, keep, limit, lambda: stack.enter_context(open_file())))
 
     def _check_compressed(self, open_content: Callable[[], AbstractContextManager[IO[bytes]]]) -> None:
         version = (self.path, self.stamp, self.size)

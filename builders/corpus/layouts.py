@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import islice
-from typing import ClassVar, Protocol, runtime_checkable
+from typing import ClassVar, Protocol, TypeGuard
 
 from polycorpus.builders.corpus.file import File
 from polycorpus.builders.corpus.listing import Corpus
@@ -39,13 +39,16 @@ class Layout(Protocol):
         ...
 
 
-@runtime_checkable
 class Reserving(Protocol):
     """A layout whose sources come late, but whose files no earlier layout may try, such as sidecars."""
 
     def reserve(self, corpus: Corpus, files: "Unclaimed") -> None:
         """Take files before any layout claims. It runs anew for each split, so it replaces what it kept before."""
         ...
+
+
+def _is_reserving(layout: object) -> TypeGuard[Reserving]:
+    return hasattr(layout, "reserve")  # `isinstance` with a protocol is slow, and a collator asks for each row
 
 
 class Skips(Source):
@@ -174,7 +177,7 @@ def claim_sources(corpus: Corpus, files: Sequence[File], layouts: Iterable[Layou
     unclaimed = Unclaimed(files)
     by_name = {file.name: file for file in files}
     for layout in layouts:
-        if isinstance(layout, Reserving):
+        if _is_reserving(layout):
             layout.reserve(corpus, unclaimed)
     shards = [file for file in files if file.suffix == SHARD_SUFFIX]
     for layout in layouts:

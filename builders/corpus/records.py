@@ -48,6 +48,7 @@ class Source:
     joins_tables: bool = False  # its records have rows that are not those of the table `name`, and may tell a split
     may_have_split_column: bool = True  # False spares a pass over its records
     skim: Callable[[], Iterable[Record | Skip]] | None = None  # quicker than `read`, and tells the survey as much
+    content_bytes: int | None = None  # about what its records hold; if given, the scan may keep them for the build
 
 
 def as_skip(error: BadRecord, source: str, place: str = "") -> Skip:

@@ -87,6 +87,18 @@ class SplitFinder:
                 yield mark, entry
         self._seen[id(source)] = marks
 
+    def has_text_table_of_splits(self) -> bool:
+        """Return whether the corpus is one text table with a split column, so that only a whole pass finds them."""
+        first, *others = self._sources
+        if others or not self._is_table(first) or self._splits.own_mark(first):
+            return False
+        table = self._files.listed[join(self._files.root, first.name)]
+        if table.suffix == ".parquet":
+            return False
+        with suppress(NotThisTable):
+            return isinstance(next(read_table(table, _has_split_column, by_path=False), None), TableRow)
+        return False
+
     def find(self) -> OfficialSplits | None:
         """Return the splits, or None unless some records are marked for training and others as held out."""
         if not self._is_finished:

@@ -60,6 +60,7 @@ from polycorpus.reports import Skip
 from polycorpus.rows.dna import LABEL_COLUMNS, checked_letters, chromosome_key, refuse_protein, reverse_complement
 
 _WEIGHT_OF_A_BASE = 4  # bytes: the letter on its way to a worker and back, and its token
+_MEMORY_PER_BYTE = 3  # of a table, once it is parsed
 _STREAM_SURVEY_RECORDS = 100
 
 
@@ -134,7 +135,9 @@ class DNA(CorpusBuilder):
             self._observe_first_row(file, first_row(read_sequence_rows(file, self.labels)))
         self.tables[file.name] = file
         roles = COLUMNS | self.labels.roles
-        return Source(file.name, partial(self._read_table, file), roles, tuple(self.beds.values()))
+        size = None if self.beds or file.content_size is None else _MEMORY_PER_BYTE * file.content_size
+        read = partial(self._read_table, file)
+        return Source(file.name, read, roles, tuple(self.beds.values()), content_bytes=size)
 
     def _genome_source(self, file: File) -> Source:
         self.genomes.append(file)
@@ -309,6 +312,9 @@ class DNA(CorpusBuilder):
         for name, bed in self.beds.items():
             self._survey_regions(bed, files_named("regions", name, files))
         self._is_surveyed = True
+
+    def _survey_changed_records(self) -> bool:
+        return bool(self.beds) or not all(map(self.letter_case.stays_as_it_is, self.tables.values()))
 
     def _scan(self, records: Scan, numbers_words: bool) -> None:
         """Observe all the records. A stream stops early, unless its classes or its splits depend on the rest."""

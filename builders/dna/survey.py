@@ -94,6 +94,10 @@ class LetterCase:
     def is_known(self, file: File) -> bool:
         return file.path in self._is_unmasked
 
+    def stays_as_it_is(self, file: File) -> bool:
+        """Return whether it is known that none of the file's sequences will be made uppercase."""
+        return self._is_unmasked.get(file.path) is False
+
     def mark_complete(self, file: File) -> None:
         """Note that all of a file's sequences were observed."""
         self._is_unmasked.setdefault(file.path, file.path in self._has_lowercase)

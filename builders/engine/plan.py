@@ -10,6 +10,7 @@ from typing import NamedTuple
 from polycorpus.builders.corpus.notes import is_note
 from polycorpus.builders.corpus.records import Record, Source
 from polycorpus.builders.corpus.splits import OfficialSplits
+from polycorpus.builders.engine.replay import Recording
 from polycorpus.builders.engine.selection import Selection
 from polycorpus.builders.engine.usage import UsageTracker
 from polycorpus.builders.formats.tables.table import NOT_THIS_TABLE
@@ -55,6 +56,7 @@ class SplitPlan:
     held_out_splits: dict[str, str] | None = None  # by a record's identity, if the scan has read to the end
 
     def __post_init__(self) -> None:
+        self.recording: Recording[SplitAssignment] = Recording()
         self._plain_folders = self.official.plain_folders() if self.official else set()
         if self.official and self.official.doubt:
             self.usage.doubt(self.official.doubt)
@@ -82,12 +84,30 @@ class SplitPlan:
 
     def everything(self) -> Iterator[SplitAssignment]:
         """Yield the entries of all the splits. Those of one split come in the corpus's order."""
+        recorded = self.recording.take()
+        if recorded is not None:
+            return recorded
         shares_sources = sum(map(len, self.sources.values())) > len(self.all_sources)
         if not shares_sources:
             return chain.from_iterable(map(self._place_split, self.sources))
         if self.arrange is iter and not self.options.limit:
             return self._place_in_one_pass()
         return self._place_split_by_split()
+
+    def everything_recorded(self) -> Iterator[SplitAssignment]:
+        """Yield `everything`. If all of it is read, and it is small, the next pass takes it from memory."""
+        kept: deque[SplitAssignment] = deque()
+        count = weight = 0
+        for placed in self.everything():
+            count += 1
+            weight += placed.entry.weight if isinstance(placed.entry, Record) else 0
+            if count <= _WAITING_ENTRIES and weight <= _WAITING_BYTES:
+                kept.append(placed)
+            else:
+                kept.clear()
+            yield placed
+        if len(kept) == count:
+            self.recording.items = kept
 
     def place(self, given: str, source_numbers: range) -> Iterator[SplitAssignment]:
         """Yield the entries that some sources have for one given split."""

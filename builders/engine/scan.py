@@ -43,18 +43,19 @@ class Scan(Iterator[Record]):
 
 
 def source_records(
-    sources: Iterable[Source], finder: SplitFinder | None, usage: UsageTracker, held_out_marks: dict[str, str]
+    sources: Iterable[Source], finder: SplitFinder | None, usage: UsageTracker | None, held_out_marks: dict[str, str]
 ) -> Iterator[tuple[Source, Record]]:
     """Yield every record for the scan, before any option leaves it out.
 
-    On the way, `finder` sees the marks of the official splits, `usage` gets the readers' questions, and
+    On the way, `finder` sees the marks of the official splits, any `usage` gets the readers' questions, and
     `held_out_marks` gets the mark of each held-out record, by its identity.
     """
     for source in sources:
         entries = zip(repeat(""), source.read()) if finder is None else finder.entries(source)
         for mark, entry in entries:
             if isinstance(entry, Doubt):
-                usage.doubt(entry)
+                if usage is not None:
+                    usage.doubt(entry)
             elif isinstance(entry, Record):
                 if mark and entry.identity and is_held_out(mark):
                     held_out_marks[entry.identity] = mark

@@ -5,7 +5,8 @@ the header costs one open in all, and so does a whole manifest of ordinary size.
 """
 
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import IO, Any
 
@@ -14,6 +15,7 @@ START_BYTES = 2**22  # of a larger one: enough for the first block that the JSON
 _TOTAL_BYTES = 2**26
 _MAX_FILES = 4096
 _LEAST_READ = 2**16
+_MAX_LEFT_OPEN = 8
 
 
 @dataclass(slots=True)
@@ -31,6 +33,7 @@ class KeptFiles:
     def __init__(self) -> None:
         self._files: dict[tuple[str, str], Kept] = {}
         self._size = 0
+        self._left_open: dict[int, tuple[Kept, IO[bytes]]] | None = None  # by the `id` of what is kept
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return KeptFiles, ()
@@ -49,6 +52,40 @@ class KeptFiles:
         kept.content += block
         if self._files.get((path, stamp)) is kept:
             self._size += len(block)
+
+    @contextmanager
+    def leaving_open(self) -> Iterator[None]:
+        """Within the block, leave a local file open after a look at its header, for the first pass to go on with."""
+        left_open: dict[int, tuple[Kept, IO[bytes]]] = {}
+        self._left_open = left_open
+        try:
+            yield
+        finally:
+            self._left_open = None
+            for _, stream in left_open.values():
+                stream.close()
+
+    @contextmanager
+    def borrow(self, kept: Kept, open_file: Callable[[], IO[bytes]]) -> Iterator[IO[bytes]]:
+        """Yield a seekable file at its start: the one that was left open, or else a new one."""
+        if self._left_open and id(kept) in self._left_open:
+            _, stream = self._left_open.pop(id(kept))
+            stream.seek(0)
+        else:
+            stream = open_file()
+        try:
+            yield stream
+        finally:
+            self._give_back(kept, stream)
+
+    def _give_back(self, kept: Kept, stream: IO[bytes]) -> None:
+        left_open = self._left_open
+        if left_open is not None and len(left_open) < _MAX_LEFT_OPEN and id(kept) not in left_open:
+            was_a_look = not kept.is_whole and stream.seekable() and stream.tell() <= len(kept.content)
+            if was_a_look:
+                left_open[id(kept)] = kept, stream
+                return
+        stream.close()
 
 
 class Replay(io.RawIOBase):

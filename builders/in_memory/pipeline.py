@@ -39,6 +39,7 @@ from polycorpus.rows.latents import TENSORS
 
 _SOUND_COLUMNS = ("audio", "audios")  # a build leaves these out, unless the processor stores them
 _READING_OPTIONS = {"columns", "transform", "path_pattern"}
+_SHARED_OPTIONS = {field.name for field, _ in options_of(Options)} - _READING_OPTIONS
 _OTHER_ARGUMENTS = ("processor", "kind", "num_proc")
 
 
@@ -91,7 +92,7 @@ class MemoryPipeline(Pipeline):
         self._tallies = {split: ValidationTally() for split in splits}  # of a stream's rows so far
         self._first_copies: dict[str, FirstCopies] = {split: {} for split in splits}  # likewise
 
-        if given.keys() - {field.name for field, _ in options_of(kind_class.OPTIONS)}:
+        if given and given.keys() - {field.name for field, _ in options_of(kind_class.OPTIONS)}:
             parse_options(kind_class.OPTIONS, given, _OTHER_ARGUMENTS)  # raises, and names all the options
         given = {name: value for name, value in given.items() if value is not None}
         if self._uses_layouts(given):
@@ -225,6 +226,10 @@ class MemoryPipeline(Pipeline):
         sources = super()._find_sources(files)
         return [dataclasses.replace(source, read=partial(self._read, split, source)) for source in sources]
 
+    def _may_reuse_records(self) -> bool:
+        """Return False, since a record is given its row's own columns only after the scan."""
+        return False
+
     def _scan(self, plan: SplitPlan) -> SplitPlan:
         plan = super()._scan(plan)
         for split, own_sources in plan.sources.items():
@@ -310,8 +315,7 @@ class MemoryPipeline(Pipeline):
 
     def _uses_layouts(self, given: Mapping[str, Any]) -> bool:
         kind = self.kind_class
-        shared = {field.name for field, _ in options_of(Options)} - _READING_OPTIONS
-        needing = sorted(given.keys() - shared)
+        needing = sorted(given.keys() - _SHARED_OPTIONS)
         is_processed = self._first.get(STAMP_COLUMN) is not None and "length" in self._first
         if needing and is_processed:
             raise OptionError(f"{needing[0]} applies to plain rows: load these rows without a processor.")

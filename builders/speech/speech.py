@@ -140,6 +140,9 @@ class Speech(CorpusBuilder):
             for question in self._survey.speaker_questions(self._speakers, is_settled=bool(self.options.speakers_per)):
                 self.ask(question.source, question.reason, question.detail, question.columns, question.role)
 
+    def _survey_changed_records(self) -> bool:
+        return False
+
     def arranger(self) -> Arranger | None:
         return self._arranger
 

@@ -126,6 +126,9 @@ class Vision(CorpusBuilder):
         needed = survey.needed_by_pairs if are_pairs else survey.needed_by_messages
         self.schema = RowSchema(OPTIONAL_COLUMNS if options.all_columns else needed, are_pairs)
 
+    def _survey_changed_records(self) -> bool:
+        return bool(self.reader.groups)
+
     def columns(self) -> dict[str, FeatureType]:
         # Processed rows leave decoding to the collator: `datasets` decodes the first image of a list twice.
         return self.schema.features(decode=self.processor is None)

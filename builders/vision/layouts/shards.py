@@ -42,7 +42,10 @@ class ShardLayout:
             return []
         first = next((entry for entry in self._read(shards[0]) if isinstance(entry, Record)), None)
         has_split = first is not None and not first.rows[0].cells.keys().isdisjoint(SPLIT_COLUMNS)
-        return [Source(shard.name, partial(self._read, shard), joins_tables=has_split) for shard in shards]
+        return [
+            Source(shard.name, partial(self._read, shard), joins_tables=has_split, content_bytes=shard.content_size)
+            for shard in shards
+        ]
 
     def _read(self, shard: File) -> Iterator[Entry]:
         for files in read_shard(shard):

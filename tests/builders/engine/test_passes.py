@@ -24,6 +24,11 @@ class Surveying(Quiz):
             yield polycorpus.reports.Skip(record.source, "bad") if record.id.startswith("bad") else record
 
 
+class Unchanging(Surveying):
+    def _survey_changed_records(self):
+        return False
+
+
 class Arranging(Surveying):
     def arranger(self):
         return backwards
@@ -65,6 +70,12 @@ def test_limit_takes_one_pass_for_all_splits(load, manifest, tmp_path, monkeypat
     data, count = passes(load, tmp_path, limit=150)
     assert texts(data) == {name: rows[:150] for name, rows in manifest.items()}
     assert count == 4  # the split column, the held-out records, the survey and the build
+
+
+def test_the_build_reuses_the_records_that_a_limited_survey_saw(load, manifest, tmp_path, monkeypatch):
+    monkeypatch.setitem(KINDS, "quiz", Unchanging)
+    data, count = passes(load, tmp_path, limit=150)
+    assert texts(data) == {name: rows[:150] for name, rows in manifest.items()} and count == 3
 
 
 def test_the_survey_does_not_see_records_in_no_split(load, tmp_path, monkeypatch):

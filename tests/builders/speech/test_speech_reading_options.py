@@ -156,7 +156,7 @@ def test_a_large_manifest_is_read_at_most_three_times(has_conversations, has_pro
     with counting_opens(large=True) as opens:
         data = load("speech", tmp_path, processor=toy_processor() if has_processor else None, **options)
     assert report(data).kept == 16
-    assert opens["m.csv"] <= 1 + 2 + has_conversations  # the first open reads only the header
+    assert opens["m.csv"] <= 2 + has_conversations
 
 
 def test_a_late_language_is_kept_by_a_build_and_stops_a_stream(load, tmp_path, monkeypatch):
