@@ -73,10 +73,9 @@ class SavingMixin(TrainerMixin):
         if self.args.should_save and isinstance(model, transformers.PreTrainedModel):
             try:
                 self._base_sample = self._base_sample or checked_base(model)
-                if checkpoint is True:
-                    checkpoint = get_last_checkpoint(self.args.output_dir)
-                if checkpoint:
-                    _refuse_other_base(Path(checkpoint), self._base_sample)
+                folder = get_last_checkpoint(self.args.output_dir) if checkpoint is True else checkpoint
+                if folder:
+                    _refuse_other_base(Path(str(folder)), self._base_sample)
             except CorpusError as error:
                 problem = str(error)
         if problems := [each for each in gather_object([problem]) if each]:  # so that all ranks stop

@@ -44,7 +44,8 @@ def _plain_rows(
 ) -> tuple[list[Row], list[Skip]]:
     """Return the kind's plain rows for a row of any table. Nothing is read from disk but the row's own media."""
     is_built = row.keys() >= {*SHARED_COLUMNS, *builder.PLAIN_COLUMNS}
-    if is_built or row.get(STAMP_COLUMN) is not None:
+    has_nothing_to_read = row.keys() <= set(SHARED_COLUMNS)  # the collator then says which columns it lacks
+    if is_built or has_nothing_to_read or row.get(STAMP_COLUMN) is not None:
         return [dict(row)], []
     if builder.PROCESSORS_READ_TABLES and not _has_media_under_another_name(builder, row):
         return [dict(row)], []

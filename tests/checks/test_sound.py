@@ -19,6 +19,7 @@ from support.command_line import as_flags, run_json, write_corpus
 pytestmark = pytest.mark.filterwarnings("ignore:.*rows? kept")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "flags"),
     [
@@ -79,6 +80,7 @@ def test_ctc(masks, tmp_path):
     assert found(model, collator, rows) == {}
 
 
+@pytest.mark.slow
 def test_lora_on_narrow_weights_and_autocast():
     model, collator, rows = with_midi()
     with torch.autocast("cpu", torch.bfloat16):
@@ -91,7 +93,8 @@ def test_lora_on_narrow_weights_and_autocast():
 def test_a_tower_that_few_rows_or_none_reach(pictures, load, tmp_path):
     stock = vision.stock_processor("smol")
     processor = polycorpus.VisionChatProcessor.wrap(stock)
-    vision.write_picture(tmp_path / "0.png")
+    if pictures:
+        vision.write_picture(tmp_path / "0.png")
     records = [vision.record(None, f"{n} and one?", f"That makes {n + 1}.") for n in range(12)]
     rows = load("vision", vision.write_records(tmp_path, records + [vision.record("0.png")] * pictures))
     assert found(vision.tiny_model(stock), polycorpus.DataCollatorForVisionChat(processor), rows) == {}
@@ -120,6 +123,7 @@ def test_a_sharded_model_is_not_run():
     assert checkup.problems == [] and "sharded model was not run" in checkup.notes[0]
 
 
+@pytest.mark.slow
 def test_rows_in_any_form():
     model, collator, rows = with_midi(padding_free=True)
     table = polycorpus.process(datasets.Dataset.from_list(tunes(12)), collator.processor)

@@ -109,7 +109,7 @@ def test_what_a_cached_encoder_would_pass_over_is_refused(whisper, load, tmp_pat
     with pytest.raises(OptionError, match=r"cached from another model.*conv1\.weight"):
         train(other)
     assert ASRProcessor.from_pretrained(whisper, language="en", frozen=other).fingerprint() != processor.fingerprint()
-    for each in (other, model):
+    for each in (WhisperForConditionalGeneration.from_pretrained(whisper), model):
         adapted = get_peft_model(each, LoraConfig(target_modules=["q_proj"]))
         each.freeze_encoder()
         with pytest.raises(OptionError, match="has an adapter"):
