@@ -57,6 +57,7 @@ def wheel(tmp_path_factory):
     return next(copy.glob("dist/*.whl"))
 
 
+@pytest.mark.slow
 def test_the_wheel_holds_every_source_file(wheel):
     expected = {
         "polycorpus/" + path.relative_to(ROOT).as_posix().removeprefix("core/")
@@ -66,6 +67,7 @@ def test_the_wheel_holds_every_source_file(wheel):
     assert {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name} == expected
 
 
+@pytest.mark.slow
 def test_the_demo_runs_from_the_wheel_with_no_network_no_ffmpeg_and_a_broken_torchcodec(wheel, tmp_path):
     site = tmp_path / "site"
     zipfile.ZipFile(wheel).extractall(site)

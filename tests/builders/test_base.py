@@ -116,6 +116,7 @@ def test_skips_are_reported_after_a_build_a_cache_hit_and_saving(options, damage
     assert str(tmp_path) not in data["train"].info.description
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*rows kept")
 def test_many_skips_keep_the_description_small(load, tmp_path):
     write_clip(tmp_path / "0.wav")
@@ -160,6 +161,7 @@ def comparable(rows):
     return [json.dumps(row, sort_keys=True, default=np.ndarray.tolist) for row in rows]
 
 
+@pytest.mark.slow
 def test_workers_and_streams_give_the_same_rows_in_the_same_order(load, tmp_path):
     options = {
         "data_dir": write_corpus(tmp_path / "calls", 70),

@@ -13,6 +13,7 @@ from polycorpus.errors import BadRecord, OptionError, TransientError
 from support.speech import write_corpus, write_jsonl
 
 
+@pytest.mark.slow
 def test_import_loads_neither_torch_nor_transformers(tmp_path):
     program = "import sys, polycorpus; polycorpus.report; print({'torch', 'transformers'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True).strip() == "set()"
@@ -52,6 +53,7 @@ def test_installing_twice_wraps_once():
     assert datasets.load.dataset_module_factory is factory
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "moved, streaming",
     [

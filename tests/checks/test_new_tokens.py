@@ -68,6 +68,7 @@ def test_tokens_that_were_trained_may_be_frozen(collator, mean_resizing):
     assert found(with_lora(model), collator, ROWS) == {}
 
 
+@pytest.mark.slow
 def test_lora_on_a_models_own_vocabulary(collator, load, tmp_path):
     assert found(with_lora(tiny("LlamaForCausalLM", collator.processor.vocab_size)), collator, ROWS) == {}
     stock = vision.stock_processor("idefics3")

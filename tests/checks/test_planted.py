@@ -86,6 +86,7 @@ def test_a_loss_that_is_not_finite():
     assert "gradient_not_finite" in found(model, collator, rows)
 
 
+@pytest.mark.slow
 def test_a_loss_far_from_what_the_model_should_give():
     model, collator, rows = with_midi()
     model.lm_head.weight.data *= 200
@@ -112,6 +113,7 @@ def test_labels_at_the_wrong_position():
     assert "is causal" in only("label_shift", *with_dna("LlamaForCausalLM"))
 
 
+@pytest.mark.slow
 def test_packed_samples_that_see_each_other():
     assert "see each other" in only("packing", *with_midi("MambaForCausalLM", padding_free=True))
     model, collator, rows = with_midi(padding_free=True)
@@ -138,6 +140,7 @@ def test_any_function_as_the_collator():
     only("sees_labels", tiny("BertLMHeadModel", 30), stacking, rows)
 
 
+@pytest.mark.slow
 def test_padding_that_changes_the_loss():
     model, collator, rows = with_midi()
     assert "has labels" in only("padding", model, editing(collator, lambda batch: {"labels": batch["input_ids"]}), rows)
@@ -177,6 +180,7 @@ def test_a_tower_that_is_cut_off(load, tmp_path):
     assert "vision_tower" in only("no_gradient", model, polycorpus.DataCollatorForVisionChat(processor), rows)
 
 
+@pytest.mark.slow
 def test_the_same_content_in_a_held_out_split():
     model, collator, rows = with_midi()
     copy = {**rows[2], "id": "copy"}
@@ -187,6 +191,7 @@ def test_the_same_content_in_a_held_out_split():
     assert found(model, collator, {"train": rows, "train_more": [copy], "dev": tunes(1, 8), "test": tunes(1, 8)}) == {}
 
 
+@pytest.mark.slow
 def test_csm(load, tmp_path):
     save_tiny_csm(tmp_path / "model")
     processor = polycorpus.CSMProcessor.from_pretrained(tmp_path / "model")
@@ -201,6 +206,7 @@ def test_csm(load, tmp_path):
     assert "codec_model" in only("no_gradient", adapted, collator, rows)
 
 
+@pytest.mark.slow
 def test_whisper(tmp_path):
     save_tiny_whisper(tmp_path, seconds=1)
     model = AutoModelForSpeechSeq2Seq.from_pretrained(tmp_path)

@@ -75,6 +75,7 @@ def test_the_stock_trainer_trains_and_evaluates_alike_twice(kind, setups, proces
     assert trainer.evaluate()["eval_loss"] == trainer.evaluate()["eval_loss"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("context", ["fork", "spawn"])
 def test_a_loaders_worker_takes_processed_and_plain_rows(context, setups, processed, plain):
     collators = {kind: chosen.collator() for kind, chosen in setups.items()}

@@ -51,6 +51,7 @@ def test_a_mixed_batch_is_the_wrapped_processors_own(load, folder, stock, proces
     assert set(DataCollatorForVisionChat(processor)([rows[1]])) == {"input_ids", "attention_mask", "labels"}
 
 
+@pytest.mark.slow
 def test_rows_from_anywhere_give_one_batch(load, folder, processor, rows, tmp_path, monkeypatch):
     collator = pickle.loads(pickle.dumps(DataCollatorForVisionChat(processor)))
     cached = load("vision", folder, processor=processor, cache_pixels=True, split="train")
@@ -94,6 +95,7 @@ def test_train_on_all_spares_images_and_padding(processor, rows):
         assert processor.decode(labels[labels != -100]).removeprefix("<s>") == text.removeprefix("<s>")
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::polycorpus.errors.CorpusWarning")
 def test_the_model_takes_every_truncation(stock, processor, rows):
     model = tiny_model(stock)

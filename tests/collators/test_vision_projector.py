@@ -52,6 +52,7 @@ def loss_and_gradients(model, batch):
     return loss, dict(zip(weights, torch.autograd.grad(loss, [*weights.values()]), strict=True))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model_type", TOWERS)
 def test_loss_and_gradients_are_those_from_pixels(sides, model_type):
     stock, model = with_frozen_tower(model_type)
@@ -73,6 +74,7 @@ def test_loss_and_gradients_are_those_from_pixels(sides, model_type):
     assert sent.encode_row(usual[0])["image_features"] == list(cached[0]["image_features"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model_type", "lora", "settings"),
     [
@@ -103,6 +105,7 @@ def test_the_stock_trainer_trains_and_evaluates_as_from_pixels(sides, training_a
     assert not check(model, DataCollatorForVisionChat(processor), rows).problems
 
 
+@pytest.mark.slow
 def test_the_batch_can_be_pinned_and_moved_and_the_saved_model_is_stock(sides, tmp_path, monkeypatch):
     stock, model = with_frozen_tower("qwen2_5_vl")
     model.save_pretrained(tmp_path / "before")
@@ -117,6 +120,7 @@ def test_the_batch_can_be_pinned_and_moved_and_the_saved_model_is_stock(sides, t
         assert (tmp_path / "after" / path.name).read_bytes() == path.read_bytes()
 
 
+@pytest.mark.slow
 def test_what_would_train_wrongly_is_refused(sides, training_arguments):
     stock, model = with_frozen_tower("qwen2_5_vl")
     _, (frozen, rows) = sides(stock, model)

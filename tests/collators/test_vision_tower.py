@@ -35,6 +35,7 @@ def loss_and_gradients(model, batch):
     return loss, torch.autograd.grad(loss, [each for each in model.parameters() if each.requires_grad])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model_type", ["llava", "smolvlm", "qwen2_5_vl", "qwen3_vl", "gemma3"])
 def test_loss_and_gradients_are_those_from_pixels(load, folder, training_arguments, model_type):
     model, plain, frozen = wrapped(model_type)

@@ -50,6 +50,7 @@ def amounts(rows, column=None):
     return totals
 
 
+@pytest.mark.slow
 def test_weights_repeat_whole_passes_and_then_a_drawn_part(corpora):
     rows = mix(corpora(), EVEN)["train"]
     assert amounts(rows) == {"books": 24, "talks": 24} and len(set(rows["id"])) == 48
@@ -93,6 +94,7 @@ def test_renumbered_rows_equal_those_processed_after_the_mix(family, streaming, 
     assert voices == {"books": set(range(0, 24, 2)), "talks": {1}}
 
 
+@pytest.mark.slow
 def test_orpheus_gets_names_of_its_own(corpora):
     processor = polycorpus.CodecLMProcessor(byte_tokenizer(), codec_lms.SizedCodec(), 7, "orpheus")
     rows = mix(corpora(processor=processor), processor=processor)["train"]
@@ -119,6 +121,7 @@ def test_each_reader_of_a_stream_holds_the_shares(ranks, corpora):
     assert len(set(ids)) == len(ids) and sum("@" not in each.partition("/")[0] for each in ids) == 29
 
 
+@pytest.mark.slow
 def test_a_stream_shuffles_and_serves_workers_beside_a_cached_corpus(corpora):
     data = {"books": corpora(streaming=True)["books"], "talks": corpora()["talks"]}
     stream = mix(data)["train"].shuffle(seed=0, buffer_size=8)
@@ -127,6 +130,7 @@ def test_a_stream_shuffles_and_serves_workers_beside_a_cached_corpus(corpora):
     assert sorted(row["id"] for row in rows) == sorted(mix(corpora())["train"]["id"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("streaming", [False, True])
 def test_a_packed_mix_trains_resumes_and_gives_a_loss_for_each(streaming, corpora, training_arguments, tmp_path):
     processor = codec_lms.toy_processor()

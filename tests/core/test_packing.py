@@ -135,6 +135,7 @@ def test_length_grouping_pads_less(corpora, training_arguments, kind):
     assert 0 <= positions("group_by_length") - tokens < (positions("random") - tokens) / 2
 
 
+@pytest.mark.slow
 def test_real_corpora_pack_as_tightly_as_with_trl(real_data, load):
     csm = polycorpus.CSMProcessor(byte_tokenizer("<|AUDIO|>", "<|audio_eos|>"), tiny_mimi())
     llava = polycorpus.VisionChatProcessor.wrap(tiny_llava_processor(336))

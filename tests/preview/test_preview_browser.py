@@ -35,6 +35,7 @@ onload = () => { document.querySelector("pre").textContent = JSON.stringify(page
 </script>"""
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
 def test_every_page_in_chromium(load, tmp_path):
     frames = []

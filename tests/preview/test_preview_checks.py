@@ -76,6 +76,7 @@ def test_cropping_to_the_shortest_trades_padding_for_truncation():
     assert (cropped["truncated"], cropped["padding"]["plain"]) == (0.5, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("processed", [False, True])
 def test_faults_in_speech(processed, load, tmp_path):
     fine = speech.noise(0, 1)
@@ -108,6 +109,7 @@ def test_faults_in_speech(processed, load, tmp_path):
         assert f"{name} in train" in text_of(warning)
 
 
+@pytest.mark.slow
 def test_faults_in_songs(load, tmp_path):
     fine = music.noise(0, 1)
     songs = {"fine": fine, "silent": fine * 0, "clipped": (fine * 4).clip(-1, 1), "long": music.noise(1, 3)}
@@ -155,6 +157,7 @@ def test_a_mask_that_misses_by_chance_is_no_fault():
     assert found == {"refused": ["bad"], "no_labels": ["gap"]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_duplicates_across_splits_are_found_by_content(kind, load, tmp_path):
     options, processor = write_corpus(kind, tmp_path / "corpus"), processor_for(kind)
@@ -193,6 +196,7 @@ def test_one_dataset_is_split_by_its_column_and_strands_are_alike():
     assert codes(show(datasets.Dataset.from_dict(columns), DataCollatorForDNA(DNAProcessor()))) == {"duplicates": ["b"]}
 
 
+@pytest.mark.slow
 def test_real_recordings_get_no_false_alarm(real_data, load):
     processor = speech.toy_processor()
     for folder in ("ljspeech", "fsdd", "librispeech"):

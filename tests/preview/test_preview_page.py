@@ -20,6 +20,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::polycorpus.errors.CorpusWarning
 VIEWS = {"speech": "grid", "vision": "photos", "midi": "roll", "music": "heat", "latents": "heat"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_kind_gives_a_page_on_which_text_stays_text(kind, load, tmp_path):
     options, processor = write_corpus(kind, tmp_path / "corpus"), processor_for(kind)
@@ -60,6 +61,7 @@ def test_a_notebook_gets_the_body_with_styles_that_stay_inside_it():
     assert repr(preview).startswith("Preview of dna\n  rows: 1 row checked of 1; 0% of the tokens truncated")
 
 
+@pytest.mark.slow
 def test_it_disturbs_neither_the_random_state_nor_the_dataset_nor_the_collator(load, tmp_path):
     processor = speech.toy_processor()
     data = load("speech", speech.write_corpus(tmp_path), processor=processor, validation_fraction=0.3)
@@ -106,6 +108,7 @@ def test_an_endless_stream_ends_at_the_time_limit():
     assert not summary["duplicate_search"]["complete"]
 
 
+@pytest.mark.slow
 def test_the_work_and_the_page_do_not_grow_with_the_dataset():
     class Many:
         fetched = 0

@@ -81,6 +81,7 @@ def test_use_and_other_edits_cost_no_build(genome, load):
     assert (first.calls, again.calls) == (8, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"num_proc": 2}, {"streaming": True}])
 def test_overrides_are_honoured_for_fasta(options, genome, load):
     class One(DNAProcessor):

@@ -85,6 +85,7 @@ def test_what_save_lora_wrote_goes_on(tmp_path):
     assert_same(recipe.weights(out), recipe.weights(tmp_path / "lora"))
 
 
+@pytest.mark.slow
 def test_new_tokens_are_saved_where_peft_cannot_see_that_they_are_new(tmp_path):
     recipe = Recipe("codec_lm", tmp_path)
     processor = recipe.processor.from_pretrained(recipe.model, audio_tokenizer=tmp_path / "codec", num_codebooks=2)
@@ -95,6 +96,7 @@ def test_new_tokens_are_saved_where_peft_cannot_see_that_they_are_new(tmp_path):
     assert not torch.equal(recipe.weights(out)["lm_head.weight"], model.lm_head.weight)
 
 
+@pytest.mark.slow
 def test_whisper_keeps_its_language_and_task_with_lora(tmp_path):
     flags = ["--lora-rank=2", "--language=de", "--task=translate", "--save-strategy=steps", "--save-steps=2"]
     out = Recipe("whisper", tmp_path).train(*STANDING_STILL, *flags).output_dir

@@ -40,6 +40,7 @@ def calls(tmp_path):
     return folder
 
 
+@pytest.mark.slow
 def test_no_help_imports_torch_or_transformers():
     asked = [[], *([command] for command in ("build", "preview", "train", "push", "cache", "demo"))]
     asked += [[command, kind] for command in ("build", "preview", "train", "push") for kind in KINDS]
@@ -101,6 +102,7 @@ def test_the_card_names_no_folder_of_an_option(tmp_path):
         assert '| genome | "genome.fa" |' in (tmp_path / "out/README.md").read_text()
 
 
+@pytest.mark.slow
 def test_a_real_process_prints_json_alone_and_an_error_as_one_line(calls):
     command = [sys.executable, "-m", "polycorpus.scripts", "build", "speech", "calls", "--json"]
     done = subprocess.run(command, capture_output=True, text=True, timeout=120)

@@ -63,6 +63,7 @@ def flags_of(found):
     return {"path": path, **vars(found.corpora.loading), **builder, **vars(found.options), **vars(found.recipe_options)}
 
 
+@pytest.mark.slow
 def test_a_saved_run_repeats_from_any_folder_and_notices_other_data(folder, monkeypatch):
     first = run_json("train", "--config", "run.yaml", "--transpose", 2, "--seed", 7)
     saved = yaml.safe_load((folder / "out/run.yaml").read_text())
@@ -213,6 +214,7 @@ def test_a_saved_run_names_its_plugin(folder):
     assert (saved["plugin"], saved["family"]) == ([str(folder / "my_tunes.py")], "midi")
 
 
+@pytest.mark.slow
 def test_variants_and_streams_repeat(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_corpus("variants", tmp_path)
@@ -226,6 +228,7 @@ def test_variants_and_streams_repeat(tmp_path, monkeypatch):
         run_json("train", "--config", "out/run.yaml", "--window-size", 32, OVERWRITE)
 
 
+@pytest.mark.slow
 def test_a_model_that_sees_its_labels_stops_the_recipe(folder, capsys):
     tiny("BertLMHeadModel", MidiProcessor().vocab_size).save_pretrained("bert")
     flags = ["--config", "run.yaml", "--model", "bert"]

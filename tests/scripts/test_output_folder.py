@@ -50,6 +50,7 @@ def test_a_folder_in_use_is_refused_before_the_build(held):
     assert contents("out") == before and not Path("cache").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_manifest", [True, False])
 @pytest.mark.parametrize(("old", "new"), [(2, 0), (0, 2)])
 def test_overwriting_leaves_what_a_new_folder_gets_and_the_users_files(old, new, has_manifest):
@@ -122,6 +123,7 @@ def test_the_base_of_an_adapter_elsewhere_is_never_overwritten():
     assert "holds the base of the adapter" in refusal(*TRAIN, "--model=out", "--output-dir=model", OVERWRITE)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", ["", "--lora-rank=2", "--streaming", OVERWRITE])
 def test_a_run_resumes_in_its_own_folder(flags):
     train = [*TRAIN, "--save-steps=1", *flags.split()]
@@ -134,6 +136,7 @@ def test_a_run_resumes_in_its_own_folder(flags):
     assert not list(Path("out").glob("checkpoint*"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("streaming", [[], ["--streaming"]])
 @pytest.mark.parametrize("change", ["a file", "the split", "the validation rows"])
 def test_resuming_on_other_data_stops_and_changes_nothing(change, streaming):
@@ -161,6 +164,7 @@ def test_a_missing_checkpoint_is_refused_before_the_build():
     assert not Path("cache").exists()
 
 
+@pytest.mark.slow
 def test_no_file_holds_the_token():
     run_json(*TRAIN, "--hub-token=hf_made_up", "--save-steps=1", "--lora-rank=2")
     assert [name for name, content in contents("out").items() if b"hf_made_up" in content] == []

@@ -53,6 +53,7 @@ def test_each_validation_split_is_scored_and_no_test_split(flags, tmp_path, caps
     assert "eval_dev_other_loss" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_stream_is_shuffled(flags, tmp_path, monkeypatch):
     write(tmp_path / "tunes", {f"{seed}.mid": song(seed, bars=4) for seed in range(6, 60)})
     seen, collate = [], DataCollatorForMidi.collate
@@ -93,6 +94,7 @@ def test_processed_rows_that_hold_their_files_are_built_again_for_another_model(
     assert run_json("train", "midi", tmp_path / "rows", *flags, "--random-crops")["rows"] == 6
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("kind", ["speech", "vision", "dna", "music"])
 def test_every_recipe_takes_the_rows_that_were_exported_for_its_model(kind, tmp_path, monkeypatch):

@@ -45,6 +45,7 @@ def test_the_model_picks_the_recipe_which_reports_error_rates(model, tmp_path, c
     assert ASRProcessor.from_pretrained(tmp_path / "out").is_ctc == (model == "ctc")
 
 
+@pytest.mark.slow
 def test_cached_features_and_accumulation_leave_the_loss_as_it_is(tmp_path, capsys):
     save_tiny_whisper(tmp_path / "model", seconds=1)
     flags = ["--language=en", "--timestamps", "--max-steps=2", "--lora-rank=2", "--overwrite-output-dir"]

@@ -27,6 +27,7 @@ def history(result):
     return json.loads(next(result.output_dir.glob("checkpoint-*/trainer_state.json")).read_text())["log_history"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("streaming", [[], ["--streaming", "--shuffle-buffer", 50]], ids=["cached", "streaming"])
 @pytest.mark.parametrize("objective", ["mlm", "dlm", "clm"])
 def test_it_trains_on_a_real_genome_and_scores_as_a_plain_loop(load, real_data, tmp_path, objective, streaming):
@@ -50,6 +51,7 @@ def test_it_trains_on_a_real_genome_and_scores_as_a_plain_loop(load, real_data, 
     assert (result.output_dir / "sample.fa").exists() == (objective == "clm")
 
 
+@pytest.mark.slow
 def test_evaluation_logs_the_losses_and_each_labelled_set(tmp_path):
     second = json.dumps({"name": "few", "sign": 1, "data_files": str(tmp_path / "variants.csv"), "limit": 12})
     flags = ["--max-steps", 1, "--eval-strategy", "steps", "--max-validation-rows", 3, "--variants", second]

@@ -43,6 +43,7 @@ def test_the_demo_learns_a_lora_that_diffusers_and_the_app_load(tmp_path):
     assert not torch.allclose(generate(pipeline), before, atol=0.01)
 
 
+@pytest.mark.slow
 def test_all_the_weights_from_tensor_files(tmp_path):
     write_latents(tmp_path / "tensors")
     (pipeline := tiny_acestep()).save_pretrained(tmp_path / "model")

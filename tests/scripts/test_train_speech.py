@@ -30,6 +30,7 @@ def flags(tmp_path):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("folder", ["ljspeech", "fsdd"])
 def test_the_loss_falls_on_real_recordings(folder, flags, real_data, tmp_path):
     more = ["--max-steps=12", "--per-device-train-batch-size=4", "--validation-fraction=0.1"]
@@ -46,6 +47,7 @@ def test_the_loss_falls_on_real_recordings(folder, flags, real_data, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_lora_on_a_packed_stream(flags, tmp_path):
     more = ["--lora-rank=2", "--streaming", "--padding-free", "--max-steps=2"]
     cli.main(["train", "speech", str(write_corpus(tmp_path / "calls")), *flags, *more])
@@ -55,6 +57,7 @@ def test_lora_on_a_packed_stream(flags, tmp_path):
     assert isinstance(CSMProcessor.from_pretrained(tmp_path / "out").audio_tokenizer, MimiModel)
 
 
+@pytest.mark.slow
 def test_the_output_speaks_with_the_stock_classes_alone(flags, tmp_path):
     train_speech.main([str(write_corpus(tmp_path / "calls")), *flags, "--max-steps=1"])
     chat = [{"role": "0", "content": [{"type": "text", "text": "Hello."}]}]

@@ -44,6 +44,7 @@ def test_a_model_that_leaks_stops_before_the_first_step(corpora, arguments, form
     assert all(map(torch.equal, before, model.parameters()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [0, 1])
 def test_a_model_that_needs_a_mask_gets_it_and_trains_as_padded(corpora, arguments, workers):
     dna, losses = runs.setup("dna", corpora), []
@@ -176,6 +177,7 @@ def test_sft_trainer_may_not_cut_rows_in_silence(corpora, sft):
     assert next(iter(whole.get_train_dataloader()))["input_ids"].shape[1] > 8
 
 
+@pytest.mark.slow
 def test_a_csm_laid_out_as_sesames_resumes(corpora, tmp_path):
     speech = runs.setup("speech", corpora)
 

@@ -84,6 +84,7 @@ def test_flags_overrule_the_defaults_for_a_gpu(tmp_path, monkeypatch):
     assert trainer.get_train_dataloader().num_workers == 0 and not trainer.accelerator.non_blocking
 
 
+@pytest.mark.slow
 def test_a_stream_that_is_encoded_on_the_gpu_gets_no_workers(tmp_path, monkeypatch):
     monkeypatch.setattr(CorpusProcessor, "on_accelerator", lambda self: bool(self.models()))
     flags = ["--cache-features", "--streaming"]
@@ -154,6 +155,7 @@ def test_forked_loader_workers_never_read_weights_that_are_on_a_gpu(corpora, tmp
     assert transformers.Trainer(chosen.model(), arguments, collator, rows).train().training_loss > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("recipe", "more"),
     [*((recipe, []) for recipe in two_ranks.RECIPES), ("vision", ["--lora-rank", "2"]), ("speech", ["--pack", "64"])],

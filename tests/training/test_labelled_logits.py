@@ -207,6 +207,7 @@ def test_an_override_of_compute_loss_turns_it_off(bases, tmp_path):
     assert compared(setup, tmp_path, (type("Own", bases, {}), Trainer))["share"] == 1
 
 
+@pytest.mark.slow
 def test_a_compiled_model_is_left_alone(tmp_path):
     in_place, method = tiny("llama"), tiny("llama")
     in_place.compile()

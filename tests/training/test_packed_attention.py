@@ -73,6 +73,7 @@ def test_the_loss_and_gradients_are_those_of_the_whole_pack(name, corpora, tmp_p
     assert_split_and_equal(packed("midi", corpora, name), tmp_path, lengths)
 
 
+@pytest.mark.slow
 def test_with_pictures(corpora, tmp_path, lengths):
     setup = packed("vision", corpora)
 
@@ -89,6 +90,7 @@ def test_with_checkpointing(corpora, tmp_path, lengths):
     assert_split_and_equal(packed("midi", corpora, "llama"), tmp_path, lengths, activation_checkpointing=True)
 
 
+@pytest.mark.slow
 def test_in_bfloat16(corpora, tmp_path, lengths):
     assert_split_and_equal(packed("midi", corpora, "llama"), tmp_path, lengths, 2e-2, bf16=True)
 

@@ -149,6 +149,7 @@ def test_corpus_trainer_trains_as_the_stock_class_does(corpora, args):
     assert losses[0] == losses[1]
 
 
+@pytest.mark.slow
 def test_corpus_trainer_imports_first_and_without_accelerates_private_names():
     program = """
         import accelerate.data_loader, polycorpus

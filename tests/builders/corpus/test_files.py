@@ -35,6 +35,7 @@ def test_data_files_as_a_file_a_glob_and_a_dict(load, tmp_path):
     assert {name: rows["split"][:] for name, rows in data.items()} == {"train": ["train"] * 2, "dev": ["dev"]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", ["zip", "tar", "gztar"])
 @pytest.mark.parametrize("options", [{"num_proc": 2}, {"streaming": True}])
 def test_archives_read_as_folders(format, options, load, tmp_path):

@@ -165,6 +165,7 @@ def test_windows_that_do_not_overlap_all_stay_in_a_split(load, fasta):
     assert report(load("dna", fasta, window_size=100, validation_fraction=0.3)).kept == len(plain_windows(GENOME, 100))
 
 
+@pytest.mark.slow
 def test_a_large_chromosome_splits_in_megabases_and_bounded_memory(load, tmp_path):
     length, piece = 2**25, random_bases(2**16) + "\n"
     with gzip.open(tmp_path / "large.fa.gz", "wt", compresslevel=0) as file:

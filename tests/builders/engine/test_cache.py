@@ -172,6 +172,7 @@ def test_a_remote_manifest_saved_during_a_build_stops_it(load, tmp_path, meanwhi
     assert texts(load("speech", url)) == {"a new"}
 
 
+@pytest.mark.slow
 def test_a_dead_url_is_tried_alone_and_adds_no_build_until_it_answers(load, tmp_path):
     picture, dead = vision.encoded(vision.picture()), {"/17.png"}
     vision.write_records(tmp_path / "data", [vision.record(f"{number}.png") for number in range(20)])

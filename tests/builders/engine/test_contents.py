@@ -132,6 +132,7 @@ def test_a_write_straight_after_a_stamp_gives_another_stamp(monkeypatch, tmp_pat
     assert len(seen) == 2
 
 
+@pytest.mark.slow
 def test_media_is_read_once_by_a_build_and_not_hashed_for_a_stream(load, tmp_path, hashed):
     folder = speech.write_corpus(tmp_path / "calls", 4)
     next(iter(load("speech", folder, streaming=True)["train"]))

@@ -83,6 +83,7 @@ def contents(data):
     )
 
 
+@pytest.mark.slow
 def test_a_long_build_goes_on_in_a_worker_for_each_device_with_the_same_rows(load, tmp_path, two_devices, monkeypatch):
     folder, log, parent = speech.write_corpus(tmp_path / "calls", 30), tmp_path / "log", os.getpid()
     sorted(folder.rglob("*.wav"))[20].write_bytes(b"broken")

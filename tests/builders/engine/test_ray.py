@@ -20,6 +20,8 @@ from polycorpus.scripts.demos.asr import save_tiny_whisper
 from support import cluster, dna, speech, vision
 from support.vision_families import save_family
 
+pytestmark = pytest.mark.slow
+
 pytest.importorskip("ray")
 CLIPS = 60
 

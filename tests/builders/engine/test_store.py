@@ -51,6 +51,7 @@ def test_a_grown_corpus_encodes_only_what_is_new(num_proc, build, tmp_path):
     assert (rows, 13) == build(cache="fresh")
 
 
+@pytest.mark.slow
 def test_results_follow_content_and_processor(build, tmp_path):
     build()
     write_corpus(tmp_path / "elsewhere", 12, prefix="renamed")
@@ -110,6 +111,7 @@ def files_no_larger_than(size):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("num_proc", [None, 2])
 def test_a_full_disk_stops_the_build_and_the_next_goes_on(num_proc, build, tmp_path):
     write_corpus(tmp_path / "corpus", 60)
@@ -132,6 +134,7 @@ def test_a_full_disk_is_never_a_skip(corpus, load, tmp_path):
     assert len(load("speech", tmp_path / corpus)["train"]) == 6
 
 
+@pytest.mark.slow
 def test_builds_at_once(build, tmp_path):
     """Two have one cache key, and the third shares only the store."""
     write_corpus(tmp_path / "corpus", 80)

@@ -139,6 +139,7 @@ def refusals(read, contents, expected):
     return refused
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", COMPRESS)
 @pytest.mark.parametrize("size", [1500, 10**6], ids=["many streams", "one"])
 def test_a_damaged_compressed_tar_is_refused_or_read_right(suffix, size, unpack):
@@ -203,6 +204,7 @@ def test_no_row_comes_from_a_file_whose_checksum_fails(options, load, tmp_path):
         assert "limit" in options and "a.fa.gz: unreadable file" in str(error)
 
 
+@pytest.mark.slow
 def test_a_tar_cut_anywhere_or_with_a_damaged_header_is_refused(unpack):
     content = tar(MEMBERS.items())
     headers = range(0, 3 * 512 * len(MEMBERS), 3 * 512)

@@ -27,6 +27,7 @@ def outcomes(tmp_path_factory):
     return {name: outcome for name, *outcome in map(json.loads, done.stdout.splitlines())}
 
 
+@pytest.mark.slow
 def test_input_past_each_limit_is_refused(outcomes):
     for name, (_, _, refusal, _, _) in CASES.items():
         message, seconds, megabytes = outcomes[name]

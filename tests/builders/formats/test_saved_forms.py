@@ -107,6 +107,7 @@ def assert_right(rows, layout):
     assert (values, faults(rows)) == (layout.values, [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", TEXT)
 def test_saved_forms_give_the_same_rows(name, load, tmp_path):
     layout = LAYOUTS[name]

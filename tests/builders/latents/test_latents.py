@@ -36,6 +36,7 @@ def test_values_and_dtypes_survive_bit_for_bit(load, tmp_path, dtype):
         assert_same_batch(DataCollatorForLatents()([row]), as_batch(sample))
 
 
+@pytest.mark.slow
 def test_every_way_of_loading_collates_alike(load, tmp_path):
     collator, folder = DataCollatorForLatents(), tmp_path / "tensors"
     expected = collator(write_latents(folder, 20))

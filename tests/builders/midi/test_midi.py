@@ -103,6 +103,7 @@ def test_ordinary_files_load(load, tmp_path, inner):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("num_proc", [None, 2])
 def test_each_refusal_has_its_reason(load, tmp_path, num_proc):
     processor = MidiProcessor(tokenizer())
@@ -117,6 +118,7 @@ def test_each_refusal_has_its_reason(load, tmp_path, num_proc):
         load("midi", tmp_path, on_error="raise", **options)
 
 
+@pytest.mark.slow
 def test_damaged_files_are_read_or_refused(processor):
     random, outcomes = np.random.default_rng(0), set()
     whole = np.frombuffer(song(bars=2), np.uint8)
@@ -158,6 +160,7 @@ class Stalling(PitchTokenizer):
         return super().midi_to_tokens(midi) if pitch != 50 else 1 / 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("num_proc, in_thread", [(None, False), (None, True), (2, True)])
 def test_a_timeout_works_in_workers_and_off_the_main_thread(load, tmp_path, num_proc, in_thread):
     write(tmp_path, {f"{first}.mid": smf(notes(first=first)) for first in (40, 50, 60)})
@@ -224,6 +227,7 @@ def test_impossible_options(load, tmp_path, options):
         load("midi", write(tmp_path, {"a.mid": PLAIN}), **options)
 
 
+@pytest.mark.slow
 def test_every_real_file_is_kept_or_reported(load, real_data, processor):
     rows = load("midi", real_data / "midi", split="train", processor=processor)
     assert len(rows) + len(reasons(rows)) == len(list((real_data / "midi").rglob("*.mid")))

@@ -59,6 +59,7 @@ def test_maestro_has_its_splits(load, maestro, given):
     assert not {"split", "year", "midi_filename", "maestro-v3.0.0.csv"} & set(report(data).unused)
 
 
+@pytest.mark.slow
 def test_the_options_on_source_records(load, maestro):
     assert sources(load("midi", maestro, streaming=True)) == sources(load("midi", maestro, num_proc=2)) == SPLITS
     whole = {"official_splits": False, "split": "train"}

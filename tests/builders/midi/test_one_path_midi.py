@@ -51,6 +51,7 @@ def test_scores_take_the_options_of_the_builder():
     assert [list(row["input_ids"]) for row in rows] == [list(row["input_ids"]) for row in expected]
 
 
+@pytest.mark.slow
 def test_a_late_list_makes_a_list_column_and_stops_a_stream():
     processor = MidiProcessor(condition_on={"genre": ["pop", "rock", "poprock"]})
     rows = [{"midi": tune(n), "genre": None} for n in range(101)] + [{"midi": tune(101), "genre": ["pop", "rock"]}]
@@ -60,6 +61,7 @@ def test_a_late_list_makes_a_list_column_and_stops_a_stream():
         list(process(table.to_iterable_dataset(), processor))
 
 
+@pytest.mark.slow
 def test_a_stream_drops_a_duplicate_of_an_earlier_batch():
     table = datasets.Dataset.from_list([{"id": str(n), "midi": tune(n % 66)} for n in range(68)])
     stream = process(table.to_iterable_dataset(), MidiProcessor())

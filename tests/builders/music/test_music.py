@@ -52,6 +52,7 @@ def test_tags(load, tmp_path, position, captions):
     assert list(given["caption"]) == ["calm, new", "loud, new", "jazz, new", "new"]
 
 
+@pytest.mark.slow
 def test_genre_ratio_chooses_by_hash(load, tmp_path):
     def by_genre(folder, count, ratio, **sample):
         samples = [{"caption": "caption", "genre": "genre", **sample} for _ in range(count)]
@@ -200,6 +201,7 @@ def test_a_new_or_changed_sidecar_is_noticed(load, tmp_path, where):
         assert caption() in text
 
 
+@pytest.mark.slow
 def test_workers_streams_and_archives_give_the_same_rows(load, tmp_path):
     folder = write_dataset(tmp_path / "songs", [{"caption": f"song {number}"} for number in range(7)])
     options = {"processor": MusicProcessor(16000, 0.35, 0.25), "split": "train"}
@@ -248,6 +250,7 @@ print(json.dumps(peaks))
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="ru_maxrss has other units elsewhere")
 def test_memory_does_not_grow_with_the_number_of_long_songs(tmp_path):
     song = write_song(tmp_path / "songs/long.wav", seconds=240, channels=1, rate=48000)
@@ -258,6 +261,7 @@ def test_memory_does_not_grow_with_the_number_of_long_songs(tmp_path):
     assert many - few < 2 * 240 * 48000 * 4  # six more songs, in less than the room of two
 
 
+@pytest.mark.slow
 def test_a_long_file_is_measured_without_holding_its_samples(load, tmp_path, monkeypatch):
     soundfile.write(tmp_path / "silence.flac", np.zeros(2000 * RATE, np.int16), RATE)
     write_dataset(tmp_path, [{"audio_path": "silence.flac", "caption": "c"}])
@@ -272,6 +276,7 @@ def test_a_long_file_is_measured_without_holding_its_samples(load, tmp_path, mon
         load("music", tmp_path, seed=1)
 
 
+@pytest.mark.slow
 def test_real_files(load, real_data):
     rows = load("music", real_data / "music/dataset.json")["train"]
     assert rows[1]["caption"] == "sks, folk song, female vocal"

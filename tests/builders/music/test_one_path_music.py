@@ -35,6 +35,7 @@ def test_every_path_gives_the_same_rows(load, tmp_path, seed):
     assert report(built).kept == 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("by_path", [False, True])
 def test_a_collator_agrees(load, tmp_path, by_path):
     table = song_table(tmp_path / "table", random.Random(0), by_path=by_path)

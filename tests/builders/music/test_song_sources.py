@@ -61,6 +61,7 @@ def test_tags_of_each_format(load, tmp_path):
     assert load("music", tmp_path, columns={"caption": "title"})["train"][1]["caption"] == "Regen"
 
 
+@pytest.mark.slow
 def test_real_tags(load, real_data):
     data = load("music", real_data / "music/songs", keep_columns=["artist"])
     assert cells(data["train"], "caption", "title", "bpm", "artist") == [
@@ -151,6 +152,7 @@ def test_timed_lyrics_are_cut_with_the_audio(load, tmp_path):
         collator([cut(9)[0] | {"lyrics": "new"}])
 
 
+@pytest.mark.slow
 def test_latents_hold_the_cut_lyrics_and_refuse_a_later_edit(load, tmp_path):
     write_song(tmp_path / "a.wav", seconds=3)
     write_files(tmp_path, {"a.lrc": LRC, "a.caption.txt": "c"})

@@ -39,6 +39,7 @@ OPTIONS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 21))])
 def test_every_path_gives_the_same_rows(seed, load, tmp_path):
     draw, options = random.Random(seed), OPTIONS[seed % len(OPTIONS)]

@@ -50,6 +50,7 @@ def test_ends_are_padded_and_names_match_across_conventions(variants, tmp_path):
     assert list(rows["chrom"]) == ["MT", "chrM", "1", "chr2"] and list(rows["label"]) == [None] * 4
 
 
+@pytest.mark.slow
 def test_every_format_gives_the_same_rows(variants, tmp_path):
     vcf = write_vcf(tmp_path / "a.vcf", SNVS)
     (tmp_path / "b.vcf.gz").write_bytes(gzip.compress(b"\xef\xbb\xbf" + vcf.read_bytes().replace(b"\n", b"\r\n\r\n")))

@@ -60,6 +60,7 @@ def table_of(name):
     return table.cast_column("images", List(Image()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(14))
 def test_every_path_gives_the_same_rows(load, tmp_path, processor, seed):
     draw = random.Random(seed)
@@ -70,6 +71,7 @@ def test_every_path_gives_the_same_rows(load, tmp_path, processor, seed):
     assert built["train"].num_rows
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["llava", "captions", "vqa", "choices", "cauldron", "pairs"])
 def test_a_collator_gives_the_same_batch_for_plain_rows(load, tmp_path, processor, name):
     assert_one_path(load, tmp_path, "vision", table_of(name), processor, DataCollatorForVisionChat(processor))

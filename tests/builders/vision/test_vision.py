@@ -222,6 +222,7 @@ def test_streams_workers_and_pointers_give_the_same_rows(load, folder, tmp_path,
     assert str(folder).encode() not in next((tmp_path / "saved").glob("*.arrow")).read_bytes()
 
 
+@pytest.mark.slow
 def test_real_files(load, real_data, tmp_path):
     rows = load("vision", real_data / "vision")["train"]
     assert rows["id"] == [str(each["id"]) for each in json.loads((real_data / "vision/llava.json").read_text())]

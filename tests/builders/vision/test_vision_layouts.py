@@ -230,6 +230,7 @@ def test_a_json_beside_each_picture(gists):
     assert gists({}, data_files="a.json") == READ[:1]
 
 
+@pytest.mark.slow
 def test_shards_are_never_unpacked(load, tmp_path):
     two = {
         "d.10.jpg": numbered_picture(5),

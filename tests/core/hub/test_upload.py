@@ -48,6 +48,7 @@ def names(count):
     return {".gitattributes", "README.md", *(f"data/train-{n:05d}-of-{count:05d}.parquet" for n in range(count))}
 
 
+@pytest.mark.slow
 def test_a_large_push_is_in_small_commits_and_ends_in_the_usual_layout(hub, push):
     arguments, windows = push(70, 0)
     assert run_json(*arguments)["commit"] == hub.repos[REPO].branches["main"]
@@ -61,6 +62,7 @@ def test_a_large_push_is_in_small_commits_and_ends_in_the_usual_layout(hub, push
     assert "commit" not in hub.requests
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [4, 5])  # with 4, the new shards have the names of the old
 def test_real_readers_get_the_old_rows_or_the_new_at_every_commit(hub, push, load, small_commits, count):
     (first, old), (second, new) = push(4, 0), push(count, 1)
@@ -76,6 +78,7 @@ def test_real_readers_get_the_old_rows_or_the_new_at_every_commit(hub, push, loa
         assert by_glob <= set(old) or by_glob <= set(new)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("after", [1, 2, 3, 4, 6, 7, 8])
 def test_a_push_that_is_cut_off_leaves_whole_rows_and_the_next_tidies_up(hub, push, small_commits, after):
     (first, old), (second, new) = push(4, 0), push(4, 1)
@@ -98,6 +101,7 @@ def test_lost_answers_do_not_end_a_large_push(hub, push, small_commits):
     assert set(hub.files(REPO)) == names(4)
 
 
+@pytest.mark.slow
 def test_the_processor_changes_in_the_same_commit_as_the_rows(hub, push, small_commits):
     run(*push(4, 0)[0])
     run(*push(4, 1)[0], "--processor=default")

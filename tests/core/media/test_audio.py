@@ -80,6 +80,7 @@ def test_a_segment_equals_that_part_of_the_whole(format, subtype):
         np.testing.assert_allclose(segment.samples, expected, atol=0 if format in ("WAV", "FLAC") else 0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", ["WAV", "FLAC"])
 def test_a_segment_reads_little_of_a_long_file(format):
     class Counting(io.BytesIO):

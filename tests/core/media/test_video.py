@@ -72,6 +72,7 @@ assert list(loader) == here
 """
 
 
+@pytest.mark.slow
 def test_a_forked_worker_decodes_after_its_parent_has(tmp_path):
     paths = write_video(tmp_path / "a.mp4", 5, (640, 480)), write_video(tmp_path / "b.mp4", 5, (320, 240))
     result = subprocess.run([sys.executable, "-c", FORKING, *paths], capture_output=True, text=True)

@@ -90,6 +90,7 @@ def test_a_note_with_no_velocity_is_passed_over():
     assert [note[-2:] for note in played(MidiProcessor(inner).decode(ids))] == [(64, 79)]
 
 
+@pytest.mark.slow
 def test_a_long_silence_decodes_to_a_file_that_opens():
     processor = MidiProcessor()
     ids = processor(song(bars=1))["input_ids"]

@@ -66,6 +66,7 @@ def test_tracks_without_programs_give_miditoks_ids(settings):
             assert ours == [each.ids for each in processor.tokenizer.encode(score)], seed
 
 
+@pytest.mark.slow
 def test_real_files_give_miditoks_ids(real_data):
     processor, paths = MidiProcessor(sustain=False), sorted((real_data / "midi").rglob("*.mid"))
     assert paths

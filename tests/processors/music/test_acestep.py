@@ -99,6 +99,7 @@ def test_special_tokens_in_a_caption_stay_text(load, tmp_path, pipeline):
     assert "# Caption\na<|endoftext|></s>\n" in pipeline.tokenizer.decode(ids)
 
 
+@pytest.mark.slow
 def test_tiles_join_to_the_latents_of_the_whole_song(load, tmp_path, pipeline, monkeypatch):
     monkeypatch.setattr("polycorpus.processors.music.acestep._TILE_SECONDS", 2)
     tiles = inputs_of(pipeline.vae.encoder)
@@ -110,6 +111,7 @@ def test_tiles_join_to_the_latents_of_the_whole_song(load, tmp_path, pipeline, m
     torch.testing.assert_close(batch["target_latents"], whole.transpose(1, 2), atol=1e-6, rtol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_rows_are_those_of_the_latents_builder(load, tmp_path, pipeline, dtype):
     processor = MusicProcessor.from_acestep(pipeline.to(dtype), min_duration=1)
@@ -128,6 +130,7 @@ def test_rows_are_those_of_the_latents_builder(load, tmp_path, pipeline, dtype):
     assert MusicProcessor.from_pretrained(tmp_path / "saved").fingerprint() == processor.fingerprint()
 
 
+@pytest.mark.slow
 def test_songs_are_encoded_once_for_each_set_of_weights(load, tmp_path, pipeline):
     write_dataset(tmp_path, [{"caption": "a"}, {"caption": "b"}])
     calls, state = inputs_of(pipeline.vae.encoder), torch.get_rng_state()

@@ -58,6 +58,7 @@ def test_codes_and_sound_are_the_codecs_own(name, count):
     torch.testing.assert_close(turn["audio"], sound.flatten())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["encodec", "dac", "snac"])
 def test_it_saves_loads_and_pickles(name, tmp_path):
     processor = CodecLMProcessor(byte_tokenizer(), tiny_codec(name), drop_repeated_frames=name == "dac")
@@ -78,6 +79,7 @@ def llama_sized():
     return PreTrainedTokenizerFast(tokenizer_object=backend, bos_token="<s>", eos_token="</s>")
 
 
+@pytest.mark.slow
 @torch.no_grad()
 def test_orpheus_has_that_projects_ids(llama_sized):
     processor = CodecLMProcessor(llama_sized, codec := tiny_codec("snac"), layout="orpheus")
@@ -98,6 +100,7 @@ def test_orpheus_has_that_projects_ids(llama_sized):
     torch.testing.assert_close(processor.decode(batch)[0]["audio"], codec.decode(books).flatten())
 
 
+@pytest.mark.slow
 def test_llasa_has_that_projects_ids_and_a_turn_a_row():
     tokenizer = byte_tokenizer()
     tokenizer.chat_template = TEMPLATE

@@ -58,6 +58,7 @@ def tokenizer(request):
     return byte_tokenizer() if request.param == "plain" else merging_tokenizer(request.param)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("layout", "width"), [("default", 3), ("orpheus", 7), pytest.param("llasa", 1, marks=pytest.mark.slow)]
 )
@@ -123,6 +124,7 @@ def assert_whisper_can_write_its_labels(model, processor, text):
     assert follow.written == labels[:-1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options", [{"language": "de"}, {"language": "zh", "timestamps": True}, {"language": "am", "task": "translate"}]
 )

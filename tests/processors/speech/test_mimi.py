@@ -165,6 +165,7 @@ def test_a_codec_encodes_and_decodes_after_each_move_between_devices():
             assert np.array_equal(codec.encode(noise(1000)), codes)
 
 
+@pytest.mark.slow
 def test_no_tensor_grows_with_the_clip(monkeypatch):
     class Largest(TorchFunctionMode):
         size = 0
@@ -213,6 +214,7 @@ def test_rows_are_the_same_on_any_threads_and_in_any_batch(monkeypatch):
         assert twin._kept_codec is None and twin.encode_row(rows[0])["codes"].tolist() == alone[0]
 
 
+@pytest.mark.slow
 def test_a_build_is_the_same_for_any_num_proc(load, tmp_path):
     (folder := tmp_path / "clips").mkdir()
     for number in range(12):

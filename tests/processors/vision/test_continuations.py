@@ -146,6 +146,7 @@ def assert_labels_agree_with_generation(source, style, count):
         assert labelled == (batch["labels"] != -100).sum()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("style", ["bytes", "metaspace", "old metaspace", "closing metaspace"])
 @pytest.mark.parametrize("name", [*AWKWARD, *COMMON])
 def test_labels_agree_with_generation(name, style):

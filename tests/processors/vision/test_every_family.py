@@ -147,6 +147,7 @@ def outcome(model_type):
     return "packed", None
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("model_type", MODELS)
 def test_a_family_is_served_exactly_or_refused(model_type):
@@ -185,6 +186,7 @@ def folder(tmp_path_factory):
     return tmp_path_factory.mktemp("videos")
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("model_type", MODELS)
 def test_videos_are_as_the_familys_processor_makes_them(model_type, folder):

@@ -46,6 +46,7 @@ def test_flags_reach_the_collator(preview, tmp_path):
     assert "reverse_complement=False" in html and "input_ids [1, 150]" in html
 
 
+@pytest.mark.slow
 def test_a_checkpoint_is_the_processor(preview, tmp_path):
     speech.write_corpus(tmp_path / "corpus", 2)
     save_tiny_csm(tmp_path / "model")
@@ -54,6 +55,7 @@ def test_a_checkpoint_is_the_processor(preview, tmp_path):
     assert [audio_of(card).duration for card in Page(html).cards] == pytest.approx([0.16] * 2, abs=0.03)
 
 
+@pytest.mark.slow
 def test_songs_through_ace_step_are_shown_as_latents(preview, tmp_path):
     music.write_dataset(tmp_path / "corpus", [{"caption": "white noise"}])
     tiny_acestep().save_pretrained(tmp_path / "model")
@@ -77,6 +79,7 @@ def test_every_option_of_the_collator_is_a_flag(kind, capsys):
     assert {f"--{field.name.replace('_', '-')}" for field in fields} <= set(capsys.readouterr().out.split())
 
 
+@pytest.mark.slow
 def test_help_imports_no_torch():
     command = [sys.executable, "-X", "importtime", "-m", "polycorpus.scripts", "preview", "speech", "--help"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)

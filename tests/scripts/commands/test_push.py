@@ -176,6 +176,7 @@ def test_names_on_the_card_stay_text(hub, tmp_path):
     assert text.count("<") == 2
 
 
+@pytest.mark.slow
 def test_the_manuals_examples_run(hub, tmp_path, monkeypatch):
     """They are fenced as `py`, which tests/test_docs.py leaves alone: it has no Hub."""
     monkeypatch.chdir(tmp_path)

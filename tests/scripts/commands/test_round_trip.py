@@ -88,6 +88,7 @@ def run_snippet(card, model):
     assert 0 < losses[0] < float("inf")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "named", "extra"), CASES, ids=lambda value: str(value or ""))
 def test_build_preview_push_load_collate(kind, named, extra, corpus_of, hub, tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -130,6 +131,7 @@ def test_build_preview_push_load_collate(kind, named, extra, corpus_of, hub, tmp
     run_snippet(hub.files("me/corpus")["README.md"].decode(), corpus.model)
 
 
+@pytest.mark.slow
 def test_pushed_rows_open_without_polycorpus(corpus_of, hub):
     counts = {}
     for kind in KINDS:
@@ -176,6 +178,7 @@ def test_a_builder_reads_its_own_pushed_rows(kind, corpus_of, hub, load):
         assert list(again[split]["length"]) == list(direct[split]["length"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "flags"), [("variants", ["--window-size=64"]), ("latents", ["--sample-seconds=1"])])
 def test_train_finds_a_recipe_for_the_kinds_that_share_one(kind, flags, corpus_of, tmp_path):
     corpus = corpus_of(kind)

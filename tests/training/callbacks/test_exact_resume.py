@@ -22,6 +22,7 @@ def corpora(tmp_path_factory):
     return runs.write_corpora(tmp_path_factory.mktemp("corpora"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("recipe", "more"),
     [("speech", []), ("vision", []), ("vision", ["--lora-rank", "2"]), ("midi", []), ("dna", []), ("music", [])],
@@ -40,6 +41,7 @@ def test_each_recipe_resumes_to_the_same_weights(tmp_path, recipe, more):
     assert any(not torch.equal(halfway[name], unbroken[name]) for name in unbroken)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("streaming", [False, True], ids=["cached", "stream"])
 @pytest.mark.parametrize(
     "settings",
@@ -51,11 +53,13 @@ def test_resuming_in_the_first_epoch_at_its_end_and_in_a_later_one(corpora, tmp_
     assert runs.resumed_difference(chosen, tmp_path, [2, 4, 7], streaming=streaming, **STEPS, **settings) == [0, 0, 0]
 
 
+@pytest.mark.slow
 def test_resuming_with_length_grouping(corpora, tmp_path):
     grouped = {**STEPS, "train_sampling_strategy": "group_by_length"}
     assert runs.resumed_difference(runs.setup("midi", corpora), tmp_path, [2, 4, 7], **grouped) == [0, 0, 0]
 
 
+@pytest.mark.slow
 def test_without_the_callback_a_resumed_run_differs(corpora, tmp_path):
     assert runs.resumed_difference(runs.setup("dna", corpora), tmp_path, [2], exact=False, **STEPS, **WORKERS)[0] > 0
 
@@ -75,6 +79,7 @@ def labels_by_epoch(chosen, folder, **settings):
     return epochs
 
 
+@pytest.mark.slow
 def test_masks_differ_by_epoch_and_seed_but_not_by_workers(corpora, tmp_path):
     chosen = runs.setup("dna", corpora)
     masks = labels_by_epoch(chosen, tmp_path)
@@ -88,6 +93,7 @@ def begin_epoch(callback, folder, epoch):
     callback.on_epoch_begin(runs.arguments(folder, use_cpu=True), TrainerState(epoch=epoch), TrainerControl())
 
 
+@pytest.mark.slow
 def test_spawned_persistent_workers_follow_the_epoch(corpora, tmp_path):
     chosen = runs.setup("latents", corpora)  # whose workers start soonest
     collator, data = chosen.collator(crop=2), chosen.load()

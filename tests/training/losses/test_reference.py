@@ -25,6 +25,7 @@ def collator(objective, **options):
     return DataCollatorForDNA(DNAProcessor(), objective=objective, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rows_at_once", "steps", "smoothing"), [(8, 1, 0.0), (2, 4, 0.0), (3, 3, 0.1)])
 @pytest.mark.parametrize("family", losses.FAMILIES)
 def test_an_update_and_an_evaluation_have_the_reference_loss(corpora, family, rows_at_once, steps, smoothing):

@@ -112,6 +112,7 @@ def test_evaluation_reports_three_losses(training_arguments, objective):
     assert "eval_unweighted_loss" not in trainer_for(model, training_arguments(), objective).evaluate(ROWS)
 
 
+@pytest.mark.slow
 def test_two_ranks_equal_one_large_batch(tmp_path):
     model = tiny_causal_lm(initializer_range=0.5)
     loss, expected = after_a_plain_step(model, "clm")

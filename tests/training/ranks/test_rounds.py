@@ -82,6 +82,7 @@ def test_other_peoples_runs_keep_accelerates_loader(training_arguments):
     assert type(trainer.get_train_dataloader()) is DataLoaderDispatcher
 
 
+@pytest.mark.slow
 def test_trainer_is_wrapped_when_it_was_imported_first():
     program = "from transformers import Trainer; import polycorpus; Trainer.__init__.__wrapped__"
     subprocess.run([sys.executable, "-c", program], check=True)

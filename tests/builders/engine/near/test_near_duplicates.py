@@ -82,6 +82,7 @@ def test_two_held_out_splits_keep_what_they_share(load, tmp_path):
     assert report(load("midi", tmp_path, near_duplicates="drop")).kept == 3
 
 
+@pytest.mark.slow
 @kinds
 @pytest.mark.parametrize("mode", ["group", "drop"])
 def test_streams_their_shards_and_workers_give_the_same_rows(kind, mode, load, tmp_path):
