@@ -112,18 +112,28 @@ def _long_lines(header: str, text: IO[str]) -> Iterator[str]:
     """Yield the lines, with runs of sequence joined: a string for every 60 bases is slow, and doubles their memory."""
     block = header
     while block:
-        # Only the lines from the first header or comment to the last need to be looked at one by one.
-        marks = [place for mark in ">;" for place in (block.find(mark), block.rfind(mark)) if place >= 0]
-        first = block.rfind("\n", 0, min(marks)) + 1 if marks else len(block)
-        last = (block.find("\n", max(marks)) + 1 or len(block)) if marks else len(block)
-        yield block[:first].replace("\n", "")
-        # `cat` leaves a byte order mark before each file's first header.
-        lines = [line.lstrip(" \t\ufeff") for line in block[first:last].split("\n")]
-        yield from (line for line in lines if line and line[0] != ";")
-        yield block[last:].replace("\n", "")
-        if lines[-1].startswith((">", ";")):  # the block ends inside it, and only its first word counts
-            read_line(text)
+        done = 0
+        for start, end in sorted({*_lines_with(">", block), *_lines_with(";", block)}):
+            yield block[done:start].replace("\n", "")
+            # `cat` leaves a byte order mark before each file's first header.
+            line = block[start:end].lstrip(" \t\ufeff")
+            if not line.startswith(";"):
+                yield line
+            if end == len(block) and line.startswith((">", ";")):
+                read_line(text)  # the block ends inside it, and only its first word counts
+            done = end
+        yield block[done:].replace("\n", "")
         block = text.read(_TEXT_BLOCK) + text.readline(_TEXT_BLOCK)
+
+
+def _lines_with(mark: str, block: str) -> Iterator[tuple[int, int]]:
+    """Yield where each line that holds `mark` starts and ends, without its line break."""
+    place = block.find(mark)
+    while place >= 0:
+        line_break = block.find("\n", place)
+        end = len(block) if line_break < 0 else line_break
+        yield block.rfind("\n", 0, place) + 1, end
+        place = block.find(mark, end)
 
 
 def _read_2bit(file: File) -> Iterator[Chromosome | Skip]:
