@@ -1,4 +1,5 @@
 """MIDI beside MidiTok, with the default REMI tokenizer, on every real file. The ids are checked to be the same.
+MidiTok leaves out the sustain pedal, so ours does too.
 
 Building: ours is the whole `load_dataset` call into an empty cache folder, in one process: listing, reading, parsing,
 tokenizing and writing Arrow. MidiTok's is `tokenizer.encode` alone, on scores that are already parsed.
@@ -23,7 +24,7 @@ from polycorpus import DataCollatorForMidi, MidiProcessor
 def compare(scratch: Path) -> Iterator[Comparison]:
     datasets.disable_progress_bars()
     warnings.simplefilter("ignore")
-    folder, processor = real_data() / "midi", MidiProcessor()
+    folder, processor = real_data() / "midi", MidiProcessor(sustain=False)
     tokenizer = processor.tokenizer
     scores = {path.relative_to(folder).as_posix(): Score(path) for path in sorted(folder.rglob("*.mid"))}
 
