@@ -7,7 +7,7 @@ from typing import TypeVar
 from polycorpus.builders.corpus.file import File
 from polycorpus.builders.corpus.records import Source, as_skip
 from polycorpus.builders.formats.tables.memory import MemoryTable
-from polycorpus.builders.formats.tables.rows import TableRow, transformed_rows, with_path_columns
+from polycorpus.builders.formats.tables.rows import SiblingIds, TableRow, transformed_rows, with_path_columns
 from polycorpus.builders.formats.tables.table import map_rows
 from polycorpus.errors import BadRecord, TransientError
 from polycorpus.reports import Skip
@@ -45,22 +45,13 @@ class RecordIds:
     def __init__(self, file: File, *, reads_ids: bool = False) -> None:
         self._reads_ids = reads_ids or isinstance(file, MemoryTable)
         self._is_transformed = has_transform(file)
-        self._origin = ""  # the place of the latest record that `transform=` has made several rows of
-        self._taken: set[str] = set()  # the ids of those rows
+        self._siblings = SiblingIds()
 
     def of(self, row: TableRow) -> str:
         own = row.text("id") if self._reads_ids else ""
         if own in ("", "."):
             return row.place
-        origin, _, number = row.place.rpartition("/")
-        if not (self._is_transformed and number.isdigit()):
-            return own
-        if origin != self._origin:
-            self._origin, self._taken = origin, set()
-        if own in self._taken:
-            return f"{own}/{number}"
-        self._taken.add(own)
-        return own
+        return self._siblings.distinct(own, row.place) if self._is_transformed else own
 
 
 def has_transform(file: File) -> bool:

@@ -82,6 +82,25 @@ def object_row(value: Mapping[str, Any], place: str, file: File) -> TableRow:
     return TableRow(place, dict(zip(spelling, value.values(), strict=True)), spelling=spelling)
 
 
+class SiblingIds:
+    """Keeps apart the ids of the records that `transform=` makes of one row. Their places end in /1, /2 and so on."""
+
+    def __init__(self) -> None:
+        self._place = ""
+        self._ids: set[str] = set()
+
+    def distinct(self, id: str, place: str) -> str:
+        source_place, _, part = place.rpartition("/")
+        if not part.isdigit():
+            return id
+        if source_place != self._place:
+            self._place, self._ids = source_place, set()
+        if id in self._ids:
+            return f"{id}/{part}"
+        self._ids.add(id)
+        return id
+
+
 def transformed_rows(record: Mapping[str, Any], place: str, file: File) -> list[TableRow | Skip]:
     """Return the rows that `transform=` makes of a source record, or else the record itself as a row.
 

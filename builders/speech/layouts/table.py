@@ -15,7 +15,7 @@ from polycorpus.builders.corpus.records import Record, Source, as_skip
 from polycorpus.builders.formats.tables.columns import Columns
 from polycorpus.builders.formats.tables.json_values import JSON_SUFFIXES
 from polycorpus.builders.formats.tables.parquet import read_features
-from polycorpus.builders.formats.tables.rows import with_path_columns
+from polycorpus.builders.formats.tables.rows import SiblingIds, with_path_columns
 from polycorpus.builders.formats.tables.table import TableRow, read_table
 from polycorpus.builders.speech import spans
 from polycorpus.builders.speech.clips import ClipFinder
@@ -100,7 +100,7 @@ class TableReader:
         is_silent = skim and self._embeds_audio
         unfinished: dict[str, list[tuple[int, TableRow]]] = {}
         seen: set[tuple[object, ...]] = set()
-        siblings = _SiblingIds()
+        siblings = SiblingIds()
         for number, row in enumerate(self._rows(without_audio=is_silent)):
             if isinstance(row, Skip):
                 yield row
@@ -237,25 +237,6 @@ class TableReader:
                 channels[str(row.get("channel"))] = None
         index.channels = spans.channel_numbers(channels)
         return index
-
-
-class _SiblingIds:
-    """Keeps apart the ids of the records that `transform=` makes of one row. Their places end in /1, /2 and so on."""
-
-    def __init__(self) -> None:
-        self._place = ""
-        self._ids: set[str] = set()
-
-    def distinct(self, id: str, place: str) -> str:
-        source_place, _, part = place.rpartition("/")
-        if not part.isdigit():
-            return id
-        if source_place != self._place:
-            self._place, self._ids = source_place, set()
-        if id in self._ids:
-            return f"{id}/{part}"
-        self._ids.add(id)
-        return id
 
 
 def _questions(row: TableRow, number: int) -> Iterator[Question]:
