@@ -17,7 +17,7 @@ import transformers
 from datasets.distributed import split_dataset_by_node
 
 from polycorpus import as_eval
-from support import fsdp_ranks, labelled_logits, losses, mixed_ranks, projector, runs
+from support import fsdp_ranks, labelled_logits, losses, mixed_ranks, projector, runs, weighted_lm
 from support.speech import toy_processor
 
 RECIPES = ("speech", "vision", "midi", "dna", "music")
@@ -93,6 +93,7 @@ def scenarios(folder, rank):
     for family in losses.FAMILIES:
         yield f"loss, {family}", losses.errors(family, folder, rows_at_once=2, steps=2, smoothing=0.1)
 
+    yield "weighted loss", weighted_lm.on_this_rank(folder / "run")
     yield "projector", projector.compared(vision, folder / "run")
 
     args = runs.arguments(folder / "run", per_device_eval_batch_size=2)

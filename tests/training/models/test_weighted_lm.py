@@ -2,46 +2,26 @@
 
 import copy
 import pickle
-import socket
 
 import pytest
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model
-from transformers import AutoModel, EsmConfig, EsmForMaskedLM, GPT2Config, GPT2LMHeadModel, Trainer, TrainingArguments
+from transformers import AutoModel, EsmConfig, EsmForMaskedLM, GPT2Config, GPT2LMHeadModel
 
-from polycorpus import CorpusError, DataCollatorForDNA, DNAProcessor, WeightedLM, accumulation_steps, as_eval
+from polycorpus import CorpusError, DataCollatorForDNA, WeightedLM, accumulation_steps
 from polycorpus.scripts.demos.dna import tiny_causal_lm, tiny_masked_lm
-from support.dna import random_bases, soft_masked_bases
+from support.dna import random_bases
+from support.weighted_lm import (
+    ONE_SGD_STEP,
+    PROCESSOR,
+    ROWS,
+    after_a_plain_step,
+    plain_loss,
+    plain_metrics,
+    trainer_for,
+)
 
-PROCESSOR = DNAProcessor()
 MODELS = {"mlm": tiny_masked_lm, "clm": tiny_causal_lm}
-# Evaluation rows keep their masks, and these differ widely in length and in their share of repeats.
-CASES = (str.lower, str.upper, str.lower, str)
-ROWS = as_eval([{"seq": CASES[number % 4](soft_masked_bases(30 + 20 * number, number))} for number in range(8)])
-ONE_SGD_STEP = {"max_steps": 1, "optim": "sgd", "learning_rate": 1.0, "max_grad_norm": 0}
-
-
-def plain_loss(model, batch, weight, causal):
-    log_probabilities = model(batch["input_ids"], attention_mask=batch["attention_mask"]).logits.log_softmax(-1)
-    total = weights = 0
-    for row, position in (batch["labels"] != -100).nonzero().tolist():
-        if position or not causal:
-            share = weight if batch["soft_masked"][row, position] else 1
-            total = total - share * log_probabilities[row, position - causal, batch["labels"][row, position]]
-            weights += share
-    return total / weights
-
-
-def after_a_plain_step(model, objective):
-    model = copy.deepcopy(model)
-    loss = plain_loss(model, DataCollatorForDNA(PROCESSOR, objective)(ROWS), 0.1, objective == "clm")
-    loss.backward()
-    torch.optim.SGD(model.parameters(), 1.0).step()
-    return loss.item(), model.state_dict()
-
-
-def trainer_for(model, arguments, objective, **more):
-    return Trainer(model, arguments, DataCollatorForDNA(PROCESSOR, objective), ROWS, **more)
 
 
 def gpt2():
@@ -96,12 +76,6 @@ def test_accumulation_equals_one_large_batch(training_arguments, objective, lora
     assert lora or loaded.config.architectures == [type(stock).__name__]
 
 
-def plain_metrics(model, objective, rows, prefix="eval"):
-    batch = DataCollatorForDNA(PROCESSOR, objective)(rows)
-    weights = {"loss": 0.1, "unweighted_loss": 1, "non_repeat_loss": 0}
-    return {f"{prefix}_{name}": plain_loss(model, batch, w, objective == "clm").item() for name, w in weights.items()}
-
-
 @pytest.mark.parametrize("objective", MODELS)
 def test_evaluation_reports_three_losses(training_arguments, objective):
     model = MODELS[objective](initializer_range=0.5)
@@ -110,31 +84,6 @@ def test_evaluation_reports_three_losses(training_arguments, objective):
     for metrics in (trainer.evaluate({"genes": ROWS}), trainer.state.log_history[-1]):
         assert {name: metrics[name] for name in expected} == pytest.approx(expected, rel=1e-5)
     assert "eval_unweighted_loss" not in trainer_for(model, training_arguments(), objective).evaluate(ROWS)
-
-
-@pytest.mark.slow
-def test_two_ranks_equal_one_large_batch(tmp_path):
-    model = tiny_causal_lm(initializer_range=0.5)
-    loss, expected = after_a_plain_step(model, "clm")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-
-    def rank(number):
-        ranks = {"RANK": number, "LOCAL_RANK": number, "WORLD_SIZE": 2, "LOCAL_WORLD_SIZE": 2}
-        for name, value in {**ranks, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "OMP_NUM_THREADS": 1}.items():
-            pytest.MonkeyPatch().setenv(name, str(value))
-        sizes = {"per_device_train_batch_size": 2, "gradient_accumulation_steps": 2, "per_device_eval_batch_size": 2}
-        quiet = {"report_to": "none", "save_strategy": "no", "use_cpu": True, "remove_unused_columns": False}
-        quiet["logging_steps"] = 1  # only a logged loss is averaged over the ranks
-        arguments = TrainingArguments(tmp_path, ddp_backend="gloo", ddp_timeout=60, **sizes, **quiet, **ONE_SGD_STEP)
-        trainer = trainer_for(WeightedLM(model, 0.1), arguments, "clm")
-        assert arguments.world_size == 2
-        assert trainer.train().training_loss == pytest.approx(loss, rel=1e-5)
-        torch.testing.assert_close(model.state_dict(), expected, atol=1e-4, rtol=1e-4)
-        found, metrics = trainer.evaluate(ROWS[:7]), plain_metrics(model, "clm", ROWS[:7])
-        assert {name: found[name] for name in metrics} == pytest.approx(metrics, rel=1e-5)
-
-    torch.multiprocessing.start_processes(rank, nprocs=2, start_method="fork")
 
 
 def test_a_resumed_run_goes_on_from_its_checkpoint(training_arguments, tmp_path):

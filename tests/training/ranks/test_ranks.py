@@ -193,3 +193,9 @@ def test_a_projector_trains_on_cached_outputs_as_on_pixels(outcome):
 def test_two_ranks_that_accumulate_and_smooth_optimise_the_reference_loss(outcome, family):
     for errors in outcome(f"loss, {family}"):
         assert max(errors.values()) < losses.TOLERANCE, errors
+
+
+def test_a_weighted_loss_on_two_ranks_equals_one_large_batch(outcome):
+    for result in outcome("weighted loss"):
+        assert result["found"] == pytest.approx(result["plain"], rel=1e-5)
+        assert result["weight error"] < 1e-4
