@@ -30,6 +30,10 @@ class BadRecord(CorpusError):
         return type(self)(self.reason, self.detail, source)
 
 
+class InvalidRecord(BadRecord):
+    """A record that was read, but would give a wrong row. If most records are invalid, the load stops."""
+
+
 class TransientError(BadRecord):
     """A failure that may not happen again, such as a timeout: the next load tries the record anew."""
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from polycorpus.builders.corpus.file import File
-from polycorpus.errors import BadRecord, TransientError
-from polycorpus.reports import Skip
+from polycorpus.errors import BadRecord, InvalidRecord, TransientError
+from polycorpus.reports import Invalid, Skip
 
 if TYPE_CHECKING:
     from polycorpus.builders.formats.tables.table import TableRow
@@ -55,4 +55,6 @@ def as_skip(error: BadRecord, source: str, place: str = "") -> Skip:
     """Name the file at fault, and the record that led to it."""
     culprit, place = error.source or source, place or source
     detail = error.detail if place == culprit else f"{error.detail} (in {place})".lstrip()
+    if isinstance(error, InvalidRecord):
+        return Invalid(culprit, error.reason, detail)
     return Skip(culprit, error.reason, detail, _passing=isinstance(error, TransientError))

@@ -9,8 +9,9 @@ from polycorpus.builders.formats.tables.delimited import column_name
 from polycorpus.builders.formats.tables.rows import TableRow
 from polycorpus.errors import BadRecord
 from polycorpus.reports import Invalid, Question
+from polycorpus.rows.literals import as_literal
 from polycorpus.rows.vision import columns, texts_of
-from polycorpus.rows.vision.questions import as_literal, is_listing, read_choices
+from polycorpus.rows.vision.questions import is_listing, read_choices
 from polycorpus.rows.vision.records import ParsedRecord
 from polycorpus.rows.vision.values import first_filled, is_list
 

@@ -5,19 +5,19 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from polycorpus.errors import BadRecord
+from polycorpus.rows.literals import as_literal, from_json
 from polycorpus.rows.vision import columns
 from polycorpus.rows.vision.messages import ROLES
 from polycorpus.rows.vision.questions import (
     EMPTY_CELL,
     ChoiceKey,
-    as_literal,
     choose,
     is_listing,
     lists_choices,
     ranked_answers,
     read_choices,
 )
-from polycorpus.rows.vision.values import as_list, as_text, first_filled, from_json, is_list, listed
+from polycorpus.rows.vision.values import as_list, as_text, first_filled, is_list, listed
 
 CAPTION_PROMPT = "Describe this image."
 _EXCHANGES = (("user", "assistant"), ("human", "assistant"), ("human", "gpt"), ("question", "answer"))

@@ -4,9 +4,10 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from polycorpus.errors import BadRecord
+from polycorpus.rows.literals import from_json
 from polycorpus.rows.marks import is_trained
 from polycorpus.rows.vision.tools import ToolCall, parse_call_turn, parse_calls, to_json
-from polycorpus.rows.vision.values import as_list, as_text, first_filled, from_json, is_list, listed
+from polycorpus.rows.vision.values import as_list, as_text, first_filled, is_list, listed
 
 Message = dict[str, Any]  # {"role", "content": [Part]}, and those of OPTIONAL_KEYS that it needs
 Part = dict[str, Any]  # {"type": "text", "text"}, {"type": "image"} or {"type": "video"}

@@ -1,7 +1,5 @@
 """Questions with several answers, or with choices."""
 
-import ast
-import json
 import re
 from collections import Counter
 from collections.abc import Mapping
@@ -9,38 +7,20 @@ from string import ascii_uppercase
 from typing import Any, Literal, NamedTuple
 
 from polycorpus.errors import BadRecord, OptionError
+from polycorpus.rows.literals import as_literal
 from polycorpus.rows.vision.columns import CHOICE_COLUMNS, lettered_choices
-from polycorpus.rows.vision.values import as_list, as_text, first_filled, from_json, is_list
+from polycorpus.rows.vision.values import as_list, as_text, first_filled, is_list
 
 ChoiceKey = Literal["letter", "index", "number", "text"]
 
 EMPTY_CELL = "nan"  # what pandas leaves of one, as in the Hub's copies of MMBench
 _LETTER = re.compile(r"\(?([A-Za-z])(?:[.):]\s*(.*))?", re.DOTALL)
-_QUOTED_ITEM = re.compile(r"""('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")(\s+(?=['"]))?""")  # and any gap before the next
-_MAX_LITERAL = 2**16
 
 
 class Choice(NamedTuple):
     listing: str  # what follows the question
     answer: str
     assumed_index: int | None = None  # where a number was taken to count from 0
-
-
-def as_literal(cell: Any) -> Any:
-    """Return the list or dict that a text spells, as JSON or as pandas writes it. Any other cell stays as it is."""
-    if not isinstance(cell, str) or not cell.lstrip().startswith(("[", "{")) or len(cell) > _MAX_LITERAL:
-        return cell
-    parsed = from_json(cell)
-    if parsed is not cell:
-        return parsed
-    # NumPy writes no commas, and Python would join such items into one.
-    items = _QUOTED_ITEM.sub(lambda match: f"{match[1]}," if match[2] else match[1], cell)
-    try:
-        parsed = ast.literal_eval(items.strip())
-        json.dumps(parsed, ensure_ascii=False).encode()  # fails on what JSON cannot hold
-    except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-        return cell
-    return parsed if isinstance(parsed, list | dict) else cell
 
 
 def ranked_answers(cell: Any) -> list[tuple[str, int]]:

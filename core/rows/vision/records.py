@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 
 from polycorpus.errors import BadRecord
 from polycorpus.media.suffixes import VIDEO_SUFFIXES
+from polycorpus.rows.literals import from_json
 from polycorpus.rows.vision import columns
 from polycorpus.rows.vision.chats import Chat, pair_media
 from polycorpus.rows.vision.dialogues import CAPTION_PROMPT, Conventions, Dialogues, continued, read_dialogues
 from polycorpus.rows.vision.messages import parse_turns, text_part, texts_of
 from polycorpus.rows.vision.pairs import NoTarget, Pair, check_desirable, split_pair
 from polycorpus.rows.vision.tags import place_numbered, place_paths
-from polycorpus.rows.vision.values import first_filled, from_json, listed
+from polycorpus.rows.vision.values import first_filled, listed
 
 _STORED = {"id", "source", "split", "images"}
 _STORED_READ = ("messages", "images", "videos", "tools", *columns.SYSTEM_COLUMNS)

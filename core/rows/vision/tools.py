@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from polycorpus.errors import BadRecord
-from polycorpus.rows.vision.values import as_text, from_json, listed
+from polycorpus.rows.literals import from_json
+from polycorpus.rows.vision.values import as_text, listed
 
 Tool = dict[str, Any]  # {"type": "function", "function": its JSON schema}
 ToolCall = dict[str, Any]  # {"type": "function", "id"?, "function": {"name", "arguments": {...}}}

@@ -1,11 +1,11 @@
 """Cells as JSON, CSV, Parquet and the tensor formats of `datasets` each spell them."""
 
-import json
 import math
 from collections.abc import Mapping
 from typing import Any
 
 from polycorpus.errors import BadRecord
+from polycorpus.rows.literals import from_json
 
 
 def first_filled(cells: Mapping[str, Any], *names: str) -> Any:
@@ -42,18 +42,6 @@ def as_list(value: Any, of: str = "messages") -> list[Any]:
     if not is_list(value):
         raise BadRecord("malformed record", f"expected a list of {of}, found {str(value)[:80]}")
     return list(value)
-
-
-def from_json(value: Any) -> Any:
-    """Parse a cell if it is JSON text, as objects are in CSV files and in Parquet columns of mixed shape."""
-    try:
-        if isinstance(value, str):
-            parsed = json.loads(value)
-            json.dumps(parsed, ensure_ascii=False).encode()  # fails on half an escaped character
-            return parsed
-    except (ValueError, RecursionError):
-        pass
-    return value
 
 
 def as_text(value: Any) -> str:
