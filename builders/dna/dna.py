@@ -298,7 +298,7 @@ class DNA(CorpusBuilder):
                 self.chromosomes.mark_complete(file)
                 self.letter_case.mark_complete(file)
 
-        if self.labels.is_asked_for and not self.labels.is_present:
+        if self.labels.is_asked_for and not (self.labels.is_present or self.options.unlabelled):
             wanted = " and ".join(map(repr, self.labels.named or ["label"]))
             raise OptionError(f"label_column: no table of sequences has {wanted}.")
         self.labels.finish(numbers_words=numbers_words)

@@ -29,6 +29,7 @@ class GenomeOptions(NearOptions):
     test_chroms: Chromosomes | dict[str, Chromosomes] | None = option(None, "the same for the test split")
     label_column: list[str] | str | None = option(None, "the column of the labels, or several (default: `label`)")
     label_values: dict[str, float] | None = option(None, "the number for each label that is a word")
+    unlabelled: bool = option(False, "also read files that lack the label column, as rows without a label")
 
     def __post_init__(self) -> None:
         super().__post_init__()

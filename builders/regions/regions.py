@@ -294,6 +294,8 @@ class Regions(CorpusBuilder):
         flags = [int(number == own or index.overlaps(number, region.window)) for number in range(len(self.file_labels))]
         if self.options.multi_label:
             return flags
+        if sum(flags) > 1 and self.options.unlabelled:
+            return None
         if sum(flags) > 1:
             both = " and ".join(name for name, flag in zip(self.file_labels, flags, strict=True) if flag)
             raise BadRecord("window of several classes", f"it overlaps {both}; multi_label=True keeps it")
@@ -301,7 +303,7 @@ class Regions(CorpusBuilder):
 
     def _column_label(self, region: Region) -> Any:
         summary = self.summaries[region.path]
-        if not summary.has_labels:
+        if not (summary.has_labels or self.options.unlabelled):
             raise BadRecord("no label column", f"it has {summary.columns}; choose the labels with label_column")
         return self.labels.read(region.label)
 

@@ -52,6 +52,7 @@ class VariantOptions(Options):
     window_size: int = option(WINDOW_SIZE, "bases around each variant; even", minimum=2, maximum=MAX_WINDOW_SIZE)
     label_column: str | None = option(None, "the column or INFO key of the labels (default: `label`, if there is one)")
     label_values: dict[str, float] | None = option(None, "the number for each label that is a word")
+    unlabelled: bool = option(False, "also read files that lack the label column, as rows without a label")
     where: dict[str, Any] | Callable[[Mapping[str, Any]], Any] | None = option(
         None, "keep the rows whose columns have these values (one, or a list)"
     )
@@ -141,7 +142,7 @@ class Variants(CorpusBuilder):
     def _checked_rows(self, file: File) -> Rows:
         """Yield a file's rows, and raise at its end if none had a column that an option names."""
         unseen = dict.fromkeys(self.where.keys() - {"chrom"}, "where")
-        if self.options.label_column:
+        if self.options.label_column and not self.options.unlabelled:
             unseen |= dict.fromkeys(self.labels.named, "label_column")
         has_rows = False
         for row in _read_rows(file, self.wanted_columns):

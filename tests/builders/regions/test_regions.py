@@ -268,3 +268,14 @@ def test_workers_and_streams_give_the_same_rows(regions, tmp_path):
 def test_impossible_options(regions, tmp_path, options, message):
     with pytest.raises(CorpusError, match=message):
         regions(write_bed(tmp_path / "a.bed", [("chr1", 100, 120)]), **options)
+
+
+def test_unlabelled_reads_files_without_the_label_column(load, regions, tmp_path):
+    options = {"label_column": "effect", "unlabelled": True}
+    (tmp_path / "new.csv").write_text("chrom,start,end,pos,ref,alt,seq\nchr1,100,110,2,C,T,ACGT\n")
+    (tmp_path / "old.csv").write_text("chrom,start,end,pos,ref,alt,seq,effect\nchr1,200,210,3,G,T,GGCC,2\n")
+    files = [tmp_path / "new.csv", tmp_path / "old.csv"]
+    genome = write_fasta(tmp_path / "small.fa", {"1": "ACGT"})
+    for read in (regions, partial(load, "dna"), partial(load, "variants", genome=genome)):
+        assert list(read(data_files=list(map(str, files)), **options)["train"]["label"]) == [None, 2]
+        assert read(files[0], **options)["train"][0].get("label") is None
