@@ -69,7 +69,7 @@ class Arranger:
             raise
         except BadRecord:
             return 0.0
-        if seconds > options.max_duration or unfit(turn.text, seconds, options):
+        if seconds > options.longest_clip or unfit(turn.text, seconds, options):
             return 0.0
         if split == "train":
             self._spoken[speaker] += seconds

@@ -44,6 +44,8 @@ def unfit(text: str, seconds: float, options: SpeechOptions) -> tuple[str, str] 
     """Return the reason for which the options leave a clip out, and its detail."""
     if seconds < options.min_duration:
         return "shorter than min_duration", f"{seconds:.2f} s"
+    if options.unlabelled and not text:
+        return None
     speed = len(text) / seconds
     if speed < options.min_chars_per_second:
         return "below min_chars_per_second", f"{speed:.1f} characters a second"

@@ -46,10 +46,14 @@ def telling_folder(name: str) -> str:
 
 
 class ClipFinder:
-    """Finds clips with `Corpus.resolve`. It never raises: `convert` reports a missing clip, with its conversation."""
+    """Finds clips with `Corpus.resolve`. It never raises: `convert` reports a missing clip, with its conversation.
 
-    def __init__(self, corpus: Corpus) -> None:
-        self.corpus = corpus
+    Attributes:
+        needs_text: Whether the layouts report a clip that has no transcript. If not, it is a turn with no text.
+    """
+
+    def __init__(self, corpus: Corpus, *, needs_text: bool = True) -> None:
+        self.corpus, self.needs_text = corpus, needs_text
         self._folders: dict[str, list[str]] = {}  # by the path of a manifest
 
     def at(self, path: str, manifest: File) -> Clip:

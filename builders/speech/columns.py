@@ -27,9 +27,10 @@ COLUMNS = {
 TURN_COLUMNS = {role: COLUMNS[role] for role in ("audio", "text", "speaker", "language", "duration", "id")}
 
 
-def is_speech_table(columns: Set[str]) -> bool:
+def is_speech_table(columns: Set[str], *, needs_text: bool = True) -> bool:
     """Return whether a table with these columns holds conversations, or clips with their text."""
-    return "messages" in columns or not (columns.isdisjoint(AUDIO_COLUMNS) or columns.isdisjoint(TEXT_COLUMNS))
+    lacks_text = needs_text and columns.isdisjoint(TEXT_COLUMNS)
+    return "messages" in columns or not (columns.isdisjoint(AUDIO_COLUMNS) or lacks_text)
 
 
 def speaker_of(row: TableRow) -> str:

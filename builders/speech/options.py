@@ -1,5 +1,6 @@
 """The options of `./builders/speech`."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -7,12 +8,14 @@ from polycorpus.builders.options import WebOptions
 from polycorpus.errors import OptionError
 from polycorpus.options import option
 
+_MAX_DURATION = 600.0
+
 
 @dataclass(frozen=True, kw_only=True)
 class SpeechOptions(WebOptions):
     speakers: dict[str, int] | list[str] | None = option(None, "each speaker's number, or the names in order")
     max_length: int | None = option(None, "frames a row; longer ones are cut between turns (2048)", minimum=2)
-    max_duration: float = option(600.0, "skip clips of more seconds than this", minimum=0.001)
+    max_duration: float = option(_MAX_DURATION, "skip clips of more seconds than this", minimum=0.001)
     speakers_per: Literal["corpus", "folder", "recording"] | None = option(
         None, "how far a speaker's name, or the lack of one, stands for one voice"
     )
@@ -29,10 +32,18 @@ class SpeechOptions(WebOptions):
     transcript_suffix: str | None = option(None, "of a recording's several transcripts, read this one, such as .srt")
     shard_members: list[str] | None = option(None, "of a shard sample's clips, read the one with such an ending")
     ignore_message_keys: list[str] | None = option(None, "keys of a message, such as name, that may go unread")
+    unlabelled: bool = option(False, "keep audio that has no transcript, of any length, to predict its text")
+
+    @property
+    def longest_clip(self) -> float:
+        """The most seconds that a clip may have. The default limit is for training, so `unlabelled` lifts it."""
+        return math.inf if self.unlabelled and self.max_duration == _MAX_DURATION else self.max_duration
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.min_duration > self.max_duration:
+        if self.unlabelled and self.join_clips:
+            raise OptionError("join_clips makes rows to train on, so it cannot go with unlabelled=True.")
+        if self.min_duration > self.longest_clip:
             raise OptionError(f"min_duration={self.min_duration:g} is above max_duration={self.max_duration:g}.")
         if self.max_chars_per_second is not None and self.min_chars_per_second > self.max_chars_per_second:
             raise OptionError("min_chars_per_second is above max_chars_per_second.")

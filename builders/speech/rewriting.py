@@ -121,7 +121,7 @@ def utterances(
     for (each, own_row), own_id in zip(made, record_ids(made, row, id), strict=True):
         if each.skip:
             yield each.skip
-        elif not each.text:
+        elif not each.text and finder.needs_text:
             yield Skip(each.clip.name if each.clip else row.place, "no transcript", f"its text is empty at {row.place}")
         else:
             talk = Conversation([each], file, own_row.text(*LANGUAGE_COLUMNS))
@@ -156,7 +156,10 @@ def _transformed(turn: SpeechTurn, row: TableRow, file: File, finder: ClipFinder
             continue
         result.is_text = row.is_text
         try:
-            yield _read_result(result, TurnRow(turn, row), _result_clip(result, row, turn.clip, file, finder))
+            clip = _result_clip(result, row, turn.clip, file, finder)
+            if finder.needs_text and not result.text(*TEXT_COLUMNS):
+                raise BadRecord("no transcript", "transform gave it no `text`", clip.name)
+            yield _read_result(result, TurnRow(turn, row), clip)
         except BadRecord as error:
             yield TurnRow(replace(turn, skip=as_skip(error, result.place)), row)
 
@@ -166,8 +169,6 @@ def _read_result(result: TableRow, given: TurnRow, clip: Clip) -> TurnRow:
     names_speaker = not result.cells.keys().isdisjoint(COLUMNS["speaker"][:-1])
     speaker = speaker_of(result) if names_speaker else given.turn.speaker
     text = result.text(*TEXT_COLUMNS)
-    if not text:
-        raise BadRecord("no transcript", "transform gave it no `text`", clip.name)
     is_same = (speaker, text, clip) == (given.turn.speaker, given.turn.text, given.turn.clip)
     turn = replace(
         given.turn,

@@ -16,7 +16,7 @@ from polycorpus.builders.speech.cleaning import at_loudness, trimmed, unfit
 from polycorpus.builders.speech.options import SpeechOptions
 from polycorpus.builders.speech.turns import Clip, Conversation, SpeechTurn
 from polycorpus.errors import BadRecord, TransientError
-from polycorpus.media.audio import LazyAudio, Waveform, audio_seconds, decode_audio, encode_wav
+from polycorpus.media.audio import LazyAudio, Waveform, audio_seconds, decode_audio, encode_wav, measure_audio
 from polycorpus.media.audio_segments import SegmentReader
 from polycorpus.media.levels import measure_levels
 from polycorpus.protocol import RowProcessor
@@ -70,6 +70,9 @@ class Sounds:
                         raise BadRecord("malformed message", "it has neither text nor audio")
                     yield DecodedTurn(turn)
                     continue
+                if not turn.text and self._is_kept_as_it_is(clip):
+                    yield self._untranscribed(turn, clip, talk.manifest)
+                    continue
                 sound = self.read(clip, talk.manifest)
                 problem = sound.problem or self._unfit(turn, clip, sound)
                 if problem:
@@ -93,6 +96,23 @@ class Sounds:
             levels = measure_levels(sound.waveform.samples) if processor else ()
             yield DecodedTurn(turn, audio, start, (sound.waveform.duration, *levels))
 
+    def _is_kept_as_it_is(self, clip: Clip) -> bool:
+        """Return whether a clip to predict needs only its length, since its row holds the whole file unchanged."""
+        options = self.options
+        is_cleaned = options.trim_silence or options.loudness is not None or options.min_duration > 0
+        is_whole = not (clip.is_segment or clip.channels or clip.stated) and clip.origin is None
+        return options.unlabelled and is_whole and not is_cleaned
+
+    def _untranscribed(self, turn: SpeechTurn, clip: Clip, manifest: File | None) -> DecodedTurn:
+        """Return a turn with its whole file. The file may last hours, so its samples are counted and not held."""
+        with self._open(clip, manifest) as stream:
+            seconds = measure_audio(stream, max_duration=self.options.longest_clip)
+        return DecodedTurn(turn, self._whole_cell(clip, manifest), None, (seconds,))
+
+    def _whole_cell(self, clip: Clip, manifest: File | None) -> dict[str, Any]:
+        content = clip.content or self._file(clip, manifest).read_bytes()
+        return {"bytes": content, "path": posixpath.basename(clip.name)}
+
     def _unfit(self, turn: SpeechTurn, clip: Clip, sound: Sound) -> Skip | None:
         why = unfit(turn.text, sound.waveform.duration, self.options)
         if why is None:
@@ -113,7 +133,7 @@ class Sounds:
         """Return the clip's stretch and channels of its file, trimmed if the options say so."""
         if self._is_cut_already(clip, manifest):
             clip = replace(clip, start=0.0, end=None)
-        opener, limit = partial(self._open, clip, manifest), self.options.max_duration
+        opener, limit = partial(self._open, clip, manifest), self.options.longest_clip
         problem: Invalid | Question | None = None
         if clip.end is None:
             with opener() as stream:
@@ -151,7 +171,7 @@ class Sounds:
         if length is None:
             try:
                 with self._open(clip, manifest) as stream:
-                    length = audio_seconds(stream, self.options.max_duration)
+                    length = audio_seconds(stream, self.options.longest_clip)
             except TransientError:
                 raise
             except BadRecord:  # too long to be one clip, or faulty, which reading it reports
@@ -168,7 +188,7 @@ class Sounds:
         if clip.end is not None:
             return clip.end - clip.start
         with self._open(clip, manifest) as stream:
-            return max(audio_seconds(stream, self.options.max_duration + clip.start) - clip.start, 0.0)
+            return max(audio_seconds(stream, self.options.longest_clip + clip.start) - clip.start, 0.0)
 
     def _again(self, clip: Clip, manifest: File | None, end: float | None) -> Waveform:
         return self._samples(self.read(clip, manifest))
@@ -181,7 +201,7 @@ class Sounds:
         """Return the file itself, or a WAV of what is kept of it."""
         name = posixpath.basename(clip.name)
         if sound.is_whole and self.options.loudness is None:
-            return {"bytes": clip.content or self._file(clip, manifest).read_bytes(), "path": name}
+            return self._whole_cell(clip, manifest)
         start = f"@{clip.start:g}" if clip.is_segment else ""
         return {"bytes": encode_wav(self._samples(sound)), "path": f"{stem(name)}{start}.wav"}
 

@@ -69,15 +69,21 @@ class Speech(CorpusBuilder):
     def configure(self) -> None:
         if self.options.max_length and self.processor is None:
             raise OptionError("max_length counts frames, so it needs a processor.")
+        if self.options.unlabelled and self.processor is not None:
+            raise OptionError(
+                "unlabelled=True gives rows to predict from, and a processor makes rows to train on, which need "
+                "their transcripts. Leave out processor=, and pass the rows and the processor to polycorpus.predict."
+            )
         self._speakers = Speakers(self.options.speakers or {})
         self._sounds = Sounds(Media(self.files, self.options), self.options)
         self._arranger = Arranger(self._sounds) if self.options.join_clips or self.options.max_speaker_hours else None
         self._shards_skimmed = 0
-        self._needs_voices = bool(self._arranger) or getattr(self.processor, "reads_speakers", True)
+        reads_speakers = getattr(self.processor, "reads_speakers", not self.options.unlabelled)
+        self._needs_voices = bool(self._arranger) or reads_speakers
         self._survey = SpeechSurvey(trusts_manifests=self.processor is None and not self._arranger)
 
     def layouts(self) -> list[Layout]:
-        options, finder = self.options, ClipFinder(self.files)
+        options, finder = self.options, ClipFinder(self.files, needs_text=not self.options.unlabelled)
         spoken, translates = speech_task(self.processor)
         languages = SubtitleLanguages(options.language or "", spoken, translates, options.transcript_suffix or "")
         sidecars = Sidecars(finder, languages)
@@ -89,7 +95,7 @@ class Speech(CorpusBuilder):
             LibriTTS(finder),
             MultilingualLibriSpeech(finder),
             LhotseCuts(finder),
-            SpeechTables(finder),
+            SpeechTables(finder, sidecars),
             PipeList(finder),
             LhotseSupervisions(finder),
             WebDataset(finder, options.shard_members or ()),

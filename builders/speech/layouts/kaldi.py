@@ -41,7 +41,7 @@ class Kaldi(ManifestLayout):
 
 
 def _read(scp: File, tables: dict[str, File], finder: ClipFinder) -> Iterator[Record | Skip]:
-    if "text" not in tables:
+    if "text" not in tables and finder.needs_text:
         yield Skip(scp.name, "no transcript", "a Kaldi folder needs a file named `text`")
         return
     lines = {name: _lines(tables.get(name)) for name in ("segments", "utt2spk", "utt2lang", "text")}
@@ -75,7 +75,7 @@ def _read(scp: File, tables: dict[str, File], finder: ClipFinder) -> Iterator[Re
         turns: list[TurnRow] = []
         for id in ids:
             row = row_of(id)
-            turns.append(TurnRow(_segment(clip, row, *spoken[id]), row))
+            turns.append(TurnRow(_segment(clip, row, *spoken[id], needs_text=finder.needs_text), row))
         yield from recording_records(rewrite_conversation(turns, scp, finder), Conversation([], scp), recording)
 
 
@@ -101,7 +101,7 @@ def _clip(recording: str, recordings: Lines, scp: File, finder: ClipFinder) -> C
     return finder.at(path, scp)
 
 
-def _segment(whole: Clip, row: TableRow, place: str, line: str) -> SpeechTurn:
+def _segment(whole: Clip, row: TableRow, place: str, line: str, *, needs_text: bool) -> SpeechTurn:
     """Return the turn for a line with the recording, the start, the end (-1: the file's), and perhaps a channel."""
     clip = replace(whole)
     turn = SpeechTurn(row.text("speaker"), row.text("text"), clip, place=place)
@@ -115,7 +115,7 @@ def _segment(whole: Clip, row: TableRow, place: str, line: str) -> SpeechTurn:
         clip.end = None if end == -1 else end
     except ValueError:
         turn.skip = Skip(place, "impossible segment", f"{line[:80]!r} is not a recording, a start and a later end")
-    if not turn.text:
+    if needs_text and not turn.text:
         turn.skip = turn.skip or Skip(place, "no transcript", f"`text` has none for {row.text('id')}")
     return turn
 

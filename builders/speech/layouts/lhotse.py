@@ -51,7 +51,7 @@ class LhotseSupervisions(ManifestLayout):
 
     def claim(self, corpus: Corpus, files: Unclaimed) -> Iterator[Source]:
         yield from super().claim(corpus, files)
-        if self._recordings and not files.manifests:
+        if self._recordings and not files.manifests and self.finder.needs_text:
             raise BadRecord("no transcript", "Lhotse recordings need a supervisions manifest", self._recordings[0].name)
 
     def source(self, corpus: Corpus, file: File) -> Source | None:
@@ -144,8 +144,11 @@ def _turns(
         raise BadRecord("Lhotse command source refused", "commands are never run; export the audio with save_audios")
     if recording.get("transforms"):
         raise BadRecord(_UNSUPPORTED, "its recording has transforms; export it with save_audios")
-    if not rows:
+    if not rows and finder.needs_text:
         raise BadRecord("no transcript", "it has no supervisions")
+    if not rows:
+        whole = {"start": 0.0, "duration": owner.get("duration"), "channel": owner.get("channel") or 0}
+        rows = [object_row(whole, place, manifest)]
     window = offset, str(owner.get("duration"))
     turns = []
     for row in sorted(rows, key=lambda row: float(row.cells["start"])):
@@ -153,7 +156,7 @@ def _turns(
         clip = _clip(recording, row.cells, offset, manifest, finder)
         # Windows share the supervisions that straddle them. The first has all of it.
         if owners.setdefault((clip.name, row.text("id"), round(clip.start, 2), clip.channels), window) == window:
-            turns.append(TurnRow(_turn(row, clip, place), row))
+            turns.append(TurnRow(_turn(row, clip, place, finder.needs_text), row))
     return turns
 
 
@@ -181,13 +184,13 @@ def _clip(recording: Any, span: dict[str, Any], offset: float, manifest: File, f
     return clip
 
 
-def _turn(row: TableRow, clip: Clip, place: str) -> SpeechTurn:
+def _turn(row: TableRow, clip: Clip, place: str, needs_text: bool) -> SpeechTurn:
     turn = SpeechTurn(row.text("speaker"), row.text("text"), clip, place=place)
     if not clip.start < (clip.end or 0) < float("inf"):
         turn.skip = as_skip(
             BadRecord("impossible segment", f"supervision {row.get('id')} has no length"), clip.name, place
         )
         clip.end = clip.start
-    elif not turn.text:
+    elif needs_text and not turn.text:
         turn.skip = as_skip(BadRecord("no transcript", f"supervision {row.get('id')} has no text"), clip.name, place)
     return turn

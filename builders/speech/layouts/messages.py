@@ -14,16 +14,17 @@ from polycorpus.reports import Question, Skip
 from polycorpus.rows.marks import read_flag
 from polycorpus.rows.speech import AUDIO_COLUMNS, parse_message, parse_training_mask, speaker_number
 
+ClipOf = Callable[[Any, TableRow], Clip]
 _UNREAD_KEYS = ("tool_calls", "function_call", "reasoning", "reasoning_content", "thinking", "audio", "speaker", "name")
 
 
-def messages_record(row: TableRow, manifest: File, clip_of: Callable[[Any, TableRow], Clip]) -> Record | Skip:
+def messages_record(row: TableRow, manifest: File, clip_of: ClipOf, *, needs_text: bool) -> Record | Skip:
     """Return the record of a row with `messages`. `clip_of` gets an audio cell, and the part that it belongs to."""
     if not isinstance(row.cells["messages"], list):
         raise BadRecord("malformed record", "`messages` must be a list")
     if row.get("label") is False or read_flag(row.get("kto_tag"), "kto_tag") is False:
         return Skip(row.place, "undesirable answer", "it is marked as one, and so is no target", fault=False)
-    turns = _turns(row, clip_of)
+    turns = _turns(row, clip_of, needs_text)
     rows = [with_cells(row, **{"speaker": turn.speaker, "text": turn.text} | _own(row)) for turn in turns]
     for number, turn in enumerate(turns):
         if turn.clip:
@@ -37,7 +38,7 @@ def messages_record(row: TableRow, manifest: File, clip_of: Callable[[Any, Table
     return as_record(talk, rows, row.place, row.text("id", "conversation_id"), row.text("conversation_id"))
 
 
-def _turns(row: TableRow, clip_of: Callable[[Any, TableRow], Clip]) -> list[SpeechTurn]:
+def _turns(row: TableRow, clip_of: ClipOf, needs_text: bool) -> list[SpeechTurn]:
     messages = [parse_message(message) for message in row.cells["messages"]]
     spoken = sum(message.audio_part is not None for message in messages)
     if row.get("audios") is not None and not _is_list_of(row.get("audios"), spoken):
@@ -58,7 +59,7 @@ def _turns(row: TableRow, clip_of: Callable[[Any, TableRow], Clip]) -> list[Spee
             origin = next(origins)
             if isinstance(origin, int | float):
                 turn.clip.origin = origin
-            if not (message.text.strip() or _ends_with_text_of(turns, turn.speaker)):
+            if needs_text and not (message.text.strip() or _ends_with_text_of(turns, turn.speaker)):
                 raise BadRecord("no transcript", "a message has audio but no text", turn.clip.name)
         turns.append(turn)
     return turns

@@ -53,6 +53,10 @@ class Sidecars:
         self._audio: list[File] = []
         self._sidecars: dict[File, list[Sidecar]] = {}
 
+    @property
+    def has_transcripts(self) -> bool:
+        return bool(self._sidecars)
+
     def pair(self, corpus: Corpus, files: Unclaimed) -> None:
         """Take the recordings and their transcripts."""
         self._audio = one_microphone(files.take(files.with_suffix(*RECORDING_SUFFIXES)))
@@ -62,7 +66,7 @@ class Sidecars:
         files.take(file for file in files.with_suffix(".tsv") if stem(file.path) in timed)  # Whisper writes one too
 
     def claim(self, corpus: Corpus, files: Unclaimed) -> Iterator[Source]:
-        if not (self._sidecars or _has_text_in_paths(corpus)):
+        if self.finder.needs_text and not (self._sidecars or _has_text_in_paths(corpus)):
             files.require_source()
         audio = [file for file in self._audio if file in self._sidecars or not files.manifests]
         pairs = [Pair(file, self._sidecars.get(file, [])) for file in audio]
@@ -140,7 +144,7 @@ class PairReader:
     def _needs_no_transcripts(self) -> bool:
         """Whether the paths hold the text, or `transform=` makes it of them in a corpus that has no transcripts."""
         options = self.finder.corpus.columns
-        if _has_text_in_paths(self.finder.corpus):
+        if _has_text_in_paths(self.finder.corpus) or not self.finder.needs_text:
             return True
         if options is None or options.pattern is None or options.transformer is None:
             return False
@@ -178,7 +182,7 @@ class PairReader:
             turn, full_row = _clip_turn(audio, speaker, text, row)
             options = sidecars[0].file if sidecars else replace(audio, columns=self.finder.corpus.columns)
             made = rewrite(turn, full_row, options, self.finder)
-            if not all(each.turn.text or each.turn.skip for each in made):
+            if self.finder.needs_text and not all(each.turn.text or each.turn.skip for each in made):
                 raise _no_transcript(audio, files[-1].name if files else row.place, row, text)
             spoken += made
         is_dialogue = bool(entries[0][0])

@@ -22,6 +22,7 @@ from polycorpus.builders.speech.clips import ClipFinder
 from polycorpus.builders.speech.columns import COLUMNS, LANGUAGE_COLUMNS, MESSAGE_COLUMNS, is_speech_table, speaker_of
 from polycorpus.builders.speech.layouts.headers import MANIFEST_SUFFIXES
 from polycorpus.builders.speech.layouts.messages import message_questions, messages_record
+from polycorpus.builders.speech.layouts.sidecars import Sidecars
 from polycorpus.builders.speech.rewriting import TurnRow, is_rewritten
 from polycorpus.builders.speech.speakers import is_like_a_speaker
 from polycorpus.builders.speech.turns import Clip, Conversation, SpeechTurn, as_record, clips_of
@@ -43,8 +44,8 @@ class SpeechTables(ManifestLayout):
         'with no header, pass columns=["audio", "text"]'
     )
 
-    def __init__(self, finder: ClipFinder) -> None:
-        self.finder = finder
+    def __init__(self, finder: ClipFinder, sidecars: Sidecars) -> None:
+        self.finder, self.sidecars = finder, sidecars
 
     def candidates(self, files: Unclaimed) -> list[File]:
         if len(files.given) == 1:  # a file that is given alone needs no suffix
@@ -52,7 +53,8 @@ class SpeechTables(ManifestLayout):
         return super().candidates(files)
 
     def source(self, corpus: Corpus, file: File) -> Source:
-        table = TableReader(file, self.finder)
+        # A table with no text would take the clips from the transcripts that lie beside them.
+        table = TableReader(file, self.finder, needs_text=self.finder.needs_text or self.sidecars.has_transcripts)
         return Source(file.name, table.read, table.columns_read(), skim=partial(table.read, skim=True))
 
 
@@ -68,8 +70,8 @@ class TableIndex:
 class TableReader:
     """Reads one table. Raises `NotThisTable` unless it has the columns of speech."""
 
-    def __init__(self, manifest: File, finder: ClipFinder) -> None:
-        self.manifest, self.finder = manifest, finder
+    def __init__(self, manifest: File, finder: ClipFinder, *, needs_text: bool) -> None:
+        self.manifest, self.finder, self._needs_text = manifest, finder, needs_text
         self._path_keys = finder.corpus.path_columns
         rows = read_table(manifest, self._is_header, columns={*TEXT_COLUMNS, "messages"}, alone=True, by_path=False)
         first = next((row for row in rows if isinstance(row, TableRow)), TableRow("", {}))
@@ -124,7 +126,7 @@ class TableReader:
             yield entry
 
     def _is_header(self, names: Set[str]) -> bool:
-        return is_speech_table({*names, *self._path_keys})
+        return is_speech_table({*names, *self._path_keys}, needs_text=self._needs_text)
 
     def _rows(self, *, without_audio: bool) -> Iterator[TableRow | Skip]:
         """Yield the rows. The paths of a conversation's clips are in its messages, so `path_pattern=` comes later."""
@@ -138,7 +140,8 @@ class TableReader:
         first = rows[0][1]
         try:
             if first.get("messages"):
-                return messages_record(first, self.manifest, partial(self._part_clip, is_silent=is_silent))
+                clip_of = partial(self._part_clip, is_silent=is_silent)
+                return messages_record(first, self.manifest, clip_of, needs_text=self.finder.needs_text)
             spoken = _in_order([self._turn(number, row, key, len(rows), is_silent) for number, row in rows])
             talk = Conversation([each.turn for each in spoken], self.manifest, first.text(*LANGUAGE_COLUMNS))
             return as_record(talk, [each.row for each in spoken], first.place, key or first.text("id"), key)
@@ -158,7 +161,7 @@ class TableReader:
             if key and not is_trained(row.cells):
                 turn.trained = False
             turn.text = row.text(*TEXT_COLUMNS)
-            if not turn.text:
+            if not turn.text and self.finder.needs_text:
                 raise BadRecord("no transcript", f"its text is empty at {row.place}", "" if clip.content else clip.name)
         except BadRecord as error:
             if turns == 1:
