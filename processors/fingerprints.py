@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from transformers import PreTrainedTokenizerBase
@@ -13,11 +14,18 @@ _IDLE_SETTINGS = (
     *("_name_or_path", "transformers_version", "architectures", "dtype"),
     *("_class_name", "_diffusers_version", "_use_default_values"),
 )
+# A load asks for a vocabulary's digest several times, and comparing is far quicker than sorting it again.
+_digested: WeakKeyDictionary[PreTrainedTokenizerBase, tuple[dict[str, int], str]] = WeakKeyDictionary()
 
 
 def vocabulary_digest(tokenizer: PreTrainedTokenizerBase) -> str:
     """Return a digest of which token has which id, which holds across library versions."""
-    return mapping_digest(tokenizer.get_vocab())
+    vocabulary = tokenizer.get_vocab()
+    known, known_digest = _digested.get(tokenizer, (None, ""))
+    if vocabulary != known:
+        known_digest = mapping_digest(vocabulary)
+        _digested[tokenizer] = (dict(vocabulary), known_digest)
+    return known_digest
 
 
 def tokenizer_digest(tokenizer: PreTrainedTokenizerBase) -> str:
