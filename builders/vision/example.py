@@ -1,5 +1,6 @@
 """What a vision record holds: its conversations, and where their images and videos are."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from polycorpus.builders.corpus.file import File
@@ -56,6 +57,9 @@ class Example(NamedTuple):
     assumed_index: int | None  # of the right choice, where its number was taken to count from 0
     possible_image_column: PossibleImageColumn | None
     invalid: Invalid | None
+    is_caption: bool
+    references: Sequence[str]  # only with `unlabelled`: every accepted answer
+    choices: Sequence[str]  # likewise: each choice, spelled as an answer
 
     @property
     def media(self) -> list[MediaReference]:

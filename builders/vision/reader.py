@@ -41,6 +41,8 @@ class RecordReader:
         """Return whether rows with these columns are records, once they have those of `path_pattern=` too."""
         if is_chat_table(names):
             return True
+        if self.conventions.unlabelled and (names_media(names) or not names.isdisjoint(columns.QUESTION_COLUMNS)):
+            return True
         return bool(self.path_columns) and names_media(names) and is_chat_table({*names, *self.path_columns})
 
     def read_row(
@@ -90,6 +92,9 @@ class RecordReader:
             assumed_index=parsed.dialogues.assumed_index,
             possible_image_column=None if images or videos else self._possible_image_column(row),
             invalid=validate(row, cells, parsed),
+            is_caption=parsed.dialogues.is_caption,
+            references=parsed.references,
+            choices=parsed.dialogues.choices,
         )
 
     def _record(self, id: str, example: Example, row: TableRow, files: Sequence[File]) -> Record[Example]:
@@ -145,7 +150,7 @@ def _media_in_messages(cells: Cells) -> list[object]:
     if first_filled(cells, *columns.CHAT_COLUMNS, "prompt", "query") is None and not columns.numbered_images(cells):
         return []
     try:
-        chat = read_record(cells, Conventions()).chats[0]
+        chat = read_record(cells, Conventions(unlabelled=True)).chats[0]
     except (BadRecord, OptionError):
         return []
     return [*chat.images, *chat.videos]

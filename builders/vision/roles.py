@@ -74,7 +74,7 @@ def _text_roles(header: Set[str], has_choices: bool) -> Roles:
     is_pair = columns.has_pair(header)
     if not header.isdisjoint(columns.CHAT_COLUMNS):
         return {"chosen": ROLES["chosen"]} if is_pair else {}
-    if not columns.has_dialogue(header) and header.isdisjoint(columns.ANSWER_COLUMNS):
+    if not (columns.has_dialogue(header) or has_choices) and header.isdisjoint(columns.ANSWER_COLUMNS):
         return {"caption": ROLES["caption"], "question": ROLES["question"]}
     answer = "chosen" if is_pair else "answer"
     roles = {role: ROLES[role] for role in (answer, "question", "history")}

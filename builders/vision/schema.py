@@ -38,6 +38,7 @@ class RowSchema:
 
     optional: Set[str] = frozenset()
     are_pairs: bool = False
+    has_references: bool = False
 
     def features(self, *, decode: bool) -> dict[str, FeatureType]:
         # TRL hands a pair's messages straight to a template, which wants the arguments of a call as an object.
@@ -54,6 +55,8 @@ class RowSchema:
         row: Row = {name: [_stored_message(message) for message in each] for name, each in conversations.items()}
         if "tools" in self.optional:
             row["tools"] = to_json(example.tools) if example.tools else None
+        if self.has_references:
+            row |= {"references": list(example.references), "choices": list(example.choices)}
         return row
 
     def storable(self, row: Row) -> Row | pa.Table:
@@ -75,6 +78,8 @@ class RowSchema:
             features["videos"] = List(Video(decode=False))
         if "tools" in self.optional:
             features["tools"] = _TEXT
+        if self.has_references:
+            features |= {"references": List(_TEXT), "choices": List(_TEXT)}
         return features
 
 

@@ -5,7 +5,7 @@ from functools import partial
 
 from datasets.features.features import FeatureType
 
-from polycorpus.builders.base import CorpusBuilder
+from polycorpus.builders.base import Arranger, CorpusBuilder
 from polycorpus.builders.corpus.file import File
 from polycorpus.builders.corpus.groups import linked_groups
 from polycorpus.builders.corpus.layouts import Layout, Skips
@@ -32,12 +32,14 @@ from polycorpus.builders.vision.media import MediaReader
 from polycorpus.builders.vision.near_duplicates import PictureSketcher, compare_pictures
 from polycorpus.builders.vision.options import VisionOptions
 from polycorpus.builders.vision.reader import RecordReader
+from polycorpus.builders.vision.references import join_captions
 from polycorpus.builders.vision.roles import MEDIA_SUFFIXES, ROLES
 from polycorpus.builders.vision.schema import OPTIONAL_COLUMNS, RowSchema, needed_columns
 from polycorpus.builders.vision.survey import VisionSurvey
 from polycorpus.errors import OptionError
 from polycorpus.protocol import Row, RowProcessor
 from polycorpus.reports import Skip
+from polycorpus.rows.vision.columns import CAPTION_COLUMNS
 from polycorpus.rows.vision.dialogues import Conventions
 from polycorpus.rows.vision.pairs import Pair
 
@@ -62,11 +64,15 @@ class Vision(CorpusBuilder):
     @classmethod
     def reads_rows_alone(cls, columns: Set[str], options: VisionOptions, processor: RowProcessor | None) -> bool:
         """Return False for a table like MMBench's, whose rows may borrow the picture of another row."""
+        if options.unlabelled and not columns.isdisjoint(CAPTION_COLUMNS):  # a picture's captions become one row
+            return False
         is_renamed = isinstance(options.columns, dict) and "image" in options.columns
         return is_renamed or not columns >= {"index", "image"}
 
     def configure(self) -> None:
         options = self.options
+        if options.unlabelled and self.processor is not None:
+            raise OptionError("unlabelled=True gives rows to predict from, not to train on: leave out processor=.")
         pixel_bytes = 0
         if options.cache_pixels:
             if self.processor is None or not hasattr(self.processor, "with_pixels"):
@@ -77,7 +83,7 @@ class Vision(CorpusBuilder):
             raise OptionError("A processor learns one answer: leave out processor= for pairs, or else keep_rejected.")
         self.reader = RecordReader(
             MediaFinder(self.files, options.image_dir, options.image_base_url, options.allow_urls),
-            Conventions(options.caption_prompt, options.answers, options.choice_key),
+            Conventions(options.caption_prompt, options.answers, options.choice_key, options.unlabelled),
             pixel_bytes,
             _named_columns(options),
             self.files.path_columns,
@@ -124,7 +130,10 @@ class Vision(CorpusBuilder):
 
         are_pairs = self._are_pairs(survey)
         needed = survey.needed_by_pairs if are_pairs else survey.needed_by_messages
-        self.schema = RowSchema(OPTIONAL_COLUMNS if options.all_columns else needed, are_pairs)
+        self.schema = RowSchema(OPTIONAL_COLUMNS if options.all_columns else needed, are_pairs, options.unlabelled)
+
+    def arranger(self) -> Arranger | None:
+        return join_captions if self.options.unlabelled else None
 
     def _survey_changed_records(self) -> bool:
         return bool(self.reader.groups)
@@ -175,7 +184,7 @@ class Vision(CorpusBuilder):
     @property
     def _records_decide_pairs(self) -> bool:
         """Whether no option says if the rows are pairs. A processor learns one answer, which is the chosen one."""
-        return self.options.keep_rejected is None and self.processor is None
+        return self.options.keep_rejected is None and self.processor is None and not self.options.unlabelled
 
     def _are_pairs(self, survey: VisionSurvey) -> bool:
         if not self._records_decide_pairs:

@@ -53,6 +53,10 @@ class CocoLayout(ManifestLayout):
                 read = _read_coco
             elif member.key == "images" and {"sentences", "filename"} <= keys:
                 read = _read_karpathy
+            elif member.key == "images" and self.reader.conventions.unlabelled and {"id", "file_name"} <= keys:
+                if any(each.key == "annotations" for each in self.outlines.of(file)):
+                    continue
+                read = _read_coco  # a test set
             else:
                 continue
             return VisionSource(
@@ -120,7 +124,7 @@ def _read_karpathy(reader: RecordReader, file: File) -> Iterator[Entry]:
 def _read_image(reader: RecordReader, file: File, image: TableRow) -> Iterator[Entry]:
     """Yield the record of one image with its captions. What `transform=` makes of it keeps the picture."""
     captions = image.get("captions", "sentences")
-    if not captions:
+    if not (captions or reader.conventions.unlabelled):
         yield Skip(image.place, "no caption", f"nothing describes {image.get(*IMAGE_COLUMNS, 'id')}")
         return
     own_id = image.get("id", "imgid")

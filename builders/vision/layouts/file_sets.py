@@ -69,7 +69,7 @@ def read_file_set(reader: RecordReader, files: FileSet) -> list[Entry]:
             entries.append(result)
             continue
         cells: Cells = {"caption": caption} if caption and not has_transform(files.first) else result.row.cells
-        if has_text(cells, reader.path_columns):
+        if has_text(cells, reader.path_columns) or reader.conventions.unlabelled:
             cells = _with_media(cells, files)
             entries += reader.read_row(result.row, files.json or files.first, cells=cells, id=result.id, files=read)
         else:

@@ -69,7 +69,7 @@ class SidecarLayout:
             media = [each for each in self._media if each.has_text]
         else:
             media = [each for each in self._media if self._is_record(each)]
-            if not (any(each.has_text for each in media) or (media and self._paths_have_text())):
+            if not (any(each.has_text for each in media) or (media and self._needs_no_sidecar())):
                 files.require_source()
         if not media:
             return
@@ -86,10 +86,10 @@ class SidecarLayout:
     def _is_record(self, media: _LooseMedia) -> bool:
         """Return whether to read a file where there is no manifest. A picture without text is read, and reported."""
         file = media.files.first
-        return media.has_text or file.suffix in IMAGE_SUFFIXES or self._paths_have_text() or has_transform(file)
+        return media.has_text or file.suffix in IMAGE_SUFFIXES or self._needs_no_sidecar() or has_transform(file)
 
-    def _paths_have_text(self) -> bool:
-        return has_text({}, self.reader.path_columns)
+    def _needs_no_sidecar(self) -> bool:
+        return self.reader.conventions.unlabelled or has_text({}, self.reader.path_columns)
 
 
 def _media_files(corpus: Corpus, files: Unclaimed) -> list[File]:

@@ -39,7 +39,9 @@ class VQALayout:
         unpaired = dict(annotations)
         for file in questions:
             answers = _annotations_of(file, annotations)
-            if answers is None:  # a test set has none
+            if answers is None and self.reader.conventions.unlabelled:
+                sources.append(self._source(file, None))
+            elif answers is None:  # a test set has none
                 fix = "give it with its one file of annotations, in data_files"
                 skips.append(Skip(file.name, "questions without answers", fix, fault="test" not in file.name))
             else:
@@ -62,15 +64,16 @@ class VQALayout:
                         found[file] = _ids(row)
         return found
 
-    def _source(self, questions: File, annotations: File) -> Source:
+    def _source(self, questions: File, annotations: File | None) -> Source:
+        others = [annotations] if annotations else []
         is_transformed = has_transform(questions)
         return VisionSource(
             questions.name,
             ManifestRecords(partial(_read, self.reader, questions, annotations)),
             None if is_transformed else _COLUMNS,
-            [annotations],
+            others,
             joins_tables=True,
-            may_have_split_column=is_transformed or any(map(self.outlines.has_split_column, (questions, annotations))),
+            may_have_split_column=is_transformed or any(map(self.outlines.has_split_column, (questions, *others))),
             is_uniform=True,
         )
 
@@ -93,14 +96,14 @@ def _annotations_of(questions: File, annotations: dict[File, Ids]) -> File | Non
     return answering[0] if len(answering) == 1 else None
 
 
-def _read(reader: RecordReader, questions: File, annotations: File) -> Iterator[Entry]:
+def _read(reader: RecordReader, questions: File, annotations: File | None) -> Iterator[Entry]:
     unanswered: dict[Ids, TableRow] = {}
     for row in list_rows(questions, "questions"):
         if isinstance(row, Skip):
             yield row
         elif unanswered.setdefault(_ids(row), row) is not row:
             yield Skip(row.place, "question_id given twice", "only its first question is read")
-    for answer in list_rows(annotations, "annotations"):
+    for answer in list_rows(annotations, "annotations") if annotations else ():
         if isinstance(answer, Skip):
             yield answer
             continue
@@ -110,7 +113,10 @@ def _read(reader: RecordReader, questions: File, annotations: File) -> Iterator[
         else:
             yield from _read_joined(reader, questions, with_cells(question, answer.cells, answer.header))
     for row in unanswered.values():
-        yield Skip(row.place, "questions without answers", f"{annotations.name} has none")
+        if annotations is None or reader.conventions.unlabelled:
+            yield from _read_joined(reader, questions, row)
+        else:
+            yield Skip(row.place, "questions without answers", f"{annotations.name} has none")
 
 
 def _read_joined(reader: RecordReader, file: File, joined: TableRow) -> Iterator[Entry]:

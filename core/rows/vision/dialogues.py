@@ -11,7 +11,10 @@ from polycorpus.rows.vision.messages import ROLES
 from polycorpus.rows.vision.questions import (
     EMPTY_CELL,
     ChoiceKey,
+    as_answers,
+    as_listing,
     choose,
+    every_answer,
     is_listing,
     lists_choices,
     ranked_answers,
@@ -20,6 +23,7 @@ from polycorpus.rows.vision.questions import (
 from polycorpus.rows.vision.values import as_list, as_text, first_filled, is_list, listed
 
 CAPTION_PROMPT = "Describe this image."
+_WITHHELD = ("?", "-1", "hidden", EMPTY_CELL)
 _EXCHANGES = (("user", "assistant"), ("human", "assistant"), ("human", "gpt"), ("question", "answer"))
 
 
@@ -30,6 +34,7 @@ class Conventions:
     caption_prompt: str = CAPTION_PROMPT
     answers: Literal["most_common", "all"] | None = None
     choice_key: ChoiceKey | None = None
+    unlabelled: bool = False  # a record need not have an answer
 
 
 @dataclass
@@ -40,6 +45,8 @@ class Dialogues:
     has_choices: bool = False
     is_tied: bool = False  # its answers have no commonest one, and the first was taken
     assumed_index: int | None = None
+    references: list[str] | None = None  # every annotator's answer, where there are several
+    choices: list[str] = field(default_factory=list)  # each spelled as an answer
 
 
 def read_dialogues(row: Mapping[str, Any], conventions: Conventions) -> Dialogues:
@@ -55,14 +62,19 @@ def read_dialogues(row: Mapping[str, Any], conventions: Conventions) -> Dialogue
     if is_asked and not is_list(asked):
         choices = read_choices(row)
         if is_listing(choices):
-            return _multiple_choice(row, as_text(asked), choices, conventions.choice_key)
+            return _multiple_choice(row, as_text(asked), choices, conventions)
     names = columns.ANSWER_COLUMNS if asked is None else (*columns.ANSWER_COLUMNS, *columns.REPLY_COLUMNS)
     for name in names:
         if first_filled(row, name) is not None:
-            return _answered(_prompt_messages(row, asked), row[name], name.endswith("answers"), conventions)
+            dialogues = _answered(_prompt_messages(row, asked), row[name], name.endswith("answers"), conventions)
+            if conventions.unlabelled:
+                dialogues.references = _annotators_answers(row) or dialogues.references
+            return dialogues
     captions = first_filled(row, *columns.CAPTION_COLUMNS)
+    if captions is None and asked is not None:
+        return Dialogues([_prompt_messages(row, asked)])
     if captions is None:
-        return Dialogues([[]])
+        return Dialogues([_said_by("user", conventions.caption_prompt)], is_caption=conventions.unlabelled)
     prompt = _said_by("user", first_filled(row, "prompt", "question") or conventions.caption_prompt)
     several = as_literal(captions) if captions is row.get("captions") else captions
     return Dialogues([prompt + _said_by("assistant", each) for each in listed(several) or [None]], is_caption=True)
@@ -101,29 +113,44 @@ def _answered(asked: list[Any], answer: Any, is_plural: bool, conventions: Conve
     ranked = ranked_answers(answer) or [("", 0)]
     kept = ranked if conventions.answers == "all" else ranked[:1]
     is_tied = conventions.answers is None and len(ranked) > 1 and ranked[0][1] == ranked[1][1]
-    return Dialogues([asked + _said_by("assistant", text) for text, _ in kept], is_tied=is_tied)
+    each = [asked + _said_by("assistant", text) for text, _ in kept]
+    return Dialogues(each, is_tied=is_tied, references=every_answer(answer))
+
+
+def _annotators_answers(row: Mapping[str, Any]) -> list[str]:
+    """Return the answers that a record lists, perhaps beside the one that it has chosen among them."""
+    answers = as_literal(first_filled(row, "answers", "direct_answers"))
+    return every_answer(answers) if is_list(answers) or isinstance(answers, Mapping) else []
 
 
 def _multiple_choice(
-    row: Mapping[str, Any], question: str, choices: dict[str, str] | str, key: ChoiceKey | None
+    row: Mapping[str, Any], question: str, choices: dict[str, str] | str, conventions: Conventions
 ) -> Dialogues:
     name = next((name for name in columns.KEY_COLUMNS if first_filled(row, name) is not None), None)
-    if name is None:
-        return Dialogues([[]])
-    answer, index = row[name], None
+    answer, index, key = None if name is None else row[name], None, conventions.choice_key
+    if conventions.unlabelled and _is_withheld(answer, choices):
+        answer = None
     if is_list(answer):
         ranked = ranked_answers(answer)
         if len(ranked) != 1:
             raise BadRecord("several right choices", "write them as one answer, and the choices into the question")
         answer = ranked[0][0]
+    spelled: list[str] = []
     if isinstance(choices, dict):
-        listing, answer, index = choose(choices, answer, "index" if name in columns.INDEX_COLUMNS and not key else key)
-        choices = "" if lists_choices(question, choices) else listing
+        if answer is not None:
+            answer, index = choose(choices, answer, "index" if name in columns.INDEX_COLUMNS and not key else key)
+        spelled = list(as_answers(choices).values())
+        choices = "" if lists_choices(question, choices) else as_listing(choices)
     hint = as_text(first_filled(row, "hint")).strip()
     asked = "\n".join(filter(None, ("" if hint == EMPTY_CELL else hint, question, choices)))
-    return Dialogues(
-        [_prompt_messages(row, asked) + _said_by("assistant", answer)], has_choices=True, assumed_index=index
-    )
+    messages = _prompt_messages(row, asked) + _said_by("assistant", answer)
+    return Dialogues([messages], has_choices=True, assumed_index=index, choices=spelled)
+
+
+def _is_withheld(answer: Any, choices: dict[str, str] | str) -> bool:
+    """Return whether this is what a test set has in place of the right choice."""
+    text = str(answer).strip()
+    return text.lower() in _WITHHELD and not (isinstance(choices, dict) and text in choices.values())
 
 
 def _said_by(role: str, said: Any) -> list[Any]:

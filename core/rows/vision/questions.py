@@ -18,9 +18,15 @@ _LETTER = re.compile(r"\(?([A-Za-z])(?:[.):]\s*(.*))?", re.DOTALL)
 
 
 class Choice(NamedTuple):
-    listing: str  # what follows the question
     answer: str
     assumed_index: int | None = None  # where a number was taken to count from 0
+
+
+def every_answer(cell: Any) -> list[str]:
+    """Return each annotator's answer that is not blank, with repeats."""
+    every = as_list(cell, "answers")
+    every = [each.get("answer", each.get("text", each)) if isinstance(each, Mapping) else each for each in every]
+    return list(filter(None, (as_text(each).strip() for each in every)))
 
 
 def ranked_answers(cell: Any) -> list[tuple[str, int]]:
@@ -29,11 +35,9 @@ def ranked_answers(cell: Any) -> list[tuple[str, int]]:
     >>> ranked_answers([{"answer": "two"}, {"answer": "2"}, "Two "])
     [('two', 2), ('2', 1)]
     """
-    every = as_list(cell, "answers")
-    every = [each.get("answer", each.get("text", each)) if isinstance(each, Mapping) else each for each in every]
-    texts = [as_text(each).strip() for each in every]
+    texts = every_answer(cell)
     first = {text.casefold(): text for text in reversed(texts)}
-    return [(first[key], votes) for key, votes in Counter(text.casefold() for text in texts if text).most_common()]
+    return [(first[key], votes) for key, votes in Counter(text.casefold() for text in texts).most_common()]
 
 
 def read_choices(row: Mapping[str, Any]) -> dict[str, str] | str:
@@ -63,7 +67,7 @@ def choose(choices: dict[str, str], answer: Any, key: ChoiceKey | None) -> Choic
     """Return the choice that the answer names: in the way that `key` says, or else in the only way that fits.
 
     >>> choose({"A": "cat", "B": "dog"}, "(b)", None)
-    Choice(listing='A. cat\\nB. dog', answer='B. dog', assumed_index=None)
+    Choice(answer='B. dog', assumed_index=None)
     """
     given, letters = as_text(answer).strip(), list(choices)
     marked = _LETTER.fullmatch(given)
@@ -91,10 +95,17 @@ def choose(choices: dict[str, str], answer: Any, key: ChoiceKey | None) -> Choic
         raise BadRecord("ambiguous answer", f"{given[:40]!r} may mean choice {' or '.join(sorted(found))}; pass {fix}")
     if not found:
         raise BadRecord("answer that is none of its choices", f"{given[:80]!r}, by {key or 'letter, index or text'}")
-    lines = {name: f"{name}. {text}" for name, text in choices.items()}
-    right = found.pop()
-    said = right if "<image" in choices[right] else lines[right]  # a picture cannot be said
-    return Choice("\n".join(lines.values()), said, number if not key and ways == ["index"] else None)
+    return Choice(as_answers(choices)[found.pop()], number if not key and ways == ["index"] else None)
+
+
+def as_answers(choices: dict[str, str]) -> dict[str, str]:
+    """Return the answer that names each choice: its line, or its letter alone if the choice is a picture."""
+    return {name: name if "<image" in text else f"{name}. {text}" for name, text in choices.items()}
+
+
+def as_listing(choices: dict[str, str]) -> str:
+    """Return the lines that follow the question."""
+    return "\n".join(f"{name}. {text}" for name, text in choices.items())
 
 
 def is_listing(choices: dict[str, str] | str) -> bool:

@@ -1,7 +1,7 @@
 """The conversations that one record holds, with their media."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -13,8 +13,9 @@ from polycorpus.rows.vision.chats import Chat, pair_media
 from polycorpus.rows.vision.dialogues import CAPTION_PROMPT, Conventions, Dialogues, continued, read_dialogues
 from polycorpus.rows.vision.messages import parse_turns, text_part, texts_of
 from polycorpus.rows.vision.pairs import NoTarget, Pair, check_desirable, split_pair
+from polycorpus.rows.vision.questions import every_answer
 from polycorpus.rows.vision.tags import place_numbered, place_paths
-from polycorpus.rows.vision.values import first_filled, listed
+from polycorpus.rows.vision.values import first_filled, is_list, listed
 
 _STORED = {"id", "source", "split", "images"}
 _STORED_READ = ("messages", "images", "videos", "tools", *columns.SYSTEM_COLUMNS)
@@ -28,6 +29,7 @@ class ParsedRecord(NamedTuple):
     chats: list[Chat]  # of a preference pair, the prompt with the chosen answer
     pair: Pair | BadRecord | None  # a fault in the rejected answer matters only to those who use it
     dialogues: Dialogues
+    references: Sequence[str] = ()  # only with `unlabelled`: every accepted answer
 
 
 def read_chats(row: Mapping[str, Any], caption_prompt: str = CAPTION_PROMPT) -> list[Chat]:
@@ -49,6 +51,8 @@ def read_record(row: Mapping[str, Any], conventions: Conventions) -> ParsedRecor
     chats = [_chat(row, _with_reasoning(row, messages), images, videos) for messages in dialogues.each]
     if dialogues.is_caption and not (chats[0].images or chats[0].videos):
         raise BadRecord("missing image", "this caption names none")
+    if conventions.unlabelled:
+        return _for_prediction(row, chats, dialogues)
     for chat in chats:
         _check_answers(chat)
     if "objects" in row and any(tag in text for text in texts_of(chats[0].messages) for tag in ("<bbox>", "<ref-obj")):
@@ -59,6 +63,24 @@ def read_record(row: Mapping[str, Any], conventions: Conventions) -> ParsedRecor
         )
     except BadRecord as error:
         return ParsedRecord(chats, error.with_traceback(None), dialogues)
+
+
+def _for_prediction(row: Mapping[str, Any], chats: list[Chat], dialogues: Dialogues) -> ParsedRecord:
+    """Return one conversation, which need not end in an answer, with all the answers that count as right."""
+    for chat in chats:
+        last = chat.messages[-1] if chat.messages else {}
+        if last.get("role") == "assistant" and not (last["content"] or last.get("tool_calls")):
+            chat.messages.pop()
+    questions = [message for message in chats[0].messages if message["role"] == "user"]
+    if not (questions and all(message["content"] for message in questions)):
+        raise BadRecord("empty message", "it has no question to answer")
+    answered = [chat for chat in chats if chat.messages[-1]["role"] == "assistant"]
+    references = dialogues.references
+    if "messages" in row and is_list(row.get("references")):  # one of our own rows, read again
+        references, dialogues.choices = every_answer(row["references"]), listed(row.get("choices"))
+    if references is None:
+        references = ["".join(texts_of(chat.messages[-1:])) for chat in answered]
+    return ParsedRecord((answered or chats)[:1], None, dialogues, list(filter(None, references)))
 
 
 def media_cells(row: Mapping[str, Any]) -> tuple[list[Any], list[Any]]:
