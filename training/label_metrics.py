@@ -10,18 +10,42 @@ from sklearn.metrics import average_precision_score, matthews_corrcoef, roc_auc_
 from transformers import EvalPrediction
 
 
+def auprc(labels: np.ndarray, scores: np.ndarray) -> float:
+    return float(average_precision_score(labels, scores)) if _can_score(labels, scores) else np.nan
+
+
+def auroc(labels: np.ndarray, scores: np.ndarray) -> float:
+    return float(roc_auc_score(labels, scores)) if _can_score(labels, scores) else np.nan
+
+
+def mcc(labels: np.ndarray, chosen: np.ndarray) -> float:
+    return float(matthews_corrcoef(labels, chosen)) if _can_score(labels, chosen) else np.nan
+
+
+def pearson(labels: np.ndarray, scores: np.ndarray) -> float:
+    return float(pearsonr(labels, scores)[0]) if _can_score(labels, scores) and _varies(scores) else np.nan
+
+
+def spearman(labels: np.ndarray, scores: np.ndarray) -> float:
+    return float(spearmanr(labels, scores)[0]) if _can_score(labels, scores) and _varies(scores) else np.nan
+
+
+def _can_score(labels: np.ndarray, scores: np.ndarray) -> bool:
+    return bool(np.isfinite(scores).all()) and _varies(labels)
+
+
+def _varies(values: np.ndarray) -> bool:
+    return bool(values.min() != values.max())
+
+
 def ranking(labels: np.ndarray, scores: np.ndarray) -> dict[str, float]:
     """Return AUPRC and AUROC, for labels of 0 and 1."""
-    if not np.isfinite(scores).all() or labels.min() == labels.max():
-        return {"auprc": np.nan, "auroc": np.nan}
-    return {"auprc": float(average_precision_score(labels, scores)), "auroc": float(roc_auc_score(labels, scores))}
+    return {"auprc": auprc(labels, scores), "auroc": auroc(labels, scores)}
 
 
 def correlations(labels: np.ndarray, scores: np.ndarray) -> dict[str, float]:
     """Return Pearson's and Spearman's correlation."""
-    if not np.isfinite(scores).all() or labels.min() == labels.max() or scores.min() == scores.max():
-        return {"pearson": np.nan, "spearman": np.nan}
-    return {"pearson": float(pearsonr(labels, scores)[0]), "spearman": float(spearmanr(labels, scores)[0])}
+    return {"pearson": pearson(labels, scores), "spearman": spearman(labels, scores)}
 
 
 def classification_metrics(prediction: EvalPrediction) -> dict[str, float]:

@@ -1,0 +1,1 @@
+"""The metrics, as functions of references and predictions. Nothing here runs a model."""

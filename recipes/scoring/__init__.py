@@ -1,0 +1,1 @@
+"""Scoring a model: `evaluate`, its page, and the scores that a recipe reports as it trains."""
