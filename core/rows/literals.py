@@ -7,6 +7,7 @@ from typing import Any
 
 _QUOTED_ITEM = re.compile(r"""('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")(\s+(?=['"]))?""")  # and any gap before the next
 _MAX_LITERAL = 2**16
+_OPENING = re.compile(r"""\s*(?:\[\s*(?:[\]\[{'"]|-?[\d.]+\s*[,\]])|\{\s*[}'"])""")
 
 
 def from_json(value: Any) -> Any:
@@ -36,3 +37,12 @@ def as_literal(cell: Any) -> Any:
     except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
         return cell
     return parsed if isinstance(parsed, list | dict) else cell
+
+
+def as_collection(cell: Any) -> Any:
+    """Return `as_literal` of a cell that opens as a list or an object does. Text such as "[Verse]" is not parsed.
+
+    >>> [as_collection(cell) for cell in ("['pop' 'rock']", "[1st verse]", 3)]
+    [['pop', 'rock'], '[1st verse]', 3]
+    """
+    return as_literal(cell) if isinstance(cell, str) and _OPENING.match(cell) else cell

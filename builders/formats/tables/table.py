@@ -89,6 +89,16 @@ def read_table(
     return _with_paths(_rows(file, options, is_header_with_paths, columns, alone), file, options)
 
 
+def read_records(records: Iterable[RawRecord | Skip], file: File, is_header: IsHeader, *, by_path: bool = True) -> Rows:
+    """Yield the rows of records that a layout has parsed itself, as `read_table` yields those of a table."""
+    options = file.columns or Columns()
+    if options.pattern is None or not by_path:
+        return _checked(_transformed(iter(records), file), file, is_header)
+    path_keys = options.spelling(tuple(options.pattern.names)).keys()
+    rows = _checked(_transformed(iter(records), file), file, lambda names: is_header({*names, *path_keys}))
+    return _with_paths(rows, file, options)
+
+
 def source_records(file: File) -> Iterator[RawRecord | Skip]:
     """Yield the records of a table whose columns we may not know."""
     if file.suffix == ".parquet":
@@ -120,7 +130,7 @@ def by_column_name(value: Mapping[str, Any]) -> dict[str, Any]:
 
 def _rows(file: File, options: Columns, is_header: IsHeader, columns: Set[str] | None, alone: bool) -> Rows:
     if options.transformer is not None and not is_note(file):
-        return _checked(_transformed(file), file, is_header)
+        return _checked(_transformed(source_records(file), file), file, is_header)
     if file.suffix == ".parquet":
         more = frozenset() if alone else options.wanted
         wanted = None if columns is None or more is None else {*columns, *more, *SPLIT_COLUMNS}
@@ -158,9 +168,8 @@ def _checked(rows: Rows, file: File, is_header: IsHeader) -> Rows:
     raise _unknown(file, "no records")
 
 
-def _transformed(file: File) -> Rows:
+def _transformed(records: Iterator[RawRecord | Skip], file: File) -> Rows:
     """A corpus may hold tables that the function is not meant for. Their first record lacks a column that it reads."""
-    records = source_records(file)
     try:
         for record in records:
             yield from _as_rows([record], file)
@@ -245,7 +254,9 @@ def _cells_below(header: Header, lines: Iterable[str], file: File) -> Iterator[t
     first_word = names[0].partition("_")[0]
     for number, cells in read_cells(lines, header):
         place = f"{file.name}:{number}"
-        if len(cells) > len(names):
+        if len(cells) > len(names) and names[-1] == "tags" and header.separator == "\t":  # a cell for each tag
+            yield place, [*cells[: len(names) - 1], "\t".join(cells[len(names) - 1 :])]
+        elif len(cells) > len(names):
             detail = f"{len(cells)} cells for {len(names)} columns; put quotes around text with a"
             yield Skip(place, "row with too many cells", f"{detail} {header.separator!r}")
         elif first_word not in cells[0].lower() or list(map(column_name, cells)) != names:
