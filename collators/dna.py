@@ -15,7 +15,14 @@ from polycorpus.errors import CorpusError
 from polycorpus.families.dna import SUPERVISED, DNAOptions
 from polycorpus.processors.dna.tokens import Tokens
 from polycorpus.processors.tokens import IGNORE
-from polycorpus.rows.dna import LABEL_COLUMNS, checked_letters, is_window, reverse_complement, sequence_text
+from polycorpus.rows.dna import (
+    LABEL_COLUMNS,
+    checked_letters,
+    is_window,
+    label_numbers,
+    reverse_complement,
+    sequence_text,
+)
 
 _DRAW_RANGE = 2**32
 
@@ -29,7 +36,7 @@ class DataCollatorForDNA(DNAOptions, NucleotideCollator):
             "dlm" draws a rate for each row, and masks its bases at that rate. "clm" labels every id, unshifted,
             and has an end token only where a sequence ends: not after a window of a longer one.
             "classification" and "regression" give each row's `label` as `labels`, `[B]` or `[B, K]`, and no
-            `soft_masked`.
+            `soft_masked`. Evaluation rows that have no labels, as in `Trainer.predict`, give a batch without them.
         mlm_probability: The share of the bases that "mlm" labels.
         reverse_complement: Flip half of the training rows, and with them the bins of their labels. By default it is on
             for a language model, and off for "classification" and "regression", whose label may belong to one strand.
@@ -42,7 +49,7 @@ class DataCollatorForDNA(DNAOptions, NucleotideCollator):
 
     def process(self, row: Row) -> Sequence[Row]:
         """Only check a plain row. Rows are tokenized together, once their strands are drawn."""
-        sequence = sequence_text(row["sequence"] if row.get("seq") is None else row["seq"])
+        sequence = sequence_text(row.get("sequence") if row.get("seq") in (None, "") else row["seq"])
         letters = checked_letters(sequence)
         # An evaluation row's masks come from its id.
         columns = {"seq": sequence, "id": row.get("id") or digest_bytes(letters), "unknown": None}
@@ -61,6 +68,8 @@ class DataCollatorForDNA(DNAOptions, NucleotideCollator):
         tokens = self._truncated(tokens, rows)
         if self.objective in SUPERVISED:
             batch = self.token_batch(tokens.split(tokens.ids), pad_id=self.processor.pad_token_id)
+            if not draws.training.any() and all(row.get("label") is None for row in rows):  # rows to predict from
+                return {name: value for name, value in batch.items() if name != "labels"}
             return batch | {"labels": self._labels(rows, flips)}
         ids = tokens.ids.astype(np.int64)
         labels = np.where(tokens.unknown, IGNORE, ids) if self.objective == "clm" else self._mask(ids, tokens, draws)
@@ -157,9 +166,12 @@ def _label(row: Row, flip: bool) -> np.ndarray:
     """Return a row's label as a number or a flat list. The bins of `[tracks, bins]` turn with the strand."""
     cell: Any = row.get("label")
     try:
-        label = np.asarray(cell.tolist() if hasattr(cell, "tolist") else cell, float)
+        label = np.asarray(label_numbers(cell.tolist() if hasattr(cell, "tolist") else cell), float)
     except (TypeError, ValueError):
-        raise CorpusError(f"Row {row.get('id')!r} has the label {cell!r}: label_values makes it a number.") from None
+        fix = "Call polycorpus.process(dataset, processor) first, with label_values or label_type if it asks"
+        raise CorpusError(
+            f"Row {row.get('id')!r} has the label {cell!r}, which is not surely a number. {fix}."
+        ) from None
     if not label.size or not np.isfinite(label).all():
         fix = "Leave such rows out with `filter`." if "label" in row else f"Give label_column=. {KEEP_COLUMNS}"
         raise CorpusError(f"Row {row.get('id')!r} has no `label`. {fix}")

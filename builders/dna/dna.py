@@ -14,6 +14,7 @@ from polycorpus.builders.base import CorpusBuilder
 from polycorpus.builders.corpus.file import File, is_url
 from polycorpus.builders.corpus.layouts import Layout
 from polycorpus.builders.corpus.records import Record, Source
+from polycorpus.builders.dna.assemblies import RepeatedGenomes
 from polycorpus.builders.dna.coordinates import MAX_BASES
 from polycorpus.builders.dna.deduplicator import sequence_deduplicator
 from polycorpus.builders.dna.labels import Labels, label_key
@@ -54,7 +55,7 @@ from polycorpus.builders.formats.tables.columns import SPLIT_COLUMNS
 from polycorpus.builders.formats.tables.json_values import JSON_SUFFIXES
 from polycorpus.builders.formats.tables.table import TABLE_SUFFIXES, TableRow, map_rows
 from polycorpus.digest import digest_bytes
-from polycorpus.errors import BadRecord, OptionError
+from polycorpus.errors import BadRecord, InvalidRecord, OptionError
 from polycorpus.protocol import Row, RowProcessor
 from polycorpus.reports import Skip
 from polycorpus.rows.dna import LABEL_COLUMNS, checked_letters, chromosome_key, refuse_protein, reverse_complement
@@ -103,7 +104,7 @@ class DNA(CorpusBuilder):
         self.tiling = Tiling(window, options.step or window)
         beds = {EVERY: options.regions} if isinstance(options.regions, str) else options.regions or {}
         self.beds = {name: self.files.named_by_option("regions", bed) for name, bed in beds.items() if bed}
-        self.labels = Labels(options.label_column, options.label_values)
+        self.labels = Labels(options.label_column, options.label_values, options.label_type)
         self.tables: dict[str, File] = {}  # by name
         self.genomes: list[File] = []
         self.regions: dict[str, RegionsFile] = {}  # by the path of the file that they cut
@@ -123,7 +124,7 @@ class DNA(CorpusBuilder):
     # From files to records.
 
     def layouts(self) -> Sequence[Layout]:
-        return [SequenceTable(self._table_source), GenomeFile(self._genome_source)]
+        return [RepeatedGenomes(), SequenceTable(self._table_source), GenomeFile(self._genome_source)]
 
     def sources(self, files: list[File]) -> Iterable[Source]:
         beds = {bed.path for bed in self.beds.values()}
@@ -380,11 +381,20 @@ class DNA(CorpusBuilder):
 
     def _table_windows(self, record: Record[Content], row: TableSequence, label: Row) -> Iterator[pa.Table | Skip]:
         refuse_protein(row.sequence)
+        if _lies_along(label.get("label"), row.sequence) and len(row.sequence) > self.tiling.window:
+            raise InvalidRecord(
+                "label along the sequence", "it fits no window; leave out window_size to keep rows whole"
+            )
+        forward = _other_strand(row.sequence) if row.is_reverse else row.sequence
         spans = clipped(record.content.spans, row.start, row.start + len(row.sequence))
         if not spans:
             yield Skip(record.source, "outside the regions", fault=False)
         for piece in self.tiling.pieces(record.source, spans, MAX_BASES, apart=False):
-            yield from self._windows(self.tiling.stretch(row.name, row.sequence, row.start, piece), record.id, label)
+            for result in self._windows(self.tiling.stretch(row.name, forward, row.start, piece), record.id, label):
+                if row.is_reverse and not isinstance(result, Skip):
+                    sequences = pa.array(map(_other_strand, result["seq"].to_pylist()))
+                    result = result.set_column(result.column_names.index("seq"), "seq", sequences)
+                yield result
 
     def _windows(self, stretch: Stretch, record_id: str, label: Row) -> Iterator[pa.Table | Skip]:
         for result in window_rows(stretch, record_id, self.tiling.window, self.options.max_n_fraction):
@@ -394,3 +404,12 @@ class DNA(CorpusBuilder):
 
     def deduplicator(self) -> Deduplicator:
         return sequence_deduplicator(self.convert)
+
+
+def _other_strand(sequence: str) -> str:
+    return reverse_complement(sequence.encode("ascii", "replace")).decode()
+
+
+def _lies_along(label: object, sequence: str) -> bool:
+    """Return whether a label has a value for each base, or bins for each track."""
+    return isinstance(label, list) and (len(label) == len(sequence) or isinstance(label[0], list))

@@ -1,7 +1,7 @@
 """The labels of source rows as numbers, and the names that go with them."""
 
-import json
 import math
+import re
 import unicodedata
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -12,20 +12,20 @@ from datasets.features.features import FeatureType
 
 from polycorpus.builders.corpus.file import File
 from polycorpus.builders.dna.classes import BACKGROUND, MOST_CLASSES, names_of_values, stored_feature
+from polycorpus.builders.dna.notation import CHOOSE_A_TYPE, LabelType, Notation, listed_numbers
 from polycorpus.builders.formats.tables.delimited import column_name
 from polycorpus.builders.formats.tables.table import TableRow
-from polycorpus.errors import BadRecord, OptionError
+from polycorpus.errors import BadRecord, InvalidRecord, OptionError
 from polycorpus.rows.classes import named_targets, target_feature
-from polycorpus.rows.dna import LABEL_COLUMNS
+from polycorpus.rows.dna import LABEL_COLUMNS, NO_CLASS, NO_LABEL, is_unclear_label, parsed_label, plain_number
 
-_TRUTH = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
-_NO_WORD = ("", ".", "na", "n/a", "nan", "null")  # among words, "none" is a class like any other
-_NO_LABEL = (*_NO_WORD, "none")
+_BETWEEN_CLASSES = re.compile("[,;|]")
+_PRINTED_ARRAY = re.compile(r"\[[\[\s]*[-\d][^\s,]*[\s,]|(array|tensor)\(")
 
 Label = float | list[float] | list[list[float]] | str | None
 
 
-class NotANumber(BadRecord):
+class NotANumber(InvalidRecord):
     """A label is a word."""
 
 
@@ -44,11 +44,17 @@ class Labels:
     Args:
         columns: `label_column`. Several columns, or a cell that is a list, give each row a list.
         values: `label_values`.
+        label_type: `label_type`.
         background: Whether class 0 is kept for rows that are drawn from the rest of the genome.
     """
 
     def __init__(
-        self, columns: list[str] | str | None, values: Mapping[str, float] | None, *, background: bool = False
+        self,
+        columns: list[str] | str | None,
+        values: Mapping[str, float] | None,
+        label_type: LabelType | None = None,
+        *,
+        background: bool = False,
     ) -> None:
         given = [columns] if isinstance(columns, str) else list(columns or ())
         self.named = [column_name(name) for name in given]
@@ -58,7 +64,12 @@ class Labels:
         self._classes = names_of_values(values, background=background) if values else []
         self._targets = [name for name in given if len(given) > 1 or column_name(name) not in LABEL_COLUMNS]
         self._stored: dict[str, FeatureType | None] = {}  # the feature that each table states, by its name
-        self._has_lists = False
+        self.notation = Notation(label_type)
+        self._has_lists = label_type == "numbers"
+        self._lists_classes = label_type == "classes"  # whether a cell names all the classes that apply to its row
+        self._is_class_text = label_type in ("class", "classes")  # whether digits name classes too
+        if self._is_class_text and (values or len(given) > 1):
+            raise OptionError(f"label_type={label_type!r} numbers the classes of one column, without label_values.")
         self._bins = 0  # the length of the inner lists, where a cell is a list of lists
         self._has_numbers = False
         self._first_word = ""  # where it is and what it says, for a message
@@ -80,7 +91,7 @@ class Labels:
         names = self.named or [name for name in LABEL_COLUMNS if name in header][:1]
         if not names or any(name not in header for name in names):
             return None
-        return TableRow(row.place, {name: _parsed(row.get(name)) for name in names}, row.decimal_comma)
+        return TableRow(row.place, {name: parsed_label(row.get(name)) for name in names}, row.decimal_comma)
 
     # The survey.
 
@@ -103,36 +114,69 @@ class Labels:
         if cells is None:
             return
         self.is_present = True
+        is_unsettled = self.observe_notation(cells)
         for cell in cells.cells.values():
             if isinstance(cell, list):
                 self._has_lists = True
                 self._bins = self._bins or _bins_of(cell)
-        if self.values:
-            return
+        if is_unsettled:
+            self._has_numbers = True
+        elif not self.values and self._holds_words(cells):
+            self._observe_words(cells)
+
+    def observe_notation(self, cells: TableRow | None) -> bool:
+        """Learn how one row's numbers are written, and return whether they cannot be read before `finish`."""
+        is_unsettled = False
+        if cells is not None and not self.values:
+            for cell in cells.cells.values():
+                if isinstance(cell, str):
+                    is_unsettled |= self.notation.observe(cell.strip(), cells)
+        return is_unsettled
+
+    def _holds_words(self, cells: TableRow) -> bool:
+        """Return whether a row's label may be words, and note the first word and any number."""
         try:
+            if self._is_class_text:
+                raise NotANumber("label is not a number")
             numbers = self._numbers(cells)
         except NotANumber as error:
             if not self._first_word:
                 self._first_word = f"{cells.place}: {error.detail}"
                 self._word_column = next(iter(cells.cells))
+            if len(cells.cells) == 1 and isinstance(cells.get(*cells.cells), list) and not self._bins:
+                self._lists_classes = True
+            return True
         except BadRecord:  # the row is reported when it is read
-            return
-        else:
-            if any(number is not None for number in numbers):
-                self._has_numbers = True
-                return
-        word = _word_of(cells)
-        if word and len(self._spellings) <= MOST_CLASSES:
-            key = _word_key(word)
-            self._spellings[key] = min(word, self._spellings.get(key, word))
+            return False
+        has_numbers = any(number is not None for number in numbers)
+        self._has_numbers |= has_numbers
+        return not has_numbers
+
+    def _observe_words(self, cells: TableRow) -> None:
+        for word in self._words(cells):
+            if len(self._spellings) <= MOST_CLASSES:
+                key = _word_key(word)
+                self._spellings[key] = min(word, self._spellings.get(key, word))
+
+    def _words(self, cells: TableRow) -> list[str]:
+        """Return the classes that a row names."""
+        cell = cells.get(*cells.cells)
+        items = [cell]
+        if isinstance(cell, list):
+            items = cell if self._lists_classes else []
+        elif isinstance(cell, str) and self.notation.type == "classes":
+            items = _BETWEEN_CLASSES.split(cell)
+        return [word for word in map(_word_of, items) if word]
 
     @property
     def may_be_words(self) -> bool:
         """Whether every label so far is one word. Each is then a class, so a survey must see them all."""
-        return bool(self._spellings) and not (self._has_numbers or self._are_several)
+        return bool(self._spellings) and not self._has_numbers and (self._lists_classes or not self._are_several)
 
     def finish(self, *, numbers_words: bool = True) -> None:
         """Choose the classes. Without `numbers_words`, words stay text."""
+        self.notation.finish()
+        self._has_lists |= self.notation.type == "numbers" and self.is_present
         stated = self._stated_feature()
         if isinstance(stated, ClassLabel):
             self._classes = list(stated.names)
@@ -145,25 +189,41 @@ class Labels:
                 )
             return
         self._classes = [self._spellings[key] for key in sorted(self._spellings)]
-        if self._background:
+        if self._background and not self._lists_classes:
             self._classes = [BACKGROUND, *(word for word in self._classes if word.lower() != BACKGROUND)]
         self._word_numbers = {_word_key(word): number for number, word in enumerate(self._classes)}
 
-    def questions(self) -> Iterator[tuple[str, str, str]]:
+    def questions(self, type_fix: str = CHOOSE_A_TYPE) -> Iterator[tuple[str, str, str]]:
         """Yield the arguments of `CorpusBuilder.ask` for labels that can be read in two ways."""
+        unclear = self.notation.unclear_cell() or self._joined_classes()
+        if unclear:
+            yield "label", "labels that may be one value or several", f"{unclear}; {type_fix}"
         if self._are_text and self._has_numbers:
             fix = f'to skip the rows with words, pass label_column="{self._word_column}"'
+            fix += '; to make each text a class, pass label_type="class"'
             yield "label", "labels that are not all numbers", f"{self._first_word}, with each other class; {fix}"
         tables = {tuple(each.names): name for name, each in self._stored.items() if isinstance(each, ClassLabel)}
         if len(tables) > 1:
             fix = "cast their label columns to one ClassLabel, or say what each number is with label_values"
             yield " and ".join(tables.values()), "tables that number their classes differently", fix
 
+    def _joined_classes(self) -> str | None:
+        """Return an example of a class whose name lists other classes."""
+        if self._word_numbers is None or self.notation.type or self._lists_classes:
+            return None
+        for key, word in self._spellings.items():
+            parts = [part.strip() for part in _BETWEEN_CLASSES.split(key)]
+            if len(parts) > 1 and all(part in self._spellings for part in parts):
+                return f"{word!r} lists other classes"
+        return None
+
     # The rows.
 
     def feature(self) -> ClassLabel | Value | List:
         if self._are_text:
             return Value("string")
+        if self._lists_classes and self._word_numbers is not None:
+            return target_feature("float64", self._classes, several=True)
         if self._are_classes:
             return ClassLabel(names=self._classes)
         stated_targets, _ = named_targets(self._stated_feature())
@@ -174,14 +234,12 @@ class Labels:
         """Return a row's label. It is None where the label is missing, or one of several is."""
         if cells is None:
             return None
-        if self._word_numbers is not None:
-            return self._word_numbers.get(_word_key(cells.text(*cells.cells)))
-        if self._are_text:
-            cell = cells.get(*cells.cells)
-            return None if cell is None else str(cell)
+        cell = cells.get(*cells.cells)
+        if self._word_numbers is not None or self._are_text:
+            return self._read_words(cells, cell)
         numbers = self._numbers(cells)
         if len(numbers) > 1 and not self._are_several:
-            raise BadRecord("several labels", "only one is expected here; choose it with label_column")
+            raise InvalidRecord("several labels", "only one is expected here; choose it with label_column")
         known = [number for number in numbers if number is not None]
         if not known or len(known) < len(numbers):
             return None
@@ -190,6 +248,19 @@ class Labels:
         if self._are_classes:
             return int(known[0]) if known[0] >= 0 else None  # a `ClassLabel` marks a missing label with -1
         return known if self._are_several else known[0]
+
+    def _read_words(self, cells: TableRow, cell: Any) -> Label:
+        if cell is None:
+            return None
+        _refuse_structure(cell)
+        if self._word_numbers is None:
+            if isinstance(cell, list):
+                raise InvalidRecord("several labels", 'pass label_type="classes" and label_column=, or label_values=')
+            return str(cell)
+        numbers = [self._word_numbers.get(_word_key(word)) for word in self._words(cells)]
+        if self._lists_classes and (numbers or isinstance(cell, list)):
+            return [float(number in numbers) for number in range(len(self._classes))]
+        return numbers[0] if numbers else None
 
     def misfit(self, cells: TableRow | None) -> Misfit | None:
         """Return what in a row's labels would have changed the column, had the survey seen that row."""
@@ -201,9 +272,8 @@ class Labels:
             if isinstance(cell, list) and (not self._has_lists or (_bins_of(cell) and not self._bins)):
                 return Misfit("a list of labels")
         if self._word_numbers is not None:
-            word = _word_of(cells)
-            is_new = word and _word_key(word) not in self._word_numbers
-            return Misfit(f"the class {word!r}", "pass label_values=") if is_new else None
+            new = [word for word in self._words(cells) if _word_key(word) not in self._word_numbers]
+            return Misfit(f"the class {new[0]!r}", "pass label_values=") if new else None
         if self.values or (self.named and self._has_numbers):  # a build skips the rows with other words too
             return None
         try:
@@ -214,7 +284,7 @@ class Labels:
 
     @property
     def _are_several(self) -> bool:
-        return self._has_lists or len(self.named) > 1
+        return self._has_lists or self._lists_classes or len(self.named) > 1
 
     @property
     def _are_text(self) -> bool:
@@ -240,8 +310,14 @@ class Labels:
         for name, cell in cells.cells.items():
             if self._bins and cell is not None:
                 cell = self._flattened(name, cell)
+            if isinstance(cell, str) and self.notation.type == "numbers":
+                cell = listed_numbers(cell.strip())
             if isinstance(cell, list):
                 numbers += [number_of(replace(cells, cells={name: each}), name, self.values) for each in cell]
+            elif self.notation.type == "number" and isinstance(cell, str) and is_unclear_label(cell.strip()):
+                text = cell.strip().replace("\N{MINUS SIGN}", "-")
+                is_decimal = cells.decimal_comma or self.notation.has_decimal_commas
+                numbers.append(TableRow(cells.place, {name: text}, is_decimal).number(name))
             else:
                 numbers.append(number_of(cells, name, self.values))
         return numbers
@@ -266,20 +342,29 @@ def number_of(row: TableRow, column: str, values: Mapping[str, float] | None = N
     cell = row.get(column)
     if values is None and type(cell) is int:  # the commonest case
         return float(cell)
+    _refuse_structure(cell)
+    if values is None and type(cell) is float and math.isfinite(cell):
+        return cell
     text = "" if cell is None else str(cell).strip()
     word = _word_key(text)
     if values is not None and word in values:
         return values[word]
-    if word in _NO_LABEL:
+    if word in NO_LABEL:
         return None
     if values is not None:
         raise BadRecord("label not in label_values", f"{column}={text!r}")
-    number = _plain_number(word)
+    number = plain_number(word.replace(",", ".") if row.decimal_comma else word)
     if number is None:
         raise NotANumber("label is not a number", f"{column}={text[:80]!r}; give it one in label_values")
-    if "," in text:  # which may mark thousands
-        return replace(row, cells={column: text.replace("\N{MINUS SIGN}", "-")}).number(column)
     return number
+
+
+def _refuse_structure(cell: Any) -> None:
+    """Raise for a label that is an object, or a printed array that cannot be read back."""
+    if isinstance(cell, dict | bytes):
+        raise InvalidRecord("label is an object", f"{str(cell)[:80]}; pass a transform that takes the label out of it")
+    if isinstance(cell, str) and _PRINTED_ARRAY.match(cell):
+        raise InvalidRecord("label is a broken list", f"{cell[:80]!r}; save the list whole, as JSON")
 
 
 def _word_key(word: str) -> str:
@@ -287,44 +372,23 @@ def _word_key(word: str) -> str:
     return " ".join(unicodedata.normalize("NFC", word).lower().split())
 
 
-def _plain_number(word: str) -> float | None:
-    if word in _TRUTH:
-        return _TRUTH[word]
-    try:
-        number = float(word.replace("\N{MINUS SIGN}", "-").replace(",", "."))
-    except ValueError:
-        return None
-    return number if math.isfinite(number) else None
-
-
 def _cell_key(cell: Any) -> str:
     if isinstance(cell, list):
         return ",".join(map(_cell_key, cell))
     word = "" if cell is None else _word_key(str(cell))
-    if word in _NO_WORD:
+    if word in NO_CLASS:
         return ""
-    number = _plain_number(word)
+    number = plain_number(word)
     return word if number is None else repr(number)
-
-
-def _parsed(cell: Any) -> Any:
-    """Return a list that pandas has written as text as a list again, and any other cell as it is."""
-    if isinstance(cell, str) and cell.startswith("["):
-        try:
-            return json.loads(cell)
-        except ValueError:
-            pass
-    return cell
 
 
 def _bins_of(cell: list[Any]) -> int:
     return len(cell[0]) if cell and isinstance(cell[0], list) else 0
 
 
-def _word_of(cells: TableRow) -> str:
+def _word_of(cell: Any) -> str:
     """Return a single label as text, or "" if it is missing or no single value."""
-    cell = cells.get(*cells.cells)
     if cell is None or isinstance(cell, list | dict | bytes):
         return ""
     word = str(cell).strip()
-    return "" if word.lower() in _NO_WORD else word
+    return "" if word.lower() in NO_CLASS else word

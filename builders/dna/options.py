@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from polycorpus.builders.corpus.file import File, format_suffix
 from polycorpus.builders.corpus.paths import absolute, is_within
 from polycorpus.builders.dna.coordinates import CHROMOSOME_COLUMNS
+from polycorpus.builders.dna.notation import LABEL_TYPE_HELP, LabelType
 from polycorpus.builders.formats.tables.delimited import column_name
 from polycorpus.builders.options import NearOptions
 from polycorpus.errors import OptionError
@@ -29,6 +30,7 @@ class GenomeOptions(NearOptions):
     test_chroms: Chromosomes | dict[str, Chromosomes] | None = option(None, "the same for the test split")
     label_column: list[str] | str | None = option(None, "the column of the labels, or several (default: `label`)")
     label_values: dict[str, float] | None = option(None, "the number for each label that is a word")
+    label_type: LabelType | None = option(None, LABEL_TYPE_HELP)
     unlabelled: bool = option(False, "also read files that lack the label column, as rows without a label")
 
     def __post_init__(self) -> None:

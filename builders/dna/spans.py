@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from operator import itemgetter
 
 from polycorpus.builders.corpus.file import File
+from polycorpus.builders.dna.conventions import REGION_COLUMNS
 from polycorpus.builders.dna.coordinates import coordinate
 from polycorpus.builders.dna.layouts.bed import read_bed
 from polycorpus.builders.dna.layouts.gff import is_gff, read_gff
@@ -29,7 +30,7 @@ def read_features(file: File) -> Iterator[TableRow | Skip]:
 
 
 def span_of(row: TableRow) -> Span:
-    start, end = coordinate(row, "start"), coordinate(row, "end")
+    start, end = coordinate(row, *REGION_COLUMNS["start"]), coordinate(row, *REGION_COLUMNS["end"])
     if start is None or end is None or start > end:
         raise BadRecord("malformed record", "it needs a start, and an end that is not before it", row.place)
     return start, end

@@ -4,47 +4,30 @@ import re
 from collections.abc import Sequence
 
 from polycorpus.builders.corpus.file import File
-from polycorpus.builders.dna.coordinates import coordinate
 from polycorpus.builders.dna.options import without_suffix
-from polycorpus.builders.dna.spans import Span, span_of
+from polycorpus.builders.dna.spans import Span
 from polycorpus.builders.formats.tables.table import TableRow
-from polycorpus.errors import BadRecord
+from polycorpus.errors import InvalidRecord
 from polycorpus.evaluation import split_role
 
-_STRANDS = {
-    "+": "+",
-    "1": "+",
-    "+1": "+",
-    "-": "-",
-    "-1": "-",
-    "\N{MINUS SIGN}": "-",
-    ".": "+",
-    "?": "+",
-    "*": "+",
-    "": "+",
-}
+_FORWARD = ("+", "1", "+1", "1.0", "plus", "forward", "fwd", "f")
+_REVERSE = ("-", "-1", "-1.0", "\N{MINUS SIGN}", "minus", "reverse", "rev", "r")
+_UNSTRANDED = (".", "?", "*", "", "na")
+_STRANDS = dict.fromkeys((*_FORWARD, *_UNSTRANDED), "+") | dict.fromkeys(_REVERSE, "-")
 
 
 def strand_of(row: TableRow) -> str:
     """Return "+" or "-". A feature without a strand is read on the forward one."""
-    text = row.text("strand")
+    text = row.text("strand").lower()
     if text not in _STRANDS:
         fix = 'if that column is something else, name them all: columns=["chrom", "start", "end", ...]'
-        raise BadRecord("not a strand", f"expected +, - or a dot, found {text[:20]!r}; {fix}", row.place)
+        raise InvalidRecord("not a strand", f"expected +, - or a dot, found {text[:20]!r}; {fix}", row.place)
     return _STRANDS[text]
 
 
-def window_span(row: TableRow, strand: str, size: int) -> Span:
+def window_span(span: Span, summit: int | None, strand: str, size: int) -> Span:
     """Return the window that has, along its strand, the summit or else the feature's middle at index `size // 2`."""
-    start, end = span_of(row)
-    # Outside narrowPeak's columns, and unless `columns=` has named it so, `peak` may be the peak's number.
-    has_summit = "signalvalue" in row.header or row.header.get("peak", "").lower() != "peak"
-    if has_summit and row.text("peak") not in ("", ".", "-1"):
-        summit = start + (coordinate(row, "peak") or 0)
-        if summit > end:
-            detail = f"peak={row.text('peak')} must count from the region's start, and it has {end - start} bases"
-            raise BadRecord("summit outside its region", detail, row.place)
-        start, end = summit, summit + 1
+    start, end = span if summit is None else (summit, summit + 1)
     first = (start + end) // 2 - size // 2 if strand == "+" else (start + end + 1) // 2 + size // 2 - size
     return first, first + size
 

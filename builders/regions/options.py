@@ -18,6 +18,7 @@ class RegionOptions(GenomeOptions):
     label_column: list[str] | str | None = option(None, "take the labels from this column, or from several")
     multi_label: bool = option(True, "several files give a 0 or 1 for each; if false, the classes 1, 2 and so on")
     negatives: float = option(0.0, "background windows for each region, matched in GC content", minimum=0, maximum=100)
+    negative_label: float | None = option(None, "the label of those windows, where a column gives labels (default: 0)")
     signal: list[str] | str | None = option(
         None, "bigWig files, whose mean over each window is its label", is_path=True
     )

@@ -16,7 +16,7 @@ from polycorpus.builders.corpus.file import File
 from polycorpus.builders.corpus.layouts import Layout
 from polycorpus.builders.corpus.records import Record, Source, as_skip
 from polycorpus.builders.dna.classes import BACKGROUND
-from polycorpus.builders.dna.coordinates import CHROMOSOME_COLUMNS
+from polycorpus.builders.dna.conventions import REGION_COLUMNS
 from polycorpus.builders.dna.deduplicator import sequence_deduplicator
 from polycorpus.builders.dna.labels import Labels, label_key
 from polycorpus.builders.dna.layouts.base import ReadRows, RecordIds, has_transform, until_broken
@@ -30,19 +30,30 @@ from polycorpus.builders.engine.selection import Selection
 from polycorpus.builders.formats.tables.table import TABLE_SUFFIXES, TableRow, map_rows
 from polycorpus.builders.regions.features import label_names, strand_of, window_span
 from polycorpus.builders.regions.index import Genomes, RegionIndex
-from polycorpus.builders.regions.layouts.annotation import AnnotationFile, AnnotationSavedAsTable
+from polycorpus.builders.regions.layouts.annotation import (
+    TEXT_SUFFIXES,
+    AnnotationFile,
+    AnnotationSavedAsTable,
+    RepeatedPeaks,
+)
 from polycorpus.builders.regions.layouts.table import RegionTable
 from polycorpus.builders.regions.negatives import TOLERANCE
 from polycorpus.builders.regions.options import RegionOptions
 from polycorpus.builders.regions.signal import Track
+from polycorpus.builders.regions.summits import SUMMIT_COLUMNS, Counting, summit_counting, summit_of
 from polycorpus.builders.variants.reference import Window
-from polycorpus.errors import BadRecord, CorpusError
+from polycorpus.errors import BadRecord, CorpusError, OptionError
 from polycorpus.protocol import Row
 from polycorpus.reports import Skip
 from polycorpus.rows.classes import target_feature
 from polycorpus.rows.dna import checked_letters, reverse_complement
 
 _PAST_THE_END = "region past the chromosome's end"
+_LABEL_NAMES = {"class", "target", "y"}
+_POSSIBLE_LABELS = {*_LABEL_NAMES, "name", "score", "bound", "is_peak", "active"}
+_YES_AND_NO = [
+    set(pair.split()) for pair in ("0 1", "0.0 1.0", "-1 1", "false true", "no yes", "neg pos", "negative positive")
+]
 
 
 class Region(NamedTuple):
@@ -59,21 +70,29 @@ class FileSummary:
     columns: str = ""  # of its first row, for a message
     has_labels: bool = False
     types: set[str] = field(default_factory=set)  # of a GFF file's features
-    names: set[str] = field(default_factory=set)  # the first three different ones
+    values: dict[str, set[str]] = field(default_factory=dict)  # the first three of each column that may hold labels
 
     def observe_kept(self, row: TableRow) -> None:
         """Note a row that `where` keeps."""
         if "phase" in row.cells:
             self.types.add(row.text("type"))
-        if len(self.names) < 3:
-            self.names.add(str(row.get("name")))
+        for column in _POSSIBLE_LABELS.intersection(row.cells):
+            values = self.values.setdefault(column, set())
+            if len(values) < 3:
+                values.add(str(row.get(column)).lower())
+
+    def possible_labels(self) -> Iterator[tuple[str, list[str]]]:
+        """Yield each column whose values look like labels, with some of them."""
+        for column, values in sorted(self.values.items()):
+            if values in _YES_AND_NO or (column in _LABEL_NAMES and len(values) > 1):
+                yield column, sorted(values)
 
 
 class Regions(CorpusBuilder):
     KIND = "regions"
     READS = "BED, narrowPeak, GFF and GTF files, and tables with the columns chrom, start and end"
-    SUFFIXES = (*BED_SUFFIXES, *GFF_SUFFIXES, *TABLE_SUFFIXES)
-    COLUMNS = {"chrom": CHROMOSOME_COLUMNS} | {name: (name,) for name in ("start", "end", "strand", "peak", "label")}
+    SUFFIXES = (*BED_SUFFIXES, *GFF_SUFFIXES, *TABLE_SUFFIXES, *TEXT_SUFFIXES)
+    COLUMNS = {**REGION_COLUMNS, "strand": ("strand",), **SUMMIT_COLUMNS, "label": ("label",)}
     PLAIN_COLUMNS = ("chrom", "start", "end", "strand", "seq")
     OPTIONS = RegionOptions
     options: RegionOptions
@@ -89,7 +108,11 @@ class Regions(CorpusBuilder):
         self.genomes = Genomes(options, self.files)
         bigwigs = [options.signal] if isinstance(options.signal, str) else options.signal or []
         self.bigwigs = [self.files.named_by_option("signal", location) for location in bigwigs]
-        self.labels = Labels(options.label_column, options.label_values, background=bool(options.negatives))
+        self.negative_label = options.negative_label
+        if self.negative_label is None:
+            self.negative_label = (options.label_values or {}).get(BACKGROUND)
+        has_background = bool(options.negatives) and options.negative_label is None
+        self.labels = Labels(options.label_column, options.label_values, options.label_type, background=has_background)
         self.region_sources: list[Source] = []
         self.region_files: dict[str, File] = {}  # by path, as are the next three
         self.indexes: dict[str, RegionIndex] = {}
@@ -107,7 +130,8 @@ class Regions(CorpusBuilder):
     # From files to records.
 
     def layouts(self) -> Sequence[Layout]:
-        return [RegionTable(self._source), AnnotationFile(self._source), AnnotationSavedAsTable(self._source)]
+        annotations = AnnotationFile(self._source, are_named=self.splits_named_by in ("list", "user"))
+        return [RepeatedPeaks(), RegionTable(self._source), annotations, AnnotationSavedAsTable(self._source)]
 
     def _source(self, file: File, read_rows: ReadRows) -> Source:
         self.region_files[file.path] = file
@@ -122,16 +146,17 @@ class Regions(CorpusBuilder):
         return source
 
     def _read(self, file: File, read_rows: ReadRows) -> Iterator[Record | Skip]:
-        return map_rows(until_broken(file, read_rows), partial(self._record, file, RecordIds(file)))
+        counting, rows = summit_counting(until_broken(file, read_rows))
+        return map_rows(rows, partial(self._record, file, RecordIds(file), counting))
 
-    def _record(self, file: File, ids: RecordIds, row: TableRow) -> Record[Region]:
+    def _record(self, file: File, ids: RecordIds, counting: Counting | None, row: TableRow) -> Record[Region]:
         index, size = self.indexes[file.path], self.options.window_size
         span, strand = span_of(row), strand_of(row)
-        chrom = index.genome.own_name(row.text(*CHROMOSOME_COLUMNS))
+        chrom = index.genome.own_name(row.text(*REGION_COLUMNS["chrom"]))
         length = index.genome.length(chrom)
         if span[1] > length:
             raise BadRecord(_PAST_THE_END, f"{chrom} has {length} bases; are the regions from another assembly?")
-        window = Window(chrom, *window_span(row, strand, size), strand)
+        window = Window(chrom, *window_span(span, summit_of(row, counting), strand, size), strand)
         label = None if self.bigwigs else self.labels.cells(row)
         return Record(
             id=ids.of(row),
@@ -158,6 +183,7 @@ class Regions(CorpusBuilder):
         for index, own in self._by_index(regions).items():
             index.add((self.label_numbers.get(each.path, 0), each.span, each.window) for each in own)
         if self.options.negatives:
+            self._check_negative_label(regions)
             if self.options.limit:
                 regions = [record.content for record in records]
             for index, own in self._by_index(filter(self._can_be_cut, regions)).items():
@@ -189,13 +215,35 @@ class Regions(CorpusBuilder):
         has_chosen_types = self.options.where or self.options.transform or "type" in self.labels.named
         for path, summary in self.summaries.items():
             name = self.region_files[path].name
-            if summary.names == {"0", "1"} and not self.has_label_column and not self.bigwigs:
-                fix = 'they are all 0 or 1; pass label_column="name" if they are labels, or else keep_columns=["name"]'
-                self.ask(name, "names that look like labels", fix, columns=("name",))
+            unread = () if self.has_label_column or self.bigwigs else summary.possible_labels()
+            for column, values in unread:
+                fix = f'pass label_column="{column}" if they are labels, or else keep_columns=["{column}"]'
+                detail = f"it has {' and '.join(values)}; {fix}"
+                self.ask(name, f"values of `{column}` that look like labels", detail, columns=(column,))
             if len(summary.types) > 1 and not has_chosen_types:
                 types = sorted(summary.types)
                 fix = f'it has {", ".join(types[:8])}; choose one or a list, as in where={{"type": "{types[0]}"}}'
                 self.ask(name, "several types of feature", fix)
+
+    def _check_negative_label(self, regions: list[Region]) -> None:
+        """Ask for the negatives' label where 0 is already a class of the regions."""
+        given, feature = self.negative_label, self._label_feature()
+        if not self.has_label_column or isinstance(feature, List):
+            if self.options.negative_label is not None:
+                raise OptionError("negative_label applies only where a column gives each region one label.")
+            return
+        if isinstance(feature, ClassLabel) and given is not None and given not in range(feature.num_classes):
+            raise OptionError(f"negative_label must be a class from 0 to {feature.num_classes - 1}, not {given:g}.")
+        if given is not None or (isinstance(feature, ClassLabel) and feature.names[0].lower() == BACKGROUND):
+            return
+        labels = set()
+        for region in regions:
+            with suppress(BadRecord):
+                labels.add(self.labels.read(region.label))
+        numbers = [label for label in labels if isinstance(label, int | float)]
+        if 0 in numbers and all(number % 1 == 0 for number in numbers):
+            fix = f"pass negative_label={max(numbers) + 1:g} to give them a class of their own, or negative_label=0"
+            self.ask("negatives", "0 is the label of some regions, and would be that of the negatives too", fix)
 
     def _label_files(self) -> None:
         """Give each file its label, where a split has several files on one genome."""
@@ -236,7 +284,10 @@ class Regions(CorpusBuilder):
 
     def _label_feature(self) -> ClassLabel | Value | List:
         if self.has_label_column:
-            return self.labels.feature()
+            feature = self.labels.feature()
+            if isinstance(feature, ClassLabel) and self.options.negative_label == feature.num_classes:
+                return ClassLabel(names=[*feature.names, BACKGROUND])
+            return feature
         if self.bigwigs:
             tracks = [file.name for file in self.bigwigs]
             return target_feature("float32", tracks, several=len(tracks) > 1, bins=self.options.signal_bins or 0)
@@ -262,10 +313,7 @@ class Regions(CorpusBuilder):
             yield skip
             return
         yield row
-        if row["label"] is None:  # a region without a label gives its negatives no shape to follow
-            background = None if isinstance(self._label_feature(), List) else 0
-        else:
-            background = _zeros_like(row["label"])
+        background = self._background(row["label"]) if self.options.negatives else None
         for number, match in enumerate(index.negatives.get(region.window, ()), 1):
             try:
                 if match is None:
@@ -273,6 +321,15 @@ class Regions(CorpusBuilder):
                 yield {"id": f"{record.id}:negative{number}", **self._row(index, match.window, background)}
             except BadRecord as error:
                 yield as_skip(error, record.source)
+
+    def _background(self, label: Any) -> Any:
+        """Return the label of the negatives of a region with this label."""
+        if isinstance(label, list | str):
+            return _zeros_like(label)
+        if label is None and isinstance(self._label_feature(), List):  # there is no shape to follow
+            return None
+        number = self.negative_label or 0
+        return int(number) if number % 1 == 0 else number
 
     def review(self, kept: int, reasons: Mapping[str, int]) -> None:
         if (wrong := reasons.get(_PAST_THE_END, 0)) > kept:

@@ -9,8 +9,14 @@ from polycorpus.builders.dna.labels import number_of
 from polycorpus.builders.formats.tables.table import TableRow
 from polycorpus.errors import BadRecord
 from polycorpus.rows.dna import BASES, chromosome_key
+from polycorpus.rows.literals import as_literal
 
-VARIANT_COLUMNS = {"chrom": CHROMOSOME_COLUMNS, "pos": ("pos", "position"), "ref": ("ref",), "alt": ("alt",)}
+VARIANT_COLUMNS = {  # the names that end in "vcf" are those of ClinVar's variant_summary.txt
+    "chrom": CHROMOSOME_COLUMNS,
+    "pos": ("pos", "position", "positionvcf"),
+    "ref": ("ref", "referenceallelevcf", "ref_allele", "reference_allele"),
+    "alt": ("alt", "alternateallelevcf", "alt_allele", "alternate_allele"),
+}
 _BETWEEN_VALUES = re.compile(r"\s*[,|;&]\s*")  # of VCF's lists, of ClinVar's, of FILTER, and of VEP's consequences
 
 
@@ -31,7 +37,7 @@ class PerAllele(tuple[str, ...]):
 
 def by_allele(row: TableRow) -> list[TableRow]:
     """Return a row for each ALT allele, with its own cells."""
-    alts = row.get("alt")
+    alts = as_literal(row.get(*VARIANT_COLUMNS["alt"]))
     if isinstance(alts, str) and "," in alts:
         alts = alts.split(",")
     if not isinstance(alts, list) or not alts:
@@ -48,7 +54,7 @@ def by_allele(row: TableRow) -> list[TableRow]:
 
 def variant_of(row: TableRow) -> Variant:
     chrom, pos = row.text(*VARIANT_COLUMNS["chrom"]), coordinate(row, *VARIANT_COLUMNS["pos"])
-    ref, alt = row.text("ref").upper(), row.text("alt").upper()
+    ref, alt = row.text(*VARIANT_COLUMNS["ref"]).upper(), row.text(*VARIANT_COLUMNS["alt"]).upper()
     if not chrom or pos is None or not ref or not alt:
         raise BadRecord("malformed record", "it needs a chrom, a pos, a ref and an alt", row.place)
     return Variant(chrom, pos, ref, alt)
@@ -75,7 +81,7 @@ def has_value(row: TableRow, column: str, values: list[Any]) -> bool:
     """Return whether the cell, or one of the values in it, is among `values`. "1" and "TRUE" equal 1 and True."""
     if column in CHROMOSOME_COLUMNS:
         return chromosome_key(row.text(*CHROMOSOME_COLUMNS)) in map(chromosome_key, values)
-    cell = row.get(column)
+    cell = as_literal(row.get(column))
     if isinstance(cell, str) and not (row.decimal_comma and cell.replace(",", "", 1).lstrip("-").isdigit()):
         parts = _BETWEEN_VALUES.split(cell)
         if len(parts) > 1:

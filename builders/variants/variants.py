@@ -4,7 +4,8 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from itertools import islice
+from typing import Any, Literal
 
 from datasets import Value
 from datasets.features.features import FeatureType
@@ -13,7 +14,7 @@ from polycorpus.builders.base import CorpusBuilder
 from polycorpus.builders.corpus.file import File, is_url
 from polycorpus.builders.corpus.layouts import Layout
 from polycorpus.builders.corpus.records import Record, Source
-from polycorpus.builders.dna.labels import Labels, label_key
+from polycorpus.builders.dna.labels import Label, Labels, label_key
 from polycorpus.builders.dna.layouts.base import RecordIds, Rows, first_row, has_transform, until_broken
 from polycorpus.builders.dna.options import MAX_WINDOW_SIZE, WINDOW_SIZE
 from polycorpus.builders.dna.survey import are_compared, has_split_column
@@ -35,13 +36,15 @@ from polycorpus.builders.variants.alleles import (
 from polycorpus.builders.variants.layouts.table import VariantTable, read_variant_table
 from polycorpus.builders.variants.layouts.vcf import VCFFile, read_vcf
 from polycorpus.builders.variants.reference import OUTSIDE, Reference
-from polycorpus.errors import BadRecord, CorpusError, OptionError
+from polycorpus.errors import BadRecord, CorpusError, InvalidRecord, OptionError
 from polycorpus.options import option
 from polycorpus.protocol import Row
-from polycorpus.reports import Skip
-from polycorpus.rows.dna import checked_letters, chromosome_key
+from polycorpus.reports import Question, Skip
+from polycorpus.rows.dna import NO_LABEL, checked_letters, chromosome_key
 
 _ID_COLUMNS = ("variant_id", "id", "rsid")
+_ASSEMBLY_COLUMNS = ("assembly", "ncbi_build", "genome_build")
+_SURVEYED_ROWS = 1000  # of a table, to see how its labels are written
 _MISMATCH = "REF mismatch"
 _LIKELY_CAUSES = "a wrong assembly (such as hg19 for hg38), or 0-based positions where pos must be 1-based"
 
@@ -52,6 +55,7 @@ class VariantOptions(Options):
     window_size: int = option(WINDOW_SIZE, "bases around each variant; even", minimum=2, maximum=MAX_WINDOW_SIZE)
     label_column: str | None = option(None, "the column or INFO key of the labels (default: `label`, if there is one)")
     label_values: dict[str, float] | None = option(None, "the number for each label that is a word")
+    label_type: Literal["number"] | None = option(None, "say that each label is one number, such as 0,5 or 007")
     unlabelled: bool = option(False, "also read files that lack the label column, as rows without a label")
     where: dict[str, Any] | Callable[[Mapping[str, Any]], Any] | None = option(
         None, "keep the rows whose columns have these values (one, or a list)"
@@ -91,13 +95,13 @@ class Variants(CorpusBuilder):
             if location and not is_web_url(location):  # a URL is fetched by the build, so a cache hit needs no network
                 self.named[name] = self.files.named_by_option(name, location)
         self.compares_rows = are_compared(self._unnamed([f for files in self.files_by_split.values() for f in files]))
-        self.labels = Labels(options.label_column or "label", options.label_values)
+        self.labels = Labels(options.label_column or "label", options.label_values, options.label_type)
         self.where: dict[str, list[Any]] = {}
         if isinstance(options.where, dict):
             for name, values in options.where.items():
                 is_several = isinstance(values, list | tuple | set | frozenset | range)
                 self.where[column_name(name)] = list(values) if is_several else [values]
-        self.wanted_columns = {*self.labels.named, *self.where, *_ID_COLUMNS}
+        self.wanted_columns = {*self.labels.named, *self.where, *_ID_COLUMNS, *_ASSEMBLY_COLUMNS}
         self._has_checked_a_table = False
         self._lists_splits = False
 
@@ -117,12 +121,20 @@ class Variants(CorpusBuilder):
     def _table_source(self, file: File) -> Source:
         is_later_shard = self.is_stream and is_url(file.stored) and self._has_checked_a_table
         if not is_later_shard:
-            row = first_row(read_variant_table(file, self.wanted_columns))
+            rows = read_variant_table(file, self.wanted_columns)
+            row = first_row(rows)
             self._has_checked_a_table = True
             if row is not None:
                 self.labels.observe_table(file, row)
                 self._lists_splits |= has_split_column(row)
+                if row.is_text and self.labels.cells(row) is not None:
+                    self._observe_notation([row, *islice(until_broken(file, lambda _: rows), _SURVEYED_ROWS)])
         return self._source(file)
+
+    def _observe_notation(self, rows: Iterable[TableRow | Skip]) -> None:
+        for row in rows:
+            if isinstance(row, TableRow):
+                self.labels.observe_notation(self.labels.cells(row))
 
     def _source(self, file: File) -> Source:
         roles = {**self.COLUMNS, "label": self.labels.named, **{f"where {name}": (name,) for name in self.where}}
@@ -145,15 +157,29 @@ class Variants(CorpusBuilder):
         if self.options.label_column and not self.options.unlabelled:
             unseen |= dict.fromkeys(self.labels.named, "label_column")
         has_rows = False
+        assemblies: set[str] = set()
         for row in _read_rows(file, self.wanted_columns):
             if isinstance(row, TableRow):
                 has_rows = True
                 if unseen:
                     unseen = {name: option for name, option in unseen.items() if name not in row.header}
+                if not row.cells.keys().isdisjoint(_ASSEMBLY_COLUMNS):
+                    yield from self._assembly_questions(row, assemblies)
             yield row
         if unseen and has_rows:
             name = min(unseen)
             raise OptionError(f"{unseen[name]}: {file.name} has no column or INFO key {name!r}.")
+
+    def _assembly_questions(self, row: TableRow, seen: set[str]) -> Iterator[Question]:
+        """Ask which assembly is meant, where a table mixes them: a quarter of the other's REF bases match by chance."""
+        column = first_present(_ASSEMBLY_COLUMNS, row.cells) or ""
+        assembly = str(row.get(column) or "")
+        if assembly.lower() in NO_LABEL or assembly in seen or column in self.where or callable(self.options.where):
+            return
+        seen.add(assembly)
+        if len(seen) == 2:
+            fix = f'it has {" and ".join(sorted(seen))}; name that of genome=, as in where={{"{column}": "{assembly}"}}'
+            yield Question(row.place, "variants on several assemblies", fix)
 
     def _record(self, ids: RecordIds, row: TableRow, continued: bool = False) -> Record[TableRow]:
         """Return a row's record. The row is parsed in a worker, and here only if its split depends on its position."""
@@ -174,7 +200,7 @@ class Variants(CorpusBuilder):
         if self._lists_splits and self.compares_rows and not self.is_stream:
             deque(records, maxlen=0)  # or the engine reads once for the splits, and again for the held-out variants
         self.labels.finish()
-        for question in self.labels.questions():
+        for question in self.labels.questions('pass label_type="number" if each is one, or else label_values='):
             self.ask(*question)
         self.subset = self._read_subset() if self.options.subset else None
         self.reference = Reference(self._named_file("genome"), self.files.scratch)
@@ -205,9 +231,15 @@ class Variants(CorpusBuilder):
                 "id": f"{record.id}:{variant.alt}",
                 **variant._asdict(),
                 "seq": self._window(variant),
-                "label": self.labels.read(self.labels.cells(row)),
+                "label": self._label(row),
                 "variant_id": row.text(first_present(_ID_COLUMNS, row.cells) or "") or None,
             }
+
+    def _label(self, row: TableRow) -> Label:
+        label = self.labels.read(self.labels.cells(row))
+        if isinstance(label, list):
+            raise InvalidRecord("several labels", "a variant has one; choose it with label_column or a transform")
+        return label
 
     def _window(self, variant: Variant) -> str:
         """Return the bases around a variant, once its alleles are checked against them."""

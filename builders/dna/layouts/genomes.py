@@ -15,13 +15,14 @@ from polycorpus.builders.corpus.file import File
 from polycorpus.builders.corpus.records import as_skip
 from polycorpus.builders.dna.coordinates import MAX_BASES
 from polycorpus.builders.formats.streams import read_line
-from polycorpus.errors import BadRecord
+from polycorpus.errors import BadRecord, InvalidRecord
 from polycorpus.reports import Skip
 from polycorpus.rows.dna import refuse_protein
+from polycorpus.rows.kmers import merged_kmers
 
-_GENBANK_SUFFIXES = (".gb", ".gbk", ".gbff", ".genbank")
+GENBANK_SUFFIXES = (".gb", ".gbk", ".gbff", ".genbank")
 # .faa holds proteins: it is read so that it is refused by name, and not passed over.
-GENOME_SUFFIXES = (".fa", ".fasta", ".fna", ".fas", ".fsa", ".ffn", ".mfa", ".faa", ".2bit", *_GENBANK_SUFFIXES)
+GENOME_SUFFIXES = (".fa", ".fasta", ".fna", ".fas", ".fsa", ".ffn", ".mfa", ".faa", ".2bit", *GENBANK_SUFFIXES)
 _TEXT_BLOCK = 2**20
 _UNMEASURED_BASES = 2**28  # held before the length of a sequence is known; no human chromosome has more
 _TOO_LONG = ("sequence too long", f"over the limit of {MAX_BASES:,} bases; cut it into parts")
@@ -38,7 +39,7 @@ def read_genome(file: File) -> Iterator[Chromosome | Skip]:
     read = _read_fasta
     if file.suffix == ".2bit":
         read = _read_2bit
-    elif file.suffix in _GENBANK_SUFFIXES:
+    elif file.suffix in GENBANK_SUFFIXES:
         read = _read_genbank
     empty = True
     for entry in read(file):
@@ -104,8 +105,17 @@ def _numbered_runs(file: File) -> Iterator[tuple[tuple[int, str], str]]:
             if run.startswith(">"):
                 record, run = (record[0] + 1, "".join(run[1:].split(maxsplit=1)[:1])), ""
             if " " in run or "\t" in run or "\ufeff" in run:  # far quicker than a `replace` that finds nothing
-                run = run.replace(" ", "").replace("\t", "").replace("\ufeff", "")
+                run = _without_spaces(run.replace("\ufeff", ""))
             yield record, run.rstrip()
+
+
+def _without_spaces(run: str) -> str:
+    """Return the bases of FASTA lines. Where they are k-mers that cannot be merged, a space stays, and is reported."""
+    words = run.split()
+    try:
+        return (merged_kmers(words) if words else None) or "".join(words)
+    except InvalidRecord:
+        return " ".join(words)
 
 
 def _long_lines(header: str, text: IO[str]) -> Iterator[str]:

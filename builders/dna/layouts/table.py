@@ -26,6 +26,7 @@ class TableSequence(NamedTuple):
     end: int
     is_located: bool  # whether the table gives its chromosome and its start
     sequence: str
+    is_reverse: bool = False  # whether its bases are those of the minus strand
 
 
 class SequenceTable(ManifestLayout):
@@ -41,7 +42,7 @@ class SequenceTable(ManifestLayout):
 
 
 def read_sequence_rows(file: File, labels: Labels) -> Rows:
-    columns = {*labels.named, *LABEL_COLUMNS, *(name for names in COLUMNS.values() for name in names)}
+    columns = {"strand", *labels.named, *LABEL_COLUMNS, *(name for names in COLUMNS.values() for name in names)}
     return read_table(file, _is_header, columns=columns)
 
 
@@ -57,10 +58,13 @@ def parse_sequence(row: TableRow) -> TableSequence:
     is_located = bool(chrom) and start is not None
     if start is None:
         start = max(0, (end or 0) - len(sequence))
+    elif start and end == start + len(sequence) - 1:  # counted from 1, with the end included
+        start -= 1
     if start + len(sequence) > MAX_BASES:
         raise BadRecord("not a position", f"the sequence ends past {MAX_BASES}", row.place)
     name = chrom or row.text("id")
     if row.header.keys() >= _PLAIN_ROW_COLUMNS:  # a build gave a sequence without coordinates these, and no real place
         name = chrom
         is_located = is_located and not (chrom == row.text("id") and start == 0)
-    return TableSequence(name or None, start, end or start + len(sequence), is_located, sequence)
+    is_reverse = is_located and row.cells.get("strand") in ("-", "-1", -1)
+    return TableSequence(name or None, start, end or start + len(sequence), is_located, sequence, is_reverse)

@@ -1,14 +1,12 @@
 """Tables with the columns chrom, start and end."""
 
-from collections.abc import Set
-
 from polycorpus.builders.corpus.file import File
 from polycorpus.builders.corpus.layouts import ManifestLayout
 from polycorpus.builders.corpus.listing import Corpus
 from polycorpus.builders.corpus.records import Source
-from polycorpus.builders.dna.coordinates import CHROMOSOME_COLUMNS
+from polycorpus.builders.dna.conventions import as_bed, is_region_header
 from polycorpus.builders.dna.layouts.base import MakeSource, Rows, first_row
-from polycorpus.builders.formats.tables.table import AllLeftOut, NotForTransform, NotThisTable, read_table
+from polycorpus.builders.formats.tables.table import AllLeftOut, NotForTransform, NotThisTable, map_rows, read_table
 
 
 class RegionTable(ManifestLayout):
@@ -30,8 +28,4 @@ class RegionTable(ManifestLayout):
 
 
 def read_region_table(file: File) -> Rows:
-    return read_table(file, _is_header)
-
-
-def _is_header(names: Set[str]) -> bool:
-    return {"start", "end"} <= names and not names.isdisjoint(CHROMOSOME_COLUMNS)
+    return map_rows(read_table(file, is_region_header), as_bed)
