@@ -51,6 +51,7 @@ _NAMES = (
     "preview.show:show",
     "builders.processing:process",
     "processors.base:CorpusProcessor",
+    "recipes.prediction.api:predict",
     "registry:register",
     "reports:report",
     "training.accumulation:accumulation_steps",

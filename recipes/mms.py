@@ -22,16 +22,7 @@ def load_ctc_model(run: Run, processor: ASRProcessor) -> PreTrainedModel:
 
     def load() -> PreTrainedModel:
         model = run.pretrained(AutoModelForCTC)
-        if getattr(model.config, "adapter_attn_dim", None) is None:
-            raise OptionError(f"{run.options.model} has a vocabulary for {language!r}, but no adapter or head for it.")
-        try:
-            model.load_adapter(language)
-        except OSError as error:
-            raise OptionError(
-                f"{run.options.model} has no adapter.{language}.safetensors. To train {language!r}, start from a "
-                "checkpoint that has it, such as the one that this model was fine-tuned from."
-            ) from error
-        model.config.pad_token_id = processor.tokenizer.pad_token_id  # CTC's blank, which each vocabulary numbers
+        load_language(model, processor, run.options.model)
         return model
 
     def save_base(folder: Path) -> None:
@@ -45,6 +36,21 @@ def load_ctc_model(run: Run, processor: ASRProcessor) -> PreTrainedModel:
         run.outputs.save_base = save_base
         model.name_or_path = ""  # the adapter's base is that copy, and not --model
     return model
+
+
+def load_language(model: PreTrainedModel, processor: ASRProcessor, name: str) -> None:
+    """Give the model of the checkpoint `name` the adapter and the head of the processor's language."""
+    language = processor.tokenizer.target_lang
+    if getattr(model.config, "adapter_attn_dim", None) is None:
+        raise OptionError(f"{name} has a vocabulary for {language!r}, but no adapter or head for it.")
+    try:
+        model.load_adapter(language)
+    except OSError as error:
+        raise OptionError(
+            f"{name} has no adapter.{language}.safetensors. To train {language!r}, start from a "
+            "checkpoint that has it, such as the one that this model was fine-tuned from."
+        ) from error
+    model.config.pad_token_id = processor.tokenizer.pad_token_id  # CTC's blank, which each vocabulary numbers
 
 
 def save_language_adapter(folder: Path, processor: ASRProcessor) -> None:

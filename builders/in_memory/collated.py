@@ -26,11 +26,11 @@ _GIVE_TO_PROCESS = "A collator takes no such options: give them to polycorpus.pr
 def encode_row(kind: str, processor: RowProcessor, stamp: str, row: Mapping[str, Any]) -> tuple[list[Row], list[Skip]]:
     """Return the processed rows that one row becomes, and the parts that were left out. Raises `BadRecord`."""
     encoder = Encoder(processor, stamp, processor.encode_rows, partial(cut_to_limit, processor))
-    plain_rows, skips = _plain_rows(builder_class(kind), processor, row)
+    plain, skips = plain_rows(builder_class(kind), processor, row, {})
     record = Record(str(row.get("id", "")), "", "", None)
     rows: list[Row] = []
-    for plain, output in encoder.encode_watched(plain_rows):
-        for result in encoder.finish_output(record, plain, output, set()):
+    for watched, output in encoder.encode_watched(plain):
+        for result in encoder.finish_output(record, watched, output, set()):
             if isinstance(result, Skip):
                 skips.append(result)
             else:
@@ -39,8 +39,8 @@ def encode_row(kind: str, processor: RowProcessor, stamp: str, row: Mapping[str,
     return rows, skips
 
 
-def _plain_rows(
-    builder: type[CorpusBuilder], processor: RowProcessor, row: Mapping[str, Any]
+def plain_rows(
+    builder: type[CorpusBuilder], processor: RowProcessor, row: Mapping[str, Any], options: Mapping[str, Any]
 ) -> tuple[list[Row], list[Skip]]:
     """Return the kind's plain rows for a row of any table. Nothing is read from disk but the row's own media."""
     is_built = row.keys() >= {*SHARED_COLUMNS, *builder.PLAIN_COLUMNS}
@@ -51,7 +51,7 @@ def _plain_rows(
         return [dict(row)], []
     cache_root = Path(datasets.config.HF_DATASETS_CACHE)
     sample_rate = getattr(processor, "sample_rate", None)
-    pipeline = MemoryPipeline(builder, None, {}, {"row": [row]}, cache_root, sample_rate=sample_rate)
+    pipeline = MemoryPipeline(builder, None, options, {"row": [row]}, cache_root, sample_rate=sample_rate)
     if pipeline.builder_class is PlainRows:
         return [dict(row)], []
     if not pipeline.reads_rows_alone():

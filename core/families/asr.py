@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from polycorpus.families.base import Family, RecipeSpec, Snippet
+from polycorpus.families.base import Family, PredictorSpec, RecipeSpec, Snippet
+from polycorpus.families.prediction import GenerationOptions
 from polycorpus.options import option
 
 _MODEL = "openai/whisper-small"
@@ -35,6 +36,14 @@ class ASRRecipeOptions(ASRProcessorOptions, ASROptions):
     max_scored_rows: int = option(1000, "measure WER and CER on so many rows of a split at most", minimum=1)
 
 
+@dataclass(kw_only=True)
+class ASRPredictorOptions(GenerationOptions):
+    segments: bool = option(False, "add the column `segments`: each stretch of the transcript, with its start and end")
+
+
+_PREDICTOR = PredictorSpec(
+    "recipes.prediction.asr:ASRPredictor", ASRPredictorOptions, ASRProcessorOptions, without=("max_length",)
+)
 _CODE = """loader = AutoModelForCTC if processor.is_ctc else AutoModelForSpeechSeq2Seq
 model = loader.from_pretrained(MODEL)"""
 _ABOUT = "Fine-tune Whisper or a CTC model on a folder of speech, and report its WER and CER before and after."
@@ -48,6 +57,7 @@ FAMILY = Family(
     model_types=("whisper", *_CTC_TYPES),
     view="preview.views.asr:ASRView",
     recipe=RECIPE,
+    predictor=_PREDICTOR,
     snippet=Snippet("from transformers import AutoModelForCTC, AutoModelForSpeechSeq2Seq", _CODE, _MODEL),
     stand_in="scripts.demos.asr:stand_in",
 )

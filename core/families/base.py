@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field, make_dataclass
+from functools import cached_property
 from importlib import import_module
 from typing import Any, Literal, NamedTuple
 
+from polycorpus.families.prediction import GenerationOptions
 from polycorpus.options import option, options_of
 
 Target = str | type  # a class; ours are named as "module:Class", so that listing them imports nothing
@@ -40,6 +42,17 @@ class RecipeSpec(NamedTuple):
     rewrite: Callable[[dict[str, list[str]]], None] | None = None
 
 
+class PredictorSpec(NamedTuple):
+    """What the commands must know of a predictor before they import it, and torch with it."""
+
+    predictor: Target  # the subclass of `Predictor`
+    options: type  # a dataclass that extends `PredictorOptions`
+    processor_options: type | None = None  # a dataclass of what the command may change in the processor
+    inherited: tuple[str, ...] = ()  # flags that shape the inputs, whose defaults come from the model's run.yaml
+    without: tuple[str, ...] = ()  # options of the builder that only training has a use for
+    columns: tuple[str, ...] = ()  # columns of the rows that the command always writes, where the rows have them
+
+
 class Snippet(NamedTuple):
     """A family's part of the code on a dataset card."""
 
@@ -53,7 +66,7 @@ class Snippet(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Family:
-    """All that serves one sort of model: a processor, a collator, a view for the preview, and a recipe."""
+    """All that serves one sort of model: a processor, a collator, a view for the preview, a recipe, a predictor."""
 
     name: str
     kinds: tuple[str, ...]
@@ -64,6 +77,8 @@ class Family:
     view: Target | None = None
     recipe: RecipeSpec | None = None  # None: the base `Recipe`
     load_model: Callable[[str, Any], Any] | None = None  # for the base `Recipe`, from a checkpoint and the processor
+    predictor: PredictorSpec | None = None  # None: the predictor for any collator
+    predict: Callable[[Any, Any, dict[str, Any]], Any] | None = None  # for that one, from model, processor and batch
     snippet: Snippet = Snippet()
     stand_in: str | None = None  # a function that gives a preview a processor and a note, with no model's files
 
@@ -76,10 +91,23 @@ class Family:
         """Return the family's recipe. Without one of its own, it gets the base class and its collator's options."""
         if self.recipe is not None:
             return self.recipe
-        declared = options_of(self.options)
-        fields = [(each.name, hint, field(default=each.default, metadata=each.metadata)) for each, hint in declared]
-        options = make_dataclass("RecipeOptions", fields, kw_only=True)
+        options = make_dataclass("RecipeOptions", self._collator_fields(), kw_only=True)
         return RecipeSpec(self.name, "recipes.base:Recipe", kind, f"Train a model of the family {self.name}.", options)
+
+    def predictor_spec(self) -> PredictorSpec:
+        """Return the family's predictor. Without one of its own, it gets one that works through its collator."""
+        return self.predictor or self._collated_predictor
+
+    @cached_property
+    def _collated_predictor(self) -> PredictorSpec:
+        fields = self._collator_fields()
+        options = make_dataclass("PredictorOptions", fields, bases=(GenerationOptions,), kw_only=True)
+        inherited = tuple(name for name, _, _ in fields)
+        return PredictorSpec("recipes.prediction.registered:RegisteredPredictor", options, inherited=inherited)
+
+    def _collator_fields(self) -> list[tuple[str, Any, Any]]:
+        declared = options_of(self.options)
+        return [(each.name, hint, field(default=each.default, metadata=each.metadata)) for each, hint in declared]
 
 
 @dataclass(eq=False)

@@ -4,7 +4,8 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Literal
 
 from polycorpus.errors import OptionError
-from polycorpus.families.base import SMALL_CONFIG, Family, RecipeSpec, SequenceOptions, Snippet
+from polycorpus.families.base import SMALL_CONFIG, Family, PredictorSpec, RecipeSpec, SequenceOptions, Snippet
+from polycorpus.families.prediction import GenerationOptions, PredictorOptions
 from polycorpus.options import option
 
 Objective = Literal["mlm", "dlm", "clm", "classification", "regression"]
@@ -71,6 +72,17 @@ class DNARecipeOptions(SharedRecipeOptions):
     indels: bool = option(False, "score indels too, with a causal model")
 
 
+@dataclass(kw_only=True)
+class DNAPredictorOptions(GenerationOptions):
+    max_length: int | None = option(None, "tokens a row; longer ones are cut (default: as in training)", minimum=1)
+
+
+@dataclass(kw_only=True)
+class VariantsPredictorOptions(PredictorOptions):
+    max_length: int | None = option(None, "tokens a window; longer ones are cut (default: as in training)", minimum=1)
+    both_strands: bool = option(False, "score each variant on the reverse strand too")
+
+
 def _on_the_genome(given: dict[str, list[str]]) -> None:
     """Turn `train variants PATH --genome G` into `train dna G --genome G --variants PATH`."""
     if "genome" not in given:
@@ -96,6 +108,12 @@ config = ModernBertConfig(
 model = ModernBertForSequenceClassification(config)"""
 _ABOUT = "Train a language model on genomes and score variants, or predict a table's labels."
 RECIPE = RecipeSpec("dna", "recipes.dna:DNARecipe", "dna", _ABOUT, DNARecipeOptions)
+_PREDICTOR = PredictorSpec(
+    "recipes.prediction.dna:DNAPredictor",
+    DNAPredictorOptions,
+    inherited=("max_length", "window_size"),
+    columns=("chrom", "start", "end", "strand"),
+)
 FAMILY = Family(
     name="dna",
     kinds=("dna",),
@@ -104,6 +122,7 @@ FAMILY = Family(
     options=DNAOptions,
     view="preview.views.dna:DNAView",
     recipe=RECIPE,
+    predictor=_PREDICTOR,
     snippet=Snippet("from transformers import ModernBertConfig, ModernBertForMaskedLM", _CODE, None),
 )
 VARIANTS = Family(
@@ -115,6 +134,12 @@ VARIANTS = Family(
     view="preview.views.dna:VariantsView",
     recipe=RECIPE._replace(
         description="The dna recipe: train on --genome, and score the variants of PATH.", rewrite=_on_the_genome
+    ),
+    predictor=PredictorSpec(
+        "recipes.prediction.dna:VariantsPredictor",
+        VariantsPredictorOptions,
+        inherited=("max_length", "window_size", "both_strands"),
+        columns=("chrom", "pos", "ref", "alt"),
     ),
     # Variants are for scoring: a model learns from their windows as from any DNA.
     snippet=FAMILY.snippet._replace(
@@ -138,6 +163,7 @@ REGIONS = Family(
     options=DNAOptions,
     view=FAMILY.view,
     recipe=REGION_RECIPE,
+    predictor=_PREDICTOR,
     snippet=Snippet(
         "import numpy as np\nfrom transformers import ModernBertConfig, ModernBertForSequenceClassification",
         _LABEL_CODE,

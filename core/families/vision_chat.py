@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from polycorpus.families.base import Family, RecipeSpec, SequenceOptions, Snippet
+from polycorpus.families.base import Family, PredictorSpec, RecipeSpec, SequenceOptions, Snippet
+from polycorpus.families.prediction import GenerationOptions
 from polycorpus.options import option
 
 _MODEL, _LOADER = "HuggingFaceTB/SmolVLM-256M-Instruct", "AutoModelForImageTextToText"
@@ -23,9 +24,13 @@ class VisionProcessorOptions:
     max_frames: int | None = option(None, "the most frames to take from a video; 32 by default", minimum=1)
 
 
-@dataclass(kw_only=True)
-class VisionRecipeOptions(VisionProcessorOptions, VisionChatOptions):
+@dataclass(eq=False, kw_only=True)
+class VisionLoadOptions(VisionProcessorOptions):
     no_image_splitting: bool = option(False, "SmolVLM: one tile an image, not up to 17")
+
+
+@dataclass(kw_only=True)
+class VisionRecipeOptions(VisionLoadOptions, VisionChatOptions):
     cache_features: bool = option(False, "freeze the vision tower and the projector, and run them once, in the build")
     train_projector: bool = option(False, "with --cache-features: train the projector in full, and cache its inputs")
     sample_tokens: int = option(64, "the greatest length of sample.txt's answer")
@@ -37,6 +42,13 @@ _ABOUT = (
 RECIPE = RecipeSpec(
     "vision", "recipes.vision:VisionRecipe", "vision", _ABOUT, VisionRecipeOptions, _MODEL, without=("stacked",)
 )
+_PREDICTOR = PredictorSpec(
+    "recipes.prediction.vision:VisionPredictor",
+    GenerationOptions,
+    VisionLoadOptions,
+    inherited=("caption_prompt",),
+    without=("cache_pixels", "keep_rejected"),
+)
 FAMILY = Family(
     name="vision_chat",
     kinds=("vision",),
@@ -46,6 +58,7 @@ FAMILY = Family(
     model_types=("llava", "idefics3", "smolvlm"),
     view="preview.views.vision:VisionView",
     recipe=RECIPE,
+    predictor=_PREDICTOR,
     snippet=Snippet(f"from transformers import {_LOADER}", f"model = {_LOADER}.from_pretrained(MODEL)", _MODEL),
     stand_in="scripts.demos.vision:stand_in",
 )

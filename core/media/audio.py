@@ -3,6 +3,7 @@
 import io
 import math
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from typing import IO, Any, NamedTuple
 
@@ -133,10 +134,34 @@ def read_audio(cell: Any, *, end: float | None = None) -> Waveform:
             raise BadRecord("audio without a rate", "give `sampling_rate` beside `array`")
         samples = np.asarray(cell["array"])
         return checked(np.atleast_2d(to_float(samples)), int(cell["sampling_rate"]))
+    with _opened(cell) as file:
+        return decode_audio(file, end=end, may_end_early=True)
+
+
+def read_audio_pieces(cell: Any) -> Iterator[Waveform]:
+    """Yield a row's audio a stretch at a time, so that a file of any length fits in memory. Raises `BadRecord`."""
+    if not isinstance(cell, Mapping) or cell.get("array") is not None:
+        yield read_audio(cell)
+        return
+    with _opened(cell) as file:
+        clip = _plain_wav(file, None)
+        pieces = [clip] if clip else _pieces(file, 0.0, None, True, None, math.inf)
+        is_empty = True
+        for piece in pieces:
+            if piece.samples.size:
+                is_empty = False
+                yield checked(*piece)
+        if is_empty:
+            raise BadRecord(*EMPTY)
+
+
+@contextmanager
+def _opened(cell: Mapping[str, Any]) -> Iterator[IO[bytes]]:
+    """Open a cell's bytes or its file. A fault in reading it is laid to its name."""
     name = str(cell.get("path") or "")
     try:
         with io.BytesIO(cell["bytes"]) if cell.get("bytes") is not None else open(name, "rb") as file:
-            return decode_audio(file, end=end, may_end_early=True)
+            yield file
     except OSError as error:
         raise read_failure(error, name) from error
     except BadRecord as error:

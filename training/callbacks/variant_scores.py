@@ -1,7 +1,7 @@
 """Zero-shot scores of variants, and how well they predict the variants' labels."""
 
 import copy
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
@@ -39,19 +39,23 @@ def score_variants(
     """
     _check_arguments(collator, batch_size)
     rows = iter(_one_split(variants))
-    strands = 2 if collator.both_strands else 1
     scores = [np.empty(0)]
     with ModelTrial(model) as trial:  # which also restores what the collator draws
-        collator = _suited_to(model, collator)
-        score = _causal_scores if collator.objective == "clm" else _masked_scores
+        collator = suited_collator(model, collator)
         while chunk := list(islice(rows, batch_size)):
-            batch = dict(BatchFeature(collator(chunk)).to(trial.device))
-            by_strand = score(trial, batch).numpy()
-            scores.append(by_strand[: len(chunk) * strands].reshape(-1, strands).mean(1))
+            scores.append(batch_scores(trial, collator, chunk))
     return np.concatenate(scores)
 
 
-def _suited_to(model: torch.nn.Module, collator: DataCollatorForVariants) -> DataCollatorForVariants:
+def batch_scores(trial: ModelTrial, collator: DataCollatorForVariants, rows: Sequence[Mapping[str, Any]]) -> np.ndarray:
+    """Return the scores of one batch of variants. The collator comes from `suited_collator`."""
+    strands = 2 if collator.both_strands else 1
+    score = _causal_scores if collator.objective == "clm" else _masked_scores
+    by_strand = score(trial, dict(BatchFeature(collator(rows)).to(trial.device))).numpy()
+    return by_strand[: len(rows) * strands].reshape(-1, strands).mean(1)
+
+
+def suited_collator(model: torch.nn.Module, collator: DataCollatorForVariants) -> DataCollatorForVariants:
     """Return the collator with the objective that the model needs."""
     causal = is_causal(model, collator.processor)
     if collator.objective is None:

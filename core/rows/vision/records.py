@@ -32,11 +32,11 @@ class ParsedRecord(NamedTuple):
     references: Sequence[str] = ()  # only with `unlabelled`: every accepted answer
 
 
-def read_chats(row: Mapping[str, Any], caption_prompt: str = CAPTION_PROMPT) -> list[Chat]:
-    """Return the conversation in a row, or one for each of its captions. Each has an answer to learn from."""
+def read_chats(row: Mapping[str, Any], caption_prompt: str = CAPTION_PROMPT, *, unlabelled: bool = False) -> list[Chat]:
+    """Return the conversation in a row, or one for each of its captions. Unless `unlabelled`, each has an answer."""
     if _STORED.issubset(row.keys()) and row.get("messages") is not None:  # the rest came with keep_columns=
         row = {name: row.get(name) for name in _STORED_READ}  # a watched row notes the absent ones too
-    return read_record(row, Conventions(caption_prompt)).chats
+    return read_record(row, Conventions(caption_prompt, unlabelled=unlabelled)).chats
 
 
 def read_record(row: Mapping[str, Any], conventions: Conventions) -> ParsedRecord:

@@ -19,7 +19,7 @@ TIMESTAMPS_A_SECOND = 50
 TASKS = ("transcribe", "translate")
 _ENGLISH_ONLY_EOS = 50256  # the .en models have GPT-2's vocabulary, and never saw its language tokens
 _OWN_CODES = {"jv": "jw"}
-_WITHOUT_SPACES = ("zh", "yue", "ja", "th", "lo", "my")
+WITHOUT_SPACES = ("zh", "yue", "ja", "th", "lo", "my")
 
 
 class WhisperLabels:
@@ -65,7 +65,7 @@ class WhisperLabels:
 
     def text(self, text: str, language: str) -> list[int]:
         """Return the ids of one segment's text."""
-        lead = "" if language in _WITHOUT_SPACES and self.task == "transcribe" else " "
+        lead = "" if language in WITHOUT_SPACES and self.task == "transcribe" else " "
         reserved = range(self.first_timestamp, self.first_timestamp + 30 * TIMESTAMPS_A_SECOND + 1)
         return plain_ids(self.tokenizer, lead + " ".join(text.split()), reserved)
 

@@ -1,0 +1,121 @@
+"""What a command's flags ask for: a saved model, its processor, and the rows to run it on."""
+
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import torch
+from accelerate import PartialState
+from datasets import Dataset, IterableDataset
+
+from polycorpus.errors import CorpusError, OptionError
+from polycorpus.families.base import Family, resolve
+from polycorpus.options import options_of
+from polycorpus.processors.base import CONFIG_NAME, Checkpoint
+from polycorpus.recipes.corpora import Corpora, corpus_names
+from polycorpus.recipes.prediction.api import make_predictor
+from polycorpus.recipes.prediction.base import Predictor
+from polycorpus.recipes.prediction.options import JobOptions
+from polycorpus.recipes.running.adapter_folder import find_adapter
+from polycorpus.recipes.running.stored_rows import load_stored
+from polycorpus.registry import builder_class
+
+Rows: TypeAlias = Dataset | IterableDataset
+
+
+@dataclass
+class Job:
+    """Loads what `polycorpus predict` and `polycorpus evaluate` work on.
+
+    Args:
+        family: That of the model.
+        corpora: The rows. It has no paths where prompts take their place.
+        options: Those of every such command.
+        settings: The predictor's options that were given.
+        processor_settings: The processor's options that were given.
+    """
+
+    family: Family
+    corpora: Corpora
+    options: JobOptions
+    settings: dict[str, Any] = field(default_factory=dict)
+    processor_settings: dict[str, Any] = field(default_factory=dict)
+
+    def load_predictor(self) -> Predictor:
+        """Load the processor and the model, and put the model on its device. Under torchrun, this joins the ranks."""
+        options = self.options
+        device = choose_device(options.device)
+        loader: type[Predictor] = resolve(self.family.predictor_spec().predictor)
+        hub = {"trust_remote_code": True} if options.trust_remote_code else {}
+        arguments: dict[str, Any] = {"dtype": options.dtype or ("float32" if device.type == "cpu" else "auto"), **hub}
+        if options.attn_implementation:
+            arguments["attn_implementation"] = options.attn_implementation
+        try:
+            processor = loader.load_processor(self.family, self._processor_source(), self.processor_settings | hub)
+            model = loader.load_model(self.family, options.model, processor, arguments)
+        except OSError as error:
+            raise CorpusError(f"Cannot load --model {options.model}: {error}") from error
+        if not getattr(model, "is_quantized", False):  # such a model is placed as it is loaded
+            model.to(device)
+        return make_predictor(model, processor, family=self.family, **self.settings)
+
+    def load_splits(self, predictor: Predictor) -> dict[str, Rows]:
+        """Return the rows of `--split`, or of every split. With several corpora, a key is `corpus/split`.
+
+        They are plain rows, with or without answers, unless a path holds rows that were processed for this model.
+        """
+        paths = self.corpora.paths
+        splits = {}
+        for name, path in zip(corpus_names(paths), paths, strict=True):
+            prefix = f"{name}/" if len(paths) > 1 else ""
+            splits |= {prefix + split: rows for split, rows in self._chosen(path, self._load(path, predictor)).items()}
+        return splits
+
+    def with_model(self, model: str) -> "Job":
+        """Return the same job for another model of the family."""
+        return replace(self, options=replace(self.options, model=model))
+
+    def _load(self, path: str, predictor: Predictor) -> Mapping[str, Rows]:
+        corpora, streaming = self.corpora, self.options.streaming
+        if predictor.processor is not None:
+            stored = load_stored(corpora, path, predictor.processor, {}, streaming=streaming)
+            if stored is not None:
+                return stored
+        defaults = predictor.builder_options()
+        if any(each.name == "unlabelled" for each, _ in options_of(builder_class(corpora.kind).OPTIONS)):
+            defaults["unlabelled"] = True
+        return corpora.build(path, streaming=streaming, **defaults)
+
+    def _chosen(self, path: str, splits: Mapping[str, Rows]) -> dict[str, Rows]:
+        wanted = self.options.split
+        if wanted is not None and wanted not in splits:
+            raise OptionError(f"{path} has no split {wanted!r}, only {', '.join(splits)}.")
+        return {str(name): rows for name, rows in splits.items() if wanted in (None, name)}
+
+    def _processor_source(self) -> str:
+        """Return `--model`, or its base if it is an adapter that was saved without a processor."""
+        model = self.options.model
+        is_path = os.path.isabs(model) or model.startswith(".")
+        if is_path and not Path(model).is_dir():
+            raise CorpusError(f"--model {model} is no folder.")
+        adapter = find_adapter(model)
+        return adapter.base if adapter and Checkpoint(model).file(CONFIG_NAME) is None else model
+
+
+def choose_device(asked: str | None) -> torch.device:
+    """Return the device that `--device` names, or this rank's accelerator, or the CPU."""
+    device = None
+    if asked is not None:
+        with suppress(RuntimeError):
+            device = torch.device(asked)
+        if device is None:
+            raise OptionError(f"--device {asked} is unknown. Give one such as cpu, cuda or cuda:1.")
+    accelerator = torch.accelerator.current_accelerator(check_available=True)
+    if device is not None and device.type not in ("cpu", accelerator and accelerator.type):
+        raise OptionError(f"--device {asked} is not available here.")
+    if int(os.environ.get("WORLD_SIZE", "1")) > 1:
+        return PartialState(cpu=accelerator is None or asked == "cpu").device
+    return device or accelerator or torch.device("cpu")
