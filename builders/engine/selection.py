@@ -17,6 +17,7 @@ from polycorpus.builders.formats.tables.table import TableRow
 from polycorpus.builders.options import Options
 from polycorpus.errors import OptionError
 from polycorpus.reports import Skip
+from polycorpus.rows.literals import as_collection
 
 _NAMES_SHOWN = 100
 # Several times quicker than `replace`, which would take a tenth of a build of short records.
@@ -193,6 +194,8 @@ class Selection:
 def _is_among(cell: Any, wanted: Any) -> bool:
     """Return whether a cell, or any value that it lists, is wanted. "19" in JSON is 19, as in a CSV file."""
     values = list(wanted) if isinstance(wanted, list | tuple | set | frozenset | range) else [wanted]
-    cells = [TextCell(each) if type(each) is str else each for each in (cell if isinstance(cell, list) else [cell])]
+    listed = as_collection(cell)
+    items = [cell, *listed] if isinstance(listed, list) else [cell]
+    cells = [TextCell(each) if type(each) is str else each for each in items]
     spelled = [TextCell(each) if isinstance(each, str) else each for each in values]
     return any(each == value or (value is None and each == "") for each in cells for value in spelled)

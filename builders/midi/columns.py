@@ -6,6 +6,7 @@ from typing import Any
 from polycorpus.builders.formats.tables.delimited import column_name
 from polycorpus.builders.formats.tables.table import TableRow
 from polycorpus.media.midi import MIDI_COLUMNS
+from polycorpus.rows.literals import as_collection
 
 MIDI_SUFFIXES = (".mid", ".midi", ".kar")
 # `midi_filename` and the `canonical_` ones are MAESTRO's, and `location` is MidiCaps'.
@@ -27,7 +28,7 @@ def condition_columns(names: Iterable[str]) -> ConditionColumns:
 
 
 def condition_cells(row: TableRow, columns: ConditionColumns) -> dict[str, Any]:
-    return {name: row.get(*keys, class_names=True) for name, keys in columns.items()}
+    return {name: as_collection(row.get(*keys, class_names=True)) for name, keys in columns.items()}
 
 
 def has_file_column(names: Iterable[str]) -> bool:

@@ -1,5 +1,6 @@
 """Making a record of a MIDI file, whatever the layout."""
 
+import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -8,11 +9,14 @@ import numpy as np
 
 from polycorpus.builders.corpus.file import File
 from polycorpus.builders.corpus.records import Record, Source
+from polycorpus.builders.formats.tables.columns import first_present
 from polycorpus.builders.formats.tables.table import TableRow
 from polycorpus.builders.midi.columns import ConditionColumns, condition_cells
+from polycorpus.builders.speech.spans import END, START
 from polycorpus.digest import digest_bytes
 from polycorpus.errors import BadRecord
 from polycorpus.media.midi import Piece
+from polycorpus.reports import Question
 
 _ONSETS_PER_BEAT = 12
 _BLOCK_BYTES = 2**16
@@ -75,6 +79,15 @@ class MidiReader:
     def _check_size(self, size: int) -> None:
         if size > self.max_size:
             raise BadRecord("file too large", f"over max_file_size={self.max_size}")
+
+
+def time_questions(row: TableRow) -> Iterator[Question]:
+    """Ask about a row that has a start and an end, unless they may be those of a recording that it names too."""
+    keys = [first_present(names, row.header) for names in (START, END)]
+    names = tuple(row.header[key] for key in keys if key is not None)
+    if len(names) == 2 and not any("audio" in key for key in row.header):
+        fix = f"pieces are not cut by time: cut the files, or pass keep_columns={json.dumps(names)} to read them whole"
+        yield Question(row.place, "times that are not read", fix, columns=names)
 
 
 def _notes_digest(content: bytes) -> str | None:

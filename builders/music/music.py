@@ -11,11 +11,12 @@ from datasets import Audio, List, Value
 from datasets.features.features import FeatureType
 
 from polycorpus.builders.base import CorpusBuilder
-from polycorpus.builders.corpus.file import File
+from polycorpus.builders.corpus.file import File, stem
 from polycorpus.builders.corpus.layouts import Layout
 from polycorpus.builders.corpus.media import Media
 from polycorpus.builders.corpus.records import Record
 from polycorpus.builders.formats.tables.table import TABLE_SUFFIXES
+from polycorpus.builders.music.clips import cut_clip
 from polycorpus.builders.music.companions import list_companions
 from polycorpus.builders.music.layouts.dataset_json import DatasetJSONLayout
 from polycorpus.builders.music.layouts.folder import FolderLayout
@@ -36,7 +37,9 @@ MAX_SECONDS = 3 * 3600  # of a file that is kept whole; a processor reads only t
 class SongOptions(WebOptions):
     custom_tag: str | None = option(None, "a word to add to every caption, in place of a dataset JSON's own")
     tag_position: Literal["prepend", "append", "replace"] | None = option(None, "where it goes; by default in front")
-    instrumental: bool | None = option(None, "is_instrumental, for the songs that have neither that nor lyrics")
+    instrumental: bool | None = option(
+        None, "whether the songs without lyrics are instrumentals, where they do not say"
+    )
 
 
 class Music(CorpusBuilder):
@@ -86,18 +89,23 @@ class Music(CorpusBuilder):
         return song
 
     def convert(self, record: Record[SongContent]) -> Iterator[Row | Skip]:
-        row, audio, manifest, invalid = record.content
+        row, audio, manifest, invalid, span = record.content
         if invalid:
             yield invalid
             return
         if isinstance(audio, str):
             audio = self.media.file(audio, cast(File, manifest))
-        if self.processor is not None and not self.processor.is_customised():
+        if span is None and self.processor is not None and not self.processor.is_customised():
             yield row | {"audio": LazyAudio(partial(_decode, audio))}
             return
         content = audio.read_bytes() if isinstance(audio, File) else embedded_file(audio)
+        name = posixpath.basename(record.source)
+        if span is not None:
+            clip, row = cut_clip(content, row, span, MAX_SECONDS)
+            if clip is not content:
+                content, name = clip, f"{stem(name)}.wav"
         duration = measure_audio(io.BytesIO(content), max_duration=MAX_SECONDS)
-        yield row | {"audio": {"bytes": content, "path": posixpath.basename(record.source)}, "duration": duration}
+        yield row | {"audio": {"bytes": content, "path": name}, "duration": duration}
 
 
 def _decode(audio: File | Mapping[str, Any], end: float | None) -> Waveform:

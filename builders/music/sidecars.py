@@ -10,7 +10,9 @@ from typing import Any
 from polycorpus.builders.corpus.file import File
 from polycorpus.builders.corpus.listing import Corpus
 from polycorpus.builders.corpus.records import Record
+from polycorpus.builders.formats.tables.json_values import read_document
 from polycorpus.builders.formats.tables.table import TableRow, object_row
+from polycorpus.builders.music.fields import WHOLE_LYRICS, song_cells
 from polycorpus.builders.music.tags import read_tags
 from polycorpus.errors import BadRecord
 from polycorpus.media.audio import AUDIO_SUFFIXES
@@ -20,11 +22,13 @@ SIDECAR_SUFFIXES = (".txt", ".lrc", ".json")
 Endings = tuple[str, ...]
 LYRICS = (".lyrics.txt", "_lyrics.txt", ".txt", ".lrc")
 CAPTIONS = (".caption.txt", "_prompt.txt")
-JSON = (".json",)
+JSON = (".json", ".info.json")  # the second is yt-dlp's
 
 _FIELDS = "|".join((*Song._fields, *SPELLINGS, "genre", "title", "duration", "custom_tag", "prompt_override"))
 _KNOWN_TAG = re.compile(rf"</?(?:{_FIELDS})>", re.IGNORECASE)
 _NOT_LYRICS = re.compile(r"(readme|licen[cs]e|copying)\.txt", re.IGNORECASE)
+_TEXT_FILE = re.compile(r"(?!\w+://)[^\n]{1,1000}\.(?:txt|lrc)", re.IGNORECASE)
+_FOLDER_OF_A_FORMAT = re.compile(r"/(?:lyrics?|lrcs?|audios?|songs?|mp3s?|wavs?|flacs?)(?=/[^/]*$)", re.IGNORECASE)
 _OPENING = re.compile(r"\s*<(\w{1,40})>")
 _LABEL = re.compile(rf"^({_FIELDS})[ \t]*:", re.IGNORECASE | re.MULTILINE)
 
@@ -44,7 +48,7 @@ class Sidecars:
     def paired(self, endings: Endings) -> dict[File, list[File]]:
         """Return the listed songs' sidecars with these endings."""
         if endings not in self._paired:
-            self._paired[endings] = self._corpus.sidecars(self.listed_songs, endings)
+            self._paired[endings] = self._corpus.sidecars(self.listed_songs, endings, folder_key=_without_format_folder)
         return self._paired[endings]
 
     def find(self, audio: File, endings: Endings) -> list[File]:
@@ -76,15 +80,57 @@ class Sidecars:
                     break
         return rows
 
-    def with_lyrics(self, record: Record, cells: Mapping[str, Any]) -> dict[str, Any]:
-        """Return a sample's cells with the lyrics of its song's tags or sidecars, if it has none and may be sung."""
-        audio, cells = record.content.audio, dict(cells)
-        if isinstance(audio, File) and "lyrics" not in cells and not parse_flag(cells, "is_instrumental"):
+    @cached_property
+    def has_lyrics(self) -> bool:
+        """Whether any song has a file of lyrics."""
+        return bool(self.paired(LYRICS))
+
+    def completed(self, record: Record, cells: Mapping[str, Any]) -> dict[str, Any]:
+        """Return a sample's `song_cells`, with the description or lyrics that it lacks from what lies with its song."""
+        audio, cells = record.content.audio, self.with_named_texts(record, cells, record.content.manifest)
+        if not isinstance(audio, File):
+            return cells
+        if cells.keys().isdisjoint(("caption", "description", "tags", "genre")):
+            described = self.caption(audio) | {file: _json_row(file) for file in self.find(audio, JSON)[:1]}
+            for row in reversed(described.values()):
+                cells = song_cells(row.cells) | cells
+            record.files = [*record.files, *described]
+        if "lyrics" not in cells and not parse_flag(cells, "is_instrumental"):
             beside = self.lyrics(audio)
             for row in (self.tags(audio), *beside.values()):
                 cells |= stated({"lyrics": row.cells.get("lyrics")})
-            record.files = list(beside)
+            cells[WHOLE_LYRICS] = True
+            record.files = [*record.files, *beside]
         return cells
+
+    def with_named_texts(self, record: Record, cells: Mapping[str, Any], origin: File | None) -> dict[str, Any]:
+        """Return the cells with the text of any file that `caption` or `lyrics` names, from the folder of `origin`."""
+        cells = dict(cells)
+        for field in ("caption", "lyrics"):
+            path = cells.get(field)
+            if origin is not None and isinstance(path, str) and _TEXT_FILE.fullmatch(path.strip()):
+                file = self._corpus.resolve(path.strip(), origin, shared=True)
+                del cells[field]
+                cells |= stated({field: _cells(file, field).get(field)})
+                record.files = [*record.files, file]
+        return cells
+
+
+def read_object(sidecar: File) -> dict[str, Any]:
+    """Return the one object of a song's JSON file."""
+    values = read_document(sidecar) or [{}]
+    if len(values) > 1 or not isinstance(values[0], dict):
+        raise BadRecord("malformed record", "a song's .json must hold one object", sidecar.name)
+    return values[0]
+
+
+def _json_row(file: File) -> TableRow:
+    return object_row(read_object(file), file.name, file)
+
+
+def _without_format_folder(path: str) -> str:
+    """Return what `mp3/a` and `lyrics/a` share."""
+    return _FOLDER_OF_A_FORMAT.sub("", path)
 
 
 def _text_row(file: File, field: str) -> TableRow:

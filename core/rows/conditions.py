@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from polycorpus.errors import BadRecord
+from polycorpus.rows.literals import as_collection
 
 
 def condition_values(cell: Any) -> list[str]:
@@ -13,11 +14,17 @@ def condition_values(cell: Any) -> list[str]:
 
     >>> [condition_values(cell) for cell in (" Liszt", 2004.0, "2004.0", ["pop", "", "rock"], None, float("nan"))]
     [['Liszt'], ['2004'], ['2004'], ['pop', 'rock'], [], []]
+    >>> condition_values("['pop', 'rock']")
+    ['pop', 'rock']
     """
+    return _values(as_collection(cell))
+
+
+def _values(cell: Any) -> list[str]:
     if hasattr(cell, "tolist"):
         cell = cell.tolist()
     if isinstance(cell, Sequence) and not isinstance(cell, str | bytes):
-        return [value for each in cell for value in condition_values(each)]
+        return [value for each in cell for value in _values(each)]
     if not isinstance(cell, str | int | float | None):
         raise BadRecord("malformed record", f"a condition must be text or a number, not {type(cell).__name__}")
     if cell is None or cell != cell:

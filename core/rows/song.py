@@ -2,11 +2,12 @@
 
 import math
 import os
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from polycorpus.errors import BadRecord
+from polycorpus.errors import BadRecord, InvalidRecord
 from polycorpus.rows.languages import language_code
 from polycorpus.rows.lyrics import INSTRUMENTAL, has_words
 
@@ -17,6 +18,11 @@ SPELLINGS |= {"signature": "timesignature", "vocal_language": "language", "lyric
 _UNKNOWN = ("", "n/a", "#n/a", "na", "none", "null", "nan", "unknown", "-", "?")
 _NO_LANGUAGE = ("instrumental", "zxx", "und", "xxx")  # the last three are from ISO 639 and ID3
 _FLAGS = dict.fromkeys(("true", "yes", "y", "1", "1.0"), True) | dict.fromkeys(("false", "no", "n", "0", "0.0"), False)
+_FILE = re.compile(
+    r"[^\n,]*\w\.(?:txt|lrc|json|csv|srt|vtt|mp3|wav|flac|ogg|opus|m4a)|\w+://\S+|www\.\S+", re.IGNORECASE
+)
+_JSON = re.compile(r"""(?:```\w*\s*)?(?:\[\s*)?\{\s*["'][^"'\n]{1,80}["']\s*:|\[\s*["'][^\n]*?["']\s*,\s*["']""")
+SECTION_TAG = re.compile(r"^\[(?:verse|chorus|intro|hook)[^\]\n]{0,40}\][ \t]*\n", re.IGNORECASE | re.MULTILINE)
 
 
 class Song(NamedTuple):
@@ -75,6 +81,21 @@ def parse_song(cells: Mapping[str, Any], all_instrumental: bool | None = None) -
     )
 
 
+def check_caption(caption: str) -> None:
+    """Raise `InvalidRecord` for a caption that is a path, a URL, JSON or lyrics."""
+    check_is_prose(caption, "caption")
+    if SECTION_TAG.search(caption):
+        raise InvalidRecord("lyrics as a caption", "it has tags such as [Verse]; give the lyrics and the style apart")
+
+
+def check_is_prose(text: str, name: str) -> None:
+    """Raise `InvalidRecord` where the text of the column `name` is a path, a URL or JSON."""
+    if _FILE.fullmatch(text):
+        raise InvalidRecord(f"a path or URL as the {name}", f"{text[:80]!r}; give the text itself")
+    if _JSON.match(text):
+        raise InvalidRecord(f"JSON as the {name}", f"{text[:80]!r}; take the text out of it with transform=")
+
+
 def audio_name(row: Mapping[str, Any]) -> str:
     """Return where a row's song came from, or "" if it does not say."""
     audio = row.get("audio")
@@ -87,6 +108,10 @@ def parse_text(cells: Mapping[str, Any], name: str) -> str:
     if isinstance(value, bool) or not isinstance(value, str | int | float):
         raise BadRecord("malformed record", f"`{name}` must be text, not {type(value).__name__}")
     return str(_whole(value)).replace("\r\n", "\n").strip()
+
+
+def is_flag(cell: Any) -> bool:
+    return isinstance(cell, str | int | float) and str(cell).strip().lower() in _FLAGS
 
 
 def parse_flag(cells: Mapping[str, Any], name: str) -> bool | None:

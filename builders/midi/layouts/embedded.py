@@ -13,7 +13,7 @@ from polycorpus.builders.corpus.records import Record, Source, as_skip
 from polycorpus.builders.formats.tables.memory import MemoryTable
 from polycorpus.builders.formats.tables.table import TABLE_SUFFIXES, TableRow, map_rows, read_table
 from polycorpus.builders.midi.columns import FILE_COLUMNS, MIDI_SUFFIXES, has_file_column
-from polycorpus.builders.midi.records import MidiContent, MidiReader, MidiSource
+from polycorpus.builders.midi.records import MidiContent, MidiReader, MidiSource, time_questions
 from polycorpus.errors import BadRecord, TransientError
 from polycorpus.reports import Skip
 
@@ -44,7 +44,11 @@ class EmbeddedLayout:
 
     def _records(self, corpus: Corpus, table: File) -> Iterator[Record | Skip]:
         try:
-            yield from map_rows(self._rows(table, "id", *FILE_COLUMNS), partial(self._record, corpus, table))
+            entries = map_rows(self._rows(table, "id", *FILE_COLUMNS), partial(self._record, corpus, table))
+            for number, entry in enumerate(entries):
+                if isinstance(entry, Record) and not number:  # the rows share their columns
+                    yield from time_questions(entry.rows[0])
+                yield entry
         except BadRecord as error:
             yield as_skip(error, table.name)
 

@@ -11,7 +11,7 @@ from polycorpus.builders.formats.tables.columns import SPLIT_COLUMNS
 from polycorpus.builders.formats.tables.table import TABLE_SUFFIXES, TableRow
 from polycorpus.builders.midi.catalogue import Catalogue
 from polycorpus.builders.midi.columns import FILE_COLUMNS, TEST_FLAG
-from polycorpus.builders.midi.records import MidiReader, MidiSource
+from polycorpus.builders.midi.records import MidiReader, MidiSource, time_questions
 from polycorpus.errors import BadRecord
 from polycorpus.reports import Skip
 
@@ -60,6 +60,8 @@ class FilesLayout:
                 yield as_skip(error, file.name)
                 continue
             record.rows = (row,) if row.cells else ()
+            if row.cells:
+                yield from time_questions(row)
             yield record
         yield from catalogue.skips
 

@@ -18,12 +18,20 @@ from polycorpus.builders.formats.tables.json_values import JSON_SUFFIXES, read_d
 from polycorpus.builders.formats.tables.rows import TableRow, object_row, transformed_rows, with_path_columns
 from polycorpus.builders.formats.tables.table import NOT_THIS_TABLE, NotForTransform, NotThisTable
 from polycorpus.builders.formats.tables.transform import MissingColumn
-from polycorpus.builders.music.records import Prompting, audio_reference, bare_record, cells_of
+from polycorpus.builders.music.clips import stated_times
+from polycorpus.builders.music.fields import cells_of, song_cells
+from polycorpus.builders.music.records import (
+    Context,
+    Prompting,
+    audio_reference,
+    bare_record,
+    find_song,
+    has_lyrics_column,
+)
 from polycorpus.builders.music.sidecars import Sidecars
 from polycorpus.errors import BadRecord
 from polycorpus.media.audio import AUDIO_SUFFIXES
 from polycorpus.reports import Skip
-from polycorpus.rows.song import stated
 
 _NEEDS = 'give each sample an `audio_path`, or name its key, as in columns={"audio": "Datei"}'
 _START_BYTES = 2**16
@@ -94,9 +102,14 @@ class DatasetJSON:
         for reference in dict.fromkeys(audio_reference(row.cells) for row in rows if isinstance(row, TableRow)):
             if reference and not is_web_url(reference):
                 try:
-                    self._found[reference] = corpus.resolve(reference, file)
+                    self._found[reference] = find_song(corpus, reference, file)
                 except BadRecord as error:
                     self._found[reference] = error
+        self._clips: dict[str, set[tuple[str, ...]]] = {}  # the times that each song is given
+        described = [row.cells for row in rows if isinstance(row, TableRow)]
+        for cells in described:
+            self._clips.setdefault(audio_reference(cells), set()).add(stated_times(cells))
+        self._expects_lyrics = sidecars.has_lyrics or any(map(has_lyrics_column, described))
         self.songs = [found for found in self._found.values() if isinstance(found, File)]
 
     def read(self) -> Iterator[Record | Skip]:
@@ -114,7 +127,9 @@ class DatasetJSON:
                 record = bare_record(audio, name, row, self._file)
                 record.id = name if seen[name] == 1 else f"{name}#{seen[name]}"
                 record.place = row.place
-                yield self._prompting.describe(record, self._sidecars.with_lyrics(record, stated(row.named_cells)))
+                cells = self._sidecars.completed(record, song_cells(row.named_cells))
+                has_other_clips = len(self._clips.get(audio_reference(row.cells), ())) > 1
+                yield from self._prompting.describe(record, cells, Context(self._expects_lyrics, has_other_clips))
             except BadRecord as error:
                 yield as_skip(error, name, row.place)
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import replace
 from functools import cached_property, partial
+from itertools import product
 from typing import Any
 
 from polycorpus.builders.corpus.file import File, fold, format_suffix
@@ -10,20 +11,31 @@ from polycorpus.builders.corpus.layouts import Unclaimed
 from polycorpus.builders.corpus.listing import Corpus
 from polycorpus.builders.corpus.notes import is_note
 from polycorpus.builders.corpus.records import Record, Source, as_skip
-from polycorpus.builders.corpus.side_tables import SideTables, split_mark
+from polycorpus.builders.corpus.side_tables import SideTables, joined
 from polycorpus.builders.corpus.sidecars import sidecar_rows
-from polycorpus.builders.formats.tables.json_values import JSON_SUFFIXES, read_document
+from polycorpus.builders.formats.tables.json_values import JSON_SUFFIXES
 from polycorpus.builders.formats.tables.rows import LEFT_OUT, TableRow, transformed_rows
-from polycorpus.builders.formats.tables.table import AllLeftOut, NotThisTable, read_table
+from polycorpus.builders.formats.tables.table import AllLeftOut, NotThisTable
+from polycorpus.builders.music.catalogues import Catalogues, chosen_tables
+from polycorpus.builders.music.clips import stated_times
 from polycorpus.builders.music.companions import CSV_SUFFIXES
-from polycorpus.builders.music.records import AUDIO_COLUMNS, NoCaption, Prompting, bare_record
-from polycorpus.builders.music.sidecars import CAPTIONS, JSON, LYRICS, Sidecars
+from polycorpus.builders.music.fields import WHOLE_LYRICS, listed, song_cells
+from polycorpus.builders.music.records import (
+    AUDIO_COLUMNS,
+    DESCRIBING_COLUMNS,
+    Context,
+    NoCaption,
+    Prompting,
+    bare_record,
+    has_lyrics_column,
+)
+from polycorpus.builders.music.sidecars import CAPTIONS, JSON, LYRICS, Sidecars, read_object
 from polycorpus.errors import BadRecord
 from polycorpus.media.audio import AUDIO_SUFFIXES
 from polycorpus.reports import Skip
-from polycorpus.rows.song import SPELLINGS, Song, stated
+from polycorpus.rows.song import Song, stated
 
-_DESCRIPTIONS = frozenset({*Song._fields, *SPELLINGS, "genre"})
+_DESCRIPTIONS = frozenset({*Song._fields, "description", "genre"})
 _SONG_ENDINGS = (*CAPTIONS, ".lyrics.txt", "_lyrics.txt")  # a bare .txt may be any note
 _NEEDS = 'it needs File and Caption, or their names, as in columns={"audio": "Datei", "caption": "Text"}'
 
@@ -58,26 +70,26 @@ class FolderLayout:
             files.require_source()
         if songs or skips:
             may_tell_splits = self._has_source_records or self._is_transformed
-            yield Source("", partial(self._records, songs, skips), None, self._tables.tables, may_tell_splits)
+            tables = [*self._tables.tables, *self._catalogues.lookups]
+            yield Source("", partial(self._records, songs, skips), None, tables, may_tell_splits)
 
     # The tables.
 
     @cached_property
+    def _catalogues(self) -> Catalogues:
+        return Catalogues(self._corpus, self._sidecars.listed_songs, by_name=self._by_name)
+
+    @cached_property
     def _tables(self) -> SideTables:
-        tables = [file for file in self._corpus.listed.values() if file.suffix in CSV_SUFFIXES]
+        tables = chosen_tables([file for file in self._corpus.listed.values() if file.suffix in CSV_SUFFIXES])
         songs = self._sidecars.listed_songs
         return self._corpus.side_tables(songs, AUDIO_COLUMNS, tables, by_name=self._by_name, read=self._read_table)
 
     def _read_table(self, table: File) -> Iterator[TableRow | Skip]:
-        is_named_for_split = self._by_name and bool(split_mark(TableRow("", {}), table))
-
-        def is_header(names: Set[str]) -> bool:
-            return not names.isdisjoint(AUDIO_COLUMNS) and (len(names) > 1 or is_named_for_split)
-
-        for row in read_table(table, is_header, by_path=False):
+        for row in self._catalogues.rows(table):
             if isinstance(row, TableRow):
                 self._table_of[row.place] = table
-                if not _DESCRIPTIONS.isdisjoint(row.cells):
+                if not DESCRIBING_COLUMNS.isdisjoint(row.cells):
                     self._describing.add(table)
             yield row
 
@@ -149,51 +161,78 @@ class FolderLayout:
         ]
         variants: Sequence[TableRow | Skip] = [TableRow(audio.name, {})]
         if json_files:
-            variants = _json_rows(json_files[0])
+            variants = sidecar_rows(json_files[0], read_object(json_files[0]))
         elif self._is_transformed and not self._has_source_records:
             variants = self._transformed(audio, [*texts, *sung])
             texts, sung = [], []
         elif self._is_transformed and audio not in self._tables.rows:
             variants = [Skip(audio.name, LEFT_OUT, "no record that transform returns names this file", fault=False)]
-        listed = self._table_rows(audio)
-        for number, variant in enumerate(variants, 1):
+        clips = self._table_rows(audio)
+        has_other_clips = len({stated_times(_overlaid(rows)) for rows in clips}) > 1
+        for number, (variant, rows) in enumerate(product(variants, clips), 1):
             if isinstance(variant, Skip):
                 yield variant
                 continue
             own = [row for row in (*texts, variant) if row.cells]
-            record = bare_record(audio, audio.name, self._tables.row(audio, *own))
+            record = bare_record(audio, audio.name, self._source_row(audio, own, rows))
             record.files = [*caption, *json_files, *lyrics]
-            if len(variants) > 1:
+            if len(variants) * len(clips) > 1:
                 record.id = f"{audio.name}#{number}"
-            cells = _overlaid([*own, *reversed(listed), *sung, self._corpus.path_row(audio)])
-            if "caption" not in cells:
+            cells = _overlaid([*own, *reversed(rows), *_all_tags(rows), *sung, self._corpus.path_row(audio)])
+            records = [row for row in (variant, *rows) if row.cells]
+            cells[WHOLE_LYRICS] = bool(sung) or "lyrics" not in _overlaid(records)
+            origin = self._table_of[rows[0].place] if rows else audio
+            cells = self._sidecars.with_named_texts(record, cells, origin)
+            if "caption" not in cells and "description" not in cells:
                 cells["prompt_override"] = "genre"
-            yield self._prompting.describe(record, cells)
+            has_lyrics = self._sidecars.has_lyrics or any(has_lyrics_column(row.header) for row in records)
+            yield from self._prompting.describe(record, cells, Context(has_lyrics or bool(caption), has_other_clips))
+
+    def _source_row(self, audio: File, own: list[TableRow], rows: list[TableRow]) -> TableRow:
+        """Return the row that the user's options see. All the clips of a song have the song's split."""
+        whole = self._tables.row(audio, *own)
+        if len(rows) == len(self._tables.rows.get(audio, ())):
+            return whole
+        return self._corpus.path_row(audio, joined([*own, *reversed(rows)], audio.name, whole.cells["split"]))
 
     def _transformed(self, audio: File, rows: list[TableRow]) -> list[TableRow | Skip]:
         """Return what `transform=` makes of a song's path, tags and text sidecars."""
-        record = {"audio": audio.name, **_overlaid([*rows, self._corpus.path_row(audio)])}
+        record: dict[str, Any] = {"audio": audio.name}
+        for row in (*rows, self._corpus.path_row(audio)):
+            record |= stated(row.named_cells)
         return transformed_rows(record, audio.name, replace(audio, columns=self._corpus.columns))
 
-    def _table_rows(self, audio: File) -> list[TableRow]:
-        """Return the rows that name a song. They must agree, under whichever spelling of a column."""
-        rows = self._tables.rows.get(audio, [])
-        first_values: dict[str, Any] = {}
-        for row in rows:
-            for name, value in stated(row.named_cells).items():
-                if name in _DESCRIPTIONS and first_values.setdefault(name, value) != value:
-                    detail = f"an earlier row gives another {name}; keep one row a song"
-                    raise BadRecord("rows disagree", detail, row.place)
-        return rows
+    def _table_rows(self, audio: File) -> list[list[TableRow]]:
+        """Return the rows that name a song, in one list for each of its clips or numbered captions."""
+        parts: dict[tuple[str, ...], list[TableRow]] = {}
+        for row in self._tables.rows.get(audio, []):
+            cells = song_cells(row.named_cells)
+            caption_id = (str(cells["caption_id"]),) if "caption_id" in cells else ()
+            parts.setdefault((*stated_times(cells), *caption_id), []).append(row)
+        shared = parts.pop((), [])
+        clips = [[*rows, *shared] for rows in parts.values()] or [shared]
+        for rows in clips:
+            _check_agreement(rows)
+        return clips
 
 
-def _json_rows(sidecar: File) -> list[TableRow | Skip]:
-    values = read_document(sidecar) or [{}]
-    if len(values) > 1 or not isinstance(values[0], dict):
-        raise BadRecord("malformed record", "a song's .json must hold one object", sidecar.name)
-    return sidecar_rows(sidecar, values[0])
+def _check_agreement(rows: list[TableRow]) -> None:
+    """Raise unless the rows agree, under whichever spelling of a column. Their tags add up instead."""
+    first_values: dict[str, Any] = {}
+    for row in rows if len(rows) > 1 else ():
+        for name, value in song_cells(row.named_cells | {"tags": None}).items():
+            if name in _DESCRIPTIONS and first_values.setdefault(name, value) != value:
+                detail = f"an earlier row gives another {name}; keep one row a song, or number them in `caption_id`"
+                raise BadRecord("rows disagree", detail, row.place)
+
+
+def _all_tags(rows: list[TableRow]) -> list[TableRow]:
+    """Return a row with the tags of all these, if there are several. MTG-Jamendo has a table for each kind of tag."""
+    if len(rows) < 2:
+        return []
+    return [TableRow("", {"tags": [tag for row in rows for tag in listed(row.get("tags"), "tags")]})]
 
 
 def _overlaid(rows: Sequence[TableRow]) -> dict[str, Any]:
     """Return what the rows state. Each later row is laid over the earlier ones, field by field."""
-    return {name: cell for row in rows for name, cell in stated(row.named_cells).items()}
+    return {name: cell for row in rows if row.cells for name, cell in song_cells(row.named_cells).items()}

@@ -219,3 +219,19 @@ def test_other_files_beside_pushed_rows_are_no_fault(load, tmp_path, maestro):
     load("midi", maestro, split="train").to_parquet(tmp_path / "hub/rows.parquet")
     data = load("midi", write(tmp_path / "hub", {"stats.json": b'{"rows": 2}'}), on_error="raise")
     assert (report(data).kept, report(data).skipped) == (2, []) and "stats.json" in report(data).unused
+
+
+def test_a_list_written_into_a_cell_gives_a_token_for_each_value(load, tmp_path):
+    table = b"midi,genre\na.mid,\"['pop', 'rock']\"\nb.mid,['jazz' 'pop']\nc.mid,[live]\n"
+    write(tmp_path, {f"{name}.mid": song(seed, bars=8) for seed, name in enumerate("abc")} | {"t.csv": table})
+    processor = MidiProcessor(condition_on=["genre"])
+    rows = load("midi", tmp_path, processor=processor, split="train")
+    assert [list(row["genre"]) for row in rows] == [["pop", "rock"], ["jazz", "pop"], ["[live]"]]
+    assert list(load("midi", tmp_path, where={"genre": "pop"}, split="train")["id"]) == ["a.mid", "b.mid"]
+
+
+def test_times_in_a_table_are_not_passed_over(load, tmp_path):
+    write(tmp_path, {"a.mid": song(0, bars=8), "t.csv": b"midi,start,end\na.mid,2,4\n"})
+    with pytest.raises(CorpusError, match="times that are not read"):
+        load("midi", tmp_path)
+    assert report(load("midi", tmp_path, keep_columns=["start", "end"])).kept == 1

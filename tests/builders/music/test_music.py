@@ -45,7 +45,9 @@ def test_tags(load, tmp_path, position, captions):
         {"caption": "soft", "genre": "jazz", "prompt_override": "genre"},
         {"caption": ""},
     ]
-    data = load("music", write_dataset(tmp_path, samples, custom_tag="sks", tag_position=position))
+    data = load(
+        "music", write_dataset(tmp_path, samples, custom_tag="sks", tag_position=position, all_instrumental=True)
+    )
     assert list(data["train"]["caption"]) == captions
     assert not skips(data)
     given = load("music", tmp_path, custom_tag="new", tag_position="append")["train"]

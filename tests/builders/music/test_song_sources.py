@@ -211,7 +211,7 @@ def test_tables_named_for_splits(load, tmp_path):
         "train.csv": "file\na.wav\nb.wav\n",
         "test.csv": "file\nb.wav\n",
     }
-    data = load("music", write_files(tmp_path, files), custom_tag="sks")
+    data = load("music", write_files(tmp_path, files), custom_tag="sks", instrumental=True)
     assert {split: list(rows["id"]) for split, rows in data.items()} == {"train": ["a.wav"], "test": ["b.wav"]}
     assert skips(data) == {"c.wav": "in no official split"}
 

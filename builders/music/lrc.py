@@ -1,0 +1,193 @@
+"""Reading lyrics, plain or in LRC and its dialects, into the lines that are sung."""
+
+import re
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+from polycorpus.errors import BadRecord, InvalidRecord
+from polycorpus.rows.lyrics import INSTRUMENTAL, has_words, timed_cells
+from polycorpus.rows.unsung import says_instrumental, unsung_lines, without_page
+
+_TIME = r"(?:(\d{1,2}):(?=\d\d:\d\d[.,]))?(\d{1,3}):(\d{1,2})(?:[.,:](\d{1,6}))?"
+_STAMP = re.compile(rf"\s*\[{_TIME}(?:-\d| ?(?:-->|-) ?[\d:.,]{{4,12}})?\]")
+_MILLISECOND_STAMP = re.compile(r"\s*\[(\d{1,8}),\d{1,8}\]")  # the start and length of a line in QRC, KRC and YRC
+_BARE_STAMP = re.compile(rf"^\(?({_TIME})\)?(?:[ \t]+-)?(?:[ \t]+|$)", re.MULTILINE)
+_WORD_STAMP = re.compile(rf"[<\[]{_TIME}[>\]]|<-?\d{{1,8}}(?:,-?\d{{1,8}}){{1,2}}>")
+_WORD_SPAN = re.compile(r"\(\d{1,8},\d{1,8}(?:,\d)?\)|<\d{1,8}>")
+_HEADER = re.compile(r"\s*\[([A-Za-z_#][\w -]{0,19}):((?:[^\[\]]|\[[^\[\]]*\])*+)\]")
+_HEADER_NAME = re.compile(
+    "ti|ar|al|au|lr|by|re|ve|la|id|tool|length|offset|#|hash|sign|qq|total|kuwo|ver|ml|kana|language|encoding"
+    "|title|artist|album|author",
+    re.IGNORECASE,
+)
+_SECTION = re.compile("verse|chorus|bridge|intro|outro|hook|refrain|solo|break|interlude|instrumental|drop|part")
+_ATTACHMENT = re.compile(r"\s*\[(?:tr(?::[\w-]{1,20})?|tt|fu|ro)\]")  # LRCX's translations, word times and readings
+_NETEASE_CREDIT = re.compile(r'\{"t": ?-?\d+, ?"c": ?\[')
+_SINGER = re.compile(r"(?:v\d{1,4}|[MFD]|[男女合])[:：]\s*|[(（][男女合][)）]\s*")
+_OTHER_FORMAT = re.compile(
+    r"\AWEBVTT|\A<\?xml|\A<tt[ >]|\A<!DOCTYPE|\A\[Script Info\]|^[\d:.,]{5,12} --> \d", re.MULTILINE
+)
+
+_HAN = "\u3400-\u9fff"
+_SCRIPTS = [re.compile(f"[{letters}]") for letters in ("\u3040-\u30ff", "\uac00-\ud7af", _HAN, "\u0400-\u04ff")]
+_BESIDE = re.compile(rf"(?: [/|] |[(（「【])(?=[{_HAN}])")  # what leads to a translation within the line
+_MOST_VERSIONS = 3  # of one line: the original, its translation and its reading
+
+
+class Line(NamedTuple):
+    start: float | None
+    words: str
+
+
+def read_lyrics(text: str, times: Sequence[float] | None = None, names: Collection[str] = ()) -> dict[str, Any]:
+    """Return the sung `lyrics`, any `lyric_times`, and any `title` that a header gives.
+
+    >>> read_lyrics("[offset:500]\\n[Chorus]\\n[00:01.50][01:00]la <00:02.00>la\\n[00:30.5]oh")
+    {'lyrics': '[Chorus]\\nla la\\noh\\nla la', 'lyric_times': [1.0, 1.0, 30.0, 59.5]}
+
+    Args:
+        text: The lyrics as they were found.
+        times: The start of each line, if a column gives them.
+        names: The song's title and artist, which may head the lyrics.
+
+    Raises:
+        BadRecord: The text is in a format that we do not read, or its offset is no number.
+    """
+    if _OTHER_FORMAT.search(text):
+        raise InvalidRecord("lyrics in another format", "they are subtitles or XML; save them as LRC or as plain text")
+    headers: dict[str, str] = {}
+    lines = _parse_lines(_with_stamps_in_brackets(without_page(text)), headers)
+    if any(line.start is not None for line in lines):
+        lines = _in_order(_without_translations(lines), headers.get("offset") or "0")
+    elif times is not None:
+        if len(times) != len(lines):
+            detail = f"{len(lines)} lines have {len(times)} times; correct `lyric_times`, or leave it empty"
+            raise InvalidRecord("lyrics and their times disagree", detail)
+        lines = [Line(float(start), line.words) for start, line in zip(times, lines, strict=True)]
+    title = headers.get("ti") or headers.get("title")
+    unsung = unsung_lines([line.words for line in lines], [*names, title or "", headers.get("ar", "")])
+    cells = _cells([line for number, line in enumerate(lines) if number not in unsung])
+    is_marked = headers.get("au", "").lower() == "instrumental" or any(
+        says_instrumental(lines[n].words) for n in unsung
+    )
+    if is_marked and not has_words(cells["lyrics"]):
+        cells = {"lyrics": INSTRUMENTAL}
+    return cells | ({"title": title} if title else {})
+
+
+def _with_stamps_in_brackets(text: str) -> str:
+    """Return the text as LRC if most of its lines start with a bare time, such as 0:12."""
+    stamped, count = _BARE_STAMP.subn(r"[\1]", text)
+    filled = sum(has_words(line) for line in text.splitlines())
+    return stamped if count > 1 and 2 * count > filled else text
+
+
+def _parse_lines(text: str, headers: dict[str, str]) -> list[Line]:
+    """Return a line for each time at which words start, in the file's order, and add the headers to `headers`."""
+    rows = [_start_times(row) for row in text.splitlines()]
+    is_timed = any(starts for starts, _ in rows)
+    lines: list[Line] = []
+    for starts, row in rows:
+        words = _without_headers(row, headers, is_timed=is_timed)
+        if words != row and not starts:
+            starts, words = _start_times(words)
+        if (row.strip() and not words.strip()) or _ATTACHMENT.match(words) or _NETEASE_CREDIT.match(words):
+            continue
+        words = _WORD_STAMP.sub("", words)
+        if is_timed:
+            words = " ".join(_WORD_SPAN.sub("", words).split())
+            singer = _SINGER.match(words)
+            words = words[singer.end() :] if singer else words
+        if starts:
+            lines += [Line(start, words) for start in starts]
+        elif words or not is_timed:
+            lines.append(Line(None, words))
+    return lines
+
+
+def _start_times(row: str) -> tuple[list[float], str]:
+    """Return the seconds of the stamps that a row starts with, and the rest of the row."""
+    in_milliseconds = _MILLISECOND_STAMP.match(row)
+    if in_milliseconds:
+        return [int(in_milliseconds[1]) / 1000], row[in_milliseconds.end() :]
+    starts = []
+    cursor = 0
+    while stamp := _STAMP.match(row, cursor):
+        hours, minutes, seconds, fraction = stamp.groups("0")
+        starts.append(3600 * int(hours) + 60 * int(minutes) + float(f"{seconds}.{fraction}"))
+        cursor = stamp.end()
+    return starts, row[cursor:]
+
+
+def _without_headers(row: str, headers: dict[str, str], *, is_timed: bool) -> str:
+    """Return a row without its headers. Players make up their own, but a tag such as [Verse: Ann] is none."""
+    cursor = 0
+    while header := _HEADER.match(row, cursor):
+        name, value = header.groups()
+        is_made_up = is_timed and name.islower() and not _SECTION.search(name)
+        if name == "bg":  # background voices, which are sung
+            return value
+        if _ATTACHMENT.match(row, cursor) or not (_HEADER_NAME.fullmatch(name) or is_made_up):
+            break
+        headers[name.lower()] = value.strip()
+        cursor = header.end()
+    return row[cursor:]
+
+
+def _without_translations(lines: list[Line]) -> list[Line]:
+    """Return timed lines without the translations and readings that stand under or beside them."""
+    versions: dict[float, list[int]] = {}  # the numbers of the worded lines of each time
+    start = None
+    for number, line in enumerate(lines):
+        start = start if line.start is None else line.start
+        if start is not None and has_words(line.words):
+            versions.setdefault(start, []).append(number)
+    repeated = [numbers for numbers in versions.values() if 1 < len(numbers) <= _MOST_VERSIONS]
+    is_bilingual = len(repeated) > 1 and 2 * len(repeated) >= len(versions)
+    credits = unsung_lines([line.words for line in lines]) if repeated else set()
+    translations = set()
+    for numbers in repeated:
+        sung = [number for number in numbers if number not in credits]
+        for number in sung[1:]:
+            is_foreign = _script(lines[number].words) != _script(lines[sung[0]].words)
+            if is_foreign or (is_bilingual and lines[number].start is not None):
+                translations.add(number)
+    return _without_translations_beside([line for number, line in enumerate(lines) if number not in translations])
+
+
+def _without_translations_beside(lines: list[Line]) -> list[Line]:
+    originals = [_original(line.words) for line in lines]
+    translated = sum(original != line.words for original, line in zip(originals, lines, strict=True))
+    if translated < 2 or 2 * translated <= sum(has_words(line.words) for line in lines):
+        return lines
+    return [Line(line.start, original) for original, line in zip(originals, lines, strict=True)]
+
+
+def _original(words: str) -> str:
+    """Return the words before a Chinese translation, or else all of them."""
+    mark = _BESIDE.search(words)
+    original = words[: mark.start()].strip() if mark else ""
+    return original if mark and original and _script(original) != _script(words[mark.end() :]) else words
+
+
+def _script(words: str) -> int:
+    return next((number for number, letters in enumerate(_SCRIPTS) if letters.search(words)), -1)
+
+
+def _in_order(lines: list[Line], offset: str) -> list[Line]:
+    """Return the lines by their times. One without a time, such as [Chorus], goes with the next that has one."""
+    if not re.fullmatch(r"[+-]?\d{1,9}", offset):
+        raise BadRecord("malformed lyrics", f"[offset:{offset[:20]}] must be a whole number of milliseconds")
+    start = next(line.start for line in reversed(lines) if line.start is not None)
+    timed = []
+    for line in reversed(lines):
+        start = start if line.start is None else line.start
+        timed.append((start, line.words))
+    timed.reverse()
+    timed.sort(key=lambda each: each[0])
+    return [Line(max(start - int(offset) / 1000, 0), words) for start, words in timed]
+
+
+def _cells(lines: list[Line]) -> dict[str, Any]:
+    timed = [(line.start, line.words) for line in lines if line.start is not None]
+    return timed_cells(timed) if timed else {"lyrics": "\n".join(line.words for line in lines).strip()}

@@ -1,0 +1,31 @@
+"""What a song's description says of whether it is sung."""
+
+import re
+from typing import Literal
+
+Voice = Literal["none", "singing", "some", "unstated"]
+
+_DENIED = re.compile(
+    r"\b(?:no|non|without|not)\W(?:\w+ ){0,2}(?:vocal|voice|sing|lyric)\w*(?: (?:or|and|nor) \w+)?"
+    r"|\bwordless(?: \w+){0,2}|\b(?:vocal|voice)s?[- ]?(?:less|free)\b"
+)
+_SINGING = re.compile(r"\b(?:vocals?|vocalists?|singers?|singing|sings|sung|rapping|rapper|raps)\b")
+_OTHER_VOICE = re.compile(r"\b(?:voices?|vocali[sz]\w+|choirs?|chant\w*|a ?capp?ella|opera|lyrics|spoken|talking)\b")
+_CALLED_INSTRUMENTAL = re.compile(r"(?:^|[,;] ?|\bis an? )instrumental(?: version| music| piece| track)?(?:[,;.]|$)")
+
+
+def voice_in(description: str) -> Voice:
+    """Return whether a caption or a list of tags tells of singing, of some other voice, or of none.
+
+    >>> [voice_in(each) for each in ("pop, no vocals", "a man sings over an instrumental", "choir", "jazz")]
+    ['none', 'singing', 'some', 'unstated']
+    """
+    text = description.lower()
+    if _CALLED_INSTRUMENTAL.search(text):
+        return "none"
+    rest, denials = _DENIED.subn("", text)
+    if _SINGING.search(rest):
+        return "singing"
+    if _OTHER_VOICE.search(rest):
+        return "some"
+    return "none" if denials or "instrumental" in rest else "unstated"
