@@ -118,4 +118,4 @@ def test_a_table_finds_files_in_a_zip_that_holds_their_folder(load, tmp_path):
 
 def test_a_bare_song_has_no_unused_column(load, tmp_path):
     write_clip(tmp_path / "a.wav", seconds=6)
-    assert report(load("music", tmp_path, custom_tag="my band")).unused == {}
+    assert report(load("music", tmp_path, custom_tag="my band", instrumental=True)).unused == {}
