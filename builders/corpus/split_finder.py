@@ -11,9 +11,10 @@ from polycorpus.builders.corpus.records import Record, Source
 from polycorpus.builders.corpus.splits import OfficialSplits, split_cell, split_names
 from polycorpus.builders.formats.tables.columns import SPLIT_COLUMNS, first_present
 from polycorpus.builders.formats.tables.table import TABLE_SUFFIXES, NotThisTable, TableRow, read_table
-from polycorpus.evaluation import is_held_out, split_role, split_words
+from polycorpus.evaluation import is_held_out, is_surely_held_out, split_role, split_words
 from polycorpus.reports import Question, Skip
 
+_CELLS_SHOWN = 5
 _FEW = 10  # split folders with under one in so many of the files may be a coincidence, such as a band called Train
 
 
@@ -25,6 +26,7 @@ class _SourceMarks:
     column: str | None = None
     of_rows: set[str] = field(default_factory=set)
     of_records: set[str] = field(default_factory=set)
+    unknown: set[str] = field(default_factory=set)  # the first cells that name no split which we know
     lacks_rows: bool = False  # whether some rows of its table were skipped, so that their cells were not seen
 
     def add_rows(self, rows: Iterable[TableRow | Skip]) -> None:
@@ -35,6 +37,8 @@ class _SourceMarks:
             if self.column:
                 cell = split_cell(row, self.column)
                 self.of_rows.add(cell if split_role(cell) else self.own)
+                if cell and not (split_role(cell) or self.own) and len(self.unknown) < _CELLS_SHOWN:
+                    self.unknown.add(cell)
 
 
 class SplitFinder:
@@ -49,7 +53,7 @@ class SplitFinder:
 
     def __init__(self, sources: list[Source], files: Corpus, *, by_name: bool, drawing: bool) -> None:
         self._sources, self._files, self._drawing = sources, files, drawing
-        self._splits = OfficialSplits(files, by_name)
+        self._splits = OfficialSplits(files, by_name, only_source=sources[0].name if len(sources) == 1 else "")
         self._is_finished = False
         self._seen: dict[int, _SourceMarks] = {}  # by the `id` of each source whose marks are known
         counts = Counter(file.name.rpartition("/")[0] for file in files.listed.values())
@@ -83,14 +87,14 @@ class SplitFinder:
                 yield "", entry
                 continue
             mark = splits.mark(entry, marks.own, splits.columns.get(source.name))
-            if mark in splits.names or splits.doubt:
+            if mark in splits.names or splits.takes_unmarked:
                 yield mark, entry
         self._seen[id(source)] = marks
 
     def has_text_table_of_splits(self) -> bool:
         """Return whether the corpus is one text table with a split column, so that only a whole pass finds them."""
         first, *others = self._sources
-        if others or not self._is_table(first) or self._splits.own_mark(first):
+        if others or first.joins_tables or not self._is_table(first) or self._splits.own_mark(first):
             return False
         table = self._files.listed[join(self._files.root, first.name)]
         if table.suffix == ".parquet":
@@ -100,7 +104,7 @@ class SplitFinder:
         return False
 
     def find(self) -> OfficialSplits | None:
-        """Return the splits, or None unless some records are marked for training and others as held out."""
+        """Return the splits, or None unless some records are held out and others are not, or are in another way."""
         if not self._is_finished:
             self._finish()
             self._is_finished = True
@@ -112,19 +116,46 @@ class SplitFinder:
         if self._forget_incomplete_marks(set().union(*marks) - {""}):
             marks = [self._marks(source) for source in self._sources]
         every = set().union(*marks) - {""}
-        if not _has_both_sides(every):
-            return
+        has_both_sides = _has_both_sides(every)
+        if not has_both_sides:
+            every = self._sure_marks(every)
+            splits.takes_unmarked = bool(every) and self._has_other_records(marks, every)
+            if not splits.takes_unmarked and len(set(map(split_role, every))) < 2:
+                return
         splits.names = split_names(every, self._drawing)
-        splits.sources = {name: [] for name in sorted(splits.names.values(), key=lambda name: name != "train")}
+        names = ["train"] if has_both_sides or splits.takes_unmarked else []
+        splits.sources = {name: [] for name in [*names, *splits.names.values()]}
+        first = next(iter(splits.sources))
         for source, some in zip(self._sources, marks, strict=True):
-            for name in {splits.names.get(mark, "train") for mark in some}:
+            for name in {splits.names.get(mark, first) for mark in some}:
                 splits.sources[name].append(source)
             seen = self._seen.get(id(source))
             if seen and seen.column and seen.of_rows != {seen.own}:
                 splits.columns.setdefault(source.name, seen.column)
-        if not splits.columns and any("" in some for some in marks) and self._may_be_coincidence():
+                if seen.unknown and not has_both_sides and not every.isdisjoint(seen.of_rows):
+                    splits.doubt = _unknown_values(source.name, seen.column, seen.unknown)
+        if has_both_sides and not splits.columns and any("" in some for some in marks) and self._may_be_coincidence():
             fix = "pass official_splits=False if these are no splits, or else give each split in data_files"
             splits.doubt = Question(", ".join(sorted(every)), "split folders that hold few of the files", fix)
+            splits.takes_unmarked = True
+
+    def _sure_marks(self, marks: set[str]) -> set[str]:
+        """Return those of the marks that hold records out by themselves, with no training mark beside them."""
+        if not any(map(is_held_out, marks)):
+            return set()
+        splits = self._splits
+        of_manifests = {splits.own_mark(source) for source in self._sources if not splits.folder_mark(source.name)}
+        return {mark for mark in marks if is_surely_held_out(mark, is_manifest=mark in of_manifests)}
+
+    def _has_other_records(self, marks: list[set[str]], held_out: set[str]) -> bool:
+        """Return whether some record has none of the `held_out` marks. A source may hold nothing but skips."""
+        for source, some in zip(self._sources, marks, strict=True):
+            seen = self._seen[id(source)]
+            if some <= held_out:
+                continue
+            if seen.column or seen.of_records or any(isinstance(entry, Record) for entry in source.read()):
+                return True
+        return False
 
     def _forget_incomplete_marks(self, every: set[str]) -> bool:
         """Forget the tables whose skipped rows could change whether there are splits, or what those are called."""
@@ -183,6 +214,16 @@ class SplitFinder:
         """Return whether the source is a table that may have a split column."""
         file = self._files.listed.get(join(self._files.root, source.name))
         return source.may_have_split_column and file is not None and file.suffix in TABLE_SUFFIXES
+
+
+def _unknown_values(table: str, column: str, values: set[str]) -> Question:
+    listed = ", ".join(map(repr, sorted(values)))
+    example = f'transform=lambda row: row | {{"{column}": "train"}} if row["{column}"] == "{min(values)}" else row'
+    fix = (
+        f"`{column}` holds some rows out, and has {listed} for others, which may or may not be for training. Name "
+        f"their split, as in {example}; or pass official_splits=False if the column tells no splits"
+    )
+    return Question(table, "a split column with unknown values", fix)
 
 
 def _has_both_sides(marks: set[str]) -> bool:

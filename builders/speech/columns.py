@@ -4,6 +4,7 @@ from collections.abc import Set
 
 from polycorpus.builders.formats.tables.table import TableRow
 from polycorpus.builders.speech import spans
+from polycorpus.builders.speech.cells import name_in
 from polycorpus.rows.speech import AUDIO_COLUMNS, SPEAKER_COLUMNS, TEXT_COLUMNS
 
 _SPEAKER_NAMES = (*(name for name in SPEAKER_COLUMNS if name != "source"), "client_id", "spk", "spk_id")
@@ -17,7 +18,7 @@ COLUMNS = {
     "start": spans.START,
     "end": spans.END,
     "duration": spans.DURATION,
-    "channel": ("channel",),
+    "channel": spans.CHANNEL,
     "conversation_id": ("conversation_id",),
     "turn": ("turn", "turn_id", "turn_index"),
     "id": ("id",),
@@ -37,4 +38,6 @@ def speaker_of(row: TableRow) -> str:
     """Return the row's speaker, or "". Sesame's data has the speaker in `source`."""
     names = ("source",) if row.cells.keys().isdisjoint(_SPEAKER_NAMES) else _SPEAKER_NAMES
     speaker = row.get(*names, class_names=True)
-    return "" if speaker is None else str(speaker).strip()
+    if names == ("source",) and isinstance(speaker, list | dict):  # where the clip came from
+        return ""
+    return name_in(speaker, row.place)

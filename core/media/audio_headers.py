@@ -13,6 +13,7 @@ _LARGEST_OGG_PAGE = 27 + 255 + 255 * 255
 _FLOAT_SUBFORMAT = bytes.fromhex("0300000000001000800000aa00389b71")
 _MP3_DELAY = 1105  # samples that a decoder drops at the start
 _MAX_PADDING = 2**24  # around the samples
+_PROBE = 2048  # bytes, in which sound differs from padding
 _MAX_CHUNKS = 10_000  # before the samples
 
 
@@ -40,7 +41,9 @@ def read_extent(file: IO[bytes]) -> Extent:
     if found:
         start, length = found
         # Some recorders count their header too.
-        if _is_placeholder(length) or (head[:4] in (b"RIFF", b"FORM") and length in (size, size - 8)):
+        counts_header = head[:4] in (b"RIFF", b"FORM") and length in (size, size - 8)
+        is_unknown = _is_placeholder(length) or _is_a_guess(length, end - start)
+        if is_unknown or counts_header or (head[:4] == b"RIFF" and _goes_on(file, start, length, end)):
             return Extent(end, header=_with_true_length(file, head, start, end))
         if start + length != size:  # or what looks like a tag is sound
             _refuse_missing(start + length - end)
@@ -82,15 +85,49 @@ def _is_placeholder(length: int) -> bool:
     return length == 0 or any(abs(length - most) <= 2**16 for most in (0x7F000000, 2**31, 2**32)) or length >= 2**62
 
 
+def _is_a_guess(length: int, present: int) -> bool:
+    """Return whether a program that streams has stated a huge length: a round one, or one far beyond any cut file's."""
+    if length <= present or length < 10**8 - 64:
+        return False
+    is_round = any(min(length % step, -length % step) <= 64 for step in (10**8, 2**27))
+    return is_round or (length >= 2**29 and 100 * present < length)
+
+
+def _goes_on(file: IO[bytes], start: int, length: int, end: int) -> bool:
+    """Return whether a WAV file's samples go on past their stated length, as when only the first buffer was counted.
+
+    Raises:
+        BadRecord: A second file follows, or something that may be samples and may not.
+    """
+    after = start + length + length % 2
+    rest = end - after
+    if rest < _PROBE:
+        return False
+    probes = [read_at(file, place, _PROBE) for place in (after, after + (rest - _PROBE) // 2, end - _PROBE)]
+    first = probes[0].lstrip(b"\0")
+    if first[:4] == b"RIFF" and first[8:12] == b"WAVE":
+        raise BadRecord("joined audio files", "a second WAV file follows the first; join them with sox or ffmpeg")
+    is_chunk = re.match(rb"[A-Za-z_][\w ]{3}", first) and int.from_bytes(first[4:8], "little") <= rest
+    if is_chunk or first.startswith(b"ID3") or all(len(set(probe)) <= 1 for probe in probes) or 10 * rest < length:
+        return False
+    if rest < length:
+        detail = f"{rest} bytes follow the {length} that its header states; write it again with sox --ignore-length"
+        raise BadRecord("audio longer than its header states", detail)
+    return True
+
+
 def _refuse_missing(count: int) -> None:
     if count > 0:
         raise BadRecord("truncated audio", f"the file ends at least {count} bytes early; copy it again")
 
 
 def _with_true_length(file: IO[bytes], head: bytes, start: int, end: int) -> bytes:
-    """Return the header of an AIFF or Wave64 file. FFmpeg reads the other formats to their end by itself."""
+    """Return the header of a WAV, AIFF or Wave64 file. FFmpeg reads the other formats to their end by itself."""
     if start > min(end, _MAX_PADDING):
         return b""
+    if head[:4] == b"RIFF" and end < 2**32:
+        sizes = [size.to_bytes(4, "little") for size in (end - 8, end - start)]
+        return b"RIFF" + sizes[0] + read_at(file, 8, start - 12) + sizes[1]
     if head[:4] == b"FORM" and end < 2**32:
         return b"FORM" + (end - 8).to_bytes(4) + read_at(file, 8, start - 12) + (end - start).to_bytes(4)
     return read_at(file, 0, start - 8) + (end - start + 24).to_bytes(8, "little") if head[:4] == b"riff" else b""

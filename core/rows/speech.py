@@ -12,9 +12,13 @@ from polycorpus.rows.marks import is_trained
 
 AUDIO_COLUMNS = (
     *("audio", "file_name", "path", "audio_file", "audio_filepath", "audio_path", "filename", "file"),
-    *("wav", "wav_path", "wav_filename"),
+    *("wav", "wav_path", "wav_filename", "wav_file", "audio_url", "audio_filename", "audio_file_path"),
+    *("file_path", "filepath", "mp3", "flac"),
 )
-TEXT_COLUMNS = ("text", "transcription", "transcript", "sentence")
+TEXT_COLUMNS = (
+    *("text", "transcription", "transcript", "sentence", "txt", "wrd"),
+    *("normalized_text", "text_normalized", "text_tn", "raw_text", "raw_transcription", "text_original"),
+)
 SPEAKER_COLUMNS = ("speaker", "speaker_id", "speaker_name", "source")
 
 _BY_CLIP = ("audios", "starts", "durations", "_measures")

@@ -33,7 +33,9 @@ class CommonVoice:
         folders: dict[str, dict[str, File]] = {}
         for file in files.with_suffix(".tsv", ".txt"):
             name = base_name(file).lower()
-            if name in (*_SPLITS, "validated.tsv", *_REJECTED, *_ABOUT):
+            if name.startswith("ss-reported-audios-"):  # Spontaneous Speech has left these clips out of its table
+                files.take([file])
+            elif name in (*_SPLITS, "validated.tsv", *_REJECTED, *_ABOUT):
                 folders.setdefault(posixpath.dirname(file.path), {})[name] = file
         for tables in folders.values():
             filled = {name for name, file in tables.items() if name not in _ABOUT and _has_clips(file)}

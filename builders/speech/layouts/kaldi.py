@@ -1,7 +1,6 @@
 """A Kaldi data folder: `wav.scp` and `text`, and perhaps `segments`, `utt2spk` and `utt2lang`."""
 
 import math
-import posixpath
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -20,6 +19,7 @@ from polycorpus.builders.speech.turns import Clip, Conversation, SpeechTurn, bas
 from polycorpus.errors import BadRecord
 from polycorpus.reports import Skip
 
+_TEXT_FILES = ("text", "text.txt", "trans.txt")
 Lines = dict[str, tuple[str, str]]  # by its first word: each line's place, and the rest of it
 
 
@@ -30,10 +30,13 @@ class Kaldi(ManifestLayout):
         self.finder = finder
 
     def source(self, corpus: Corpus, file: File) -> Source | None:
-        if base_name(file).lower() != "wav.scp":
+        if not re.fullmatch(r"(?:.+[_.-])?wav\.scp", base_name(file).lower()):
             return None
-        folder = posixpath.dirname(file.path)
-        found = {name: corpus.find(f"{folder}/{name}") for name in ("text", "segments", "utt2spk", "utt2lang")}
+        prefix = file.path[: -len("wav.scp")]  # FunASR has train_wav.scp and train_text.txt
+        found = {name: corpus.find(prefix + name) for name in ("segments", "utt2spk", "utt2lang")}
+        found["text"] = next(filter(None, (corpus.find(prefix + name) for name in _TEXT_FILES)), None)
+        if found["text"] is None and not prefix.endswith("/"):  # some other list, such as spk1_wav.scp
+            return None
         tables = {name: table for name, table in found.items() if table}
         return turn_source(
             self.finder, file.name, partial(_read, file, tables, self.finder), files=list(tables.values())
@@ -95,7 +98,11 @@ def _clip(recording: str, recordings: Lines, scp: File, finder: ClipFinder) -> C
         raise BadRecord("missing file", f"{recording!r} is not in wav.scp")
     place, path = recordings[recording]
     if path.endswith("|"):
-        raise BadRecord("Kaldi command refused", "commands are never run; put the audio file's path there", place)
+        clip = finder.by_command(path, scp)
+        if clip is None:
+            fix = "it does more than decode a file, and commands are never run; put the audio file's path there"
+            raise BadRecord("Kaldi command refused", fix, place)
+        return clip
     if re.search(r"\.ark:\d+$", path):
         raise BadRecord("audio in a Kaldi archive", "write it to files with wav-copy", place)
     return finder.at(path, scp)
@@ -110,9 +117,12 @@ def _segment(whole: Clip, row: TableRow, place: str, line: str, *, needs_text: b
         start, end = float(first), float(last)
         if not (0 <= start < math.inf and (end == -1 or start < end < math.inf)):
             raise ValueError
-        clip.channels = tuple(map(_channel, channel)) or None
-        clip.start = start
-        clip.end = None if end == -1 else end
+        channels = tuple(map(_channel, channel)) or None
+        clip.channels = whole.channels or channels  # a command that chooses a channel leaves only that one
+        clip.start = whole.start + start
+        clip.end = whole.end if end == -1 else min(whole.start + end, whole.end or math.inf)
+        if clip.end is not None and clip.end <= clip.start:
+            raise ValueError
     except ValueError:
         turn.skip = Skip(place, "impossible segment", f"{line[:80]!r} is not a recording, a start and a later end")
     if needs_text and not turn.text:

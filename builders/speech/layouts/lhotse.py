@@ -11,6 +11,7 @@ from polycorpus.builders.corpus.layouts import ManifestLayout, Unclaimed
 from polycorpus.builders.corpus.listing import Corpus
 from polycorpus.builders.corpus.records import Record, Source, as_skip
 from polycorpus.builders.formats.tables.table import IsHeader, NotThisTable, TableRow, object_row, read_table
+from polycorpus.builders.speech.cells import transcript_of
 from polycorpus.builders.speech.clips import ClipFinder
 from polycorpus.builders.speech.layouts.headers import as_written
 from polycorpus.builders.speech.rewriting import TurnRow, rewrite_conversation, turn_source
@@ -140,9 +141,8 @@ def _turns(
     else:
         detail = f"this {owner.get('type')} has no recording of its own; export it with save_audios"
         raise BadRecord(_UNSUPPORTED, detail)
-    if any(source["type"] == "command" for source in recording["sources"]):
-        raise BadRecord("Lhotse command source refused", "commands are never run; export the audio with save_audios")
-    if recording.get("transforms"):
+    # Resampling changes no time, and the model sets the rate.
+    if any(transform["name"] != "Resample" for transform in recording.get("transforms") or ()):
         raise BadRecord(_UNSUPPORTED, "its recording has transforms; export it with save_audios")
     if not rows and finder.needs_text:
         raise BadRecord("no transcript", "it has no supervisions")
@@ -173,19 +173,23 @@ def _clip(recording: Any, span: dict[str, Any], offset: float, manifest: File, f
     channel = span.get("channel", 0)
     wanted = channel if isinstance(channel, list) else [channel]
     source = next((each for each in recording["sources"] if set(wanted) <= set(each["channels"])), None)
-    if source is None or source["type"] not in ("file", "url"):
+    if source is None or source["type"] not in ("file", "url", "command"):
         raise BadRecord(_UNSUPPORTED, f"channel {channel} is not in one audio file; export it with save_audios")
-    clip = finder.at(source["source"], manifest)
+    find = finder.by_command if source["type"] == "command" else finder.at
+    clip = find(source["source"], manifest)
+    if clip is None:
+        fix = "it does more than decode a file, and commands are never run; export the audio with save_audios"
+        raise BadRecord("Lhotse command source refused", fix)
     # A supervision may stick out of its cut. Its text covers all of it, so all of it is read.
-    start = offset + float(span["start"])
-    clip.start, clip.end = max(start, 0.0), start + float(span["duration"])
+    start = clip.start + offset + float(span["start"])
+    clip.start, clip.end = max(start, clip.start), start + float(span["duration"])
     if len(source["channels"]) > 1:
         clip.channels = tuple(source["channels"].index(each) for each in wanted)
     return clip
 
 
 def _turn(row: TableRow, clip: Clip, place: str, needs_text: bool) -> SpeechTurn:
-    turn = SpeechTurn(row.text("speaker"), row.text("text"), clip, place=place)
+    turn = SpeechTurn(row.text("speaker"), transcript_of(row), clip, place=place)
     if not clip.start < (clip.end or 0) < float("inf"):
         turn.skip = as_skip(
             BadRecord("impossible segment", f"supervision {row.get('id')} has no length"), clip.name, place

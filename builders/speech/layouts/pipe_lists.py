@@ -3,11 +3,12 @@
 LJSpeech      id|text|normalized          Piper, VITS        id|speaker|text
 Tacotron      path|text                   StyleTTS, Flowtron path|text|speaker
 GPT-SoVITS    path|speaker|language|text  KSS                path|text|normalized|jamo|seconds|English
+CSS10         path|text|normalized|seconds
 """
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from difflib import SequenceMatcher
 from functools import partial
 from itertools import islice
@@ -26,10 +27,13 @@ from polycorpus.builders.speech.turns import with_cells
 from polycorpus.reports import Question, Skip
 
 _LJSPEECH = ("audio", "original", "text")
+_CSS10 = (*_LJSPEECH, "duration")
+_CSS10_ROMANISED = ("audio", "text", "romanised", "duration")  # its Japanese and Chinese
 _KSS = ("audio", "original", "text", "decomposed", "duration", "translation")
 _TWO_WAYS = "list that can be read in several ways"
 _LINES_TRIED = 1000
 _NUMBER = re.compile(r"\d+(?:\.\d+)?")
+_SECONDS = re.compile(r"\d+\.\d+")
 _NAME = re.compile(r"[\w-]{0,64}|[A-ZÀ-Þ][\w'-]+(?: [A-ZÀ-Þ\d][\w'-]*){1,2}")
 _UNSPACED_SENTENCE = re.compile("[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]{6}")
 _LANGUAGE = re.compile("ar|cs|de|en|es|fr|it|ja|jp|ko|kr|nl|pl|pt|ru|sv|tr|uk|vi|yue|zh", re.IGNORECASE)
@@ -121,9 +125,7 @@ def _by_header(header: list[str]) -> tuple[Sequence[str], None] | None:
 def _by_cells(rows: list[list[str]], manifest: File) -> tuple[Sequence[str], Skip | None]:
     widths = Counter(len(row) for row in rows if len(row) > 1)
     width = max(widths, key=lambda width: (widths[width], width == 3, -width), default=2)
-    triples = [row for row in rows if len(row) == 3][:100]
-    alike = sum(SequenceMatcher(None, a[:200].casefold(), b[:200].casefold()).ratio() > 0.6 for _, a, b in triples)
-    if width <= 3 and triples and 3 * alike >= len(triples):
+    if width <= 3 and _are_alike(row[1:] for row in rows if len(row) == 3):
         return _LJSPEECH, None
     if width == 2:
         return ("audio", "text"), None
@@ -131,6 +133,11 @@ def _by_cells(rows: list[list[str]], manifest: File) -> tuple[Sequence[str], Ski
     kinds = [_kind(column) for column in columns]
     if width == 6 and all(map(_NUMBER.fullmatch, columns[3])) and kinds[:3] == ["text"] * 3:
         return _KSS, None
+    if width == 4 and all(map(_SECONDS.fullmatch, columns[2])):
+        if _are_alike(zip(*columns[:2], strict=True)):
+            return _CSS10, None
+        if any(map(_UNSPACED_SENTENCE.search, columns[0])) and not any(map(_UNSPACED_SENTENCE.search, columns[1])):
+            return _CSS10_ROMANISED, None
     numbered = [all(map(str.isdigit, column)) for column in columns]
     if kinds == ["speaker", "speaker"] and numbered == [False, True]:
         kinds = ["text", "speaker"]
@@ -145,6 +152,13 @@ def _by_cells(rows: list[list[str]], manifest: File) -> tuple[Sequence[str], Ski
     if kinds == ["text", "text"] or numbered == [True, False]:
         return _LJSPEECH, Question(manifest.name, _TWO_WAYS, f"for {example}, pass {either}")
     return (), Skip(manifest.name, _TWO_WAYS, f"for {example}, pass {either}")
+
+
+def _are_alike(pairs: Iterable[Sequence[str]]) -> bool:
+    """Return whether two columns hold one text, as it is written and as it is spoken."""
+    starts = [(one[:200].casefold(), other[:200].casefold()) for one, other in islice(pairs, 100)]
+    alike = sum(SequenceMatcher(None, one, other).ratio() > 0.6 for one, other in starts)
+    return bool(starts) and 3 * alike >= len(starts)
 
 
 def _kind(cells: Sequence[str]) -> str:

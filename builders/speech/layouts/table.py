@@ -1,7 +1,8 @@
 """Tables with a turn in each row, or a conversation's `messages`: CSV, TSV, JSON, JSON Lines, Parquet."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
@@ -12,28 +13,35 @@ from polycorpus.builders.corpus.file import File
 from polycorpus.builders.corpus.layouts import ManifestLayout, Unclaimed
 from polycorpus.builders.corpus.listing import Corpus
 from polycorpus.builders.corpus.records import Record, Source, as_skip
-from polycorpus.builders.formats.tables.columns import Columns
+from polycorpus.builders.formats.tables.columns import SPLIT_COLUMNS, Columns, first_present
 from polycorpus.builders.formats.tables.json_values import JSON_SUFFIXES
 from polycorpus.builders.formats.tables.parquet import read_features
 from polycorpus.builders.formats.tables.rows import SiblingIds, with_path_columns
-from polycorpus.builders.formats.tables.table import TableRow, read_table
+from polycorpus.builders.formats.tables.table import RawRecord, TableRow, read_records, read_table, source_records
 from polycorpus.builders.speech import spans
+from polycorpus.builders.speech.cells import transcript_of
 from polycorpus.builders.speech.clips import ClipFinder
 from polycorpus.builders.speech.columns import COLUMNS, LANGUAGE_COLUMNS, MESSAGE_COLUMNS, is_speech_table, speaker_of
+from polycorpus.builders.speech.layouts.documents import has_segments, segment_records
 from polycorpus.builders.speech.layouts.headers import MANIFEST_SUFFIXES
 from polycorpus.builders.speech.layouts.messages import message_questions, messages_record
-from polycorpus.builders.speech.layouts.sidecars import Sidecars
+from polycorpus.builders.speech.nesting import HOLDERS, audio_cell, held_spans, nested_questions, unnested
 from polycorpus.builders.speech.rewriting import TurnRow, is_rewritten
 from polycorpus.builders.speech.speakers import is_like_a_speaker
+from polycorpus.builders.speech.transcripts.validation import survey_key
 from polycorpus.builders.speech.turns import Clip, Conversation, SpeechTurn, as_record, clips_of
 from polycorpus.digest import digest_bytes
 from polycorpus.errors import BadRecord
+from polycorpus.media.audio import encode_wav, read_audio
 from polycorpus.reports import Question, Skip
 from polycorpus.rows.marks import TURN_MARKS, is_trained, read_flag
 from polycorpus.rows.speech import AUDIO_COLUMNS, TEXT_COLUMNS
 
 _ROWS_ASKED = 100  # about unread times; later, only rows with half of a time range are
 _MEDIA_COLUMNS = {*AUDIO_COLUMNS, "audios"}
+_ANSWER_COLUMNS = ("answer", "answers", "response", "output")
+_QUESTION_COLUMNS = ("question", "instruction", "prompt", "query")
+ReadRecords = Callable[[File], Iterator[RawRecord | Skip]]
 
 
 class SpeechTables(ManifestLayout):
@@ -44,8 +52,8 @@ class SpeechTables(ManifestLayout):
         'with no header, pass columns=["audio", "text"]'
     )
 
-    def __init__(self, finder: ClipFinder, sidecars: Sidecars) -> None:
-        self.finder, self.sidecars = finder, sidecars
+    def __init__(self, finder: ClipFinder, *, validates: bool) -> None:
+        self.finder, self.validates = finder, validates
 
     def candidates(self, files: Unclaimed) -> list[File]:
         if len(files.given) == 1:  # a file that is given alone needs no suffix
@@ -53,9 +61,27 @@ class SpeechTables(ManifestLayout):
         return super().candidates(files)
 
     def source(self, corpus: Corpus, file: File) -> Source:
-        # A table with no text would take the clips from the transcripts that lie beside them.
-        table = TableReader(file, self.finder, needs_text=self.finder.needs_text or self.sidecars.has_transcripts)
-        return Source(file.name, table.read, table.columns_read(), skim=partial(table.read, skim=True))
+        table = TableReader(file, self.finder, self.validates)
+        if has_segments(table.first.cells) and not (file.columns and file.columns.transformer):
+            table = TableReader(file, self.finder, self.validates, _segments)
+        return table.source()
+
+
+class ParsedTable(ManifestLayout):
+    """A table in a format of its own. A subclass defines `accepts` and `records`."""
+
+    def __init__(self, finder: ClipFinder) -> None:
+        self.finder = finder
+
+    def accepts(self, file: File) -> bool:
+        raise NotImplementedError
+
+    @staticmethod
+    def records(file: File) -> Iterator[RawRecord | Skip]:
+        raise NotImplementedError
+
+    def source(self, corpus: Corpus, file: File) -> Source | None:
+        return TableReader(file, self.finder, records=self.records).source() if self.accepts(file) else None
 
 
 @dataclass
@@ -64,18 +90,51 @@ class TableIndex:
 
     turn_counts: Counter[str] = field(default_factory=Counter)  # by conversation
     cut_files: set[str] = field(default_factory=set)  # the paths for which some row has a start
-    channels: dict[str, int] = field(default_factory=dict)  # by the cell of the `channel` column
 
 
 class TableReader:
-    """Reads one table. Raises `NotThisTable` unless it has the columns of speech."""
+    """Reads one table. Raises `NotThisTable` unless it has the columns of speech.
 
-    def __init__(self, manifest: File, finder: ClipFinder, *, needs_text: bool) -> None:
-        self.manifest, self.finder, self._needs_text = manifest, finder, needs_text
+    Args:
+        manifest: The table.
+        finder: Finds its clips.
+        validates: The builder's `validate_clips`.
+        records: Parses the file, if it is no ordinary table.
+        may_lack_text: Whether it needs no text column where the finder needs no text.
+    """
+
+    def __init__(
+        self,
+        manifest: File,
+        finder: ClipFinder,
+        validates: bool = True,
+        records: ReadRecords | None = None,
+        *,
+        may_lack_text: bool = False,
+    ) -> None:
+        self.manifest, self.finder, self._validates, self._records = manifest, finder, validates, records
+        self._needs_text = finder.needs_text or not may_lack_text
         self._path_keys = finder.corpus.path_columns
-        rows = read_table(manifest, self._is_header, columns={*TEXT_COLUMNS, "messages"}, alone=True, by_path=False)
-        first = next((row for row in rows if isinstance(row, TableRow)), TableRow("", {}))
-        self.header = {*first.header, *self._path_keys}
+        self._last_embedded: Clip | None = None
+        rows = self._table({*TEXT_COLUMNS, "messages", *HOLDERS, *spans.START, *spans.END}, alone=True, by_path=False)
+        self.first = next((row for row in rows if isinstance(row, TableRow)), TableRow("", {}))
+        self.header = {*self.first.header, *self._path_keys}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"first": TableRow("", {}), "_last_embedded": None}
+
+    def source(self) -> Source:
+        """Return the table's source. Only its own records can show the splits of a table that needs parsing."""
+        is_parsed = self._records is not None
+        has_split = not self.header.isdisjoint(SPLIT_COLUMNS) or is_rewritten(self.finder)
+        return Source(
+            self.manifest.name,
+            self.read,
+            self.columns_read(),
+            joins_tables=is_parsed,
+            may_have_split_column=has_split or not is_parsed,
+            skim=partial(self.read, skim=True),
+        )
 
     def columns_read(self) -> dict[str, Sequence[str]]:
         """Return the columns that have an effect in this table."""
@@ -84,11 +143,12 @@ class TableReader:
             names = (*MESSAGE_COLUMNS, "conversation_id", "id", "speaker", "text", "kto_tag")
             return {"language": LANGUAGE_COLUMNS, **{name: (name,) for name in names}}
         idle = MESSAGE_COLUMNS.keys() - {"training_mask"}
-        if "channel" in header and not self._index.channels:
+        if not header.isdisjoint(spans.CHANNEL) and not self._channels:
             idle.add("channel")
         if not (header.isdisjoint(spans.START) or header.isdisjoint(spans.END)):
             idle.add("duration")
         columns: dict[str, Sequence[str]] = {role: names for role, names in COLUMNS.items() if role not in idle}
+        columns |= {name: (name,) for name in held_spans(self.first) if name in HOLDERS}
         if "conversation_id" in header:
             return columns | {name: (name,) for name in TURN_MARKS}
         del columns["turn"]
@@ -103,6 +163,7 @@ class TableReader:
         unfinished: dict[str, list[tuple[int, TableRow]]] = {}
         seen: set[tuple[object, ...]] = set()
         siblings = SiblingIds()
+        last_header = None
         for number, row in enumerate(self._rows(without_audio=is_silent)):
             if isinstance(row, Skip):
                 yield row
@@ -111,7 +172,8 @@ class TableReader:
             likeness = _likeness(row) if skim and not (key or row.get("messages")) else None
             if likeness in seen:
                 continue
-            yield from _questions(row, number)
+            yield from _questions(row, is_new=number < _ROWS_ASKED or row.spelling is not last_header)
+            last_header = row.spelling
             rows = [(number, row)]
             if key:
                 unfinished.setdefault(key, []).extend(rows)
@@ -133,34 +195,43 @@ class TableReader:
         columns = None
         if without_audio:
             small = {name for names in COLUMNS.values() for name in names} - _MEDIA_COLUMNS
-            columns = {*small, *filter(is_like_a_speaker, self.header)}
-        return read_table(self.manifest, self._is_header, columns=columns, by_path="messages" not in self.header)
+            columns = {*small, *HOLDERS, *filter(is_like_a_speaker, self.header)}
+        return self._table(columns, by_path="messages" not in self.header)
+
+    def _table(self, columns: Set[str] | None, *, alone: bool = False, by_path: bool) -> Iterator[TableRow | Skip]:
+        if self._records is None:
+            return read_table(self.manifest, self._is_header, columns=columns, alone=alone, by_path=by_path)
+        return read_records(self._records(self.manifest), self.manifest, self._is_header, by_path=by_path)
 
     def _entry(self, rows: list[tuple[int, TableRow]], key: str, is_silent: bool) -> Record | Skip:
         first = rows[0][1]
         try:
             if first.get("messages"):
                 clip_of = partial(self._part_clip, is_silent=is_silent)
-                return messages_record(first, self.manifest, clip_of, needs_text=self.finder.needs_text)
+                needs_text = self.finder.needs_text
+                return messages_record(first, self.manifest, clip_of, needs_text=needs_text, validates=self._validates)
             spoken = _in_order([self._turn(number, row, key, len(rows), is_silent) for number, row in rows])
-            talk = Conversation([each.turn for each in spoken], self.manifest, first.text(*LANGUAGE_COLUMNS))
+            language = first.text(*LANGUAGE_COLUMNS).strip("<|>")  # SenseVoice writes <|en|>
+            talk = Conversation([each.turn for each in spoken], self.manifest, language)
             return as_record(talk, [each.row for each in spoken], first.place, key or first.text("id"), key)
         except BadRecord as error:
             return as_skip(error, first.place)
 
     def _turn(self, number: int, row: TableRow, key: str, turns: int, is_silent: bool) -> TurnRow:
         """Return a row's turn. A fault raises `BadRecord` if the turn is alone, and otherwise becomes its `skip`."""
+        row = unnested(row)
         clip = self._clip(row.get(*AUDIO_COLUMNS), row, is_silent)
         if self._path_keys and "messages" in self.header:
             row = with_path_columns(row, self.manifest.name if clip.content else clip.name, self.manifest.columns)
         turn = SpeechTurn(speaker_of(row), "", clip, place=row.place, row_number=number)
+        sample_rate = _any_rate if is_silent else self.finder.sample_rate
         try:
-            spans.read_span(clip, row, is_cut_elsewhere=self._is_cut_elsewhere(row))
+            spans.read_span(clip, row, is_cut_elsewhere=self._is_cut_elsewhere(row), sample_rate=sample_rate)
             self._read_channel(clip, row)
             turn.trained = read_flag(row.get("training_mask"), "training_mask") is not False
             if key and not is_trained(row.cells):
                 turn.trained = False
-            turn.text = row.text(*TEXT_COLUMNS)
+            turn.text = transcript_of(row)
             if not turn.text and self.finder.needs_text:
                 raise BadRecord("no transcript", f"its text is empty at {row.place}", "" if clip.content else clip.name)
         except BadRecord as error:
@@ -172,26 +243,39 @@ class TableReader:
     def _part_clip(self, cell: Any, part: TableRow, *, is_silent: bool) -> Clip:
         """Return the clip for the audio part of a message, whose channels count from 0."""
         clip = self._clip(cell, part, is_silent)
-        spans.read_span(clip, part, is_cut_elsewhere=False)
-        channel = part.text("channel")
-        if channel:
-            numbers = spans.channel_numbers([channel, "0"] if channel.isdigit() else [channel])
+        part = unnested(TableRow(part.place, part.cells | {"audio": cell}))
+        sample_rate = _any_rate if is_silent else self.finder.sample_rate
+        spans.read_span(clip, part, is_cut_elsewhere=False, sample_rate=sample_rate)
+        if part.get(*spans.CHANNEL) is not None:
+            channel = str(part.get(*spans.CHANNEL)).strip()
+            numbers = spans.channel_numbers([channel] if spans.written_channel(channel) is None else [channel, "0"])
             if numbers:
                 clip.channels = (numbers[channel],)
         return clip
 
     def _clip(self, cell: Any, row: TableRow, is_silent: bool) -> Clip:
+        cell = audio_cell(cell)
         content = cell.get("bytes") if isinstance(cell, Mapping) else cell
         path = cell.get("path") if isinstance(cell, Mapping) else cell
         if isinstance(content, bytes):
-            # Embedded names repeat ("audio.wav") or are missing, so the content names the recording.
-            suffix = "." + path.rpartition(".")[2] if isinstance(path, str) and "." in path[-6:] else ""
-            return Clip(digest_bytes(content)[:16] + suffix, content=content)
-        if isinstance(path, str) and path.strip():
-            return self.finder.by_path(path, self.manifest)
+            return self._embedded(content, path)
+        clip = self.finder.by_path(path, self.manifest) if isinstance(path, str) and path.strip() else None
+        if isinstance(cell, Mapping) and cell.get("array") and not (clip and clip.file):  # decoded, and then exported
+            return self._embedded(_as_wav(cell), ".wav")
+        if clip:
+            return clip
         if is_silent:
             return Clip(self.manifest.name, content=b"")
         raise BadRecord("no audio", "expected a path, or embedded bytes", row.place)
+
+    def _embedded(self, content: bytes, path: object) -> Clip:
+        """Return a clip that is named by its content, since embedded names repeat ("audio.wav") or are missing."""
+        last = self._last_embedded
+        if last and last.content is content:  # another segment of one recording
+            return Clip(last.name, content=content)
+        suffix = "." + path.rpartition(".")[2] if isinstance(path, str) and "." in path[-6:] else ""
+        self._last_embedded = Clip(digest_bytes(content)[:16] + suffix, content=content)
+        return self._last_embedded
 
     def _is_cut_elsewhere(self, row: TableRow) -> bool:
         """Return whether a row with a duration and no start names a file that other rows cut."""
@@ -202,18 +286,22 @@ class TableReader:
         return isinstance(path, str) and path in self._index.cut_files
 
     def _read_channel(self, clip: Clip, row: TableRow) -> None:
-        if row.get("channel") is None:
+        if row.get(*spans.CHANNEL) is None:
             return
-        cell, channels = str(row.get("channel")), self._index.channels
+        cell, channels = str(row.get(*spans.CHANNEL)), self._channels
         if cell in channels:
+            number = spans.written_channel(cell)
+            if number is not None and first_present(spans.CHANNEL, row.cells) in spans.CHANNELS_FROM_0:
+                clip.channels = (number,)
+                return
             clip.channels = (channels[cell],)
-            if cell[0].isdigit() and channels[cell] != float(cell):
+            if number not in (None, channels[cell]):
                 clip.last_channel = max(channels.values()) + 1
 
     @cached_property
     def _embeds_audio(self) -> bool:
         """Whether the table holds its audio itself, and can be read without it."""
-        if self.manifest.suffix != ".parquet" or is_rewritten(self.finder):
+        if self.manifest.suffix != ".parquet" or is_rewritten(self.finder) or self._records:
             return False
         features = read_features(self.manifest)
         keys = (self.manifest.columns or Columns()).spelling(tuple(features))
@@ -222,31 +310,72 @@ class TableReader:
 
     @cached_property
     def _index(self) -> TableIndex:
-        """One pass over a few columns, made only for a table with conversations, channels or rows without a start."""
-        columns = {"conversation_id", "messages", "channel", *spans.START}
+        """One pass over a few columns, made only for a table with conversations, or rows without a start."""
+        columns = {"conversation_id", "messages", *spans.START}
         if not self._embeds_audio:
             columns.update(AUDIO_COLUMNS)
         index = TableIndex()
-        channels: dict[str, None] = {}
-        by_path = "messages" not in self.header
-        for row in read_table(self.manifest, self._is_header, columns=columns, alone=True, by_path=by_path):
+        for row in self._table(columns, alone=True, by_path="messages" not in self.header):
             if isinstance(row, Skip):
                 continue
             index.turn_counts[_conversation_key(row)] += 1
             path = row.get(*AUDIO_COLUMNS)
             if isinstance(path, str) and row.get(*spans.START) is not None:
                 index.cut_files.add(path)
-            if row.get("channel") is not None:
-                channels[str(row.get("channel"))] = None
-        index.channels = spans.channel_numbers(channels)
         return index
 
+    @cached_property
+    def _channels(self) -> dict[str, int]:
+        """The channel that each cell stands for, by one pass over a table that names channels."""
+        columns = {*spans.CHANNEL, *HOLDERS}
+        if self.header.isdisjoint(spans.CHANNEL) or not self._embeds_audio:
+            columns.update(AUDIO_COLUMNS, TEXT_COLUMNS)
+        cells: dict[str, None] = {}
+        for row in self._table(columns, alone=True, by_path="messages" not in self.header):
+            with suppress(BadRecord):  # reading the row reports it
+                cell = unnested(row).get(*spans.CHANNEL) if isinstance(row, TableRow) else None
+                if cell is not None:
+                    cells[str(cell)] = None
+        return spans.channel_numbers(cells)
 
-def _questions(row: TableRow, number: int) -> Iterator[Question]:
+
+def _segments(file: File) -> Iterator[RawRecord | Skip]:
+    return segment_records(source_records(file))
+
+
+def _any_rate(clip: Clip) -> int:
+    """Stand in for the rate of audio that a survey leaves unread."""
+    return 16_000
+
+
+def _as_wav(cell: Mapping[str, Any]) -> bytes:
+    try:
+        return encode_wav(read_audio(cell))
+    except (TypeError, ValueError) as error:
+        raise BadRecord("unreadable audio", "its `array` must hold numbers, and its `sampling_rate` be one") from error
+
+
+def _questions(row: TableRow, *, is_new: bool) -> Iterator[Question]:
+    """Ask about a row's unread cells. `is_new` where it is among the first rows, or has other keys than the last."""
     if row.get("messages"):
         yield from message_questions(row)
-    elif number < _ROWS_ASKED or (row.get(*spans.START[:3]) is None) != (row.get(*spans.END[:2]) is None):
-        yield from spans.span_questions(row)
+    elif is_new or (row.get(*spans.START[:3]) is None) != (row.get(*spans.END[:2]) is None):
+        with suppress(BadRecord):  # reading the row reports it
+            whole = unnested(row)
+            yield from spans.span_questions(whole, held_spans(row))
+            if whole.get(*spans.START) is None:
+                yield from nested_questions(row)
+        yield from _answer_questions(row)
+
+
+def _answer_questions(row: TableRow) -> Iterator[Question]:
+    """Ask about a `text` beside an answer and no question, since the text may then be a question about the clip."""
+    answer = first_present(_ANSWER_COLUMNS, row.header)
+    is_chosen = row.header.get("text", "").lower() != "text" or "text" in row.from_transform
+    if answer and not is_chosen and not first_present(_QUESTION_COLUMNS, row.header):
+        name = row.header[answer]
+        fix = f'name the column of spoken words: columns={{"text": "text"}} or columns={{"text": "{name}"}}'
+        yield Question(row.place, "text that may be a question about its clip", fix, columns=(name,), role="text")
 
 
 def _in_order(spoken: list[TurnRow]) -> list[TurnRow]:
@@ -268,13 +397,17 @@ def _in_order(spoken: list[TurnRow]) -> list[TurnRow]:
 
 def _likeness(row: TableRow) -> tuple[object, ...]:
     """Return all that a survey learns from a single turn. A diarizer's labels are in doubt for each recording."""
-    speaker, audio = speaker_of(row), row.get(*AUDIO_COLUMNS)
+    audio = audio_cell(row.get(*AUDIO_COLUMNS))
+    try:
+        speaker = speaker_of(row)
+    except BadRecord:
+        return (row.place,)
     if isinstance(audio, dict):
         audio = audio.get("path")
     path = audio if isinstance(audio, str) else ""
     where = path if speaker.startswith("SPEAKER_") else path.replace("\\", "/").rpartition("/")[0]
     voices = () if speaker else tuple(str(cell) for key, cell in row.cells.items() if is_like_a_speaker(key))
-    return speaker, where, voices, row.get(*LANGUAGE_COLUMNS) is None
+    return speaker, where, voices, row.get(*LANGUAGE_COLUMNS) is None, survey_key(row.get(*TEXT_COLUMNS))
 
 
 def _conversation_key(row: TableRow) -> str:

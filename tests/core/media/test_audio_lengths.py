@@ -110,6 +110,25 @@ def test_a_placeholder_is_no_length(format, chunk, order, length):
     np.testing.assert_array_equal(samples(content), whole)
 
 
+@pytest.mark.parametrize("length", [2_000_000_000, 10**9 - 36, 2**30 - 1, 0x77777777, 4096])
+def test_a_streamed_wav_is_read_to_its_end(length):
+    content = bytearray(written("WAV"))
+    whole = samples(content)
+    content[4:8], content[40:44] = struct.pack("<I", length + 36), struct.pack("<I", length)
+    np.testing.assert_array_equal(samples(content), whole)
+    assert audio.audio_seconds(io.BytesIO(content), 9) == SECONDS
+
+
+def test_sound_after_the_stated_end_of_a_wav_is_not_lost_in_silence():
+    content = written("WAV")
+    listed = content + b"LIST" + struct.pack("<I", 5000) + NOISE.tobytes()[:5000]
+    np.testing.assert_array_equal(samples(listed), samples(content))
+    with pytest.raises(BadRecord, match="joined audio files"):
+        samples(content + content)
+    with pytest.raises(BadRecord, match="longer than its header states"):
+        samples(content + content[44:40_044])
+
+
 @pytest.mark.parametrize("total", [0, 0x7FFFF000 // 2, 2**31 - 1])
 def test_a_flac_from_between_two_pipes(total):
     content = bytearray(written("FLAC"))
