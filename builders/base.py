@@ -12,6 +12,7 @@ from polycorpus.builders.corpus.inputs import Inputs
 from polycorpus.builders.corpus.layouts import Layout, claim_sources
 from polycorpus.builders.corpus.records import Record, Source
 from polycorpus.builders.engine.encode import Output
+from polycorpus.builders.engine.near.row_content import whole_row_deduplicator
 from polycorpus.builders.engine.near.sketches import Deduplicator
 from polycorpus.builders.engine.plan import SplitAssignment
 from polycorpus.builders.engine.scan import Scan
@@ -98,8 +99,13 @@ class CorpusBuilder(abc.ABC):
         return None
 
     def deduplicator(self) -> Deduplicator:
-        """Return how to tell near-duplicates, for a builder whose options are `NearOptions`."""
-        raise NotImplementedError
+        """Return how to tell copies among the rows of `convert`. Called only if some could lie in two splits."""
+        return self._row_deduplicator(self.options.compares_near)
+
+    @classmethod
+    def _row_deduplicator(cls, near: bool) -> Deduplicator:
+        """Return how to tell copies by the rows alone, plain or processed. With `near`, near-duplicates too."""
+        return whole_row_deduplicator()
 
     # From records to rows.
 

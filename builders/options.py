@@ -18,6 +18,9 @@ class Options:
     limit: int | None = option(None, "read only the first N source records of each given split", minimum=1)
     on_error: Literal["skip", "raise"] = option("skip", "report a bad record and go on, or stop at it")
     official_splits: bool = option(True, "follow the splits that the corpus names; if false, all of it is train")
+    check_leaks: bool | None = option(
+        None, "keep held-out content out of train (default: in builds and small streams; if true, in any stream)"
+    )
     columns: dict[str, str] | list[str | None] | None = option(
         None, "the table's name for each of ours, or the columns in order where it has no header"
     )
@@ -35,6 +38,16 @@ class Options:
     )
     encoding: str | None = option(None, "the encoding of the text files, such as cp1252 (default: UTF-8)")
 
+    @property
+    def near_mode(self) -> Literal["group", "drop"] | None:
+        """What the user has asked for near-duplicates, in all the splits."""
+        return None
+
+    @property
+    def compares_near(self) -> bool:
+        """Whether near-duplicates are sought, and not only identical content."""
+        return False
+
     def __post_init__(self) -> None:
         if self.encoding is not None:
             try:
@@ -49,9 +62,26 @@ class Options:
 class NearOptions(Options):
     """For builders that can tell near-duplicates, by their `deduplicator`."""
 
-    near_duplicates: Literal["group", "drop"] | None = option(
-        None, "keep near-copies on one side of every split (group), or also keep only one of them (drop)"
+    near_duplicates: Literal["group", "drop", False] | None = option(
+        None,
+        "keep near-copies on one side of every split (group), also keep only one of them (drop), or do not seek "
+        "them (false); by default they stay on one side of the split that validation_fraction draws",
     )
+
+    @property
+    def near_mode(self) -> Literal["group", "drop"] | None:
+        return self.near_duplicates or None
+
+    @property
+    def compares_near(self) -> bool:
+        if self.near_duplicates is None:
+            return self.validation_fraction > 0
+        return bool(self.near_duplicates)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.near_duplicates == "group" and self.check_leaks is False:
+            raise OptionError('near_duplicates="group" seeks leaks, which check_leaks=False forbids: leave one out.')
 
 
 @dataclass(frozen=True, kw_only=True)

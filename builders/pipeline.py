@@ -2,9 +2,10 @@
 
 import dataclasses
 import inspect
+import logging
 import os
 from collections import Counter, deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import nullcontext
 from functools import cached_property, partial
 from itertools import chain, islice
@@ -29,8 +30,9 @@ from polycorpus.builders.engine.build import SplitSize, build
 from polycorpus.builders.engine.convert import Job
 from polycorpus.builders.engine.encode import Encoder
 from polycorpus.builders.engine.exclusion import EXCLUDED, Exclusion
-from polycorpus.builders.engine.near.apply import resolve_duplicates
-from polycorpus.builders.engine.plan import SplitPlan
+from polycorpus.builders.engine.near.apply import settled_job, small_corpus
+from polycorpus.builders.engine.near.sketches import Deduplicator
+from polycorpus.builders.engine.plan import SplitAssignment, SplitPlan
 from polycorpus.builders.engine.reads import Reads
 from polycorpus.builders.engine.replay import ScanRecorder
 from polycorpus.builders.engine.scan import Scan, skimmed_records, source_records
@@ -39,7 +41,7 @@ from polycorpus.builders.engine.workers import Executor, local_executor
 from polycorpus.builders.formats.downloads import shown_url
 from polycorpus.builders.formats.tables.columns import Columns
 from polycorpus.builders.formats.tables.rows import TableRow, with_path_columns
-from polycorpus.builders.options import NearOptions, Options
+from polycorpus.builders.options import Options
 from polycorpus.digest import digest
 from polycorpus.errors import BadRecord, CorpusError, OptionError
 from polycorpus.options import parse_options
@@ -49,6 +51,7 @@ from polycorpus.reports import Report, Skip
 from polycorpus.store import Store
 from polycorpus.user_code import code_digest
 
+logger = logging.getLogger("polycorpus")
 SHARED_COLUMNS = ("id", "source", "split")  # every row has these
 _REVIEWED = 1000  # records of a stream, which stand for all of it
 
@@ -144,7 +147,7 @@ class Pipeline:
         with nullcontext() if columns is None else columns.kept.leaving_open():
             plan = self._scanned_plan()
         builder._usage.questions.check(plan.everything, is_stream=builder.is_stream)
-        job = Job(
+        return Job(
             kind=builder.KIND,
             reads=builder.READS,
             files=builder.files,
@@ -157,11 +160,26 @@ class Pipeline:
             steps=self.steps,
             encoder=self._encoder(),
             exclusion=self.exclusion,
+            deduplicator=self._deduplicator() if self._seeks_copies(plan) else None,
         )
-        if isinstance(self.options, NearOptions) and self.options.near_duplicates:
-            drop = self.options.near_duplicates == "drop"
-            return resolve_duplicates(job, self.executor, builder.deduplicator(), drop=drop)
-        return job
+
+    def settle_copies(self) -> None:
+        """Have `job` leave out its leaks by itself, at the cost of a pass. `write` needs no such pass."""
+        job, options = self.job, self.options
+        if job.deduplicator is None:
+            return
+        entries: Iterable[SplitAssignment] | None
+        if self.builder.is_sample:
+            entries = None
+        elif options.check_leaks or options.near_mode or not self.builder.is_stream:
+            entries = job.plan.everything()
+        else:
+            entries = small_corpus(job)
+        if entries is None:
+            logger.info("The stream is not searched for copies of held-out rows: check_leaks=True does that.")
+            self.job = dataclasses.replace(job, deduplicator=None)
+        else:
+            self.job = settled_job(job, self.executor, entries)
 
     def write(self, folder: Path, name: str, reads: Reads) -> tuple[dict[str, SplitSize], Report]:
         """Write each split that has rows to `folder`, and return their sizes and the report."""
@@ -191,6 +209,7 @@ class Pipeline:
     def start_stream(self) -> None:
         """Prepare `job` for a stream, which warns at once and is reviewed by its first records."""
         self.builder.is_stream = self.builder._usage.warns = True
+        self.settle_copies()
         job = self.job
         if self.builder_class.review is not CorpusBuilder.review:
             outcomes = job.without_steps()(list(islice(job.plan.everything(), _REVIEWED))).outcomes
@@ -229,6 +248,14 @@ class Pipeline:
 
     def _named_splits(self) -> tuple[str, ...]:
         return self.builder.named_splits()
+
+    def _seeks_copies(self, plan: SplitPlan) -> bool:
+        """Return whether the rows must be sketched. A corpus with one split is not, unless its copies are dropped."""
+        may_leak = len(set(plan.tiers)) > 1 and self.options.check_leaks is not False
+        return may_leak or self.options.near_mode == "drop"
+
+    def _deduplicator(self) -> Deduplicator:
+        return self.builder.deduplicator()
 
     def _review(self, kept: int, reasons: Mapping[str, int]) -> None:
         self.builder.review(kept, reasons)

@@ -137,6 +137,7 @@ def _process_list(
     builder = _choose_builder(processor, kind, rows[0])
     pipeline = MemoryPipeline(builder, processor, options, {"train": rows}, _cache_root())
     pipeline.start()
+    pipeline.settle_copies()
     done, skips = pipeline.loose_rows()
     pipeline.tally.check()
     if skips and not done:

@@ -1,6 +1,7 @@
 """Which rows are for evaluation."""
 
 import re
+from enum import IntEnum
 from functools import lru_cache
 from typing import Any
 
@@ -13,11 +14,21 @@ _ROLES = {
     ),
     **dict.fromkeys(("dev", "devset", "devel", "development"), "validation"),
     **dict.fromkeys(("test", "testing", "testset", "tst", "devtest", "testdev", "heldout", "holdout"), "test"),
+    **dict.fromkeys(("traindata", "trainingset", "trainingdata"), "train"),
+    **dict.fromkeys(("valdata", "validdata", "validationset", "evalset", "evaldata", "devdata"), "validation"),
+    **dict.fromkeys(("testdata", "testingset"), "test"),
 }
+# Words that say nothing of what a folder holds, as in "Test Set" and "val_images".
+_PLAIN_WORDS = {
+    *("data", "dataset", "set", "sets", "split", "subset", "files", "samples", "examples", "corpus", "my", "our"),
+    *("images", "imgs", "audio", "wav", "wavs", "clips", "midi", "songs", "final", "public", "private", "v", "of"),
+}
+_EVERYDAY_WORDS = {"development", "evaluation", "testing"}
 
 
 def split_words(name: str) -> list[str]:
-    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
+    words = " ".join(re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)).lower()
+    return re.sub(r"\b(held|hold) out\b", r"\1out", words).split()
 
 
 @lru_cache(maxsize=4096)
@@ -35,6 +46,36 @@ def split_role(name: str) -> str | None:
 
 def is_held_out(name: object) -> bool:
     return split_role(str(name)) in ("validation", "test")
+
+
+def is_surely_held_out(name: str, *, is_manifest: bool = False) -> bool:
+    """Return whether a name means a held-out split even where nothing beside it is named for training.
+
+    >>> [is_surely_held_out(name) for name in ("Test Set", "dev-clean", "Crash Test Dummies", "child_development")]
+    [True, True, False, False]
+    """
+    words = set(split_words(name))
+    others = words - _PLAIN_WORDS - _ROLES.keys()
+    if not is_held_out(name) or (others and " " in name):
+        return False
+    return is_manifest or not others or (len(others) == 1 and words.isdisjoint(_EVERYDAY_WORDS))
+
+
+class Tier(IntEnum):
+    """How firmly a split is held out. Of the same content in two splits, the one of the lower tier keeps it."""
+
+    GIVEN = 0  # validation or test, by the corpus or the user
+    UNKNOWN = 1  # a name such as `ood`, which may be meant for either use
+    DRAWN = 2  # by validation_fraction
+    TRAIN = 3
+
+
+def split_tier(name: str, *, is_drawn: bool = False) -> Tier:
+    if split_role(name) == "train":
+        return Tier.TRAIN
+    if is_drawn:
+        return Tier.DRAWN
+    return Tier.GIVEN if is_held_out(name) else Tier.UNKNOWN
 
 
 def as_eval(dataset: Any) -> Any:

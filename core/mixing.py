@@ -1,7 +1,7 @@
 """`mix`: several corpora of one kind as one, each with its share of the training rows."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, Literal
 
@@ -13,9 +13,11 @@ from polycorpus.errors import OptionError
 from polycorpus.evaluation import is_held_out
 from polycorpus.mixes.cached import mix_cached
 from polycorpus.mixes.corpora import CORPUS_COLUMN, MixedCorpus, check_corpora
+from polycorpus.mixes.leaks import leak_test, leave_out_leaks
 from polycorpus.mixes.rows import Relabelling
 from polycorpus.mixes.shares import Shares
-from polycorpus.protocol import RowProcessor
+from polycorpus.protocol import Row, RowProcessor
+from polycorpus.reports import Skip
 
 _NAME = re.compile(r"[\w.-]+")
 _STREAM_NOTE = "polycorpus mix of: "
@@ -32,6 +34,7 @@ def mix(
     seed: int = 0,
     processor: RowProcessor | None = None,
     shared_speakers: bool = False,
+    check_leaks: bool | None = None,
 ) -> Any:
     """Join corpora of one kind, and add a `corpus` column. Only training rows are weighted: the rest are joined whole.
 
@@ -45,6 +48,8 @@ def mix(
         processor: The one that made the rows. Processed speech needs it, to write the new speaker numbers. So does MIDI
             whose corpora have different conditions.
         shared_speakers: The corpora number their speakers alike already, so leave numbers and names as they are.
+        check_leaks: Whether to leave out the training rows whose content another corpus holds out. By default that is
+            done, but only the first 10,000 rows of a streamed held-out split are read.
     """
     if not isinstance(corpora, Mapping) or not corpora or isinstance(corpora, DatasetDict | IterableDatasetDict):
         raise OptionError('mix takes a dict of corpora by name, such as {"books": books, "talks": talks}.')
@@ -60,6 +65,9 @@ def mix(
     check_corpora(parts, processor)
     relabelling = Relabelling.of(parts, processor, shared_speakers)
 
+    are_streams = any(isinstance(rows, IterableDataset) for part in parts for rows in part.splits.values())
+    leaks = [] if are_streams or check_leaks is False else leave_out_leaks(parts)
+
     only_split = next(iter(parts[0].splits))
     splits: dict[str, dict[str, Any]] = {}
     for part in parts:
@@ -67,11 +75,12 @@ def mix(
             splits.setdefault(split if has_splits else only_split, {})[part.name] = rows
     if "train" in splits or (has_splits and shares.are_set):
         shares.check_training_rows(splits.get("train", {}))
-    if any(isinstance(rows, IterableDataset) for part in parts for rows in part.splits.values()):
-        streams = {split: _stream(split, members, shares, relabelling, seed) for split, members in splits.items()}
+    if are_streams:
+        test = None if check_leaks is False else leak_test(parts, reads_all=bool(check_leaks))
+        streams = {split: _stream(split, members, shares, relabelling, seed, test) for split, members in splits.items()}
         mixed = IterableDatasetDict(streams)
     else:
-        mixed = mix_cached(splits, parts, shares, relabelling, seed)
+        mixed = mix_cached(splits, parts, shares, relabelling, seed, leaks)
     return mixed if has_splits else mixed[only_split]
 
 
@@ -106,7 +115,12 @@ def _have_splits(corpora: Mapping[str, Any], parts: list[MixedCorpus]) -> bool:
 
 
 def _stream(
-    split: str, members: Mapping[str, Dataset | IterableDataset], shares: Shares, relabelling: Relabelling, seed: int
+    split: str,
+    members: Mapping[str, Dataset | IterableDataset],
+    shares: Shares,
+    relabelling: Relabelling,
+    seed: int,
+    leak_of: Callable[[str, Row], Skip | None] | None,
 ) -> IterableDataset:
     from polycorpus.mixes.interleaved import interleave
 
@@ -119,6 +133,8 @@ def _stream(
             streams[name] = rows
         elif len(rows):
             streams[name] = rows.to_iterable_dataset(min(len(rows), _SHARDS))
-    stream = interleave(streams, weights, shares.size_of, relabelling, split, seed)
+    stream = interleave(
+        streams, weights, shares.size_of, relabelling, split, seed, leak_of if split == "train" else None
+    )
     stream.info.description = _STREAM_NOTE + " ".join(streams)
     return stream

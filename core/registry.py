@@ -52,6 +52,7 @@ _NAMES = (
     "builders.processing:process",
     "processors.base:CorpusProcessor",
     "recipes.prediction.api:predict",
+    "recipes.scoring.api:evaluate",
     "registry:register",
     "reports:report",
     "training.accumulation:accumulation_steps",
@@ -76,6 +77,7 @@ def register(
     model_types: Sequence[str] = (),
     view: type | None = None,
     recipe: Callable[..., Any] | None = None,
+    predict: Callable[..., Any] | None = None,
 ) -> None:
     """Add a kind of corpus, a family of models, or both. Registering a name of your own again replaces it.
 
@@ -87,12 +89,13 @@ def register(
         model_types: Those of the checkpoints for which the commands choose this family.
         view: What draws its batches in a preview. By default they are shown as tokens.
         recipe: Makes the model for `polycorpus train`, from `--model` and the processor.
+        predict: Returns a prediction for each row, from the model, the processor and a batch without its labels.
     """
     given = {"CorpusBuilder": builder, "CorpusProcessor": processor, "CorpusCollator": collator}
     for base, cls in given.items():
         if cls is not None and not (isinstance(cls, type) and issubclass(cls, resolve(f"{PUBLIC_NAMES[base]}:{base}"))):
             raise OptionError(f"register({name!r}) takes a subclass of polycorpus.{base}, not {cls!r}.")
-    if collator is None and (builder is None or processor or model_types or view or recipe):
+    if collator is None and (builder is None or processor or model_types or view or recipe or predict):
         raise OptionError(f"register({name!r}) needs builder= for a kind of corpus, or collator= for a family.")
     if (builder and isinstance(KINDS.get(name), str)) or (collator and FAMILIES.get(name) in _OURS):
         raise OptionError(f"{name!r} is polycorpus's own: register yours under another name.")
@@ -108,7 +111,7 @@ def register(
             raise OptionError(f"{name!r} needs processor=, or a collator with `processor: ClassVar = None`.")
         types = (model_types,) if isinstance(model_types, str) else tuple(model_types)
         parts: dict[str, Any] = {"processor": processor, "collator": collator, "view": view, "load_model": recipe}
-        FAMILIES[name] = Family(name=name, kinds=kinds, options=collator, model_types=types, **parts)
+        FAMILIES[name] = Family(name=name, kinds=kinds, options=collator, model_types=types, predict=predict, **parts)
 
 
 def builder_class(kind: str) -> Any:
@@ -122,6 +125,12 @@ def builder_class(kind: str) -> Any:
 def encode_plain_row(kind: str, processor: Any, stamp: str, row: Mapping[str, Any]) -> tuple[list[Any], list[Any]]:
     """Run one row through its kind's pipeline, for a collator, which imports no builder. Returns rows and skips."""
     return resolve("builders.in_memory.collated:encode_row")(kind, processor, stamp, row)
+
+
+def leak_finders() -> tuple[Any, Any]:
+    """Return `leaked_rows` and `HeldOutContent` of the engine, for a mix, which imports no builder."""
+    module = "builders.engine.near.stored_rows"
+    return resolve(f"{module}:leaked_rows"), resolve(f"{module}:HeldOutContent")
 
 
 def families_of(kind: str) -> list[Family]:

@@ -17,6 +17,7 @@ from polycorpus.mixes.shares import Shares
 from polycorpus.mixing import mix
 from polycorpus.protocol import RowProcessor
 from polycorpus.recipes.options import LoadOptions, MixOptions
+from polycorpus.recipes.paths import held_out_paths, unexpanded
 from polycorpus.registry import choose_family
 
 _HUB_DATASET = re.compile(r"hf://datasets/(?P<name>[^/@]+/[^/@]+)(?:@(?P<revision>[^/]+))?/?")
@@ -40,6 +41,11 @@ class Corpora:
     loading: LoadOptions = field(default_factory=LoadOptions)
     mixing: MixOptions = field(default_factory=MixOptions)
 
+    def __post_init__(self) -> None:
+        if self.mixing == MixOptions():
+            whole = unexpanded(self.paths)
+            self.paths = self.paths if whole is None else [whole]
+
     def load(self, processor: RowProcessor | None = None, **defaults: Any) -> Any:
         """Build every corpus and return its splits, or those of their mix. `defaults` are for `load_dataset`."""
         return self.load_each(lambda path: self.build(path, processor=processor, **defaults), processor)
@@ -62,6 +68,7 @@ class Corpora:
             seed=abs(self.builder_options.get("seed", seed)),
             processor=processor,
             shared_speakers=self.mixing.shared_speakers,
+            check_leaks=self.builder_options.get("check_leaks"),
         )
 
     def build(self, path: str, **defaults: Any) -> Any:
@@ -74,7 +81,12 @@ class Corpora:
             arguments["repo_config"] = loading.repo_config
         if loading.revision:
             arguments["revision"] = loading.revision
-        return load_dataset(f"./builders/{self.kind}", **(arguments | defaults | self.builder_options))
+        arguments |= defaults | self.builder_options
+        if self.mixing.weights is None and arguments.get("official_splits", True):
+            split = held_out_paths(self.paths).get(path)
+            if split is not None:
+                arguments |= {"data_dir": None, "data_files": {split: path}, "validation_fraction": 0.0}
+        return load_dataset(f"./builders/{self.kind}", **arguments)
 
     def _shares(self) -> Shares:
         names, mixing = corpus_names(self.paths), self.mixing

@@ -125,7 +125,7 @@ def parse_value(text: str, hint: Any) -> Any:
     if bool in choices and text.lower() in ("true", "false"):
         return text.lower() == "true"
     for literal in get_args(by_origin.get(Literal)):
-        if str(literal) == text:
+        if str(literal) == text or (isinstance(literal, bool) and TRUTHS.get(text.lower()) is literal):
             return literal
     if Callable in by_origin and is_function_name(text):
         return load_function(text)

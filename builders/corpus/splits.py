@@ -29,7 +29,9 @@ class OfficialSplits:
     names: dict[str, str] = field(default_factory=dict)  # the split of each mark
     sources: dict[str, list[Source]] = field(default_factory=dict)  # by split; one source may serve several
     columns: dict[str, str] = field(default_factory=dict)  # by source: its column of marks
-    doubt: Question | None = None  # where the unmarked records are taken for train
+    doubt: Question | None = None  # where the marks may mean something else
+    takes_unmarked: bool = False  # whether the records without a mark are train, or are left out
+    only_source: str = ""  # the name of the corpus's one source, which sets it apart from nothing
 
     def plain_folders(self) -> set[str]:
         """Return `validation/` and `test/`, if beside `train/`. That is surely meant, so a stray record is a fault."""
@@ -45,7 +47,7 @@ class OfficialSplits:
                 yield first, entry
                 continue
             name = self.names.get(self.mark(entry, own, column))
-            if name or self.doubt:
+            if name or self.takes_unmarked:
                 yield name or "train", entry
             elif not entry.continued:
                 fix = f"no column, manifest or folder puts it in {' or '.join(self.sources)}; see official_splits"
@@ -82,14 +84,24 @@ class OfficialSplits:
             if not suffix or split_role(suffix) or len(suffix) > _LONGEST_SUFFIX:
                 break
             name = rest
-        return name if split_role(name) else folder
+        is_alone = source.name == self.only_source and is_held_out(name)
+        return name if split_role(name) and not is_alone else folder
 
     def folder_mark(self, name: str) -> str:
         """Return the outermost of a file's folders that is named for a split, or ""."""
         if not self.by_name:
             return ""
         linked = (link + name[len(real) :] for real, link in self.files.links.items() if name.startswith(f"{real}/"))
-        return next(filter(None, (_outermost(posixpath.dirname(each)) for each in (name, *linked))), "")
+        folders = (posixpath.dirname(each.removeprefix(self._wrapper)) for each in (name, *linked))
+        return next(filter(None, map(_outermost, folders)), "")
+
+    @cached_property
+    def _wrapper(self) -> str:
+        """The folder with a held-out name, such as `eval_corpus/`, that holds the whole corpus and so is no split."""
+        folders = posixpath.commonprefix([file.name for file in self.files.listed.values()]).split("/")[:-1]
+        while folders and not is_held_out(folders[-1]):
+            folders.pop()
+        return "".join(f"{folder}/" for folder in folders)
 
 
 @lru_cache(maxsize=4096)

@@ -1,83 +1,123 @@
 """Telling the same sequence under two names: on either strand, in either case, shifted, or with a few changes."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 
 from polycorpus.builders.corpus.records import Record
-from polycorpus.builders.engine.encode import Result
 from polycorpus.builders.engine.near.sketches import (
     TOKENS,
     Deduplicator,
+    PlainRows,
     Sketch,
+    as_dicts,
+    content_hash,
     mixed,
     number_of,
     sampled,
     shared_tokens,
 )
-from polycorpus.reports import Skip
-from polycorpus.rows.dna import BASES, reverse_complement
+from polycorpus.protocol import Row
+from polycorpus.rows.dna import BASES, chromosome_key, reverse_complement
 
 _WORD = 20  # bases: too many to recur by chance in a genome, and few enough to fit between mutations
 _NEAR = TOKENS // 4
 _FEWEST_TETRAMERS = 8  # with fewer, a sequence is a run of N, of one base or of a short repeat
 _SHORTEST = 16
 _BATCH_BASES = 2**15
-_CODES = np.full(256, 4, np.uint8)
-_CODES[list((BASES + BASES.lower()).encode())] = [*range(4)] * 2
-_SEPARATOR = "N" * _WORD
+_GLANCE = 64  # bases, which are enough to show that most sequences are varied
+_CODES = bytes(BASES.index(chr(code)) if chr(code) in BASES else 4 for code in range(256))
+_UNKNOWN = np.uint64(2**64 - 1)  # in place of the hash of a word with other letters
+_COLUMNS = ("id", "seq", "chrom", "start", "end", "label")
 
 
-def sequence_deduplicator(convert: Callable[[Record], Iterable[Result]]) -> Deduplicator:
-    return Deduplicator(partial(_sketches, convert), partial(shared_tokens, least=_NEAR), by_row=True)
+def sequence_deduplicator(near: bool) -> Deduplicator:
+    if not near:
+        return Deduplicator(partial(_sketches, near=False), by_row=True)
+    compare = partial(shared_tokens, least=_NEAR)
+    return Deduplicator(partial(_sketches, near=True), compare, by_row=True, tokenize=sequence_tokens)
 
 
-def _sketches(convert: Callable[[Record], Iterable[Result]], record: Record) -> Iterator[Sketch]:
-    for result in convert(record):
-        if isinstance(result, Skip):
+def variant_deduplicator() -> Deduplicator:
+    """Return a deduplicator for which a variant is its site and its alleles. Another allele there is no copy."""
+    return Deduplicator(_variant_sketches, by_row=True)
+
+
+def _variant_sketches(record: Record, rows: PlainRows) -> Iterator[Sketch]:
+    for row in as_dicts(rows):
+        site = f"{chromosome_key(row['chrom'])}:{row['pos']}" if row.get("pos") is not None else row.get("seq")
+        variant = f"{site} {row.get('ref')} {row.get('alt')}".upper()
+        yield Sketch(row.get("id", record.id), content=number_of(variant) if site else 0)
+
+
+def _sketches(record: Record, rows: PlainRows, *, near: bool) -> Iterator[Sketch]:
+    for each in rows:
+        if isinstance(each, dict):
+            yield _sketch(record, each, near)
             continue
-        rows = [result] if isinstance(result, dict) else result.to_pylist()
-        for row, tokens in zip(rows, _tokens([row["seq"] for row in rows]), strict=True):
-            letters = row["seq"].upper().encode()
-            is_telling = tokens or _is_varied(letters)
-            exact = number_of(min(letters, reverse_complement(letters)).decode()) if is_telling else 0
-            says, locus = number_of(repr(row.get("label"))), number_of(row["chrom"] or record.source)
-            yield Sketch(row.get("id", record.id), exact, tokens, b"", says, 0, locus, row["start"], row["end"])
+        names = [name for name in (_COLUMNS if near else (*_COLUMNS[:3], "label")) if name in each.column_names]
+        for cells in zip(*(each[name].to_pylist() for name in names), strict=True):
+            yield _sketch(record, dict(zip(names, cells, strict=True)), near)
 
 
-def _tokens(sequences: list[str]) -> Iterator[bytes]:
-    """Yield a sample of the words of each sequence. They all have one length."""
-    length = len(sequences[0])
-    count, stride = max(1, _BATCH_BASES // length), length + _WORD
-    for first in range(0, len(sequences), count):
-        batch = sequences[first : first + count]
-        hashes, is_known = _words(_SEPARATOR.join([*batch, ""]).encode())
-        for start in range(0, len(batch) * stride, stride):
-            yield sampled(hashes[start : start + length][is_known[start : start + length]], least=TOKENS)
+def _sketch(record: Record, row: Row, near: bool) -> Sketch:
+    """Return a row's sketch. If `near`, it holds the letters in place of the tokens."""
+    name, letters = row.get("id", record.id), (row.get("seq") or "").encode(errors="replace").upper()
+    is_window = row.get("chrom") is not None and row.get("label") is None
+    if 2 * letters.count(b"N") >= len(letters) or (is_window and len(letters) < _SHORTEST):
+        return Sketch(name)  # it would recur in any genome
+    content = content_hash(min(letters, reverse_complement(letters)))
+    if not (near and _is_varied(letters)):
+        return Sketch(name, b"", b"", content)
+    says, locus = number_of(repr(row.get("label"))), number_of(row.get("chrom") or record.source)
+    start, end = row.get("start") or 0, row.get("end") or 0
+    return Sketch(name, letters, content=content, exact=content, says=says, locus=locus, start=start, end=end)
 
 
-def _words(letters: bytes) -> tuple[np.ndarray, np.ndarray]:
-    """Return a hash of the word at each start, the same on both strands, and whether it has only A, C, G and T."""
-    codes = _CODES[np.frombuffer(letters, np.uint8)]
-    unknown = np.concatenate([[0], np.cumsum(codes > 3)])
+def sequence_tokens(sequences: list[bytes]) -> list[bytes]:
+    """Return a sample of the words of each sequence. Those of about one length are hashed together."""
+    tokens = [b""] * len(sequences)
+    waiting = [number for number, each in enumerate(sequences) if len(each) >= _WORD + TOKENS - 1]
+    waiting.sort(key=lambda number: len(sequences[number]))
+    while waiting:
+        stride = len(sequences[waiting[-1]]) + 1
+        count = max(1, _BATCH_BASES // stride)
+        batch = waiting[-count:]
+        del waiting[-count:]
+        padded = [sequences[number].ljust(stride, b"N") for number in batch]
+        hashes = _words(b"".join([*padded, b"N" * (_WORD - 1)])).reshape(len(batch), stride)
+        smallest = np.sort(np.partition(hashes, TOKENS - 1, axis=1)[:, :TOKENS], axis=1)
+        are_usual = (smallest[:, 1:] != smallest[:, :-1]).all(1) & (smallest[:, -1] != _UNKNOWN)
+        for number, own, sample, is_usual in zip(batch, hashes, smallest.astype(np.uint32), are_usual, strict=True):
+            tokens[number] = sample.tobytes() if is_usual else sampled(own[own != _UNKNOWN], least=TOKENS)
+    return tokens
+
+
+def _words(letters: bytes) -> np.ndarray:
+    """Return a hash of the word at each start, the same on both strands. One with an N gets `_UNKNOWN`."""
+    codes = np.frombuffer(letters.translate(_CODES), np.uint8)
     forward, backward = _packed(codes & 3), _packed(~codes[::-1] & 3)[::-1]
-    return mixed(np.minimum(forward, backward)), unknown[_WORD:] == unknown[:-_WORD]
+    hashes = mixed(np.minimum(forward, backward))
+    unknown = codes > 3
+    for width in (1, 2, 4, 8, _WORD - 16):  # each pass widens what a flag stands for
+        unknown = unknown[:-width] | unknown[width:]
+    hashes[unknown] = _UNKNOWN
+    return hashes
 
 
 def _packed(codes: np.ndarray) -> np.ndarray:
     """Return each word as a number, two bits a base."""
-    twos = codes[:-1] << 2 | codes[1:]
-    fours = (twos[:-2] << 4 | twos[2:]).astype(np.uint64)
-    words = fours[: len(codes) - _WORD + 1].copy()
-    for offset in range(4, _WORD, 4):
-        words <<= np.uint64(8)
-        words |= fours[offset : offset + len(words)]
-    return words
+    twos = codes[:-1] * 4 | codes[1:]
+    fours = twos[:-2] * 16 | twos[2:]
+    eights = fours[:-4].astype(np.uint16) << 8 | fours[4:]
+    sixteens = eights[:-8].astype(np.uint32) << 16 | eights[8:]
+    return sixteens[:-4].astype(np.uint64) << 8 | fours[16:]
 
 
 def _is_varied(letters: bytes) -> bool:
-    """Return whether a sequence with too few words to sample is varied enough to be matched whole."""
-    if not _SHORTEST <= len(letters) <= 2 * sum(map(letters.count, BASES.encode())):
-        return False
-    return len({letters[start : start + 4] for start in range(min(len(letters), 1024) - 3)}) >= _FEWEST_TETRAMERS
+    """Return whether a sequence is more than a run of one base or of a short repeat."""
+    if len(letters) >= _GLANCE and len(set(memoryview(letters[:_GLANCE]).cast("I"))) >= _FEWEST_TETRAMERS:
+        return True
+    tetramers = {letters[start : start + 4] for start in range(len(letters) - 3)}
+    return len(letters) >= _SHORTEST and len(tetramers) >= _FEWEST_TETRAMERS

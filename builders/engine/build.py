@@ -8,19 +8,20 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import IO, NamedTuple
 
-import numpy as np
 import pyarrow as pa
 from datasets.utils import tqdm
 
 from polycorpus.builders.engine.convert import Job, Outcome, OutcomeFilter
+from polycorpus.builders.engine.near.leaks import NEAR, SAME
+from polycorpus.builders.engine.near.rewrite import rewrite_splits
+from polycorpus.builders.engine.near.sketch_table import SketchLog, SketchTable
+from polycorpus.builders.engine.near.verdicts import settle
 from polycorpus.builders.engine.reads import Reads
 from polycorpus.builders.engine.workers import Executor
 from polycorpus.builders.engine.writer import SplitWriter
 from polycorpus.digest import digest, digest_bytes
-from polycorpus.errors import CorpusError, CorpusWarning, OptionError
+from polycorpus.errors import CorpusError, CorpusWarning
 from polycorpus.reports import INLINE_SKIPS, Skip, stored_fields
-
-_SIDES = ("train", "validation")
 
 
 class SplitSize(NamedTuple):
@@ -60,7 +61,7 @@ def build(
     for leftover in folder.iterdir():  # of a build that was killed
         leftover.unlink()
     outcome_filter, fraction = OutcomeFilter(job), job.plan.options.validation_fraction
-    draws: list[tuple[float, int]] = []  # of train and validation, with their counts of rows, while one is empty
+    sketch_log = SketchLog(job.plan.names) if fraction or job.deduplicator else None
     with ExitStack() as stack:
         log = SkipLog(stack.enter_context((folder / "skips.part").open("w", encoding="utf-8")))
         writers = {split: SplitWriter(folder / f"{name}-{split}.arrow", job.schema) for split in job.plan.names}
@@ -72,28 +73,29 @@ def build(
         progress = stack.enter_context(tqdm(desc=f"Building {job.kind}", unit=" records", delay=1))
         for converted in stack.enter_context(closing(executor(job, job.chunks(job.plan.everything())))):
             reads.add(converted)
-            undecided = fraction and not all(writers[side].rows for side in _SIDES)
             judged = list(outcome_filter.judge(converted.outcomes))
             for outcome, _ in judged:
                 for skip in outcome.skips:
                     log.add(skip)
-                if undecided and outcome.rows and outcome.split in _SIDES:
-                    draws.append((np.nan if outcome.draw is None else outcome.draw, outcome.rows))
+            if sketch_log is not None:
+                sketch_log.add([outcome for outcome, _ in judged], converted.sketches)
             for split, rows in _by_split(converted.table, judged).items():
                 writers[split].write(rows)
             progress.update(len(converted.outcomes))
         for writer in writers.values():
             writer.finish()
 
-    kept = sum(writer.rows for writer in writers.values())
-    outcome_filter.tally.check()
-    review(kept, log.reasons)
-    if not kept:
-        raise _nothing_kept(job, log, "")
-    if fraction:
-        if not writers["train"].rows and not writers["validation"].rows:
+        kept = sum(writer.rows for writer in writers.values())
+        outcome_filter.tally.check()
+        review(kept, log.reasons)
+        if not kept:
+            raise _nothing_kept(job, log, "")
+        if fraction and not writers["train"].rows and not writers["validation"].rows:
             raise _nothing_kept(job, log, " for the train split")
-        _fill_empty_side(writers, draws)
+        if sketch_log is not None:
+            sketches, sketch_log = sketch_log.table(), None  # which frees the log's own copy
+            _settle_splits(job, sketches, writers, log)
+
     for split, writer in writers.items():
         if not writer.rows:
             writer.path.unlink()
@@ -129,30 +131,17 @@ def _nothing_kept(job: Job, log: SkipLog, where: str) -> CorpusError:
     return CorpusError(f"{start}. The commonest reason ({count} of {log.reasons.total()}): {log.examples[reason]}")
 
 
-def _fill_empty_side(writers: dict[str, SplitWriter], draws: list[tuple[float, int]]) -> None:
-    """Where the draws left train or validation empty, move the group that came closest to it."""
-    if writers["train"].rows and writers["validation"].rows:
-        return
-    full, empty = ("train", "validation") if writers["train"].rows else ("validation", "train")
-    old = writers[full]
-    by_row = np.repeat([draw for draw, _ in draws], [rows for _, rows in draws])  # NaN where no draw placed it
-    if np.isnan(by_row).all():
-        return
-    moves = by_row == (np.nanmin(by_row) if empty == "validation" else np.nanmax(by_row))
-    if moves.all():
-        raise OptionError(
-            "All the rows belong to one group (one recording, picture, tune or stretch of genome), which cannot be "
-            "on both sides of a split. Add data, give the splits in data_files, or set validation_fraction=0."
+def _settle_splits(job: Job, sketches: SketchTable, writers: dict[str, SplitWriter], log: SkipLog) -> None:
+    """Move and leave out what was written, so that no split is empty by chance and none leaks into another."""
+    had_rows = [split for split, writer in writers.items() if writer.rows]
+    verdicts = settle(job, sketches, fills_sides=True)
+    rewrite_splits(writers, sketches.records, verdicts)
+    for _, skips in sorted((verdicts.lost_records | verdicts.lost_rows).items()):
+        for skip in skips:
+            log.add(skip)
+    example = log.examples.get(SAME) or log.examples.get(NEAR)
+    if "train" in had_rows and not writers["train"].rows and example:
+        raise CorpusError(
+            f"No rows are left for the train split of {job.files.root}, since all their content is held out too. "
+            f"One of them: {example}. Give other files, or pass check_leaks=False to train on it all the same."
         )
-    old.path = old.path.replace(old.path.with_suffix(".whole"))
-    writers[full] = SplitWriter(old.path.with_suffix(".arrow"), old.schema)
-    writers[empty] = SplitWriter(writers[empty].path, old.schema)
-    offset = 0
-    for table in old.read_back():
-        mask, offset = moves[offset : offset + table.num_rows], offset + table.num_rows
-        for split, rows in ((full, table.filter(~mask)), (empty, table.filter(mask))):
-            column = rows.schema.get_field_index("split")
-            writers[split].write(rows.set_column(column, "split", pa.repeat(split, rows.num_rows)))
-    writers[full].finish()
-    writers[empty].finish()
-    old.path.unlink()

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import groupby
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -14,6 +15,7 @@ from polycorpus.builders.corpus.records import CHUNK_BYTES, Record, as_skip
 from polycorpus.builders.corpus.stamps import SeenFiles, noting_reads
 from polycorpus.builders.engine.encode import Encoder
 from polycorpus.builders.engine.exclusion import Exclusion, excluded
+from polycorpus.builders.engine.near.sketches import Deduplicator, Sketch, SketchBatch
 from polycorpus.builders.engine.plan import SplitAssignment, SplitPlan
 from polycorpus.builders.engine.questions import ValidationTally
 from polycorpus.builders.engine.steps import Result, Step, batch_size_of, run_steps
@@ -39,6 +41,7 @@ class Outcome(NamedTuple):
     identity: str | None
     rows: int
     skips: list[Skip]
+    is_duplicate: bool = False  # of an earlier record of its split
 
 
 @dataclass
@@ -47,6 +50,7 @@ class Converted:
     outcomes: list[Outcome]
     probed: dict[str, str | None]
     seen: SeenFiles = field(default_factory=dict)  # the files that were opened
+    sketches: SketchBatch | None = None
 
 
 @dataclass
@@ -67,6 +71,7 @@ class Job:
     exclusion: Exclusion
     store: Store | None = None  # a stream keeps nothing
     chunk_growth: int = 1  # how many times as many records a chunk may come to hold; a stream's must come steadily
+    deduplicator: Deduplicator | None = None  # if given, each record is sketched as it is converted
 
     @property
     def all_steps(self) -> tuple[Step, ...]:
@@ -84,7 +89,7 @@ class Job:
 
     def without_steps(self) -> "Job":
         """Return a job that only converts records, to see what becomes of them. It stores no column."""
-        return replace(self, steps=(), encoder=None, exclusion=Exclusion(), schema=pa.schema([]))
+        return replace(self, steps=(), encoder=None, exclusion=Exclusion(), schema=pa.schema([]), deduplicator=None)
 
     def chunks(self, entries: Iterable[SplitAssignment]) -> Iterator[list[SplitAssignment]]:
         """Yield the entries in chunks. Each has a fixed cost, so a build's chunks grow as it goes on."""
@@ -107,17 +112,30 @@ class Job:
 
     def __call__(self, chunk: list[SplitAssignment]) -> Converted:
         seen: SeenFiles = {}
+        sketches: list[list[Sketch]] = []
         with noting_reads(seen) if self.store else nullcontext():
-            pieces, outcomes = self.run(chunk)
-        return Converted(self._to_table(pieces), outcomes, self.files.take_probed(), seen)
+            pieces, outcomes = self.run(chunk, sketches)
+        converted = Converted(self._to_table(pieces), outcomes, self.files.take_probed(), seen)
+        if self.deduplicator is not None:
+            places = [placed.entry.place if isinstance(placed.entry, Record) else "" for placed in chunk]
+            converted.sketches = SketchBatch.of(sketches, places, self.deduplicator)
+        return converted
 
-    def run(self, chunk: list[SplitAssignment]) -> tuple[list[Row | pa.Table], list[Outcome]]:
-        """Return a chunk's rows, as dicts or tables whose checksums are still to come, and each record's outcome."""
+    def run(
+        self, chunk: list[SplitAssignment], sketches: list[list[Sketch]] | None = None
+    ) -> tuple[list[Row | pa.Table], list[Outcome]]:
+        """Return a chunk's rows, as dicts or tables whose checksums are still to come, and each record's outcome.
+
+        If the job has a deduplicator, each record's sketches are added to `sketches`.
+        """
+        plain: Callable[[SplitAssignment], list[Result]] = self._plain
+        if sketches is not None and self.deduplicator is not None:
+            plain = partial(self._sketched, sketches=sketches)
         self.prefetch([placed.entry for placed in chunk if isinstance(placed.entry, Record)])
         pieces: list[Row | pa.Table] = []
         outcomes = []
         with self._remembering():
-            for (entry, split, given, number, draw), results in zip(chunk, self._results(chunk), strict=True):
+            for (entry, split, given, number, draw), results in zip(chunk, self._results(chunk, plain), strict=True):
                 if self.exclusion.ids:
                     results = list(self.exclusion.apply(results, entry.source))
                 skips = [result for result in results if isinstance(result, Skip)]
@@ -135,16 +153,22 @@ class Job:
             return closing(self.store)
         return self.encoder.processor.remembering_in(self.store)
 
-    def _results(self, chunk: list[SplitAssignment]) -> Iterator[list[Result]]:
+    def _results(
+        self, chunk: list[SplitAssignment], plain: Callable[[SplitAssignment], list[Result]]
+    ) -> Iterator[list[Result]]:
         if not self.all_steps:
-            return map(self._plain, chunk)
+            return map(plain, chunk)
         encode_table = None
         if self.encoder is not None and not self.steps:
             encode_table = self.encoder.encode_table
-        conversions = ((placed.entry, self._plain(placed)) for placed in chunk)
+        conversions = ((placed.entry, plain(placed)) for placed in chunk)
         return run_steps(self.all_steps, conversions, self.store, encode_table)
 
-    def _plain(self, placed: SplitAssignment) -> list[Result]:
+    def _sketched(self, placed: SplitAssignment, sketches: list[list[Sketch]]) -> list[Result]:
+        sketches.append([])
+        return self._plain(placed, sketches[-1])
+
+    def _plain(self, placed: SplitAssignment, sketches: list[Sketch] | None = None) -> list[Result]:
         record = placed.entry
         if isinstance(record, Skip):
             return [record]
@@ -158,7 +182,13 @@ class Job:
         try:
             if has_surrogates(record.source):
                 raise BadRecord("file name that is not UTF-8", "rename the file")
-            return [_filled(result, shared) for result in self.convert(record)]
+            results = self.convert(record)
+            if sketches is not None and self.deduplicator is not None:
+                results = list(results)
+                rows = [result for result in results if not isinstance(result, Skip)]
+                if rows:
+                    sketches += list(self.deduplicator.sketch(record, rows))
+            return [_filled(result, shared) for result in results]
         except BadRecord as error:
             return [as_skip(error, record.source, record.place)]
 
@@ -204,18 +234,25 @@ class OutcomeFilter:
         offset = 0
         for outcome in outcomes:
             start, offset = offset, offset + outcome.rows
-            if outcome.identity is not None and outcome.rows:
-                key, here = (outcome.given_split, outcome.identity), (outcome.source_number, outcome.source)
-                first = self.first_copies.setdefault(key, here)
-                if first is not here and (self.job.duplicates_within_source or first[0] != outcome.source_number):
-                    duplicate = Skip(outcome.source, "duplicate", f"the same as {first[1]}", fault=False)
-                    outcome = outcome._replace(rows=0, skips=[duplicate])
+            if outcome.identity is not None:
+                outcome = self.unless_duplicate(outcome)
             for skip in outcome.skips:
                 self.check(skip)
             if any(isinstance(skip, Doubt) for skip in outcome.skips):
                 outcome = outcome._replace(skips=[skip for skip in outcome.skips if not isinstance(skip, Doubt)])
             self.tally.add(outcome.rows, outcome.skips)
             yield outcome, start
+
+    def unless_duplicate(self, outcome: Outcome) -> Outcome:
+        """Return the outcome, or one without rows if its split has had a record of the same identity."""
+        if outcome.identity is None or not outcome.rows:
+            return outcome
+        key, here = (outcome.given_split, outcome.identity), (outcome.source_number, outcome.source)
+        first = self.first_copies.setdefault(key, here)
+        if first is here or (not self.job.duplicates_within_source and first[0] == outcome.source_number):
+            return outcome
+        duplicate = Skip(outcome.source, "duplicate", f"the same as {first[1]}", fault=False)
+        return outcome._replace(rows=0, skips=[duplicate], is_duplicate=True)
 
     def check(self, skip: Skip) -> None:
         if isinstance(skip, Doubt):

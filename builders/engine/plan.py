@@ -17,7 +17,7 @@ from polycorpus.builders.formats.tables.table import NOT_THIS_TABLE
 from polycorpus.builders.options import Options
 from polycorpus.digest import hash_text
 from polycorpus.errors import OptionError
-from polycorpus.evaluation import is_held_out
+from polycorpus.evaluation import Tier, is_held_out, split_tier
 from polycorpus.reports import Doubt, Skip
 
 _VALIDATION_NAMES = {"validation", "valid", "val", "dev"}
@@ -75,6 +75,12 @@ class SplitPlan:
         drawn = ["validation"] if self.options.validation_fraction else []
         usual = {"train": 0, "validation": 1}
         return sorted(dict.fromkeys([*self.sources, *drawn, *self.named_splits]), key=lambda name: usual.get(name, 2))
+
+    @property
+    def tiers(self) -> list[Tier]:
+        """How firmly each of `names` is held out."""
+        drawn = "validation" if self.options.validation_fraction else None
+        return [split_tier(name, is_drawn=name == drawn) for name in self.names]
 
     def feeding(self, split: str) -> list[str]:
         """Return the given splits whose records can end up in `split`."""
@@ -191,7 +197,8 @@ class SplitPlan:
         """Account for an entry, and return what goes on in its place: None for a doubt or a note."""
         if isinstance(entry, Record):
             self.usage.read(source, entry)
-            if given == "train" and self.official and entry.identity and entry.identity in self._held_out():
+            may_leak = given == "train" and self.official and self.options.check_leaks is not False
+            if may_leak and entry.identity and entry.identity in self._held_out():
                 detail = f"it is kept in {self._held_out()[entry.identity]}"
                 return Skip(entry.source, "also held out", detail, fault=False)
             return self.selection.apply(entry)

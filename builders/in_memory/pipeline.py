@@ -21,18 +21,19 @@ from polycorpus.builders.corpus.records import Record, Source
 from polycorpus.builders.engine.convert import FirstCopies, OutcomeFilter
 from polycorpus.builders.engine.encode import Encoder
 from polycorpus.builders.engine.exclusion import Exclusion
+from polycorpus.builders.engine.near.sketches import Deduplicator
 from polycorpus.builders.engine.plan import SplitPlan
 from polycorpus.builders.engine.questions import ValidationTally
 from polycorpus.builders.formats.tables.columns import SPLIT_COLUMNS, Columns, first_present
 from polycorpus.builders.formats.tables.memory import MemoryRows, MemoryTable, RowData, media_feature
 from polycorpus.builders.formats.tables.table import AllLeftOut
-from polycorpus.builders.in_memory.plain_rows import PlainRows, Reencoder, made_columns
+from polycorpus.builders.in_memory.plain_rows import PlainRows, Reencoder, carried_sketches, made_columns
 from polycorpus.builders.in_memory.row_ids import content_ids, row_numbers
 from polycorpus.builders.in_memory.stream_rows import StreamRows
 from polycorpus.builders.options import Options
 from polycorpus.builders.pipeline import SHARED_COLUMNS, Pipeline
 from polycorpus.errors import BadRecord, CorpusError, OptionError
-from polycorpus.evaluation import is_held_out, split_role
+from polycorpus.evaluation import is_held_out, is_surely_held_out, split_role
 from polycorpus.options import options_of, parse_options
 from polycorpus.protocol import STAMP_COLUMN, Row, RowProcessor, holds_numbers
 from polycorpus.reports import Skip
@@ -116,7 +117,7 @@ class MemoryPipeline(Pipeline):
         options = self.options
         if options.limit or options.validation_fraction or options.group_by or options.keep_columns:
             return False
-        if getattr(options, "near_duplicates", None) or self._has_official_splits:
+        if options.near_mode or options.check_leaks or self._has_official_splits:
             return False
         first = self._first
         if options.transform is not None:  # the layouts see its columns
@@ -295,6 +296,12 @@ class MemoryPipeline(Pipeline):
             reason = max(reasons, key=reasons.__getitem__)
             raise CorpusError(f"No row could be processed. The commonest reason ({reasons[reason]} rows): {reason}.")
 
+    def _deduplicator(self) -> Deduplicator:
+        if self.builder_class is not PlainRows:
+            return super()._deduplicator()
+        of_kind = self.kind_class._row_deduplicator(near=self.options.validation_fraction > 0)
+        return of_kind._replace(sketch=partial(carried_sketches, of_kind))
+
     def _encoder(self) -> Encoder | None:
         builder = self.builder
         if builder.processor is not None and self.builder_class is PlainRows:
@@ -377,13 +384,15 @@ class MemoryPipeline(Pipeline):
 
     @cached_property
     def _has_official_splits(self) -> bool:
-        """Whether some rows are marked for training and others as held out. A stream's first rows must show it."""
+        """Whether some rows are marked as held out, and others otherwise. A stream's first rows must show it."""
         if self._mark_key is None:
             return False
         is_stream = isinstance(self._data["train"], IterableDataset)
         cells = islice(self._train_marks(), SURVEYED_ROWS if is_stream else None)
-        marks = {cell for cell in cells if isinstance(cell, str)}
-        return {is_held_out(mark) for mark in marks if split_role(mark)} == {True, False}
+        marks = {cell if isinstance(cell, str) else "" for cell in cells}
+        roles = set(map(split_role, marks))
+        has_held_out = any(map(is_held_out if "train" in roles else is_surely_held_out, marks))
+        return has_held_out and len(roles) > 1
 
     def _train_marks(self) -> Iterator[Any]:
         """Yield each cell of train's column of marks, if it has one."""

@@ -9,6 +9,7 @@ from polycorpus.builders.base import CorpusBuilder
 from polycorpus.builders.corpus.file import File
 from polycorpus.builders.corpus.records import Record
 from polycorpus.builders.engine.encode import Encoder, Output, cut_to_limit
+from polycorpus.builders.engine.near.sketches import Deduplicator, Sketch
 from polycorpus.builders.engine.steps import BuildLog
 from polycorpus.builders.formats.tables.table import TableRow, map_rows, read_table
 from polycorpus.errors import BadRecord, CorpusError, TransientError
@@ -50,6 +51,17 @@ class PlainRows(CorpusBuilder):
 def _record(row: TableRow) -> Record:
     row_id = row.text("id") or row.place
     return Record(row_id, row.place, row_id, {}, row.place)
+
+
+def carried_sketches(deduplicator: Deduplicator, record: Record, rows: object) -> list[Sketch]:
+    """Return the sketches of the row that a record carries. A row that cannot be read is the processor's to report."""
+    row = {**(record.kept or {}), "id": record.id}
+    try:
+        return list(deduplicator.sketch(record, [row]))
+    except TransientError:
+        raise
+    except BadRecord:
+        return []
 
 
 class Reencoder(Encoder):

@@ -11,7 +11,9 @@ from datasets.features.features import FeatureType
 from polycorpus.builders.base import CorpusBuilder
 from polycorpus.builders.corpus.layouts import Layout
 from polycorpus.builders.corpus.records import Record
+from polycorpus.builders.engine.near.sketches import Deduplicator
 from polycorpus.builders.engine.scan import Scan
+from polycorpus.builders.latents.deduplicator import latent_sketches
 from polycorpus.builders.latents.layouts.files import FilesLayout
 from polycorpus.builders.latents.layouts.manifest import TensorManifestLayout
 from polycorpus.builders.latents.layouts.parquet import ParquetLayout
@@ -57,6 +59,10 @@ class Latents(CorpusBuilder):
         self.reader.is_surveying = False
         self.widths = dict(votes.most_common(1)[0][0]) if votes else {}
         self._stops_at_other_widths = self.is_sample or (self.is_stream and not records.is_complete)
+
+    @classmethod
+    def _row_deduplicator(cls, near: bool) -> Deduplicator:
+        return Deduplicator(latent_sketches)
 
     def metadata(self) -> dict[str, Any]:
         return {"widths": self.widths}

@@ -14,17 +14,17 @@ from polycorpus.builders.corpus.file import MAX_FILE_BYTES, File
 from polycorpus.builders.corpus.layouts import Layout
 from polycorpus.builders.corpus.records import Record, Source
 from polycorpus.builders.engine.encode import Output
-from polycorpus.builders.engine.near.sketches import Deduplicator, Sketch, number_of
+from polycorpus.builders.engine.near.sketches import Deduplicator
 from polycorpus.builders.engine.scan import Scan
 from polycorpus.builders.formats.tables.table import TABLE_SUFFIXES
 from polycorpus.builders.midi.columns import COLUMNS, MIDI_SUFFIXES, condition_cells, condition_columns
 from polycorpus.builders.midi.layouts.embedded import EmbeddedLayout, midi_in
 from polycorpus.builders.midi.layouts.files import FilesLayout
-from polycorpus.builders.midi.near_duplicates import compare_tunes, tune_sketch
+from polycorpus.builders.midi.near_duplicates import PIECE_KEY, tune_deduplicator
 from polycorpus.builders.midi.records import MidiContent, MidiReader, MidiSource
 from polycorpus.builders.midi.timeout import time_limit
+from polycorpus.builders.midi.versions import refuse_divided_versions
 from polycorpus.builders.options import NearOptions
-from polycorpus.digest import digest
 from polycorpus.errors import BadRecord, OptionError
 from polycorpus.media.midi import MAX_FILE_SIZE, Piece
 from polycorpus.options import option
@@ -90,7 +90,8 @@ class Midi(CorpusBuilder):
 
     def layouts(self) -> list[Layout]:
         by_name = self.splits_named_by == "nobody"
-        return [EmbeddedLayout(self.reader), FilesLayout(self.reader, self.ask, by_name, self.options.official_splits)]
+        files = FilesLayout(self.reader, self.ask, by_name, self.options.official_splits, self.options.group_by)
+        return [EmbeddedLayout(self.reader), files]
 
     def sources(self, files: list[File]) -> list[Source]:
         """Keep the sources, since `configure` may need them first."""
@@ -158,12 +159,14 @@ class Midi(CorpusBuilder):
         return content, piece
 
     def deduplicator(self) -> Deduplicator:
-        return Deduplicator(self._sketches, compare_tunes)
+        deduplicator = tune_deduplicator(self.options.compares_near, list(self.reader.conditions))
+        if self.options.compares_near:
+            return deduplicator._replace(review_draw=refuse_divided_versions)
+        return deduplicator
 
-    def _sketches(self, record: Record[MidiContent]) -> Iterator[Sketch]:
-        values = {name: condition_values(cell) for name, cell in record.content.conditions.items()}
-        _, piece = self._piece(record)
-        yield tune_sketch(record.source, piece, number_of(digest(values)))
+    @classmethod
+    def _row_deduplicator(cls, near: bool) -> Deduplicator:
+        return tune_deduplicator(near)
 
     def convert(self, record: Record[MidiContent]) -> Iterator[Row]:
         content, piece = self._piece(record)
@@ -172,6 +175,7 @@ class Midi(CorpusBuilder):
             "num_notes": len(piece.notes.time),
             "duration": piece.seconds(),
             "programs": piece.played_programs(),
+            PIECE_KEY: piece,
             **self._conditions(record),
         }
         if self.processor is not None:

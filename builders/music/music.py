@@ -3,9 +3,10 @@
 import io
 import posixpath
 from collections.abc import Iterator, Mapping, Set
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal, cast
+from typing import IO, Any, Literal, cast
 
 from datasets import Audio, List, Value
 from datasets.features.features import FeatureType
@@ -15,9 +16,11 @@ from polycorpus.builders.corpus.file import File, stem
 from polycorpus.builders.corpus.layouts import Layout
 from polycorpus.builders.corpus.media import Media
 from polycorpus.builders.corpus.records import Record
+from polycorpus.builders.engine.near.sketches import Deduplicator, PlainRows, Sketch
 from polycorpus.builders.formats.tables.table import TABLE_SUFFIXES
 from polycorpus.builders.music.clips import cut_clip
 from polycorpus.builders.music.companions import list_companions
+from polycorpus.builders.music.deduplicator import song_sketches, stored_song_sketches
 from polycorpus.builders.music.layouts.dataset_json import DatasetJSONLayout
 from polycorpus.builders.music.layouts.folder import FolderLayout
 from polycorpus.builders.music.layouts.parquet import ParquetLayout, embedded_audio, embedded_file
@@ -88,6 +91,19 @@ class Music(CorpusBuilder):
             song["audio"] = Audio(decode=False)
         return song
 
+    def deduplicator(self) -> Deduplicator:
+        return Deduplicator(self._sketches, overlap_is_leak=True)
+
+    @classmethod
+    def _row_deduplicator(cls, near: bool) -> Deduplicator:
+        return Deduplicator(stored_song_sketches)
+
+    def _sketches(self, record: Record[SongContent], rows: PlainRows) -> list[Sketch]:
+        audio = record.content.audio
+        if isinstance(audio, str):
+            audio = self.media.file(audio, cast(File, record.content.manifest))
+        return song_sketches(record.source, partial(_open, audio), record.content.span)
+
     def convert(self, record: Record[SongContent]) -> Iterator[Row | Skip]:
         row, audio, manifest, invalid, span = record.content
         if invalid:
@@ -108,6 +124,10 @@ class Music(CorpusBuilder):
         yield row | {"audio": {"bytes": content, "path": name}, "duration": duration}
 
 
+def _open(audio: File | Mapping[str, Any]) -> AbstractContextManager[IO[bytes]]:
+    return audio.open() if isinstance(audio, File) else io.BytesIO(embedded_file(audio))
+
+
 def _decode(audio: File | Mapping[str, Any], end: float | None) -> Waveform:
-    with audio.open() if isinstance(audio, File) else io.BytesIO(embedded_file(audio)) as stream:
+    with _open(audio) as stream:
         return decode_audio(stream, end=end, may_end_early=True)

@@ -335,8 +335,9 @@ class Regions(CorpusBuilder):
         if (wrong := reasons.get(_PAST_THE_END, 0)) > kept:
             raise CorpusError(f"{wrong} regions lie past their chromosome's end: is genome= another assembly?")
 
-    def deduplicator(self) -> Deduplicator:
-        return sequence_deduplicator(self.convert)
+    @classmethod
+    def _row_deduplicator(cls, near: bool) -> Deduplicator:
+        return sequence_deduplicator(near)
 
     def _fits(self, region: Region) -> bool:
         chrom, start, end, _ = region.window

@@ -14,11 +14,13 @@ from polycorpus.builders.base import CorpusBuilder
 from polycorpus.builders.corpus.file import File, is_url
 from polycorpus.builders.corpus.layouts import Layout
 from polycorpus.builders.corpus.records import Record, Source
+from polycorpus.builders.dna.deduplicator import variant_deduplicator
 from polycorpus.builders.dna.labels import Label, Labels, label_key
 from polycorpus.builders.dna.layouts.base import RecordIds, Rows, first_row, has_transform, until_broken
 from polycorpus.builders.dna.options import MAX_WINDOW_SIZE, WINDOW_SIZE
 from polycorpus.builders.dna.survey import are_compared, has_split_column
 from polycorpus.builders.dna.windows import block_at, block_group
+from polycorpus.builders.engine.near.sketches import Deduplicator
 from polycorpus.builders.engine.scan import Scan
 from polycorpus.builders.formats.downloads import download, is_web_url
 from polycorpus.builders.formats.tables.columns import first_present
@@ -254,6 +256,10 @@ class Variants(CorpusBuilder):
             raise BadRecord(_MISMATCH, f"{detail}; check for {_LIKELY_CAUSES}")
         checked_letters(window)
         return window
+
+    @classmethod
+    def _row_deduplicator(cls, near: bool) -> Deduplicator:
+        return variant_deduplicator()
 
     def review(self, kept: int, reasons: Mapping[str, int]) -> None:
         wrong = reasons.get(_MISMATCH, 0) + reasons.get(OUTSIDE, 0)

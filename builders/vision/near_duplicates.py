@@ -1,16 +1,30 @@
-"""Telling the same picture at another size, in another format or of another quality."""
+"""Telling the same picture in another file, and a near one at another size, in another format or of another quality."""
 
-from collections.abc import Callable, Iterator
-from functools import cache
+from collections.abc import Iterator, Mapping
+from functools import cache, partial
+from typing import IO, Any
 
 import numpy as np
 import xxhash
 from PIL import Image
 
-from polycorpus.builders.engine.near.sketches import TOKENS, Sketch, mixed, number_of
+from polycorpus.builders.corpus.records import Record
+from polycorpus.builders.engine.near.sketches import (
+    TOKENS,
+    Deduplicator,
+    PlainRows,
+    Sketch,
+    as_dicts,
+    content_hash,
+    mixed,
+    number_of,
+)
 from polycorpus.builders.vision.example import Example, MediaReference
 from polycorpus.builders.vision.media import MediaReader
-from polycorpus.digest import digest, digest_bytes
+from polycorpus.digest import digest
+from polycorpus.media.image import Picture, decode_image, embedded_bytes, read_picture
+from polycorpus.media.read_errors import read_failure
+from polycorpus.rows.vision import Message
 
 _SIDE = 32  # of the grey thumbnail; its colours are kept at half of that
 _GREYS = _SIDE**2
@@ -20,57 +34,165 @@ _BITS = np.linspace(18, 48, TOKENS).astype(np.uint64)  # short tokens survive da
 _PLAIN_GAP, _SPOT_GAP = 11, 36  # levels by which one spot may differ: on a plain background, and anywhere
 _EDGE_NOISE, _EDGE_ERROR = 0.9, 0.3  # in levels, and as a share of the edges' strength
 _REMEMBERED = 2**16
+_JPEG_START = b"\xff\xd8"
+_JPEG_METADATA = {*range(0xE0, 0xF0), 0xFE}  # the markers of application segments and comments
+_CONVERSATIONS = ("messages", "prompt", "chosen", "rejected")
 
 
-class PictureSketcher:
-    def __init__(self, media: MediaReader) -> None:
-        self.media = media
+def record_deduplicator(media: MediaReader, *, near: bool, drop: bool) -> Deduplicator:
+    """Return the deduplicator of a build, which sketches each picture as `media` checks it."""
+    sketcher = _RecordSketcher(media, near, drop)
+    media.observer, media.with_preview = sketcher.observe, near
+    return Deduplicator(sketcher.sketches, compare_pictures if near else None, tokenize=picture_tokens)
+
+
+def row_deduplicator(near: bool) -> Deduplicator:
+    return Deduplicator(partial(_row_sketches, near=near), compare_pictures if near else None, tokenize=picture_tokens)
+
+
+class _RecordSketcher:
+    def __init__(self, media: MediaReader, near: bool, drop: bool) -> None:
+        self.media, self.near, self.drop = media, near, drop
         self._known: dict[str, Sketch] = {}  # many conversations share a picture
 
-    def sketches(self, place: str, example: Example) -> Iterator[Sketch]:
-        says = number_of(digest(example.conversations, example.tools, example.pair))
-        if not example.media:
-            yield Sketch(place, says, says=says)
-        for reference in example.images:
-            yield self._remembered(reference, self._picture)._replace(name=reference.name or place, says=says)
-        for reference in example.videos:
-            yield self._remembered(reference, self._video)._replace(name=reference.name or place, says=says)
+    def observe(self, reference: MediaReference, picture: Picture) -> None:
+        if _location(reference) not in self._known:
+            self._remember(reference, picture_sketch(picture, self.near))
 
-    def _remembered(self, reference: MediaReference, sketch: Callable[[MediaReference], Sketch]) -> Sketch:
-        key = reference.file.path if reference.file else reference.key
-        if key not in self._known:
-            if len(self._known) >= _REMEMBERED:
-                self._known.clear()
-            self._known[key] = sketch(reference)
-        return self._known[key]
+    def sketches(self, record: Record[Example], rows: PlainRows) -> Iterator[Sketch]:
+        example, says = record.content, 0
+        if self.drop or not example.media:
+            says = number_of(digest(example.conversations, *example.particulars))
+        if not example.media:
+            yield Sketch(record.place, content=says, exact=says, says=says)
+            return
+        asks = _questions_hash(example.conversations[0])
+        for number, reference in enumerate(example.media):
+            if _location(reference) not in self._known:
+                is_image = number < len(example.images)
+                self._remember(reference, self._picture(reference) if is_image else self._video(reference))
+            sketch = self._known[_location(reference)]
+            name, file = reference.name or record.place, number_of(reference.identity)
+            yield sketch._replace(name=name, file=file, asks=asks, says=says)
+
+    def _remember(self, reference: MediaReference, sketch: Sketch) -> None:
+        if len(self._known) >= _REMEMBERED:
+            self._known.clear()
+        self._known[_location(reference)] = sketch
 
     def _picture(self, reference: MediaReference) -> Sketch:
-        return picture_sketch(self.media.picture(reference, for_pixels=True).rgb)
+        return picture_sketch(self.media.picture(reference), self.near)
 
     def _video(self, reference: MediaReference) -> Sketch:
-        """Return a sketch that only the same bytes match."""
-        content = xxhash.xxh3_128(reference.content or b"")
         file = self.media.file(reference)
-        if file:
-            with file.open() as stream:
-                while block := stream.read(2**20):
-                    content.update(block)
-        return Sketch("", number_of(content.hexdigest()))
+        if file is None:
+            return _video_sketch(content_hash(reference.content or b""))
+        with file.open() as stream:
+            return _video_sketch(_stream_hash(stream))
 
 
-def picture_sketch(image: Image.Image) -> Sketch:
-    """Return a thumbnail to compare, and tokens that similar pictures share."""
-    small = image.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR, reducing_gap=4).convert("YCbCr")
-    grey = np.asarray(small)[..., 0]
-    if grey.std() < _FLAT:
-        is_blank = np.ptp(np.asarray(image), axis=(0, 1)).max() <= _SPOT_GAP
-        return Sketch("", 0 if is_blank else number_of(digest_bytes(image.tobytes())))
-    detail = grey.tobytes() + np.asarray(small.reduce(2))[..., 1:].tobytes()
+def _location(reference: MediaReference) -> str:
+    return reference.file.path if reference.file else reference.key
+
+
+def _row_sketches(record: Record, rows: PlainRows, *, near: bool) -> Iterator[Sketch]:
+    """Yield the sketches of stored rows. Their pictures have no names, so the same content counts as one file."""
+    for row in as_dicts(rows):
+        sketches = [picture_sketch(_stored_picture(cell), near) for cell in row.get("images") or ()]
+        sketches += map(_stored_video, row.get("videos") or ())
+        asks = _questions_hash(row.get("messages") or row.get("prompt") or ())
+        yield from (each._replace(name=record.source, file=each.content, asks=asks) for each in sketches)
+        texts = [_texts(row[name]) for name in _CONVERSATIONS if row.get(name)]
+        if texts and not sketches:
+            yield Sketch(record.source, content=number_of(digest(texts)))
+
+
+def _stored_picture(cell: Any) -> Picture:
+    content = embedded_bytes(cell)
+    return read_picture(cell) if content is None else Picture((0, 0), content)  # decoded only if need be
+
+
+def _stored_video(cell: Mapping[str, Any]) -> Sketch:
+    if cell.get("bytes"):
+        return _video_sketch(content_hash(cell["bytes"]))
+    try:
+        with open(cell["path"], "rb") as stream:
+            return _video_sketch(_stream_hash(stream))
+    except OSError as error:
+        raise read_failure(error, cell["path"]) from error
+
+
+def _video_sketch(content: int) -> Sketch:
+    return Sketch("", content=content, exact=content)
+
+
+def _stream_hash(stream: IO[bytes]) -> int:
+    """Return the `content_hash` of all that a stream holds."""
+    content = xxhash.xxh3_64()
+    while block := stream.read(2**20):
+        content.update(block)
+    return content.intdigest() | 1
+
+
+def _texts(messages: list[Message]) -> list[str]:
+    parts = (part for message in messages for part in message["content"] or ())
+    return [part.get("text") or "" if isinstance(part, Mapping) else part for part in parts]
+
+
+def _questions_hash(messages: list[Message]) -> int:
+    """Return a hash of what the user says, whatever its letter case and spacing."""
+    texts = _texts([message for message in messages if message["role"] == "user"])
+    return number_of("".join("".join(texts).casefold().split()))
+
+
+def picture_sketch(picture: Picture, near: bool) -> Sketch:
+    """Return a hash of the picture without its metadata. If `near`, add a thumbnail, also in place of the tokens."""
+    encoded = picture.content or b""
+    is_jpeg = encoded.startswith(_JPEG_START)
+    if is_jpeg:
+        content = content_hash(_after_metadata(encoded))
+    else:
+        content = content_hash(picture.rgb.tobytes(), seed=picture.rgb.width)
+    if not near:
+        return Sketch("", content=content)
+    if is_jpeg and picture.preview is None:  # so that the thumbnail is the same, however the picture was first read
+        picture = decode_image(encoded, for_pixels=False, with_preview=True)
+    image = picture.preview or picture.rgb
+    small = image.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR, reducing_gap=2).convert("YCbCr")
+    grey = small.tobytes()[::3]
+    if _is_flat(np.frombuffer(grey, np.uint8)):
+        is_blank = all(high - low <= _SPOT_GAP for low, high in picture.rgb.getextrema())  # type: ignore[misc]
+        return Sketch("", content=content, exact=0 if is_blank else content)
+    colours = bytearray(small.reduce(2).tobytes())
+    del colours[::3]
+    detail = grey + colours
+    width, height = picture.size
+    return Sketch("", grey, detail, content, content_hash(detail), worth=width * height)
+
+
+def _is_flat(greys: np.ndarray) -> bool:
+    levels = greys.astype(np.float64)
+    return bool(levels @ levels - levels.sum() ** 2 / len(levels) < _FLAT**2 * len(levels))
+
+
+def _after_metadata(jpeg: bytes) -> memoryview:
+    """Return a JPEG file from its first segment that is not EXIF, a colour profile, a comment or the like."""
+    start = len(_JPEG_START)
+    while start + 4 <= len(jpeg) and jpeg[start] == 0xFF and jpeg[start + 1] in _JPEG_METADATA:
+        start += 2 + int.from_bytes(jpeg[start + 2 : start + 4], "big")
+    return memoryview(jpeg)[start:]
+
+
+def picture_tokens(thumbnails: list[bytes]) -> list[bytes]:
+    """Return, for each grey thumbnail, tokens that similar pictures share. An empty thumbnail gets none."""
+    if not any(thumbnails):
+        return thumbnails
+    greys = np.frombuffer(b"".join(thumbnails), np.uint8).reshape(-1, _SIDE, _SIDE)
     waves, planes = _projections()
-    signs = planes @ (waves @ grey.astype(np.int64) @ waves.T).ravel() > 0  # [TOKENS, 64]
-    bits = np.packbits(signs, axis=1).view("<u8")[:, 0] >> (np.uint64(64) - _BITS)
-    tokens = mixed(bits << np.uint64(8) | np.arange(TOKENS, dtype=np.uint64)).astype(np.uint32)
-    return Sketch("", number_of(digest_bytes(detail)), tokens.tobytes(), detail, worth=image.width * image.height)
+    signs = (waves @ greys @ waves.T).reshape(len(greys), -1) @ planes > 0  # [pictures, TOKENS * 64]
+    bits = np.packbits(signs, axis=1).view("<u8") >> (np.uint64(64) - _BITS)
+    tokens = iter(mixed(bits << np.uint64(8) | np.arange(TOKENS, dtype=np.uint64)).astype(np.uint32))
+    return [next(tokens).tobytes() if thumbnail else b"" for thumbnail in thumbnails]
 
 
 def compare_pictures(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
@@ -110,9 +232,9 @@ def _rms(values: np.ndarray) -> np.ndarray:
 
 @cache
 def _projections() -> tuple[np.ndarray, np.ndarray]:
-    """Return the waves and the hyperplanes, as whole numbers that are the same on every machine and release."""
+    """Return the waves and the hyperplanes, as whole numbers, so that their products are exact on every machine."""
     steps = np.arange(_WAVES)
-    waves = np.rint(64 * np.cos(np.pi * np.outer(steps, np.arange(_SIDE) + 0.5) / _SIDE)).astype(np.int64)
+    waves = np.rint(64 * np.cos(np.pi * np.outer(steps, np.arange(_SIDE) + 0.5) / _SIDE))
     weights = np.add.outer(steps, steps).ravel()  # photos' waves weaken as they shorten; the mean gets none
     noise = mixed(np.arange(1, TOKENS * 64 * _WAVES**2 + 1, dtype=np.uint64)) % np.uint64(255)
-    return waves, (noise.astype(np.int64).reshape(TOKENS, 64, -1) - 127) * weights
+    return waves, ((noise.astype(np.float64).reshape(TOKENS * 64, -1) - 127) * weights).T

@@ -27,8 +27,9 @@ def mix_cached(
     shares: Shares,
     relabelling: Relabelling,
     seed: int,
+    leaks: list[Skip],
 ) -> DatasetDict:
-    """Return the mixed splits. `splits` holds each split's rows by corpus."""
+    """Return the mixed splits. `splits` holds each split's rows by corpus, without the `leaks`."""
     made, facts = CorpusDatasetDict(), {}
     for split, members in splits.items():
         chosen = {name: np.arange(len(rows)) for name, rows in members.items()}
@@ -39,7 +40,7 @@ def mix_cached(
             facts = _facts(sizes, chosen)
         made[split] = _gathered(members, chosen, relabelling, seed if split == "train" else None)
     mixed = {"by": shares.by, "seed": int(seed), "corpora": facts}
-    summary = _joined_report(parts, made.num_rows, mixed, relabelling)
+    summary = _joined_report(parts, made.num_rows, mixed, relabelling, leaks)
     sources = [rows for members in splits.values() for rows in members.values()]
     for rows in made.values():
         rows.info.description = derived_description(summary, sources, rows)
@@ -152,7 +153,7 @@ def _changed_columns(
 
 
 def _joined_report(
-    parts: list[MixedCorpus], rows: dict[str, int], mixed: dict[str, Any], relabelling: Relabelling
+    parts: list[MixedCorpus], rows: dict[str, int], mixed: dict[str, Any], relabelling: Relabelling, leaks: list[Skip]
 ) -> Report:
     """Return one report, in which each corpus's skips and unused files start with its name."""
     built = {part.name: part.report for part in parts if part.report}
@@ -168,8 +169,8 @@ def _joined_report(
     if "labels" in metadata and isinstance(label, ClassLabel) and relabelling.joined.class_numbers:
         metadata["labels"] = label.names
 
-    reasons = Counter[str]()
-    skips: list[Skip] = []
+    reasons = Counter(skip.reason for skip in leaks)
+    skips = list(leaks)
     unused: dict[str, str] = {}
     doubts: list[str] = []
     for corpus, report in built.items():

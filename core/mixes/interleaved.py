@@ -3,6 +3,7 @@
 `interleave_datasets` weighs rows alone, and its shares drift where a reader's shards hold no row of a small corpus.
 """
 
+import logging
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from copy import deepcopy
@@ -19,9 +20,11 @@ from polycorpus.internals import require
 from polycorpus.mixes.corpora import CORPUS_COLUMN
 from polycorpus.mixes.rows import Relabelling, mixed_id
 from polycorpus.protocol import Row
+from polycorpus.reports import Skip
 
 require(iterable_dataset, "ExamplesIterable", "DataSourcesShufflingDisallowed")
 require(IterableDataset, "_prepare_ex_iterable_for_iteration")
+logger = logging.getLogger("polycorpus")
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,7 @@ class _Reader:
     size_of: Callable[[str, Row], float]
     relabelling: Relabelling
     seed: int
+    leak_of: Callable[[str, Row], Skip | None] | None
     place: str = "0"  # among the readers
 
     def __call__(self) -> Iterator[tuple[int, Row]]:
@@ -69,11 +73,19 @@ class _Reader:
                     seeds = [self.seed, number, hash_text(self.place)]
                     examples = examples.shuffle_data_sources(np.random.default_rng(seeds))
             examples._init_state_dict()
-            for _, row in examples:
+            for row in self._without_leaks(name, examples):
                 yield f"{number}.{self.place}" if is_borrowed else number, row
             if row is None and is_borrowed:
                 raise CorpusError(f"{name} has no train rows. To only evaluate on it, give it the weight 0.")
             is_borrowed |= row is None
+
+    def _without_leaks(self, name: str, examples: Any) -> Iterator[Row]:
+        for _, row in examples:
+            skip = None if self.leak_of is None else self.leak_of(name, row)
+            if skip is None:
+                yield row
+            else:
+                logger.warning("Skipped %s", skip)
 
 
 class _Interleaved(iterable_dataset.ExamplesIterable):
@@ -114,10 +126,11 @@ def interleave(
     relabelling: Relabelling,
     split: str,
     seed: int,
+    leak_of: Callable[[str, Row], Skip | None] | None,
 ) -> IterableDataset:
-    """Return one stream that takes turns among `streams`, so that each has its share."""
+    """Return one stream that takes turns among `streams`, so that each has its share. `leak_of` vetoes rows."""
     features = relabelling.features
     # Not the streams themselves: in a DataLoader's worker, each would take its share of the shards a second time.
     whole = {name: stream.with_format(None)._prepare_ex_iterable_for_iteration() for name, stream in streams.items()}
-    examples = _Interleaved(_Reader(whole, whole, weights, size_of, relabelling, seed), features)
+    examples = _Interleaved(_Reader(whole, whole, weights, size_of, relabelling, seed, leak_of), features)
     return IterableDataset(examples, DatasetInfo(features=features), NamedSplit(split))

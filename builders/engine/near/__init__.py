@@ -1,1 +1,1 @@
-"""`near_duplicates=`: finding rows that are nearly the same, and keeping them from both sides of a split."""
+"""Keeping the same content, and near-duplicates, from lying on both sides of a split."""

@@ -1,110 +1,154 @@
-"""A job with its near-duplicates settled. All is decided before the first row, so every reader of it agrees."""
+"""Settling copies before the first row, for rows that are not written to files: those of a stream or a list.
+
+A build sketches its records as it converts them, and mends its files afterwards. Both give the same rows.
+"""
 
 import dataclasses
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple
+from itertools import chain
+from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
+from datasets.utils import tqdm
 
+from polycorpus.builders.corpus.file import is_url
 from polycorpus.builders.corpus.records import Record
-from polycorpus.builders.engine.convert import Job
-from polycorpus.builders.engine.encode import Result
-from polycorpus.builders.engine.near.duplicates import Loss, Losses, leading_draws
-from polycorpus.builders.engine.near.index import Index
-from polycorpus.builders.engine.near.sketch_pass import Address, addressed, sketch_pass
-from polycorpus.builders.engine.near.sketches import Deduplicator
+from polycorpus.builders.engine.convert import Job, OutcomeFilter
+from polycorpus.builders.engine.near.sketch_table import SketchLog
+from polycorpus.builders.engine.near.verdicts import settle
 from polycorpus.builders.engine.plan import SplitAssignment
+from polycorpus.builders.engine.steps import Result
 from polycorpus.builders.engine.workers import Executor
 from polycorpus.reports import Skip
+
+Address: TypeAlias = tuple[str, int, int]  # a given split, the number of a source, and that of an entry in it
+
+# A stream that stays within these is read through at its load, without being asked.
+SMALL_BYTES = 2**26
+SMALL_RECORDS = 10_000
+_SMALL_WEIGHT = 2**30
 
 
 class Thinned(NamedTuple):
     """The content of a record that loses some of its rows."""
 
     content: Any
-    losses: dict[int, Loss]  # by the number of the row
+    skips: list[Skip]  # the source of each is a row's id
+    keeps_rows: bool
 
 
 @dataclass
 class Arrangement:
-    """An arranger that moves groups between train and validation, and leaves out the near-duplicates."""
+    """An arranger that moves records between train and validation, and leaves out the copies."""
 
     inner: Callable[[Iterator[SplitAssignment]], Iterator[SplitAssignment]]
-    by_row: bool
-    failures: dict[Address, Skip]
-    sides: dict[float, str] = field(default_factory=dict)  # of the groups that do not follow their own draw
-    losses: dict[Address, dict[int, Loss]] = field(default_factory=dict)
-    is_one_group: bool = False
+    failures: dict[Address, Skip] = field(default_factory=dict)
+    moves: dict[Address, str] = field(default_factory=dict)
+    losses: dict[Address, tuple[list[Skip], bool]] = field(default_factory=dict)  # as in `Thinned`
 
     def __call__(self, entries: Iterator[SplitAssignment]) -> Iterator[SplitAssignment]:
-        for address, placed in addressed(self.inner(entries)):
+        for address, placed in _addressed(self.inner(entries)):
             entry = self.failures.get(address, placed.entry)
-            losses = self.losses.get(address)
-            if losses and isinstance(entry, Record) and self.by_row:
-                entry = dataclasses.replace(entry, content=Thinned(entry.content, losses))
-            elif losses and isinstance(entry, Record):
-                reason, detail = losses[0]
-                place = f" (in {entry.place})" if entry.place not in ("", entry.source) else ""
-                entry = Skip(entry.source, reason, detail + place, fault=False)
-            split = placed.split if placed.draw is None else self.sides.get(placed.draw, placed.split)
-            # With no draw, the build moves no group to fill an empty side. With one for all, it says why it cannot.
-            yield placed._replace(entry=entry, split=split, draw=0.0 if self.is_one_group else None)
+            if address in self.losses and isinstance(entry, Record):
+                entry = dataclasses.replace(entry, content=Thinned(entry.content, *self.losses[address]))
+            yield placed._replace(entry=entry, split=self.moves.get(address, placed.split))
 
 
-def resolve_duplicates(job: Job, executor: Executor, deduplicator: Deduplicator, *, drop: bool) -> Job:
-    """Return the job with no near-copies across its splits, and with `drop` none within a split either."""
-    if len(job.plan.names) == 1 and not drop:
-        return job
-    sketches = sketch_pass(job, executor, deduplicator.sketch)
-    index = Index(sketches, deduplicator.compare)
-    arrangement = Arrangement(job.plan.arrange, deduplicator.by_row, sketches.failures)
-    draws = np.unique(sketches.draws[~np.isnan(sketches.draws)]).tolist()
-    if draws:
-        leaders = dict(zip(draws, draws, strict=True)) | leading_draws(index)
-        arrangement.sides = _sides(leaders, job.plan.options.validation_fraction)
-        arrangement.is_one_group = len(set(leaders.values())) == 1
-    if sketches.addresses:
-        splits = list(map(arrangement.sides.get, sketches.draws.tolist(), sketches.splits))
-        losses = Losses(index, splits, by_row=deduplicator.by_row)
-        losses.leave_out_leaks()
-        if drop:
-            losses.leave_out_copies()
-        arrangement.losses = {sketches.addresses[record]: parts for record, parts in losses.by_record()}
-    plan = dataclasses.replace(job.plan, arrange=arrangement)
-    return dataclasses.replace(job, plan=plan, convert=partial(_thinned_rows, job.convert))
+def small_corpus(job: Job) -> list[SplitAssignment] | None:
+    """Return all the entries if the corpus is local and small, and else None."""
+    files = job.files.listed.values()
+    if sum(file.size for file in files) > SMALL_BYTES or any(is_url(file.stored) for file in files):
+        return None
+    entries, weight = [], 0
+    for placed in job.plan.everything():
+        entries.append(placed)
+        weight += placed.entry.weight if isinstance(placed.entry, Record) else 0
+        if len(entries) > SMALL_RECORDS or weight > _SMALL_WEIGHT:
+            return None
+    return entries
 
 
-def _sides(leaders: dict[float, float], fraction: float) -> dict[float, str]:
-    """Return the split of each group that does not follow its own draw.
+def settled_job(job: Job, executor: Executor, entries: Iterable[SplitAssignment]) -> Job:
+    """Convert all the job's entries once, only to sketch them, and return a job that yields no leak."""
+    trial = dataclasses.replace(job.without_steps(), exclusion=job.exclusion, deduplicator=job.deduplicator)
+    arrangement, log = Arrangement(job.plan.arrange), SketchLog(job.plan.names)
+    outcome_filter = OutcomeFilter(trial)
+    addresses: list[Address] = []
+    waiting: deque[Address] = deque()  # of the entries that are with the workers
 
-    Where the leaders' draws would leave a side empty, the one that came closest moves to it.
+    def noted() -> Iterator[SplitAssignment]:
+        for address, placed in _addressed(entries):
+            waiting.append(address)
+            yield placed
 
-    >>> _sides({0.05: 0.9, 0.9: 0.9, 0.4: 0.4, 0.7: 0.4}, fraction=0.1)
-    {0.05: 'train', 0.4: 'validation', 0.7: 'validation'}
-    """
-    low, high = min(leaders.values()), max(leaders.values())
-    held = {draw: leader == low or leader < min(fraction, high) for draw, leader in leaders.items()}
-    return {
-        draw: "validation" if is_held else "train" for draw, is_held in held.items() if is_held != (draw < fraction)
-    }
+    progress = tqdm(desc="Seeking copies", unit=" records", delay=1)
+    with progress, closing(executor(trial, trial.chunks(noted()))) as results:
+        for converted in results:
+            job.files.probed |= converted.probed
+            outcomes = list(map(outcome_filter.unless_duplicate, converted.outcomes))
+            log.add(outcomes, converted.sketches)
+            progress.update(len(outcomes))
+            for outcome in outcomes:
+                addresses.append(waiting.popleft())
+                # Read again, such a record could come through without having been compared.
+                failures = [skip for skip in outcome.skips if skip._passing or outcome.is_duplicate]
+                if failures and not outcome.rows:
+                    arrangement.failures[addresses[-1]] = failures[0]
+
+    sketches = log.table()
+    verdicts = settle(job, sketches, fills_sides=bool(job.plan.options.near_mode))
+    for record in (verdicts.splits != sketches.records["split"]).nonzero()[0]:
+        arrangement.moves[addresses[record]] = sketches.split_names[verdicts.splits[record]]
+    for record, skips in chain(verdicts.lost_records.items(), verdicts.lost_rows.items()):
+        arrangement.losses[addresses[record]] = skips, record in verdicts.lost_rows
+    if not (arrangement.failures or arrangement.moves or arrangement.losses):
+        return dataclasses.replace(job, deduplicator=None)
+    return dataclasses.replace(
+        job,
+        plan=dataclasses.replace(job.plan, arrange=arrangement),
+        prefetch=partial(_prefetch, job.prefetch),
+        convert=partial(_thinned_rows, job.convert),
+        deduplicator=None,
+    )
+
+
+def _addressed(entries: Iterable[SplitAssignment]) -> Iterator[tuple[Address, SplitAssignment]]:
+    """Yield each entry with an address that is the same whichever sources a stream's reader takes."""
+    seen: Counter[tuple[str, int]] = Counter()
+    for placed in entries:
+        source = placed.given_split, placed.source_number
+        yield (*source, seen[source]), placed
+        seen[source] += 1
+
+
+def _prefetch(prefetch: Callable[[list[Record]], None], records: list[Record]) -> None:
+    kept = (each for each in records if not isinstance(each.content, Thinned) or each.content.keeps_rows)
+    prefetch(list(map(_unwrapped, kept)))
+
+
+def _unwrapped(record: Record) -> Record:
+    if isinstance(record.content, Thinned):
+        return dataclasses.replace(record, content=record.content.content)
+    return record
 
 
 def _thinned_rows(convert: Callable[[Record], Iterable[Result]], record: Record) -> Iterable[Result]:
     if not isinstance(record.content, Thinned):
         return convert(record)
-    content, losses = record.content
+    _, skips, keeps_rows = record.content
     results: list[Result] = []
-    first = 0  # the number of the next row
-    for result in convert(dataclasses.replace(record, content=content)):
+    lost_ids = {skip.source for skip in skips}
+    for result in convert(_unwrapped(record)) if keeps_rows else ():
         if isinstance(result, Skip):
             results.append(result)
-            continue
-        ids = [result.get("id", record.source)] if isinstance(result, dict) else result["id"].to_pylist()
-        kept = [number not in losses for number in range(first, first + len(ids))]
-        if any(kept):
-            results.append(result if isinstance(result, dict) else result.filter(kept))
-        results += [Skip(id, *losses[number], fault=False) for number, id in enumerate(ids, first) if number in losses]
-        first += len(ids)
-    return results
+        elif isinstance(result, dict):
+            if result.get("id", record.id) not in lost_ids:
+                results.append(result)
+        else:
+            ids = result["id"].to_pylist() if "id" in result.column_names else [record.id] * len(result)
+            if not lost_ids.issuperset(ids):
+                results.append(result.filter([id not in lost_ids for id in ids]))
+    return [*results, *skips]

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from polycorpus.builders.engine.near.sketch_pass import SketchTable
+from polycorpus.builders.engine.near.sketch_table import SketchTable
 from polycorpus.builders.engine.near.sketches import TOKENS, mixed
 
 WHOLE = 2**TOKENS - 1
@@ -23,7 +23,8 @@ Matches = dict[int, int]  # by an earlier sketch: a bit for each part of this on
 @dataclass
 class Index:
     sketches: SketchTable
-    compare: Callable[[np.ndarray, np.ndarray], np.ndarray]
+    compare: Callable[[np.ndarray, np.ndarray], np.ndarray] | None  # None if no sketch has tokens
+    twins: np.ndarray  # for each sketch: a hash that is equal for those that match whole, or 0 to match nothing
 
     def matches(
         self, order: np.ndarray, *, among: int | None = None, salts: np.ndarray | None = None
@@ -33,7 +34,7 @@ class Index:
         With `among`, only the later ones are looked up, and only among so many first ones. With `salts`, a uint64 for
         each sketch of the table, only those of one salt match.
         """
-        exact = self.sketches.numbers["exact"][order]
+        exact = self.twins[order]
         order = order[exact > 0]
         if among:
             among = int((exact[:among] > 0).sum())
@@ -87,9 +88,9 @@ class Index:
 
     def _keys(self, order: np.ndarray, salt: np.ndarray) -> np.ndarray:
         """Return sorted keys, each a token above the rank of a sketch that has it."""
-        content = self.sketches.content[order]
-        ranks = np.flatnonzero(content >= 0)
-        keys = self.sketches.tokens[content[ranks]].astype(np.uint64)
+        stored = self.sketches.stored[order]
+        ranks = np.flatnonzero(stored >= 0)
+        keys = self.sketches.tokens[stored[ranks]].astype(np.uint64)
         keys ^= salt[ranks, None]
         keys <<= _HALF
         keys |= ranks.astype(np.uint64)[:, None]
@@ -97,12 +98,17 @@ class Index:
         return keys.reshape(-1)
 
     def _compared(self, ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
-        details, content = self.sketches.details, self.sketches.content
+        details, stored = self.sketches.details, self.sketches.stored
         parts = np.zeros((len(ours), TOKENS), bool)
         for low in range(0, len(ours), _PAIRS):
             some = slice(low, low + _PAIRS)
-            parts[some] = self.compare(details[content[ours[some]]], details[content[theirs[some]]])
+            assert self.compare is not None
+            parts[some] = self.compare(details[stored[ours[some]]], details[stored[theirs[some]]])
         return np.packbits(parts, axis=1).view(np.uint32)[:, 0]
+
+
+def best_match(matches: Matches, among: list[int]) -> int:
+    return max(among, key=lambda each: matches[each].bit_count())
 
 
 def _candidates(asking: np.ndarray, pool: np.ndarray, begin: np.ndarray, end: np.ndarray) -> tuple[np.ndarray, ...]:

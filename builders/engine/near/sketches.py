@@ -1,42 +1,94 @@
 """What a kind tells of its content, so that the engine can compare it without knowing what it is."""
 
-from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
+import xxhash
 
 from polycorpus.builders.corpus.records import Record
 from polycorpus.digest import hash_text
+from polycorpus.protocol import Row
 
 TOKENS = 32
 
+PlainRows: TypeAlias = Sequence[Row | pa.Table]
+
 
 class Sketch(NamedTuple):
-    """A summary of one picture, tune or window. With no `exact`, it is too plain to be a copy of anything."""
+    """A summary of one clip, picture, tune or window. Its hashes have 64 bits, and 0 matches nothing."""
 
-    name: str  # for the report
-    exact: int = 0  # 64 bits, equal only for the same content
+    name: str  # for the report; the row's id, if the deduplicator works by row
     tokens: bytes = b""  # none, or `TOKENS` uint32, of which near content shares some
     detail: bytes = b""  # what `compare` needs, if not the tokens; of one size in a kind
-    says: int = 0  # 64 bits for the text or the label: content that says something else is no copy to drop
+    content: int = 0  # equal for identical content, under any name
+    exact: int = 0  # equal for content that is near without a comparison; 0 if it is too plain to be near anything
+    file: int = 0  # where a corpus may use one file on both sides on purpose: which file this is
+    asks: int = 0  # and what the row asks about it
+    says: int = 0  # the text or the label: content that says something else is no copy to drop
     worth: int = 0  # of several copies, the worthiest is kept
-    locus: int = 0  # neighbours that overlap on one locus of one source are meant to
+    locus: int = 0  # the recording or the chromosome in which `start` and `end` count
     start: int = 0
     end: int = 0
 
 
-_TYPES = (pa.string(), pa.uint64(), pa.binary(), pa.binary(), pa.uint64(), pa.int64(), pa.uint64(), *[pa.int32()] * 2)
-SCHEMA = pa.schema(zip(Sketch._fields, _TYPES, strict=True))
+_FIRST_NUMBER = Sketch._fields.index("content")
+NUMBERS = np.dtype(list(zip(Sketch._fields[_FIRST_NUMBER:], [*["u8"] * 5, "i8", "u8", "i4", "i4"], strict=True)))
 
 
 class Deduplicator(NamedTuple):
-    """A kind's way to tell near-duplicates."""
+    """A kind's way to tell copies. One that gives only `content` finds identical content, and nothing near."""
 
-    sketch: Callable[[Record], Iterable[Sketch]]  # at least one for a record that gives rows; runs in the workers
+    sketch: Callable[[Record, PlainRows], Iterable[Sketch]]  # runs in the workers, right after `convert`
     # Two [pairs, bytes] arrays of details -> [pairs, TOKENS]: the parts of the first that the second has, if near.
-    compare: Callable[[np.ndarray, np.ndarray], np.ndarray]
-    by_row: bool = False  # there is one sketch for each row of `convert`, and a record can lose some of its rows
+    compare: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None
+    by_row: bool = False  # there is one sketch for each row, and a record can lose some of its rows
+    # Makes the tokens of a whole chunk, from what each sketch holds in their place.
+    tokenize: Callable[[list[bytes]], list[bytes]] | None = None
+    overlap_is_leak: bool = False  # whether two spans of one locus that mostly overlap are the same content
+    # Gets the sources of the records in train and in the drawn validation split, and may raise.
+    review_draw: Callable[[list[str], list[str]], None] | None = None
+
+
+class SketchBatch(NamedTuple):
+    """The sketches of one chunk of records, in the form in which they leave a worker."""
+
+    counts: list[int]  # of each record's sketches
+    places: list[str]  # of each record
+    names: list[str]
+    tokens: list[bytes]
+    details: list[bytes]
+    numbers: np.ndarray  # of the type `NUMBERS`
+
+    @classmethod
+    def of(cls, by_record: list[list[Sketch]], places: list[str], deduplicator: Deduplicator) -> "SketchBatch":
+        sketches = [sketch for own in by_record for sketch in own]
+        tokens = [sketch.tokens for sketch in sketches]
+        if deduplicator.tokenize is not None:
+            tokens = deduplicator.tokenize(tokens)
+        return cls(
+            counts=list(map(len, by_record)),
+            places=places,
+            names=[sketch.name for sketch in sketches],
+            tokens=tokens,
+            details=[sketch.detail for sketch in sketches],
+            numbers=np.array([sketch[_FIRST_NUMBER:] for sketch in sketches], NUMBERS),
+        )
+
+
+def as_dicts(rows: PlainRows) -> Iterable[Row]:
+    """Yield each row as a dict, those of tables too."""
+    for each in rows:
+        if isinstance(each, dict):
+            yield each
+        else:
+            yield from each.to_pylist()
+
+
+def content_hash(content: bytes | memoryview | np.ndarray, seed: int = 0) -> int:
+    """Return a hash of a contiguous buffer that is never 0."""
+    return xxhash.xxh3_64_intdigest(content, seed) | 1
 
 
 def number_of(text: str) -> int:

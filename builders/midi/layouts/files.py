@@ -1,7 +1,7 @@
 """MIDI files, with any tables and sidecars that describe them. Where only tables are given, they name the files."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from polycorpus.builders.corpus.layouts import Unclaimed
@@ -12,6 +12,7 @@ from polycorpus.builders.formats.tables.table import TABLE_SUFFIXES, TableRow
 from polycorpus.builders.midi.catalogue import Catalogue
 from polycorpus.builders.midi.columns import FILE_COLUMNS, TEST_FLAG
 from polycorpus.builders.midi.records import MidiReader, MidiSource, time_questions
+from polycorpus.builders.midi.versions import PIECE_COLUMN, piece_names
 from polycorpus.errors import BadRecord
 from polycorpus.reports import Skip
 
@@ -22,6 +23,7 @@ class FilesLayout:
     ask: Callable[[str, str, str], None]
     by_name: bool  # whether a table's name, such as test.csv, tells a split
     official_splits: bool
+    group_by: str | None = None
 
     def claim(self, corpus: Corpus, files: Unclaimed) -> Iterator[Source]:
         pieces = [file for file in files if file.suffix not in TABLE_SUFFIXES]
@@ -49,11 +51,15 @@ class FilesLayout:
         yield MidiSource("", read, columns, catalogue.used, tells_splits, descriptions=descriptions, is_in_memory=True)
 
     def _records(self, catalogue: Catalogue) -> Iterator[Record | Skip]:
+        pieces = piece_names(file.name for file in catalogue.pieces) if self.group_by == PIECE_COLUMN else {}
         for file in catalogue.pieces:
             row = catalogue.row(file)
             if isinstance(row, Skip):
                 yield row
                 continue
+            if pieces and PIECE_COLUMN not in row.header:
+                cells = row.cells | {PIECE_COLUMN: pieces[file.name]}
+                row = replace(row, cells=cells, spelling={**row.header, PIECE_COLUMN: PIECE_COLUMN})
             try:
                 record = self.reader.record(file.name, file.name, file, row)
             except BadRecord as error:
