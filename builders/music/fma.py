@@ -8,11 +8,16 @@ from itertools import islice
 
 from polycorpus.builders.corpus.file import File
 from polycorpus.builders.corpus.listing import Corpus
-from polycorpus.builders.formats.tables.delimited import Header, read_cells
+from polycorpus.builders.formats.tables.delimited import (
+    HEADER_SEARCH_LINES,
+    Header,
+    column_name,
+    find_header,
+    read_cells,
+)
 from polycorpus.builders.formats.tables.table import RawRecord, source_records
 from polycorpus.errors import BadRecord
 
-_HEADER_LINES = 3
 _OUR_NAMES = {"track_title": "title", "artist_name": "artist", "album_title": "album", "set_split": "split"}
 _OUR_NAMES |= {"track_language_code": "language"}
 _OTHER_TABLES = ("raw_", "features.", "echonest.", "genres.")
@@ -46,15 +51,17 @@ def fma_records(table: File, corpus: Corpus) -> Iterator[RawRecord]:
 
 
 def _header(table: File) -> Header | None:
-    lines = [line.strip() for line in islice(table.lines(), _HEADER_LINES)]
-    if len(lines) < _HEADER_LINES or not lines[2].startswith("track_id"):
+    """Return the header, if a line that has only `track_id` stands under two lines of names."""
+    lines = list(islice(table.lines(), HEADER_SEARCH_LINES))
+    last = find_header(lines, lambda names: names == {"track_id"})
+    if last is None:
         return None
-    separator = lines[2].removeprefix("track_id")[:1]
-    if not separator or lines[2].rstrip(separator) != "track_id":
+    above = [line.split(last.separator) for line in lines[: last.line - 1] if any(map(str.isalnum, line))]
+    if len(above) < 2 or len(above[-1]) < 2:
         return None
-    groups, fields = (line.removeprefix(separator).split(separator) for line in lines[:2])
+    groups, fields = ([column_name(cell.strip('" \n')) for cell in cells[1:]] for cells in above[-2:])
     names = [f"{group}_{field}" for group, field in zip(groups, fields, strict=False)]
-    return Header(_HEADER_LINES, separator, ["track_id", *(_OUR_NAMES.get(name, name) for name in names)], False)
+    return last._replace(columns=["track_id", *(_OUR_NAMES.get(name, name) for name in names)])
 
 
 def genres_file(table: File, corpus: Corpus) -> File | None:

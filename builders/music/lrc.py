@@ -1,9 +1,10 @@
-"""Reading lyrics, plain or in LRC and its dialects, into the lines that are sung."""
+"""Reading lyrics, plain, as subtitles, or in LRC and its dialects, into the lines that are sung."""
 
 import re
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
+from polycorpus.builders.speech.layouts.subtitles import subtitle_cues, subtitle_format
 from polycorpus.errors import BadRecord, InvalidRecord
 from polycorpus.rows.lyrics import INSTRUMENTAL, has_words, timed_cells
 from polycorpus.rows.unsung import says_instrumental, unsung_lines, without_page
@@ -53,8 +54,13 @@ def read_lyrics(text: str, times: Sequence[float] | None = None, names: Collecti
     Raises:
         BadRecord: The text is in a format that we do not read, or its offset is no number.
     """
+    subtitles = subtitle_format(text)
+    if subtitles is not None:
+        text = _subtitles_as_lrc(text, subtitles)
     if _OTHER_FORMAT.search(text):
-        raise InvalidRecord("lyrics in another format", "they are subtitles or XML; save them as LRC or as plain text")
+        raise InvalidRecord(
+            "lyrics in another format", "they hold XML or stray clock times; save them as LRC or as plain text"
+        )
     headers: dict[str, str] = {}
     lines = _parse_lines(_with_stamps_in_brackets(without_page(text)), headers)
     if any(line.start is not None for line in lines):
@@ -73,6 +79,16 @@ def read_lyrics(text: str, times: Sequence[float] | None = None, names: Collecti
     if is_marked and not has_words(cells["lyrics"]):
         cells = {"lyrics": INSTRUMENTAL}
     return cells | ({"title": title} if title else {})
+
+
+def _subtitles_as_lrc(text: str, format: str) -> str:
+    rows = []
+    for cue in subtitle_cues(text, format, ""):
+        if cue.skip is not None or not 0 <= cue.start <= cue.end:
+            raise InvalidRecord("malformed lyrics", "a cue of their subtitles has no possible times")
+        minutes, seconds = divmod(cue.start, 60)
+        rows.append(f"[{minutes:.0f}:{seconds:06.3f}]" + " ".join(line.strip(" ♪♫") for line in cue.lines))
+    return "\n".join(rows)
 
 
 def _with_stamps_in_brackets(text: str) -> str:

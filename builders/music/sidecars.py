@@ -18,9 +18,9 @@ from polycorpus.errors import BadRecord
 from polycorpus.media.audio import AUDIO_SUFFIXES
 from polycorpus.rows.song import SPELLINGS, Song, parse_flag, stated
 
-SIDECAR_SUFFIXES = (".txt", ".lrc", ".json")
+SIDECAR_SUFFIXES = (".txt", ".lrc", ".srt", ".vtt", ".json")
 Endings = tuple[str, ...]
-LYRICS = (".lyrics.txt", "_lyrics.txt", ".txt", ".lrc")
+LYRICS = (".lyrics.txt", "_lyrics.txt", ".txt", ".lrc", ".srt", ".vtt")
 CAPTIONS = (".caption.txt", "_prompt.txt")
 JSON = (".json", ".info.json")  # the second is yt-dlp's
 

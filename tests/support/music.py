@@ -1,6 +1,7 @@
 """Synthetic songs and tensor files, and stand-ins for docs/music.md. All model weights are random."""
 
 import json
+import zlib
 
 import numpy as np
 import soundfile
@@ -25,10 +26,10 @@ def write_song(path, seed=0, seconds=0.2, channels=2, rate=RATE):
 
 
 def write_files(folder, files):
-    """Texts by name; None stands for a song."""
+    """Texts by name; None stands for a song, whose noise is drawn from its name."""
     for name, content in files.items():
         if content is None:
-            write_song(folder / name)
+            write_song(folder / name, zlib.crc32(name.encode()))
         else:
             (folder / name).write_bytes(content.encode())
     return folder

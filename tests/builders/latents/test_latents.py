@@ -163,7 +163,8 @@ def test_metadata_is_optional_and_holds_no_absolute_path(load, tmp_path):
 
 def test_a_recording_stays_on_one_side(load, tmp_path):
     for number in range(24):
-        torch.save(latent_sample(metadata={"audio_path": f"/music/{number // 2}.mp3"}), tmp_path / f"{number}.pt")
+        sample = latent_sample(number, metadata={"audio_path": f"/music/{number // 2}.mp3"})
+        torch.save(sample, tmp_path / f"{number}.pt")
     data = load("latents", tmp_path, validation_fraction=0.4)
     assert data["validation"].num_rows and not set(data["train"]["metadata"]) & set(data["validation"]["metadata"])
 

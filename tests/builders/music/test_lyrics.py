@@ -29,6 +29,7 @@ TIMED = "[00:02.00]Rain on glass\n[00:04.00]I wait"
         "[2000,900]<0,300,0>Rain <300,300,0>on glass\n[4000,500]<1120,-1120>I wait",
         "[00:02.00]v1: <00:02.00>Rain <00:02.50>on glass\n[00:04.00]女：I [00:04.50]wait",
         "[00:02.000 --> 00:04.000] Rain on glass\n[00:04.000 --> 00:05.000] I wait",
+        "1\n00:00:02,000 --> 00:00:04,000\n♪ Rain on\n<i>glass</i> ♪\n\n2\n00:00:04,000 --> 00:00:05,000\nI wait",
         "0:02 Rain on glass\n0:04 I wait",
     ],
 )
@@ -82,7 +83,7 @@ def test_a_notice_of_an_instrumental(text):
 
 @pytest.mark.parametrize(
     "text",
-    ["1\n00:00:01,000 --> 00:00:02,000\nla", "<?xml?><a/>", "la\n...\n\n*** This Lyrics is NOT for Commercial use"],
+    ["1\n00:00:03,000 --> 00:00:02,000\nla", "<?xml?><a/>", "la\n...\n\n*** This Lyrics is NOT for Commercial use"],
 )
 def test_what_cannot_be_mended_is_invalid(text):
     with pytest.raises(InvalidRecord):
