@@ -28,6 +28,7 @@ from polycorpus.builders.dna.layouts.table import (
     parse_sequence,
     read_sequence_rows,
 )
+from polycorpus.builders.dna.layouts.text import TEXT_SUFFIX, TextFile
 from polycorpus.builders.dna.options import EVERY, WINDOW_SIZE, DNABuilderOptions, check_held_out, files_named, split_of
 from polycorpus.builders.dna.spans import Span, clipped, read_spans
 from polycorpus.builders.dna.survey import (
@@ -85,7 +86,7 @@ class RegionsFile(NamedTuple):
 class DNA(CorpusBuilder):
     KIND = "dna"
     READS = "FASTA, 2bit and GenBank files, and tables with a `seq` column"
-    SUFFIXES = (*GENOME_SUFFIXES, *TABLE_SUFFIXES)
+    SUFFIXES = (*GENOME_SUFFIXES, *TABLE_SUFFIXES, TEXT_SUFFIX)
     COLUMNS = {**COLUMNS, "label": LABEL_COLUMNS}
     PLAIN_COLUMNS = ("chrom", "start", "end", "seq")
     OPTIONS = DNABuilderOptions
@@ -114,7 +115,8 @@ class DNA(CorpusBuilder):
         self._needs_scan = False  # whether later records may tell what each file's first row does not
         self._is_surveyed = False
         self._may_misfit = False  # whether there are records that the survey could not see
-        tables = [file for files in self.files_by_split.values() for file in files if file.suffix in TABLE_SUFFIXES]
+        listed = [file for files in self.files_by_split.values() for file in files]
+        tables = [file for file in listed if file.suffix in TABLE_SUFFIXES or file.suffix == TEXT_SUFFIX]
         is_one_table_a_split = all(len(files) <= 1 for files in self.files_by_split.values())
         self.compares_rows = are_compared(tables) and not (is_one_table_a_split and self.splits_named_by == "user")
 
@@ -124,7 +126,8 @@ class DNA(CorpusBuilder):
     # From files to records.
 
     def layouts(self) -> Sequence[Layout]:
-        return [RepeatedGenomes(), SequenceTable(self._table_source), GenomeFile(self._genome_source)]
+        text = TextFile(self._table_source, self._genome_source, are_named=self.splits_named_by in ("list", "user"))
+        return [RepeatedGenomes(), SequenceTable(self._table_source), GenomeFile(self._genome_source), text]
 
     def sources(self, files: list[File]) -> Iterable[Source]:
         beds = {bed.path for bed in self.beds.values()}
@@ -237,7 +240,7 @@ class DNA(CorpusBuilder):
             stretch = tiling.stretch(name, sequence, 0, piece)
             identity = None
             if piece.starts:
-                identity = f"{name}:{stretch.offset}:{digest_bytes(stretch.sequence.encode())}{label_key(label)}"
+                identity = self._stretch_identity(stretch, label)
                 if identity in identities:
                     yield Skip(file.name, "duplicate", f"{name} is in it twice", fault=False)
                     continue
@@ -249,6 +252,13 @@ class DNA(CorpusBuilder):
         beyond = [f"{whole.id}:{start}-{end}" for start, end in spans or () if end > len(sequence)]
         skips = [Skip(place, "region past the chromosome's end", detail) for place in beyond]
         yield replace(whole, content=Content(Stretch(name, 0, "", [], skips)))
+
+    def _stretch_identity(self, stretch: Stretch, label: TableRow | None) -> str:
+        """Return text that is the same for a chromosome's copy in another file, with or without its soft mask."""
+        name, letters = stretch.name, stretch.sequence
+        if len(self.genomes) > 1:
+            name, letters = chromosome_key(name), letters.upper()
+        return f"{name}:{stretch.offset}:{digest_bytes(letters.encode())}{label_key(label)}"
 
     def _spans(self, file: File, chromosome: str | None) -> list[Span] | None:
         """Return the parts of a chromosome that `regions=` keeps, or None to keep all of it."""
@@ -402,8 +412,9 @@ class DNA(CorpusBuilder):
                 result = result.append_column("label", pa.array([label["label"]] * len(result)))
             yield result
 
-    def deduplicator(self) -> Deduplicator:
-        return sequence_deduplicator(self.convert)
+    @classmethod
+    def _row_deduplicator(cls, near: bool) -> Deduplicator:
+        return sequence_deduplicator(near)
 
 
 def _other_strand(sequence: str) -> str:

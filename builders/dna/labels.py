@@ -20,6 +20,7 @@ from polycorpus.rows.classes import named_targets, target_feature
 from polycorpus.rows.dna import LABEL_COLUMNS, NO_CLASS, NO_LABEL, is_unclear_label, parsed_label, plain_number
 
 _BETWEEN_CLASSES = re.compile("[,;|]")
+_INTERVAL = re.compile(r"\[[^,\[]+,[^,]+[\])]")  # as pandas and R name the bins of a number
 _PRINTED_ARRAY = re.compile(r"\[[\[\s]*[-\d][^\s,]*[\s,]|(array|tensor)\(")
 
 Label = float | list[float] | list[list[float]] | str | None
@@ -91,6 +92,8 @@ class Labels:
         names = self.named or [name for name in LABEL_COLUMNS if name in header][:1]
         if not names or any(name not in header for name in names):
             return None
+        if self.notation.type == "class":
+            return TableRow(row.place, {name: row.get(name) for name in names})
         return TableRow(row.place, {name: parsed_label(row.get(name)) for name in names}, row.decimal_comma)
 
     # The survey.
@@ -253,9 +256,9 @@ class Labels:
         if cell is None:
             return None
         _refuse_structure(cell)
+        if isinstance(cell, list) and (self._word_numbers is None or not self._lists_classes):
+            raise InvalidRecord("several labels", 'pass label_type="classes" and label_column=, or label_values=')
         if self._word_numbers is None:
-            if isinstance(cell, list):
-                raise InvalidRecord("several labels", 'pass label_type="classes" and label_column=, or label_values=')
             return str(cell)
         numbers = [self._word_numbers.get(_word_key(word)) for word in self._words(cells)]
         if self._lists_classes and (numbers or isinstance(cell, list)):
@@ -363,7 +366,7 @@ def _refuse_structure(cell: Any) -> None:
     """Raise for a label that is an object, or a printed array that cannot be read back."""
     if isinstance(cell, dict | bytes):
         raise InvalidRecord("label is an object", f"{str(cell)[:80]}; pass a transform that takes the label out of it")
-    if isinstance(cell, str) and _PRINTED_ARRAY.match(cell):
+    if isinstance(cell, str) and _PRINTED_ARRAY.match(cell) and not _INTERVAL.fullmatch(cell):
         raise InvalidRecord("label is a broken list", f"{cell[:80]!r}; save the list whole, as JSON")
 
 

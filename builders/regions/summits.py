@@ -22,6 +22,7 @@ SUMMIT_COLUMNS = {
     "summit_offset": _OFFSETS,
     "summit_position": (*_POSITIONS, "abs_summit", "maxsignalregion", *_EITHER),
 }
+_ALL_COLUMNS = tuple(chain.from_iterable(SUMMIT_COLUMNS.values()))
 _NO_SUMMIT = ("", ".", "-1", "-1.0", "NA")
 _STRETCH = re.compile(r".+:(\d{1,18})-(\d{1,18})")
 _ROWS_TRIED = 1000
@@ -82,7 +83,7 @@ def summit_of(row: TableRow, counting: Counting | None) -> int | None:
 
 
 def _summit_column(row: TableRow) -> str | None:
-    for name in chain.from_iterable(SUMMIT_COLUMNS.values()):
+    for name in _ALL_COLUMNS:
         if name not in row.cells or row.text(name) in _NO_SUMMIT:
             continue
         if name != "peak" or _is_peak_a_summit(row):

@@ -121,7 +121,7 @@ def parsed_label(cell: Any) -> Any:
     parsed = from_json(cell)  # which reads a list of any length
     if parsed is cell:
         parsed = as_literal(cell)
-    if parsed is cell and cell.endswith(("]", ")")):
+    if parsed is cell and cell[0] + cell[-1] in ("[]", "()"):  # "(0, 5]" names an interval
         return separated_numbers(cell[1:-1]) or cell
     return parsed
 

@@ -6,7 +6,7 @@ from itertools import pairwise
 from polycorpus.errors import InvalidRecord
 
 _WIDEST_BLOCK = 12  # codons have 3 bases, Nucleotide Transformer's tokens 6 and GenBank's blocks 10
-_LINE_WIDTHS = (60, 70, 80)  # of FASTA lines, whose breaks a spreadsheet turns into spaces
+FASTA_WIDTHS = (60, 70, 80)  # of FASTA lines, whose breaks a spreadsheet turns into spaces
 _LONGEST_KMER = 64
 # How many letters must agree before an overlap is not taken for chance. Nearly all k-mers have a stride of 1.
 _PROOF_OF_STRIDE_ONE = 4
@@ -61,7 +61,7 @@ def _mostly_overlap(words: Sequence[str]) -> bool:
 def _are_blocks(words: Sequence[str]) -> bool:
     """Return whether the words have one width, but for a shorter last one or a tail of single bases."""
     width = len(words[0])
-    if width > _WIDEST_BLOCK and not (width in _LINE_WIDTHS and len(words) > 2):
+    if width > _WIDEST_BLOCK and not (width in FASTA_WIDTHS and len(words) > 2):
         return False
     whole = next((number for number, word in enumerate(words) if len(word) != width), len(words))
     tail = words[whole:]

@@ -16,6 +16,7 @@ _BED6 = ("chrom", "start", "end", "name", "score", "strand")
 _BED12 = (*_BED6, "thickStart", "thickEnd", "itemRgb", "blockCount", "blockSizes", "blockStarts")
 _PEAKS = (*_BED6, "signalValue", "pValue", "qValue", "peak")
 _SEACR = (*_BED6[:3], "totalSignal", "maxSignal", "maxSignalRegion")
+_INTERVAL_LIST = ("seqnames", "start", "end", "strand", "name")  # Picard's, which counts from 1 as R does
 _SEACR_STRETCH = re.compile(r".+:\d+-\d+")
 _LOOKS_LIKE_A_REGION = re.compile(r'[\s",;|]*[^\s,;|:"]+[\s,;|:"]+-?\d|[^\t;]*[\t;][^\t;]*[\t;]\s*\d+\s*([\t;]|$)')
 _HEADER = re.compile(r"(chr\w*|seq_?(names?|id)|contig) (chrom_?)?start (chrom_?)?(end|stop)")
@@ -36,6 +37,9 @@ def read_bed(file: File) -> Iterator[TableRow | Skip]:
     has_titles = has_begun = False
     for number, line in enumerate(file.lines(), 1):
         text, place = line.lstrip(' \t",;|'), f"{file.name}:{number}"
+        if line.startswith(("@HD\t", "@SQ\t", "@PG\t")):
+            header, has_titles = _INTERVAL_LIST, True
+            continue
         is_remark = not text.strip() or bool(_REMARK.match(text))
         cells = None if is_remark else _region_cells(text, places)
         if not (cells or is_remark or has_begun) and _region_cells(text, _BED_PLACES):  # the header was a sentence

@@ -11,6 +11,7 @@ from polycorpus.builders.corpus.records import Source
 from polycorpus.builders.dna.coordinates import CHROMOSOME_COLUMNS, coordinate
 from polycorpus.builders.dna.layouts.base import has_transform, with_user_columns
 from polycorpus.builders.dna.layouts.genomes import Chromosome, read_genome
+from polycorpus.builders.dna.layouts.text import TEXT_SUFFIX
 from polycorpus.builders.formats.tables.table import TABLE_SUFFIXES, TableRow
 from polycorpus.errors import BadRecord
 from polycorpus.reports import Skip
@@ -30,7 +31,7 @@ class GenomeFile(ManifestLayout):
         self._make_source = make_source
 
     def candidates(self, files: Unclaimed) -> list[File]:
-        return [file for file in files if file.suffix not in TABLE_SUFFIXES]
+        return [file for file in files if file.suffix not in (*TABLE_SUFFIXES, TEXT_SUFFIX)]
 
     def source(self, corpus: Corpus, file: File) -> Source:
         return self._make_source(file)

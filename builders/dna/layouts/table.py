@@ -9,7 +9,8 @@ from polycorpus.builders.corpus.listing import Corpus
 from polycorpus.builders.corpus.records import Source
 from polycorpus.builders.dna.coordinates import CHROMOSOME_COLUMNS, MAX_BASES, coordinate
 from polycorpus.builders.dna.labels import Labels
-from polycorpus.builders.dna.layouts.base import Rows
+from polycorpus.builders.dna.layouts.base import Rows, with_user_columns
+from polycorpus.builders.dna.layouts.text import has_sequence_lines, read_sequence_lines
 from polycorpus.builders.formats.tables.table import TableRow, read_table
 from polycorpus.errors import BadRecord
 from polycorpus.rows.dna import LABEL_COLUMNS, SEQUENCE_COLUMNS, sequence_text
@@ -42,6 +43,8 @@ class SequenceTable(ManifestLayout):
 
 
 def read_sequence_rows(file: File, labels: Labels) -> Rows:
+    if has_sequence_lines(file):
+        return with_user_columns(read_sequence_lines(file), file)
     columns = {"strand", *labels.named, *LABEL_COLUMNS, *(name for names in COLUMNS.values() for name in names)}
     return read_table(file, _is_header, columns=columns)
 

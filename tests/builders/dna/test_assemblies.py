@@ -49,3 +49,10 @@ def test_a_held_out_chromosome_does_not_return_as_genes_or_under_another_name(lo
     data = load("dna", tmp_path, window_size=100, test_chroms=["NC_2"], on_error="raise")
     assert ("".join(data["train"]["seq"]), "".join(data["test"]["seq"])) == (one, two)
     assert report(data).reasons == {"another copy of a genome": 2}
+
+
+@pytest.mark.filterwarnings("ignore:.* rows? kept")
+def test_a_chromosomes_copy_without_its_mask_is_kept_once(load, tmp_path):
+    write_fasta(tmp_path / "all.fa", {"chr1": "ACgt", "chr2": "GGCC"})
+    write_fasta(tmp_path / "one.fa", {"1": "ACGT"})
+    assert list(load("dna", tmp_path, window_size=4)["train"]["seq"]) == ["ACgt", "GGCC"]

@@ -70,6 +70,8 @@ def test_a_missing_value_is_no_sequence(text):
         (["['utr', 'exon']", "['exon']", "[]", ""], None, [[1, 1], [1, 0], [0, 0], None]),
         (["0,25", "1,5", "2"], None, [0.25, 1.5, 2]),
         (["-1,5", "1,234"], None, [-1.5, 1.234]),
+        (["(0, 5]", "[5, 9)"], None, [0, 1]),
+        (["[0, 5]", "(5, 9]"], "class", [1, 0]),
         (["1_0", "1_2"], None, [0, 1]),
         (["0,3", "1"], None, "question"),
         (["0,3", "1,2"], None, "question"),
@@ -143,3 +145,14 @@ def test_a_collator_reads_a_plain_row_as_a_build_does(load, tmp_path, labels):
 def test_a_collator_coerces_nothing(row):
     with pytest.raises(CorpusError, match="spaces|not surely a number"):
         DataCollatorForDNA(DNAProcessor(), "classification")([row])
+
+
+def test_text_files_of_sequences_as_genomic_benchmarks_writes_them(load, tmp_path):
+    for seed, folder in enumerate(("train/negative", "train/positive", "test/positive")):
+        (tmp_path / folder).mkdir(parents=True)
+        (tmp_path / folder / "0.txt").write_text(random_bases(80, seed))
+    data = load("dna", tmp_path, path_pattern="{split}/{label}/*", on_error="raise")
+    assert [(row["seq"], row["label"]) for row in data["test"]] == [(random_bases(80, 2), 1)]
+    assert list(data["train"]["label"]) == [0, 1]
+    (tmp_path / "a.fa").write_text(">a\nACGT\n")
+    assert list(load("dna", tmp_path, window_size=4)["train"]["seq"]) == ["ACGT"]

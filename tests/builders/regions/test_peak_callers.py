@@ -35,6 +35,7 @@ def regions(load, tmp_path):
         ("a.csv", "seqnames,start,end,width,strand\nchr1,1001,1401,401,*", 1200, "+"),
         ("a.csv", "chrom,start,end,summit\nchr1,1000,1401,1030", 1030, "+"),
         ("a.csv", "id,region,start,end,strand\n0,chr1,1000,1401,-", 1200, "-"),
+        ("a.txt", "@HD VN:1.6\nchr1 1001 1401 - bait", 1200, "-"),
         ("a.stringent.bed", "chr1 1000 1401 90.5 4.2 chr1:1020-1040", 1030, "+"),
         ("idr.bed", f"{NARROW_PEAK} 2.1 2.5 1000 1400 5.0 28", 1030, "+"),
         ("a.bed", "chr1 1000 1401 tx 0 + 1000 1401 0 2 10,20, 0,381,", 1200, "+"),
