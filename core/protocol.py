@@ -47,6 +47,11 @@ def speech_task(processor: RowProcessor | None) -> tuple[str, bool]:
     return getattr(processor, "language", None) or "", getattr(processor, "task", None) == "translate"
 
 
+def recogniser_tags(processor: RowProcessor | None) -> Sequence[str] | None:
+    """Return the tags, such as [noise], that a recogniser's vocabulary has. Return None for any other processor."""
+    return getattr(processor, "event_tags", None)
+
+
 def processed_features(processor: RowProcessor) -> dict[str, Any]:
     """Return all the columns that processing adds."""
     own = {"length": Value("int32"), STAMP_COLUMN: Value("string"), CHECKSUMS_COLUMN: Value("string")}

@@ -3,47 +3,38 @@
 import html
 import math
 import re
-from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import pairwise
 
 from polycorpus.builders.corpus.file import File
+from polycorpus.builders.speech.cue import SEVERAL_SPEAKERS, TO_THE_END, Cue
+from polycorpus.builders.speech.cue_speakers import take_speakers
+from polycorpus.builders.speech.transcripts.conventions import UNSPACED
+from polycorpus.builders.speech.transcripts.markup import TranscriptCleaner
+from polycorpus.builders.speech.transcripts.rate import RATE_REASON, is_too_fast
 from polycorpus.builders.speech.turns import Clip, SpeechTurn
-from polycorpus.reports import Invalid, Question, Skip
+from polycorpus.reports import Invalid, Question
 
 MAX_TURN_SECONDS = 20.0  # up to which fragments are joined; Whisper hears 30
 _MAX_PAUSE = 0.6  # inside a turn
 _SLACK = 0.25  # seconds by which cues may overlap without their speech doing so
-UNNAMED_CHANGE = "a change of speaker with no name"
 _FLASH = 0.05  # rolling captions show a finished line for so long
+_SPARE_LETTERS = 10  # that a cue may have beyond what can be said in its time
 
 _VOICE = re.compile(r"<v(?:\.[^\s<>]*)?\s++([^<>]*+)>", re.IGNORECASE)
 _MARKUP = re.compile(
     r"<rt>[^<]*</rt>|</?(?:[biusvc]|font|span|lang|ruby|rt|em|strong)(?:[.\s][^<>]*)?>|<[\d:.]+>|\{\\[^{}]*\}|\{/?[biu]\}",
     re.IGNORECASE,
 )
-_CHANGE = re.compile(r">>+\s*|[-–—]\s*(?=[^\d\s-])")
-_NUMBERED = r"(?i:speaker)(?:[ _]?\d{1,3}|[ _][A-Z?])"
-_SURE_TAG = re.compile(rf"\[([^\[\]]{{1,200}})\]\s*:\s*|[\[(]({_NUMBERED})[\])]:?\s*|\b({_NUMBERED}):\s*")
-_NAME_TAG = re.compile(r"([^\W\d][\w.'-]{0,20}(?: [\w.'()-]{1,20}){0,3})(?::\s+|：)")
-_SOUND = re.compile(r"(?:\[[^\[\]]*\]|\([^()]*\)|\*[^*]*\*|[♪♫\s.-])*")
+_SPEAKER_TURN = "[SPEAKER_TURN]"  # whisper.cpp ends a segment with it where another speaker follows
+_SOUND = re.compile(r"(?:\[[^\[\]]*\]|\([^()]*\)|\*[^*]*\*|[♪♫\s.-])*+")
+_CREDIT = re.compile(
+    r"(?i)\W*+(?:(?:sub(?:title)?s|subtitled|caption(?:s|ed|ing)|sync(?:ed|hronized)?|transcri(?:bed|ption|pt)|ripped)"
+    r"(?: (?:and|&) \w+| provided| made possible)? by\b|(?:transcriber|translator|reviewer): |downloaded from www)"
+    r"|.{0,80}\b(?:amara\.org|opensubtitles\.|addic7ed\.)|untertitel(?:ung)? (?:im auftrag )?des |sous-titrage st"
+)
+_NOT_LATIN = re.compile(r"[^\W\x00-\u036f\u1e00-\u1eff]")
 _SENTENCE_END = re.compile(r"(?:(?<!\.\.)\.|[!?。！？؟।])[\"'”’»)\]」]*$")
-_UNSPACED = re.compile("[\u0e00-\u0eff\u3000-\u30ff\u3400-\u9fff\uff00-\uffef]")
-
-
-@dataclass(slots=True)
-class Cue:
-    place: str
-    start: float  # NaN where it cannot be read
-    end: float
-    lines: list[str] = field(default_factory=list)
-    speaker: str = ""
-    skip: Skip | None = None
-    changes_speaker: bool = False
-
-    def leave_out(self, reason: str, detail: str, *, fault: bool = False) -> None:
-        self.skip = self.skip or Skip(self.place, reason, detail, fault)
 
 
 def clock_seconds(hours: str | None, minutes: str, seconds: str) -> float:
@@ -51,8 +42,16 @@ def clock_seconds(hours: str | None, minutes: str, seconds: str) -> float:
     return round(3600 * int(hours or 0) + 60 * int(minutes) + float(seconds.replace(",", ".")), 6)
 
 
-def cue_turns(cues: list[Cue], audio: File) -> tuple[list[SpeechTurn], list[Question]]:
-    """Return the turns and any questions. A cue that is left out stays, with its `skip`, to cut the conversation."""
+def cue_turns(
+    cues: list[Cue], audio: File, cleaner: TranscriptCleaner | None
+) -> tuple[list[SpeechTurn], list[Question]]:
+    """Return the turns and any questions. A cue that is left out stays, with its `skip`, to cut the conversation.
+
+    Args:
+        cues: As they were read.
+        audio: Their recording.
+        cleaner: Cleans and checks each cue's text. With None, only styling and speakers' labels are taken out.
+    """
     before = 0.0
     for cue in cues:
         if not 0 <= cue.start < cue.end < math.inf:
@@ -60,15 +59,70 @@ def cue_turns(cues: list[Cue], audio: File) -> tuple[list[SpeechTurn], list[Ques
             cue.start = cue.end = before
         before = cue.start
         plain_lines = (_plain(_VOICE.sub(r"[\1]: ", line)) for line in cue.lines)
-        cue.lines = list(filter(None, plain_lines))
-    cues = _unrolled(sorted(cues, key=lambda cue: cue.start))
-    questions = list(_take_speakers(cues))
+        cue.lines = _whole_brackets(list(filter(None, plain_lines)))
+    cues = _unrolled(_without_layers(sorted(cues, key=lambda cue: cue.start)))
     for cue in cues:
-        text = join_text(cue.lines)
-        if _SOUND.fullmatch(text):
-            cue.leave_out("cue without speech", text[:60])
-    _settle_overlaps([cue for cue in cues if not cue.skip])
+        if _CREDIT.match(join_text(cue.lines)):
+            cue.leave_out("cue without speech", f"it is a credit: {cue.lines[0][:60]}")
+            cue.lines = []
+    questions = list(take_speakers(cues))
+    for cue, following in pairwise(cues):
+        following.changes_speaker |= bool(cue.lines) and cue.lines[-1].endswith(_SPEAKER_TURN)
+    for cue in cues:
+        _clean(cue, cleaner)
+    _settle_overlaps([cue for cue in cues if not cue.skip or cue.skip.reason == SEVERAL_SPEAKERS])
+    if cleaner:
+        _check_languages(cues)
+        for cue in cues:
+            _check(cue, cleaner)
     return _joined(cues, audio), questions
+
+
+def _clean(cue: Cue, cleaner: TranscriptCleaner | None) -> None:
+    """Take the descriptions and the markup out of a cue, and leave the cue out if it has no words."""
+    written = join_text(cue.lines)
+    if cleaner:
+        cue.lines = list(filter(None, (cleaner.clean(line, is_caption=True) for line in cue.lines)))
+    if _SOUND.fullmatch(join_text(cue.lines)):
+        cue.leave_out("cue without speech", written[:60])
+
+
+def _check(cue: Cue, cleaner: TranscriptCleaner) -> None:
+    """Leave out a cue that fails validation, so that it does not take the rest of its sentence along."""
+    if cue.skip:
+        return
+    text, seconds = join_text(cue.lines), cue.end - cue.start
+    problem = cleaner.problem(text)
+    if problem:
+        cue.skip = problem.as_skip(cue.place)
+    elif is_too_fast(text, seconds, _SPARE_LETTERS) and (" " in text or UNSPACED.search(text)):
+        cue.skip = Invalid(cue.place, RATE_REASON, f"{len(text):,} characters in {seconds:.2f} s; check its times")
+
+
+def _check_languages(cues: list[Cue]) -> None:
+    """Leave out the cues of a file that has most of its lines with a translation in another script below them."""
+    spoken = [cue for cue in cues if not cue.skip]
+    bilingual = [cue for cue in spoken if len({bool(_NOT_LATIN.search(line)) for line in cue.lines}) > 1]
+    if len(bilingual) > max(1, len(spoken) / 2):
+        for cue in bilingual:
+            cue.skip = Invalid(cue.place, "subtitles in two languages at once", "keep only the lines that are spoken")
+
+
+def _whole_brackets(lines: list[str]) -> list[str]:
+    """Return the lines, with a description that runs over two of them on one."""
+    if len(lines) > 1 and any(line.count("[") > line.count("]") or line.count("(") > line.count(")") for line in lines):
+        return re.sub(r"[\[(][^\[\]()]{0,200}[\])]", lambda tag: tag[0].replace("\n", " "), "\n".join(lines)).split(
+            "\n"
+        )
+    return lines
+
+
+def _without_layers(cues: list[Cue]) -> list[Cue]:
+    """Return each cue once. One that is drawn in several layers, or that was saved twice, is said only once."""
+    distinct: dict[object, Cue] = {}
+    for cue in cues:
+        distinct.setdefault(id(cue) if cue.skip else (cue.start, cue.end, cue.speaker, *cue.lines), cue)
+    return list(distinct.values())
 
 
 def join_text(texts: list[str]) -> str:
@@ -77,7 +131,7 @@ def join_text(texts: list[str]) -> str:
     >>> join_text(["good", "day", "你好", "世界"])
     'good day 你好世界'
     """
-    spaced = ("" if _UNSPACED.match(a[-1:]) and _UNSPACED.match(b) else " " for a, b in pairwise(texts))
+    spaced = ("" if UNSPACED.match(a[-1:]) and UNSPACED.match(b) else " " for a, b in pairwise(texts))
     return "".join(texts[:1]) + "".join(space + text for space, text in zip(spaced, texts[1:], strict=True))
 
 
@@ -116,69 +170,6 @@ def _unrolled(cues: list[Cue]) -> list[Cue]:
     return kept
 
 
-def _take_speakers(cues: list[Cue]) -> Iterator[Question]:
-    """Move the speakers' tags from the cues' lines to their `speaker`, and ask about changes with no name."""
-    spoken = [cue for cue in cues if cue.lines]
-    openings = (_name_tag(_without_change(cue.lines[0])) for cue in spoken)
-    names = [match[1] if match else "" for match in openings]
-    counts = Counter(filter(None, names))
-    # "Note: ..." is speech. Names are tags where most cues have one, or where they take turns from the first cue on.
-    usual, count = counts.most_common(1)[0] if counts else ("", 0)
-    opens_a_talk = len(counts) > 1 and bool(names[0])
-    names_are_tags = counts.total() > max(1, len(spoken) / 2) or (opens_a_talk and count > 1)
-    for cue in spoken:
-        _take_tags(cue, counts, names_are_tags=names_are_tags)
-    # Tags that come only where the speaker changes hold until the next.
-    if not any(before.speaker and before.speaker == cue.speaker for before, cue in pairwise(spoken)):
-        for before, cue in pairwise(spoken):
-            cue.speaker = cue.speaker or ("" if cue.changes_speaker or before.skip else before.speaker)
-    marked = next((cue for cue in spoken[1:] if cue.changes_speaker and not (cue.speaker or cue.skip)), None)
-    if marked:
-        fix = 'a new speaker has no name; tag cues as in [Ann]: ..., or accept it with speakers_per="recording"'
-        yield Question(marked.place, UNNAMED_CHANGE, fix)
-    if (count > 1 or opens_a_talk) and not (names_are_tags or usual.isupper()):
-        for cue, name in zip(spoken, names, strict=True):
-            if name and (opens_a_talk or counts[name] > 1) and not name.isupper():
-                fix = f"if '{name}:' is a tag, write [{name}]:; if it is spoken, remove the colon"
-                cue.skip = cue.skip or Invalid(cue.place, "transcript that holds speaker tags", fix)
-
-
-def _take_tags(cue: Cue, names: Counter[str], *, names_are_tags: bool) -> None:
-    """Take the tags from one cue. `names` are those that open the file's cues."""
-    for number, line in enumerate(cue.lines):
-        unmarked = _without_change(line)
-        tag = _SURE_TAG.match(unmarked)
-        name = None if tag else _name_tag(unmarked)
-        if name:
-            is_tag = names_are_tags or (name[1].isupper() and not unmarked.isupper())
-            if is_tag and (number == 0 or name[1] in names or name[1].isupper()):
-                tag = name
-        speaker = next(filter(None, tag.groups())).strip() if tag else ""
-        words = unmarked[tag.end() :] if tag else unmarked
-        cue.lines[number] = words
-        if number == 0:
-            cue.speaker = cue.speaker or speaker
-            cue.changes_speaker = unmarked != line
-        is_new_voice = speaker != cue.speaker if tag else words != line
-        if ">>" in words or _SURE_TAG.search(words) or (number > 0 and is_new_voice):
-            cue.leave_out("several speakers in one cue", "there is no time for where one gives way to the other")
-    cue.lines = list(filter(None, cue.lines))
-
-
-def _without_change(line: str) -> str:
-    """Return the line without a leading >> or dash, which marks a change of speaker."""
-    mark = _CHANGE.match(line)
-    return line[mark.end() :] if mark else line
-
-
-def _name_tag(line: str) -> re.Match[str] | None:
-    """Return the match for a leading `Ann:`. Several words that end in a lower-case one are a phrase, not a name."""
-    match = _NAME_TAG.match(line)
-    if match and " " in match[1] and match[1].split()[-1][0].islower():
-        return None
-    return match
-
-
 def _settle_overlaps(cues: list[Cue]) -> None:
     """Trim slight overlaps, and leave out both cues of any other: each holds words that its text lacks."""
     overlaps = sum(before.end - cue.start > _SLACK for before, cue in pairwise(cues))
@@ -188,7 +179,7 @@ def _settle_overlaps(cues: list[Cue]) -> None:
         if cue.end - cue.start > 3 * MAX_TURN_SECONDS and second.end < cue.end:
             cue.leave_out("impossible segment", f"it ends at {cue.end:g} s, long after later cues", fault=True)
     latest: Cue | None = None  # the one that ends last so far
-    for cue in (cue for cue in cues if not cue.skip):
+    for cue in (cue for cue in cues if not (cue.skip and cue.skip.fault)):
         if latest and latest.end > cue.start:
             is_own = lingering or (cue.speaker and cue.speaker == latest.speaker and cue.end >= latest.end)
             if (is_own or latest.end - cue.start <= _SLACK) and cue.start > latest.start:
@@ -217,7 +208,7 @@ def _joined(cues: list[Cue], audio: File) -> list[SpeechTurn]:
             runs.append([cue])
 
     def turn(run: list[Cue]) -> SpeechTurn:
-        clip = Clip(audio.name, audio, start=run[0].start, end=run[-1].end)
+        clip = Clip(audio.name, audio, start=run[0].start, end=None if run[-1].end == TO_THE_END else run[-1].end)
         text = join_text([line for cue in run for line in cue.lines])
         fragments = [turn([cue]) for cue in run] if len(run) > 1 else []
         return SpeechTurn(run[0].speaker, text, clip, place=run[0].place, skip=run[0].skip, fragments=fragments)

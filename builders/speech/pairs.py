@@ -4,6 +4,7 @@ import posixpath
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -12,13 +13,20 @@ from polycorpus.builders.corpus.listing import Corpus
 from polycorpus.builders.formats.tables.json_values import read_json
 from polycorpus.builders.formats.tables.table import object_row
 from polycorpus.builders.speech.clips import without_format_folders
+from polycorpus.builders.speech.layouts.subtitles import SUBTITLE_SUFFIXES
 from polycorpus.builders.speech.layouts.vctk import without_microphone
-from polycorpus.builders.speech.layouts.whisper import segments_of
+from polycorpus.builders.speech.layouts.whisper import SEGMENT_TABLE_SUFFIXES, is_segment_table, segments_of
 from polycorpus.errors import BadRecord, TransientError
 from polycorpus.rows.languages import language_code
 from polycorpus.rows.speech import AUDIO_COLUMNS
 
-SIDECAR_SUFFIXES = (".json", ".vtt", ".srt", ".txt", ".lab")  # the more it tells, the earlier
+# The more it tells, the earlier. An RTTM file only adds speakers to one of the others.
+SIDECAR_SUFFIXES = (
+    *(".json", *SUBTITLE_SUFFIXES, ".json3", *SEGMENT_TABLE_SUFFIXES),
+    *(".txt", ".lab", ".aud", ".lrc", ".rttm"),
+)
+_ROLES = ("transcript", "transcription", "captions", "subtitles", "otter_ai", "otter.ai", "diarized")  # end a name
+_VIDEO_SIZE = re.compile(r"(?:_(?:gallery|gvo|avo|as))?_\d{3,4}x\d{3,4}$")  # as Zoom names a recording's videos
 _LANGUAGE = re.compile(r"([a-z]{2}(?:[-_][A-Za-z0-9]{2,8})*?)(?:-orig)?")
 _KIND = re.compile(r"\.(?:sdh|cc|auto|default)$", re.IGNORECASE)
 _DAILYTALK = re.compile(r"(\d+)_([^_]+)_d(\d+)", re.IGNORECASE)
@@ -52,7 +60,7 @@ def find_sidecars(corpus: Corpus, audio: list[File], others: list[File]) -> dict
         audio,
         SIDECAR_SUFFIXES,
         among=others,
-        media_stems=lambda file: [stem(without_microphone(file))] if "_mic" in file.path else [],
+        media_stems=partial(_media_stems, {stem(file.path) for file in audio if "GMT" in file.path}),
         sidecar_stems=_other_stems,
         folder_key=without_format_folders,
     )
@@ -62,9 +70,15 @@ def find_sidecars(corpus: Corpus, audio: list[File], others: list[File]) -> dict
         if len(files) > 1:
             files.sort(key=sidecar_rank)
         sidecars = [Sidecar(file, _language_tag(file, recording)) for file in files if file not in manifests]
-        if sidecars:
+        sidecars = [each for each in sidecars if is_transcript(each.file)]
+        if any(each.file.suffix != ".rttm" for each in sidecars):
             found[recording] = sidecars
     return found
+
+
+def is_transcript(file: File) -> bool:
+    """Return whether a file with a recording's name is its transcript. A table may be a manifest, or anything else."""
+    return file.suffix not in SEGMENT_TABLE_SUFFIXES or is_segment_table(file)
 
 
 def sidecar_rank(file: File) -> tuple[int, bool]:
@@ -72,8 +86,17 @@ def sidecar_rank(file: File) -> tuple[int, bool]:
     return SIDECAR_SUFFIXES.index(file.suffix), ".original." in file.name
 
 
+def _media_stems(zoom_stems: set[str], file: File) -> list[str]:
+    """Return the other names of a recording. Zoom's video stands in only for an audio file that is not there."""
+    if "_mic" in file.path:
+        return [stem(without_microphone(file))]
+    if "GMT" not in file.path:
+        return []
+    return list({_VIDEO_SIZE.sub("", stem(file.path))} - zoom_stems)
+
+
 def _other_stems(file: File) -> list[str]:
-    if file.name.rpartition("/")[2].count(".") < 2:
+    if file.name.rpartition("/")[2].count(".") < 2 and not stem(file.name).lower().endswith(_ROLES):
         return []
     return [path for path, _ in _recording_paths(file)[1:]]
 
@@ -96,7 +119,7 @@ def _json_manifests(files: Iterable[File]) -> set[File]:
 
 def _language_tag(file: File, recording: File) -> str:
     """Return the language in a name such as talk.en.srt, unless the recording's name has it too."""
-    if file.suffix not in (".srt", ".vtt"):
+    if file.suffix not in (*SUBTITLE_SUFFIXES, ".json3"):
         return ""
     names = {fold(posixpath.basename(path)) for path in (recording.path, stem(without_microphone(recording)))}
     fitting = (language for path, language in _recording_paths(file) if fold(posixpath.basename(path)) in names)
@@ -107,7 +130,10 @@ def _recording_paths(file: File) -> list[tuple[str, str]]:
     """Return what the file's recording may be called, each with the language that the rest of the name tells."""
     whole = stem(file.path)
     paths = [(whole, "")]
-    if file.suffix not in (".srt", ".vtt"):
+    role = next((role for role in _ROLES if whole.lower().endswith(role)), "")
+    if role and whole[-len(role) - 1 : -len(role)] in (".", "_", "-", " "):
+        paths.append((whole[: -len(role)].rstrip("._- "), ""))
+    if file.suffix not in (*SUBTITLE_SUFFIXES, ".json3"):
         if whole.endswith((".normalized", ".original")):
             paths.append((stem(whole), ""))
         return paths

@@ -9,7 +9,7 @@ from polycorpus.builders.formats.tables.rows import TableRow
 from polycorpus.builders.speech.columns import LANGUAGE_COLUMNS
 from polycorpus.builders.speech.speakers import Speakers, folder_of, is_like_a_speaker, name_key
 from polycorpus.builders.speech.turns import Conversation, SpeechTurn
-from polycorpus.reports import Invalid, Question
+from polycorpus.reports import Question
 from polycorpus.rows.speech import speaker_number
 
 _ONE_NUMBER = "voices that get one number"
@@ -17,29 +17,6 @@ _ONE_VOICE = 'if they are one voice, speakers_per="corpus"'
 _BY_FOLDER = f'pass speakers_per="folder" or, {_ONE_VOICE}'
 _DIARIZED = re.compile(r"SPEAKER_\d\d")
 _LOCAL_NUMBERS = 100  # a corpus that counts its own speakers begins at 0 or 1
-_TIMES = re.compile(
-    r"\d:\d\d[.,]\d+\s*-->|<\|\d+\.\d+\|>|[\[<]\d+:\d\d(?::\d\d)?(?:[.,]\d+)?[\]>]|\[\d+\.\d+s? ?-+>? ?\d"
-    r"|^\d+:\d\d:\d\d|^\d+ \d{4,} \D|^\d+\.\d+\s\d+\.\d+\s\D"
-)
-_TAGS = re.compile(
-    r"\[[^\[\]]{1,40}\]:|<v [^<>]{1,40}>|\b(?i:speaker)(?:[ _]?\d+|[ _][A-Z])[:\])]|\[S\d\]|^[A-Z]{2,20}: .{0,9}[a-z]"
-    r"|^[A-Z]\w{0,20}: [^:]{1,1000} [A-Z]\w{0,20}: "
-)
-
-
-def validate_turn(turn: SpeechTurn, place: str) -> Invalid | None:
-    """Return why the turn's text may not be what its clip says, if there is a sign of that."""
-    if turn.clip is None:
-        return None
-    if turn.clip.is_half_range:
-        fix = 'name the other column, as in columns={"end": "its name"}, or read to the edge of the file'
-        return Invalid(place, "half of a time range", f"{fix} with validate_clips=False")
-    for pattern, what in ((_TIMES, "times"), (_TAGS, "speaker tags")):
-        match = pattern.search(turn.text[:2000])
-        if match:
-            fix = "remove it, give SRT, VTT or a table with start and end, or keep it with validate_clips=False"
-            return Invalid(place, f"transcript that holds {what}", f"it has {match[0][:40]!r}; {fix}")
-    return None
 
 
 def has_times(talk: Conversation) -> bool:

@@ -5,25 +5,28 @@ DailyTalk names its clips `{turn}_{speaker}_d{dialogue}`.
 
 import posixpath
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
-from typing import Any
 
 from polycorpus.builders.corpus.file import File, stem
 from polycorpus.builders.corpus.layouts import Unclaimed
 from polycorpus.builders.corpus.listing import Corpus
 from polycorpus.builders.corpus.records import Record, Source, as_skip
 from polycorpus.builders.corpus.sidecars import lone_sidecars
-from polycorpus.builders.formats.tables.json_values import read_document
-from polycorpus.builders.formats.tables.table import TableRow, object_row
+from polycorpus.builders.formats.tables.table import TableRow
+from polycorpus.builders.speech.cells import transcript_of
 from polycorpus.builders.speech.clips import RECORDING_SUFFIXES, ClipFinder
 from polycorpus.builders.speech.columns import LANGUAGE_COLUMNS, speaker_of
-from polycorpus.builders.speech.cues import Cue, cue_turns
-from polycorpus.builders.speech.layouts.subtitles import has_times, may_have_times, read_cues
+from polycorpus.builders.speech.cue import Cue
+from polycorpus.builders.speech.cues import cue_turns
+from polycorpus.builders.speech.layouts.rttm import name_speakers
+from polycorpus.builders.speech.layouts.subtitles import SUBTITLE_SUFFIXES
 from polycorpus.builders.speech.layouts.timit import is_timit, timit_cells
+from polycorpus.builders.speech.layouts.transcript_files import is_plain_sentence, read_transcript
 from polycorpus.builders.speech.layouts.vctk import one_microphone, vctk_speaker
-from polycorpus.builders.speech.layouts.whisper import segment_cues, segments_of
+from polycorpus.builders.speech.layouts.whisper import SEGMENT_TABLE_SUFFIXES
+from polycorpus.builders.speech.nesting import unnested
 from polycorpus.builders.speech.pairs import SIDECAR_SUFFIXES, Pair, Sidecar, dailytalk_turn, find_sidecars
 from polycorpus.builders.speech.recordings import recording_records
 from polycorpus.builders.speech.rewriting import (
@@ -36,33 +39,30 @@ from polycorpus.builders.speech.rewriting import (
 )
 from polycorpus.builders.speech.spans import stated_seconds
 from polycorpus.builders.speech.subtitle_languages import SubtitleLanguages
+from polycorpus.builders.speech.transcripts.markup import TranscriptCleaner
 from polycorpus.builders.speech.turns import Clip, Conversation, SpeechTurn, as_record, clips_of, with_cells
 from polycorpus.errors import BadRecord, TransientError
 from polycorpus.reports import Question, Skip
 from polycorpus.rows.speech import TEXT_COLUMNS
 
-_MAX_JSON_BYTES = 2**27  # a day of speech with the time of each word
-_HTK_LABEL = re.compile(r"\s*\d[\d.]* +\d[\d.]* +\S+ *\n\s*\d[\d.]* +\d")
-
 
 class Sidecars:
     """Loose recordings. Where there is a manifest, only those with a transcript of their own join its clips."""
 
-    def __init__(self, finder: ClipFinder, languages: SubtitleLanguages) -> None:
-        self.finder, self.languages = finder, languages
+    def __init__(self, finder: ClipFinder, languages: SubtitleLanguages, cleaner: TranscriptCleaner | None) -> None:
+        self.finder, self.languages, self.cleaner = finder, languages, cleaner
         self._audio: list[File] = []
         self._sidecars: dict[File, list[Sidecar]] = {}
 
-    @property
-    def has_transcripts(self) -> bool:
-        return bool(self._sidecars)
+    def has_transcript(self, audio: File) -> bool:
+        return audio in self._sidecars
 
     def pair(self, corpus: Corpus, files: Unclaimed) -> None:
         """Take the recordings and their transcripts."""
         self._audio = one_microphone(files.take(files.with_suffix(*RECORDING_SUFFIXES)))
         self._sidecars = find_sidecars(corpus, self._audio, files.with_suffix(*SIDECAR_SUFFIXES))
         paired = files.take(each.file for some in self._sidecars.values() for each in some)
-        timed = {stem(file.path) for file in paired if file.suffix in (".srt", ".vtt", ".json")}
+        timed = {stem(file.path) for file in paired if file.suffix in (*SUBTITLE_SUFFIXES, ".json")}
         files.take(file for file in files.with_suffix(".tsv") if stem(file.path) in timed)  # Whisper writes one too
 
     def claim(self, corpus: Corpus, files: Unclaimed) -> Iterator[Source]:
@@ -73,7 +73,7 @@ class Sidecars:
         pairs += [Pair(None, [Sidecar(file)]) for file in self._lone_transcripts(files)]
         if not pairs:
             return
-        reader = PairReader(pairs, self.finder, self.languages, list(files.manifests))
+        reader = PairReader(pairs, self.finder, self.cleaner, self.languages, list(files.manifests))
         has_json = any(each.file.suffix == ".json" for some in self._sidecars.values() for each in some)
         yield Source(
             "",
@@ -85,13 +85,13 @@ class Sidecars:
 
     def _lone_transcripts(self, files: Unclaimed) -> list[File]:
         """Return the transcripts whose audio is missing."""
-        others = files.with_suffix(".vtt", ".srt", ".txt", ".lab")
+        others = files.with_suffix(*SUBTITLE_SUFFIXES, ".txt", ".lab")
         if not others:
             return []
         paired = {audio: [each.file for each in some] for audio, some in self._sidecars.items()}
         lone = set(lone_sidecars(others, paired))
         lone.update(file for file in others if file.suffix == ".txt" and dailytalk_turn(file.name))
-        return [file for file in others if file in lone or file.suffix in (".srt", ".vtt")]
+        return [file for file in others if file in lone or file.suffix in SUBTITLE_SUFFIXES]
 
 
 @dataclass
@@ -113,6 +113,7 @@ class PairReader:
 
     pairs: list[Pair]
     finder: ClipFinder
+    cleaner: TranscriptCleaner | None
     languages: SubtitleLanguages = SubtitleLanguages()
     manifests: Sequence[Source] = ()  # the clips that these name are left to them
 
@@ -167,18 +168,19 @@ class PairReader:
             audio, sidecars = self._chosen(pair)
             row, text = TableRow(sidecars[0].file.name if sidecars else audio.name, {}), None
             for number, (file, tag) in enumerate(sidecars):
-                content = _content(file)
-                timed = _cues(file, content)
-                if timed and not speaker:
-                    yield from self._recording(audio, file, timed[0], timed[1] or tag, sidecars[number + 1 :])
+                transcript = read_transcript(file)
+                if transcript.cues is not None and not speaker:
+                    rttm = next((each.file for each in pair.sidecars if each.file.suffix == ".rttm"), None)
+                    language, others = transcript.language or tag, sidecars[number + 1 :]
+                    yield from self._recording(audio, file, transcript.cues, language, others, rttm)
                     return
-                if isinstance(content, str):
-                    text = _sentence(content, file)
+                if transcript.row:
+                    row = transcript.row
+                    files.append(file)
+                if transcript.text is not None:
+                    text = transcript.text
                     files.append(file)
                     break
-                if len(content) == 1 and isinstance(content[0], Mapping):
-                    row = object_row(content[0], file.name, file)
-                    files.append(file)
             turn, full_row = _clip_turn(audio, speaker, text, row)
             options = sidecars[0].file if sidecars else replace(audio, columns=self.finder.corpus.columns)
             made = rewrite(turn, full_row, options, self.finder)
@@ -200,18 +202,22 @@ class PairReader:
         if not (sidecars or self._needs_no_transcripts):
             fix = 'add a .txt or .srt of the same name, or a table; one with no header needs columns=["audio", "text"]'
             raise BadRecord("no transcript", fix, audio.name)
-        return audio, self.languages.choose(sidecars, audio)
+        return audio, self.languages.choose([each for each in sidecars if each.file.suffix != ".rttm"], audio)
 
     def _recording(
-        self, audio: File, file: File, cues: list[Cue], language: str, others: list[Sidecar]
+        self, audio: File, file: File, cues: list[Cue], language: str, others: list[Sidecar], rttm: File | None
     ) -> Iterator[Record | Skip]:
         """Yield the records of a recording whose transcript has times."""
-        turns, questions = cue_turns(cues, audio)
+        files = [file]
+        if rttm and not any(cue.speaker for cue in cues):
+            name_speakers(cues, rttm)
+            files.append(rttm)
+        turns, questions = cue_turns(cues, audio, self.cleaner)
         if not turns:
             raise BadRecord("no transcript", f"{file.name} has no cues", audio.name)
         yield from questions
         for other, _ in others:
-            if _differs(other, turns, audio):
+            if _differs(other, turns, audio, self.cleaner):
                 fix = f'{file.name} has other words; remove one, or choose, as in transcript_suffix="{other.suffix}"'
                 yield Question(other.name, "transcripts of one recording that differ", fix)
         spoken: list[TurnRow] = []
@@ -219,7 +225,7 @@ class PairReader:
             row = TableRow(turn.place, {"speaker": turn.speaker, "text": turn.text, "language": language})
             spoken.append(TurnRow(turn, row))
         spoken = rewrite_conversation(spoken, file, self.finder)
-        yield from recording_records(spoken, Conversation([], has_own_speakers=True), stem(audio.name), [file])
+        yield from recording_records(spoken, Conversation([], has_own_speakers=True), stem(audio.name), files)
 
 
 def _has_text_in_paths(corpus: Corpus) -> bool:
@@ -228,9 +234,9 @@ def _has_text_in_paths(corpus: Corpus) -> bool:
 
 def _clip_turn(audio: File, speaker: str, text: str | None, row: TableRow) -> TurnRow:
     """Return the turn of a whole clip. The speaker in its name and the text in its .txt win over its JSON `row`."""
-    cells = {"speaker": speaker or speaker_of(row) or vctk_speaker(audio), "text": text or row.text(*TEXT_COLUMNS)}
+    cells = {"speaker": speaker or speaker_of(row) or vctk_speaker(audio), "text": text or transcript_of(row)}
     cells |= timit_cells(audio, cells["text"])
-    turn = SpeechTurn(cells["speaker"], cells["text"], Clip(audio.name, audio, stated=stated_seconds(row)))
+    turn = SpeechTurn(cells["speaker"], cells["text"], Clip(audio.name, audio, stated=stated_seconds(unnested(row))))
     return TurnRow(turn, with_cells(row, **cells))
 
 
@@ -270,48 +276,26 @@ def _likeness(speaker: str, pair: Pair) -> tuple[str, str] | None:
     if speaker or not (audio and sidecars) or sidecars[0].file.suffix not in (".txt", ".lab") or is_timit(audio):
         return None
     content = sidecars[0].file.quick_bytes()
-    if content is None or may_have_times(content):
+    if content is None or not is_plain_sentence(content):
         return None
     return audio.name.rpartition("/")[0], vctk_speaker(audio)
 
 
-def _content(file: File) -> str | list[Any]:
-    if file.suffix != ".json":
-        return file.read_text()
-    file.check_size(_MAX_JSON_BYTES)
-    return read_document(file)
-
-
-def _cues(file: File, content: str | list[Any]) -> tuple[list[Cue], str] | None:
-    """Return the cues and their language, if the file has times."""
-    if isinstance(content, str):
-        return (read_cues(content, file.name), "") if file.suffix in (".srt", ".vtt") or has_times(content) else None
-    found = segments_of(content)
-    return found and (segment_cues(found[0], file.name), found[1])
-
-
-def _sentence(text: str, file: File) -> str:
-    if _HTK_LABEL.match(text):
-        raise BadRecord("transcript that holds times", "it is an alignment; give the words alone, or SRT", file.name)
-    return " ".join(filter(None, map(str.strip, text.splitlines())))
-
-
-def _differs(file: File, turns: list[SpeechTurn], audio: File) -> bool:
+def _differs(file: File, turns: list[SpeechTurn], audio: File, cleaner: TranscriptCleaner | None) -> bool:
     """Return whether the file has other words. A recogniser writes several formats, and people correct one."""
+    if file.suffix in SEGMENT_TABLE_SUFFIXES:  # those are for programs to read
+        return False
     try:
-        content = _content(file)
-        timed = _cues(file, content)
-        if timed:
-            cues = timed[0]
-        elif isinstance(content, str):
-            cues = [Cue("", 9 * n, 9 * n + 1, [line]) for n, line in enumerate(content.splitlines())]
-        else:
-            return False
+        transcript = read_transcript(file)
+        cues = transcript.cues
+        if transcript.text is not None:
+            lines = enumerate(file.read_text().splitlines())
+            cues = [Cue("", 9 * number, 9 * number + 1, [line]) for number, line in lines]
     except TransientError:
         raise
     except BadRecord:
         return False
-    return _letters(cue_turns(cues, audio)[0]) != _letters(turns)
+    return cues is not None and _letters(cue_turns(cues, audio, cleaner)[0]) != _letters(turns)
 
 
 def _letters(turns: list[SpeechTurn]) -> str:

@@ -12,16 +12,17 @@ from polycorpus.builders.formats.archives.shards import SHARD_SUFFIX, read_shard
 from polycorpus.builders.formats.tables.columns import SPLIT_COLUMNS
 from polycorpus.builders.speech.clips import RECORDING_SUFFIXES, ClipFinder
 from polycorpus.builders.speech.layouts.sidecars import PairReader
-from polycorpus.builders.speech.pairs import SIDECAR_SUFFIXES, Pair, Sidecar, sidecar_rank
+from polycorpus.builders.speech.pairs import SIDECAR_SUFFIXES, Pair, Sidecar, is_transcript, sidecar_rank
 from polycorpus.builders.speech.rewriting import turn_columns
+from polycorpus.builders.speech.transcripts.markup import TranscriptCleaner
 from polycorpus.reports import Question, Skip
 
 
 class WebDataset:
     """Shards that no manifest describes. `members` are the endings of the clips to read, where a sample has several."""
 
-    def __init__(self, finder: ClipFinder, members: Sequence[str]) -> None:
-        self.finder, self.members = finder, members
+    def __init__(self, finder: ClipFinder, members: Sequence[str], cleaner: TranscriptCleaner | None) -> None:
+        self.finder, self.members, self.cleaner = finder, members, cleaner
 
     def claim(self, corpus: Corpus, files: Unclaimed) -> Iterator[Source]:
         shards = files.with_suffix(SHARD_SUFFIX)
@@ -41,6 +42,7 @@ class WebDataset:
     def _read_sample(self, sample: Sequence[File]) -> Iterator[Record | Skip]:
         audio = [file for file in sample if file.suffix in RECORDING_SUFFIXES]
         transcripts = sorted((file for file in sample if file.suffix in SIDECAR_SUFFIXES), key=sidecar_rank)
+        transcripts = [file for file in transcripts if is_transcript(file)]
         if len(audio) > 1:
             by_ending = {file.name.removeprefix(f"{sample_key(file.name)}."): file for file in audio}
             named = [by_ending[ending] for ending in self.members if ending in by_ending]
@@ -51,6 +53,6 @@ class WebDataset:
                 yield Question(audio[0].name, "sample with several clips", fix)
         if audio or transcripts:
             pair = Pair(next(iter(audio), None), [Sidecar(file) for file in transcripts])
-            yield from PairReader([pair], self.finder).read()
+            yield from PairReader([pair], self.finder, self.cleaner).read()
         else:
             yield Skip(sample[0].name, "no audio", "this sample has neither audio nor a transcript")

@@ -1,14 +1,32 @@
-"""A recogniser's JSON: Whisper's and WhisperX's `segments`, whisper.cpp's `transcription`, transformers' `chunks`."""
+"""A recogniser's segments, as JSON or as a table: those of Whisper and its ports, and of services that diarize."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
+from statistics import median
 from typing import Any
 
-from polycorpus.builders.formats.tables.table import by_column_name
-from polycorpus.builders.speech.cues import Cue
-from polycorpus.rows.speech import AUDIO_COLUMNS
+from polycorpus.builders.corpus.file import File
+from polycorpus.builders.formats.tables.rows import object_row
+from polycorpus.builders.formats.tables.table import RawRecord, by_column_name, source_records
+from polycorpus.builders.speech.cue import TO_THE_END, Cue
+from polycorpus.builders.speech.layouts.timed_lines import seconds_of
+from polycorpus.builders.speech.transcripts.rate import is_too_fast
+from polycorpus.errors import BadRecord, TransientError
+from polycorpus.reports import Skip
+from polycorpus.rows.speech import AUDIO_COLUMNS, TEXT_COLUMNS
 
-_LISTS = ("segments", "transcription", "chunks")
+SEGMENT_TABLE_SUFFIXES = (".tsv", ".csv", ".jsonl")
+
+# Of insanely-fast-whisper, Whisper, whisper.cpp, transformers, AssemblyAI and Deepgram, FunASR, NeMo, AWS, YouTube.
+_LISTS = (
+    *("speakers", "segments", "transcription", "chunks", "utterances", "sentence_info", "sentences", "audio_segments"),
+    "events",
+)
+_STARTS = ("start", "start_time", "starttime", "begin", "begin_time", "start_ms")
+_ENDS = ("end", "end_time", "endtime", "stop", "end_ms")
+_TEXTS = (*TEXT_COLUMNS, "segs")
+_SPEAKERS = ("speaker", "speaker_id", "speaker_name", "speaker_label", "spk")
+_SHORTEST_IN_MS = 100  # a usual segment lasts more milliseconds than this, and fewer seconds
 
 
 def segments_of(values: list[Any]) -> tuple[list[Any], str] | None:
@@ -16,27 +34,122 @@ def segments_of(values: list[Any]) -> tuple[list[Any], str] | None:
     if not (values and isinstance(values[0], Mapping)):
         return None
     top = by_column_name(values[0])
-    name = next((name for name in _LISTS if isinstance(top.get(name), list)), None)
-    if name:
-        result = top["result"] if isinstance(top.get("result"), Mapping) else top
-        return top[name], str(result.get("language") or "").strip()
-    return (values, "") if {"start", "end", "text"} <= top.keys() and top.keys().isdisjoint(AUDIO_COLUMNS) else None
+    for name in ("result", "results"):
+        if isinstance(top.get(name), Mapping):
+            top = by_column_name(top[name]) | top
+    language = str(top.get("language") or top.get("language_code") or "").strip()
+    for name in _LISTS:
+        listed = top.get(name)
+        if isinstance(listed, list) and any(map(_is_segment, listed[:20])):
+            return listed, language
+    name = next((name for name in _LISTS[1:4] if isinstance(top.get(name), list)), None)
+    if name:  # its segments are malformed, which is reported
+        return top[name], language
+    # One object with times of other names describes a whole clip, and tells where it was cut from.
+    is_bare = _is_segment(values[0]) if len(values) > 1 else top.keys() >= {"start", "end", "text"}
+    return (values, "") if is_bare and top.keys().isdisjoint(AUDIO_COLUMNS) else None
+
+
+def _is_segment(value: Any) -> bool:
+    if not isinstance(value, Mapping):
+        return False
+    cells = by_column_name(value)
+    span = cells.get("offsets") or cells.get("timestamp")
+    has_span = isinstance(span, Mapping) or (
+        isinstance(span, list) and len(span) == 2 and not isinstance(span[0], list)
+    )
+    return _has_segment_columns(cells.keys()) or (has_span and "text" in cells) or cells.keys() >= {"tstartms", "segs"}
+
+
+def _has_segment_columns(names: Set[str]) -> bool:
+    return not any(names.isdisjoint(wanted) for wanted in (_STARTS, _ENDS, _TEXTS))
+
+
+def is_segment_table(file: File) -> bool:
+    """Return whether a table has times and text but names no audio, and so belongs to the recording of its name."""
+    if file.columns and file.columns.transformer:  # the function gets the table's own rows, and names the audio
+        return False
+    try:
+        first = next((record for record in source_records(file) if isinstance(record, RawRecord)), None)
+    except TransientError:
+        raise
+    except BadRecord:
+        return False
+    if first is None:
+        return False
+    names = object_row(first.cells, first.place, file).cells.keys()
+    return _has_segment_columns(names) and names.isdisjoint(AUDIO_COLUMNS)
+
+
+def table_cues(file: File) -> list[Cue]:
+    """Return the cues of a table of segments."""
+    cues = []
+    for record in source_records(file):
+        if isinstance(record, Skip):
+            cues.append(Cue(record.source, math.nan, math.nan, skip=record))
+        else:
+            cues.append(_cue(object_row(record.cells, record.place, file).cells, record.place))
+    return _in_seconds(cues)
 
 
 def segment_cues(segments: list[Any], name: str) -> list[Cue]:
+    """Return the cues of the segments in a JSON file."""
     cues = []
     for number, segment in enumerate(segments, 1):
-        cue = Cue(f"{name}#{number}", math.nan, math.nan)
-        cues.append(cue)
-        try:
-            segment = by_column_name(segment)
-            if "offsets" in segment:
-                span = segment["offsets"]["from"] / 1000, segment["offsets"]["to"] / 1000
-            else:
-                span = segment.get("timestamp") or (segment["start"], segment["end"])
-            cue.start, cue.end = map(float, span)
-            cue.lines = [segment["text"].strip()]
-            cue.speaker = "" if segment.get("speaker") is None else str(segment["speaker"])
-        except (KeyError, TypeError, ValueError, AttributeError, OverflowError):
-            cue.leave_out("malformed cue", "a segment needs a `start`, an `end` and a `text`", fault=True)
+        cells = by_column_name(segment) if isinstance(segment, Mapping) else {}
+        is_layout = "tstartms" in cells and (
+            "segs" not in cells or cells.get("aappend")
+        )  # YouTube's windows and breaks
+        if not is_layout:
+            cues.append(_cue(cells, f"{name}#{number}", is_last=number == len(segments)))
+    return _in_seconds(cues)
+
+
+def _cue(cells: Mapping[str, Any], place: str, *, is_last: bool = False) -> Cue:
+    cue = Cue(place, math.nan, math.nan)
+    try:
+        start, end = _span(cells)
+        text = _first(cells, _TEXTS)
+        cue.lines = ("".join(part["utf8"] for part in text) if "segs" in cells else text).strip().split("\n")
+        cue.start = _seconds(start)
+        cue.end = TO_THE_END if end is None and is_last else _seconds(end)  # transformers may leave the last one open
+    except (KeyError, TypeError, ValueError, AttributeError, OverflowError):
+        cue.leave_out("malformed cue", "a segment needs a `start`, an `end` and a `text`", fault=True)
+    speaker = _first(cells, _SPEAKERS)
+    cue.speaker = "" if speaker is None else str(speaker).strip()
+    return cue
+
+
+def _span(cells: Mapping[str, Any]) -> tuple[Any, Any]:
+    if "offsets" in cells:
+        return cells["offsets"]["from"] / 1000, cells["offsets"]["to"] / 1000
+    if "tstartms" in cells:
+        return cells["tstartms"] / 1000, (cells["tstartms"] + cells["ddurationms"]) / 1000
+    if "start_ms" in cells:
+        return float(cells["start_ms"]) / 1000, float(cells["end_ms"]) / 1000
+    if cells.keys().isdisjoint(_STARTS):
+        start, end = cells["timestamp"]
+        return start, end
+    return _first(cells, _STARTS), _first(cells, _ENDS)
+
+
+def _first(cells: Mapping[str, Any], names: tuple[str, ...]) -> Any:
+    return next((cells[name] for name in names if cells.get(name) is not None), None)
+
+
+def _seconds(time: Any) -> float:
+    return seconds_of(time.removesuffix("s")) if isinstance(time, str) else float(time)
+
+
+def _in_seconds(cues: list[Cue]) -> list[Cue]:
+    """Return the cues in seconds. Whisper's tables and some services count whole milliseconds, and do not say so."""
+    timed = [cue for cue in cues if not cue.skip and cue.end != TO_THE_END]
+    if not timed or not all(cue.start.is_integer() and cue.end.is_integer() for cue in timed):
+        return cues
+    lengths = [cue.end - cue.start for cue in timed]
+    text = " ".join(line for cue in timed for line in cue.lines)
+    if median(lengths) >= _SHORTEST_IN_MS and not is_too_fast(text, sum(lengths) / 1000):
+        for cue in cues:
+            cue.start /= 1000
+            cue.end = cue.end if cue.end == TO_THE_END else cue.end / 1000
     return cues

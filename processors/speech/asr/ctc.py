@@ -34,6 +34,7 @@ class CTCLabels:
         self._names = {number: name for name, number in self._ids.items()}
         self._ids = {unicodedata.normalize("NFC", name): number for name, number in self._ids.items()} | self._ids
         self._events = {name.casefold(): name for name in self._ids if _TAG.fullmatch(name)}
+        self.event_tags = list(self._events.values())
         sounds = [name for name in self._ids if not _TAG.fullmatch(name)]
         self._alphabet = Alphabet(sounds)
         longest_first = sorted((name for name in sounds if len(name) > 1), key=len, reverse=True)

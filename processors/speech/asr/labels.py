@@ -30,6 +30,8 @@ class WhisperLabels:
         self.task = task
         self.timestamps = timestamps
         self.ids = {name[2:-2]: number for name, number in tokenizer.get_vocab().items() if name.startswith("<|")}
+        added = (token.content for token in tokenizer.added_tokens_decoder.values() if not token.special)
+        self.event_tags = [name for name in added if name.startswith(("<", "[", "(", "{")) and "|" not in name]
         self.is_multilingual = tokenizer.eos_token_id != _ENGLISH_ONLY_EOS
         self.first_timestamp: int = self.ids["notimestamps"] + 1
         self.room = MAX_LABELS - 1  # for the segments, before EOS

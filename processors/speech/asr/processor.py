@@ -144,6 +144,11 @@ class ASRProcessor(CorpusProcessor):
         """Decode each sequence of a batch."""
         return [self.decode(each, labels=labels) for each in ids]
 
+    @property
+    def event_tags(self) -> list[str]:
+        """The tags that are tokens of the vocabulary, and so stay in a transcript. The builder removes the others."""
+        return self._labels.event_tags
+
     def configure_generation(self, config: GenerationConfig) -> None:
         if isinstance(self._labels, WhisperLabels):
             languages = self._trained_languages or {self.language}

@@ -5,17 +5,10 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 
 from polycorpus.rows.languages import language_code
+from polycorpus.rows.sound_words import names_sound
 
 BRACKETED = r"\[[^\[\]]*\]|<[^<>]*>|\{[^{}]*\}|【[^【】]*】|\+\+[^+]+\+\+"
 _MAYBE_EVENT = re.compile(r"\([^()]*\)|（[^（）]*）|\*[^*]+\*")  # these marks also stand around spoken words
-_EVENT_WORD = re.compile(
-    r"(?:laugh|chuckl|giggl|cough|sigh|sneez|sniff|breath|inhal|exhal|gasp|groan|grunt|yawn|sob|cheer|clap|clear"
-    r"|whistl|click|beep|smack|paus|nois|overlap|mumbl)(?:e|s|es|ed|ing|ter|bing|ping)?"
-    r"|music|applause|silence|static|inaudible|unintelligible|indistinct|unclear|crosstalk|throat|hesitation"
-    r"|lacht|lachen|gelächter|hustet|musik|applaus|beifall|unverständlich|rires?|musique|applaudissements"
-    r"|risas?|risos|música|musica|aplausos|risate|applausi|gelach|muziek|смех|музыка|аплодисменты|笑|笑声|掌声|拍手"
-)
-_EVENT_MODIFIERS = {"background", "audience", "loud", "loudly", "softly", "long", "short", "lip", "playing", "and"}
 
 _SPOKEN_MARKS = "%‰&@#§"  # punctuation to Unicode, but words to a speaker
 _DOTLESS_I_LANGUAGES = ("tr", "az", "crh", "gag")
@@ -30,12 +23,7 @@ def without_described_events(text: str) -> str:
     >>> without_described_events("so (laughs) we *clears throat* left (the music stopped)").split()
     ['so', 'we', 'left', '(the', 'music', 'stopped)']
     """
-
-    def replacement(match: re.Match[str]) -> str:
-        words = set(re.findall(r"[^\W_]+", match[0].lower())) - _EVENT_MODIFIERS
-        return " " if words and all(map(_EVENT_WORD.fullmatch, words)) else match[0]
-
-    return _MAYBE_EVENT.sub(replacement, text)
+    return _MAYBE_EVENT.sub(lambda match: " " if names_sound(match[0]) else match[0], text)
 
 
 class Alphabet:

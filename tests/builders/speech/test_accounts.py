@@ -132,7 +132,7 @@ TWO_CORPORA = {
         ({"m.csv": "audio,text,start,end\na.wav,x,,2"}, "half of a time range", KEEP),
         ({"a.srt": srt((0, 1, "A."), (1, 2, ">> B."))}, "change of speaker", {"speakers_per": "recording"}),
         ({"a.txt": "0 24000 She had it."}, "holds times", KEEP),
-        ({"m.csv": "audio,text\na.wav,<|0.00|> Hi.<|2.00|>"}, "holds times", KEEP),
+        ({"m.csv": "audio,text\na.wav,[0.00s -> 2.00s] Hi."}, "holds times", KEEP),
         ({"a.txt": "[SPEAKER_00]: Hi.\n[SPEAKER_01]: Hello."}, "holds speaker tags", KEEP),
         ({"a.txt": "Ann: Hi.\nBo: Hello."}, "holds speaker tags", KEEP),
         (
@@ -195,12 +195,12 @@ def test_plain_rows_come_back_from_parquet_as_they_were(load, tmp_path):
 
 def test_an_embedded_clip_that_is_held_out_leaves_train(load, tmp_path):
     write_files(tmp_path / "clips", CLIPS)
-    a, b = ({"audio": {"bytes": (tmp_path / "clips" / name).read_bytes()}, "text": name} for name in CLIPS)
+    a, b = ({"audio": {"bytes": (tmp_path / "clips" / name).read_bytes()}, "text": name[0]} for name in CLIPS)
     (tmp_path / "data").mkdir()
     for name, rows in {"train-0": [a, b], "train-1": [a], "test-0": [b]}.items():
         pq.write_table(pa.Table.from_pylist(rows), tmp_path / f"data/{name}.parquet")
     data = load("speech", tmp_path / "data")
-    assert (texts(data["train"]), report(data).reasons) == ([["a.wav"]], {"also held out": 1, "duplicate": 1})
+    assert (texts(data["train"]), report(data).reasons) == ([["a"]], {"also held out": 1, "duplicate": 1})
 
 
 @pytest.mark.slow

@@ -1,0 +1,62 @@
+"""A file that holds the transcript of one recording, in whichever format."""
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from polycorpus.builders.corpus.file import File
+from polycorpus.builders.formats.tables.json_values import read_document
+from polycorpus.builders.formats.tables.table import TableRow, object_row
+from polycorpus.builders.speech.cue import Cue
+from polycorpus.builders.speech.layouts.subtitles import SUBTITLE_SUFFIXES, subtitle_cues, subtitle_format
+from polycorpus.builders.speech.layouts.timed_lines import line_cues
+from polycorpus.builders.speech.layouts.whisper import SEGMENT_TABLE_SUFFIXES, segment_cues, segments_of, table_cues
+from polycorpus.errors import InvalidRecord
+
+_MAX_JSON_BYTES = 2**27  # a day of speech with the time of each word
+_HTK_LABEL = re.compile(r"\s*\d[\d.]* +\d[\d.]* +[^\s.!?。]+ *\n\s*\d[\d.]* +\d[\d.]* +\S+ *(?:\n|\Z)")
+_MAY_BE_MORE = re.compile(rb"[:<\[(\t\x15]|\d[.,]\d|\xef\xbc\x9a|SPEAKER")  # the three bytes are a full-width colon
+
+
+class Transcript(NamedTuple):
+    """What a file holds: at most one of cues with times, the text of a whole clip, and a JSON object."""
+
+    cues: list[Cue] | None = None
+    language: str = ""
+    text: str | None = None
+    row: TableRow | None = None
+
+
+def read_transcript(file: File) -> Transcript:
+    """Read a transcript. A `.txt` is told by its content, since people and programs save any format under that name."""
+    if file.suffix in SEGMENT_TABLE_SUFFIXES:
+        return Transcript(table_cues(file))
+    if file.suffix in (".json", ".json3"):
+        return _json_transcript(file)
+    text = file.read_text()
+    format = subtitle_format(text) or SUBTITLE_SUFFIXES.get(file.suffix)
+    if format:
+        return Transcript(subtitle_cues(text, format, file.name))
+    if _HTK_LABEL.match(text):
+        detail = "it is an alignment; give the words alone, or SRT"
+        raise InvalidRecord("transcript that holds times", detail, file.name)
+    cues = line_cues(text, file.name)
+    if cues:
+        return Transcript(cues)
+    return Transcript(text=" ".join(filter(None, map(str.strip, text.splitlines()))))
+
+
+def is_plain_sentence(content: bytes) -> bool:
+    """Return True only where a file has neither times nor a speaker's label. It is far quicker than reading it."""
+    return not _MAY_BE_MORE.search(content)
+
+
+def _json_transcript(file: File) -> Transcript:
+    file.check_size(_MAX_JSON_BYTES)
+    values = read_document(file)
+    found = segments_of(values)
+    if found:
+        return Transcript(segment_cues(found[0], file.name), found[1])
+    if len(values) == 1 and isinstance(values[0], Mapping):
+        return Transcript(row=object_row(values[0], file.name, file))
+    return Transcript()

@@ -1,0 +1,1 @@
+"""What a transcript may hold: only what is said in its clip."""
