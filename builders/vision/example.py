@@ -10,6 +10,7 @@ from polycorpus.digest import digest_bytes
 from polycorpus.errors import BadRecord
 from polycorpus.reports import Invalid
 from polycorpus.rows.vision import Message
+from polycorpus.rows.vision.pages import NamedPage
 from polycorpus.rows.vision.pairs import Pair
 from polycorpus.rows.vision.tools import Tool
 
@@ -53,13 +54,20 @@ class Example(NamedTuple):
     images: list[MediaReference]
     videos: list[MediaReference]
     tools: list[Tool] | None
-    pair: Pair | BadRecord | None  # an error where the rejected answer is faulty
+    pairs: Sequence[Pair | BadRecord]  # an error where a rejected answer is faulty
     assumed_index: int | None  # of the right choice, where its number was taken to count from 0
     possible_image_column: PossibleImageColumn | None
     invalid: Invalid | None
     is_caption: bool
-    references: Sequence[str]  # only with `unlabelled`: every accepted answer
+    references: Sequence[Sequence[str]]  # only with `unlabelled`: each conversation's accepted answers
     choices: Sequence[str]  # likewise: each choice, spelled as an answer
+    page: NamedPage | None
+    list_reading: str | None  # see `Dialogues`
+
+    @property
+    def particulars(self) -> tuple[object, ...]:
+        """What duplicates share beyond their conversations and their media."""
+        return self.tools, self.pairs, self.page
 
     @property
     def media(self) -> list[MediaReference]:

@@ -17,12 +17,13 @@ from polycorpus.builders.formats.archives import archive_stem
 from polycorpus.builders.formats.downloads import is_web_url, shown_url
 from polycorpus.builders.vision.example import MediaReference
 from polycorpus.digest import digest_bytes
-from polycorpus.errors import BadRecord, OptionError
+from polycorpus.errors import BadRecord, OptionError, TransientError
 from polycorpus.evaluation import split_role
 from polycorpus.media.image import IMAGE_SUFFIXES, embedded_bytes, named_path
 
 _COCO_PREFIX = re.compile(r"^(coco|abstract_v002)_[a-z]+\d{4}_")
 _DOCVQA = re.compile(r"(train|val|test)_v1\.0(_withQT)?")
+_BUCKETS = ("gs://", "s3://")
 _LONGEST_NAME = 1000  # the cell may be a whole file, in a spelling that we do not know
 
 
@@ -43,10 +44,21 @@ class MediaFinder:
         path = named_path(cell)
         if is_web_url(path):
             return self._on_the_web(path)
+        if path.startswith(_BUCKETS) and not is_url(self.corpus.root):  # an export for a cloud, beside local copies
+            path = path.partition("://")[2]
         try:
             return self._reference(self.corpus.resolve(path, manifest, folders=self.folders))
         except MissingFile as error:
             return self._elsewhere(path, manifest, error)
+
+    def file_at(self, path: str, manifest: File) -> File | None:
+        """Return the file of any format that a path in the manifest names, if there is one."""
+        try:
+            return self.corpus.resolve(path, manifest, folders=self.folders)
+        except TransientError:
+            raise
+        except BadRecord:
+            return None
 
     def by_ending(self, ending: str, manifest: File) -> File | None:
         """Return the listed file whose path ends in all of `ending`, if there is one."""

@@ -9,6 +9,7 @@ from polycorpus.builders.vision.example import MediaReference
 from polycorpus.errors import BadRecord
 from polycorpus.media.image import MAX_IMAGE_BYTES, Picture, decode_image
 from polycorpus.media.video import Video, read_video
+from polycorpus.rows.vision.pages import NamedPage, pages_of
 
 Cell = dict[str, Any]  # no name beside the bytes: `datasets` would prefer any file of that name in the working folder
 MAX_EMBEDDED_VIDEO_BYTES = 2**29
@@ -18,15 +19,18 @@ _REMEMBERED_FILES = 2**17
 class MediaReader:
     """Reads and checks media. Each method raises `BadRecord`, with the file's name, for one that is unusable."""
 
-    def __init__(self, min_image_size: int, embed: bool, *, for_pixels: bool) -> None:
+    def __init__(self, min_image_size: int, embed: bool, *, for_pixels: bool, first_frame: bool) -> None:
+        self.first_frame = first_frame
         self.min_image_size, self.embed, self.for_pixels = min_image_size, embed, for_pixels
         self.downloads: dict[str, File | BadRecord] = {}
+        self.observer: Callable[[MediaReference, Picture], None] | None = None  # sees each picture of a row
+        self.with_preview = False  # whether it needs the `preview` of a JPEG
         self._checked_sizes: dict[tuple[str, str], tuple[int, int]] = {}
 
     def picture(self, image: MediaReference, *, for_pixels: bool = False) -> Picture:
         """Return the checked picture. `for_pixels` says that its pixels will be needed."""
         file = self.file(image)
-        decode = partial(decode_image, for_pixels=for_pixels or self.for_pixels)
+        decode = partial(decode_image, for_pixels=for_pixels or self.for_pixels, with_preview=self.with_preview)
         try:
             picture = decode(image.content or b"") if file is None else self._picture(file, decode)
             if min(picture.size) < self.min_image_size:
@@ -36,12 +40,20 @@ class MediaReader:
             raise error.at(image.name) from error
         return picture
 
-    def image(self, image: MediaReference) -> tuple[Picture, Cell]:
-        """Return the checked picture, and the cell to store."""
+    def pages(self, image: MediaReference, page: NamedPage | None) -> list[tuple[Picture, Cell]]:
+        """Return the checked picture, or each of its pages, with the cell to store."""
         picture, file = self.picture(image), self.file(image)
+        if self.observer is not None:
+            self.observer(image, picture)
+        if picture.has_more_frames:
+            try:
+                pages = [Picture.of(picture.rgb.copy())] if self.first_frame else pages_of(picture, page)
+            except BadRecord as error:
+                raise error.at(image.name) from error
+            return [(each, {"bytes": each.stored_bytes(), "path": None}) for each in pages]
         if not self.embed and picture.converts_plainly and file and file.local_path:
-            return picture, {"bytes": None, "path": file.local_path}
-        return picture, {"bytes": picture.stored_bytes(), "path": None}
+            return [(picture, {"bytes": None, "path": file.local_path})]
+        return [(picture, {"bytes": picture.stored_bytes(), "path": None})]
 
     def video(self, video: MediaReference) -> tuple[Video, Cell]:
         """Return the checked video, and the cell to store."""
@@ -73,6 +85,6 @@ class MediaReader:
         picture = decode(content)
         if len(self._checked_sizes) >= _REMEMBERED_FILES:
             self._checked_sizes.clear()
-        if picture.converts_plainly:
+        if picture.converts_plainly and not picture.has_more_frames:
             self._checked_sizes[key] = picture.size
         return picture

@@ -1,13 +1,13 @@
 """The options of `./builders/vision`."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 from polycorpus.builders.formats.downloads import is_web_url
 from polycorpus.builders.options import NearOptions, WebOptions
 from polycorpus.errors import OptionError
 from polycorpus.options import option
 from polycorpus.rows.vision import CAPTION_PROMPT
+from polycorpus.rows.vision.dialogues import Answers
 from polycorpus.rows.vision.questions import ChoiceKey
 
 
@@ -27,7 +27,8 @@ class VisionOptions(NearOptions, WebOptions):
     )
     cache_pixels: bool = option(False, "store resized pixels, so that a step only normalises them")
     embed_images: bool = option(True, "copy local images and videos into the cache; if false, rows point to the files")
-    answers: Literal["most_common", "all"] | None = option(None, "which of a question's several answers make rows")
+    first_frame: bool = option(False, "read only the first frame of an animation, or the first page of a TIFF")
+    answers: Answers | None = option(None, "which of a question's several answers make rows, or a list as written")
     choice_key: ChoiceKey | None = option(
         None, "how an answer names its choice; an index counts from 0, a number from 1"
     )

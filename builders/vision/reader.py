@@ -11,19 +11,23 @@ from polycorpus.builders.formats.tables.rows import TableRow, with_path_columns
 from polycorpus.builders.vision.example import Example, PossibleImageColumn
 from polycorpus.builders.vision.finder import MediaFinder, id_text
 from polycorpus.builders.vision.roles import ID_COLUMNS, MEDIA_COLUMNS, READ_COLUMNS, is_chat_table, names_media
-from polycorpus.builders.vision.validation import questions_of, validate
 from polycorpus.digest import digest
 from polycorpus.errors import BadRecord, OptionError
-from polycorpus.reports import Skip
+from polycorpus.reports import Invalid, Question, Skip
 from polycorpus.rows.vision import columns
+from polycorpus.rows.vision.cells import media_cells
 from polycorpus.rows.vision.dialogues import Conventions
+from polycorpus.rows.vision.pages import named_page
 from polycorpus.rows.vision.pairs import NoTarget
-from polycorpus.rows.vision.records import ParsedRecord, media_cells, read_record
+from polycorpus.rows.vision.records import ParsedRecord, read_record
+from polycorpus.rows.vision.unclear import questions_of
+from polycorpus.rows.vision.validation import validate
 from polycorpus.rows.vision.values import first_filled, is_list
 
 Entry = Record[Example] | Skip
 Cells = Mapping[str, Any]
 _LONGEST_FILE_NAME = 255
+_TARGET_COLUMNS = frozenset((*columns.CAPTION_COLUMNS, *columns.ANSWER_COLUMNS, "response", "output"))
 
 
 @dataclass
@@ -65,8 +69,9 @@ class RecordReader:
                 row = with_path_columns(row, self._path_of(located, manifest), self.finder.corpus.columns)
                 from_path = {key: row.cells[key] for key in self.path_columns}
                 cells, located = {**cells, **from_path}, {**located, **from_path}
+            located, text_files = self._with_texts_of_files(located, manifest)
             parsed = read_record(located, self.conventions)
-            example = self._example(row, cells, parsed, manifest)
+            example = self._example(row, parsed, manifest)
             own_id = row.text("id") if "id" in cells else ""
         except NoTarget as error:
             return [Skip(row.place, error.reason, error.detail, fault=False)]
@@ -74,27 +79,31 @@ class RecordReader:
             return [as_skip(error, row.place)]
         except OptionError as error:
             raise OptionError(f"{row.place}: {error}") from None
-        record = self._record(own_id or id or row.place, example, row, files)
-        return [*questions_of(row, cells, parsed, self.named_columns), record]
+        record = self._record(own_id or id or row.place, example, row, (*files, *text_files))
+        questions = questions_of(parsed, row.header, self.named_columns)
+        return [*(Question(row.place, reason, fix) for reason, fix in questions), record]
 
-    def _example(self, row: TableRow, cells: Cells, parsed: ParsedRecord, manifest: File) -> Example:
+    def _example(self, row: TableRow, parsed: ParsedRecord, manifest: File) -> Example:
         chat = parsed.chats[0]
         if any(map(is_list, chat.videos)):
             raise BadRecord("video given as frames", "give them as `images`, or encode them as one file")
         images = [self.finder.find(cell, manifest) for cell in chat.images]
         videos = [self.finder.find(cell, manifest) for cell in chat.videos]
+        fault = validate(parsed, lambda path: self.finder.file_at(path, manifest) is not None)
         return Example(
             conversations=[each.messages for each in parsed.chats],
             images=images,
             videos=videos,
             tools=chat.tools,
-            pair=parsed.pair,
+            pairs=parsed.pairs,
             assumed_index=parsed.dialogues.assumed_index,
             possible_image_column=None if images or videos else self._possible_image_column(row),
-            invalid=validate(row, cells, parsed),
+            invalid=None if fault is None else Invalid(row.place, fault.reason, fault.detail),
             is_caption=parsed.dialogues.is_caption,
-            references=parsed.references,
+            references=parsed.references_of_each if self.conventions.unlabelled else (),
             choices=parsed.dialogues.choices,
+            page=named_page(parsed.cells),
+            list_reading=parsed.dialogues.list_reading,
         )
 
     def _record(self, id: str, example: Example, row: TableRow, files: Sequence[File]) -> Record[Example]:
@@ -110,7 +119,7 @@ class RecordReader:
             group,
             example,
             row.place,
-            identity=digest(example.conversations, [each.identity for each in media], example.tools, example.pair),
+            identity=digest(example.conversations, [each.identity for each in media], *example.particulars),
             weight=row_bytes * len(example.conversations),
             rows=(row,),
             files=(*files, *(each.file for each in media if each.file)),
@@ -129,10 +138,21 @@ class RecordReader:
             raise MissingFile("missing file", fix, str(id)[:200])
         return {**cells, "images": file}
 
+    def _with_texts_of_files(self, cells: Cells, manifest: File) -> tuple[Cells, list[File]]:
+        """Read the caption or the answer where its cell names a `.txt` of the corpus. Return that file too."""
+        for key in _TARGET_COLUMNS.intersection(cells):
+            cell = cells[key]
+            if isinstance(cell, str) and cell[-4:].lower() == ".txt" and len(cell) <= _LONGEST_FILE_NAME:
+                file = self.finder.file_at(cell, manifest)
+                if file is not None:
+                    cells, others = self._with_texts_of_files({**cells, key: None}, manifest)
+                    return {**cells, key: file.read_text().strip()}, [file, *others]
+        return cells, []
+
     def _path_of(self, cells: Cells, manifest: File) -> str:
         """Return what `path_pattern=` is compared with: the name of the record's first media file, or the manifest."""
         images, videos = media_cells(cells)
-        media = images or videos or _media_in_messages(cells)
+        media = images.cells or videos.cells or _media_in_messages(cells)
         file = self.finder.find(media[0], manifest).file if media else None
         return (file or manifest).name
 
@@ -147,7 +167,7 @@ class RecordReader:
 
 def _media_in_messages(cells: Cells) -> list[object]:
     """Return the media that a record names in the parts of its messages, or by tags."""
-    if first_filled(cells, *columns.CHAT_COLUMNS, "prompt", "query") is None and not columns.numbered_images(cells):
+    if first_filled(cells, *columns.CHAT_COLUMNS, columns.GEMINI_CHAT, "prompt", "query") is None:
         return []
     try:
         chat = read_record(cells, Conventions(unlabelled=True)).chats[0]

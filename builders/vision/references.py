@@ -46,7 +46,7 @@ def _caption_key(placed: SplitAssignment) -> str | None:
 
 def _joined(first: SplitAssignment, later: SplitAssignment) -> SplitAssignment:
     assert isinstance(first.entry, Record) and isinstance(later.entry, Record)
-    references = [*first.entry.content.references, *later.entry.content.references]
+    references = [[*first.entry.content.references[0], *later.entry.content.references[0]]]
     return first._replace(entry=replace(first.entry, content=first.entry.content._replace(references=references)))
 
 

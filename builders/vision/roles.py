@@ -8,10 +8,11 @@ from polycorpus.errors import BadRecord
 from polycorpus.media.image import IMAGE_SUFFIXES
 from polycorpus.media.suffixes import VIDEO_SUFFIXES
 from polycorpus.rows.vision import columns
+from polycorpus.rows.vision.cells import unpacked
 from polycorpus.rows.vision.questions import is_listing, read_choices
 
 MEDIA_SUFFIXES = (*IMAGE_SUFFIXES, *VIDEO_SUFFIXES)
-ID_COLUMNS = ("image_id", "imageid", "img_id")
+ID_COLUMNS = columns.ID_COLUMNS
 MEDIA_COLUMNS = (*columns.IMAGE_COLUMNS, *columns.VIDEO_COLUMNS)
 ROLES: Roles = {
     "image": columns.IMAGE_COLUMNS,
@@ -23,6 +24,8 @@ ROLES: Roles = {
     "caption": columns.CAPTION_COLUMNS,
     "choices": columns.CHOICE_COLUMNS,
     "hint": ("hint",),
+    "page_number": tuple(name for name, first in columns.FIRST_PAGES.items() if first == 1),
+    "page_index": tuple(name for name, first in columns.FIRST_PAGES.items() if first == 0),
     "history": ("history",),
     "chosen": columns.CHOSEN_COLUMNS,
     "rejected": columns.REJECTED_COLUMNS,
@@ -34,7 +37,18 @@ ROLES: Roles = {
     "id": ("id",),
 }
 READ_COLUMNS = frozenset(name for role, names in ROLES.items() if role != "id" for name in names)
-_OF_SOME_LAYOUTS = ("image_id", "question", "answer", "caption", "choices", "hint", "history", "chosen")
+_OF_SOME_LAYOUTS = (
+    "image_id",
+    "question",
+    "answer",
+    "caption",
+    "choices",
+    "hint",
+    "history",
+    "chosen",
+    "page_number",
+    "page_index",
+)
 
 
 def names_media(header: Set[str]) -> bool:
@@ -44,7 +58,8 @@ def names_media(header: Set[str]) -> bool:
 
 def is_chat_table(header: Set[str]) -> bool:
     """Return whether the columns hold a dialogue, or media with a caption."""
-    return columns.has_dialogue(header) or (names_media(header) and not header.isdisjoint(columns.CAPTION_COLUMNS))
+    has_caption = not header.isdisjoint(columns.CAPTION_COLUMNS) or bool(columns.implied_caption(header))
+    return columns.has_dialogue(header) or (names_media(header) and has_caption)
 
 
 def roles_read(rows: Iterable[TableRow], path_columns: Sequence[str] = ()) -> Roles:
@@ -54,6 +69,10 @@ def roles_read(rows: Iterable[TableRow], path_columns: Sequence[str] = ()) -> Ro
         header = {*row.header, *path_columns}
         empty = {name for name in columns.CHAT_COLUMNS if row.get(name) is None}
         roles |= _text_roles(header - empty, _has_choices(row))
+        roles |= {name: (name,) for name in row.cells.keys() - unpacked(row.cells).keys()}
+        implied = columns.implied_caption(header)
+        if implied:
+            roles["caption"] = (implied,)
         if header.isdisjoint(MEDIA_COLUMNS):
             numbered = columns.numbered_images(header).values()
             roles.update({name: (name,) for name in numbered} if numbered else {"image_id": ROLES["image_id"]})

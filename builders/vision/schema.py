@@ -1,6 +1,6 @@
 """The columns that a corpus needs, and its rows in that form."""
 
-from collections.abc import Set
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -8,10 +8,10 @@ from datasets import Features, Image, Json, List, Value, Video
 from datasets.features.features import FeatureType
 
 from polycorpus.builders.vision.example import Example
-from polycorpus.errors import BadRecord
 from polycorpus.protocol import Row
 from polycorpus.rows.vision import Message
 from polycorpus.rows.vision.messages import OPTIONAL_KEYS
+from polycorpus.rows.vision.pages import with_pages
 from polycorpus.rows.vision.pairs import Pair
 from polycorpus.rows.vision.tools import ToolCall, to_json
 
@@ -22,8 +22,8 @@ _TEXT = Value("string")
 def needed_columns(example: Example, *, as_pair: bool) -> set[str]:
     """Return those of `OPTIONAL_COLUMNS` that the example has."""
     conversations = example.conversations
-    if as_pair and isinstance(example.pair, Pair):
-        conversations = [*conversations, example.pair.rejected]
+    if as_pair:
+        conversations = [*conversations, *(pair.rejected for pair in example.pairs if isinstance(pair, Pair))]
     needed = {key for messages in conversations for message in messages for key in message if key in OPTIONAL_COLUMNS}
     if example.videos:
         needed.add("videos")
@@ -44,19 +44,19 @@ class RowSchema:
         # TRL hands a pair's messages straight to a template, which wants the arguments of a call as an object.
         return self._features(decode, Json() if self.are_pairs else _TEXT)
 
-    def text_cells(self, example: Example, messages: list[Message]) -> Row:
-        """Return the cells of one of the example's conversations, without its media."""
-        if not self.are_pairs:
-            conversations = {"messages": messages}
-        elif isinstance(example.pair, Pair):
-            conversations = example.pair._asdict()
+    def text_cells(self, example: Example, number: int, page_counts: Sequence[int]) -> Row:
+        """Return the cells of one of the example's conversations or pairs, without its media."""
+        if self.are_pairs:
+            pair = example.pairs[number]
+            assert isinstance(pair, Pair)
+            conversations = pair._replace(prompt=with_pages(pair.prompt, page_counts))._asdict()
         else:
-            raise example.pair or BadRecord("no rejected answer", "the other records are pairs; see keep_rejected")
+            conversations = {"messages": with_pages(example.conversations[number], page_counts)}
         row: Row = {name: [_stored_message(message) for message in each] for name, each in conversations.items()}
         if "tools" in self.optional:
             row["tools"] = to_json(example.tools) if example.tools else None
         if self.has_references:
-            row |= {"references": list(example.references), "choices": list(example.choices)}
+            row |= {"references": list(example.references[number]), "choices": list(example.choices)}
         return row
 
     def storable(self, row: Row) -> Row | pa.Table:

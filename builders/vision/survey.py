@@ -8,6 +8,8 @@ from polycorpus.builders.corpus.records import Record
 from polycorpus.builders.vision.example import Example
 from polycorpus.builders.vision.schema import needed_columns
 from polycorpus.reports import Question
+from polycorpus.rows.vision import Message, texts_of
+from polycorpus.rows.vision.validation import reads_as_question
 
 _MANY_INDICES = 5  # of so many right choices, one is likely to be the first
 
@@ -16,6 +18,7 @@ _MANY_INDICES = 5  # of so many right choices, one is likely to be the first
 class VisionSurvey:
     """Facts about the records that `observe` has seen."""
 
+    checks_captions: bool = True  # False where the user's prompt may ask for a question
     needed_by_messages: set[str] = field(default_factory=set)  # optional columns and keys
     needed_by_pairs: set[str] = field(default_factory=set)
     first_pair: str = ""  # the place of the first preference pair
@@ -23,6 +26,10 @@ class VisionSurvey:
     first_index: str = ""  # and of the first answer that was taken for an index
     index_count: int = 0
     has_index_zero: bool = False
+    caption_count: int = 0
+    asking_captions: int = 0  # how many of them read as questions
+    first_asking: tuple[str, str] = ("", "")  # a place and a caption
+    list_readings: dict[str, str] = field(default_factory=dict)  # the first place of each
     has_media: bool = False
     used_stems: set[str] = field(default_factory=set)  # of the pictures that records have
     possible_image_columns: dict[str, tuple[str, str]] = field(default_factory=dict)  # by stem: a place and a column
@@ -30,7 +37,7 @@ class VisionSurvey:
     def observe(self, record: Record[Example]) -> None:
         example, place = record.content, record.place
         self.needed_by_messages |= needed_columns(example, as_pair=False)
-        if example.pair:
+        if example.pairs:
             self.needed_by_pairs |= needed_columns(example, as_pair=True)
             self.first_pair = self.first_pair or place
         else:
@@ -39,11 +46,22 @@ class VisionSurvey:
             self.first_index = self.first_index or place
             self.index_count += 1
             self.has_index_zero |= example.assumed_index == 0
+        if example.is_caption and self.checks_captions:
+            self._observe_caption(example.conversations[0][-1], place)
+        if example.list_reading:
+            self.list_readings.setdefault(example.list_reading, place)
         self.has_media |= bool(example.media)
         self.used_stems.update(_stem(each.name) for each in example.images if each.file)
         column = example.possible_image_column
         if column:
             self.possible_image_columns.setdefault(_stem(column.cell), (place, column.name))
+
+    def _observe_caption(self, message: Message, place: str) -> None:
+        for caption in texts_of([message]) if message["role"] == "assistant" else ():
+            self.caption_count += 1
+            if reads_as_question(caption):
+                self.first_asking = self.first_asking if self.asking_captions else (place, caption)
+                self.asking_captions += 1
 
     def questions(self, media: list[File]) -> Iterator[Question]:
         """Yield the open questions. `media` are the corpus's files, or none unless all its records were seen."""
@@ -51,6 +69,14 @@ class VisionSurvey:
             reason = "the numbers of the right choices may count from 0 or from 1, since none is 0"
             fix = 'pass choice_key="index" if they count from 0, or choice_key="number" if from 1'
             yield Question(self.first_index, reason, fix)
+        if 2 * self.asking_captions > self.caption_count:
+            place, caption = self.first_asking
+            fix = 'name their column: columns={"question": "its name"}, or columns={"caption": "its name"}'
+            yield Question(place, f"most captions read as questions, such as {caption[:60]!r}", fix, role="caption")
+        if len(self.list_readings) > 1:
+            reason = f"an answer lists several, but the list at {self.list_readings['text']} may be one answer"
+            fix = 'pass answers="most_common" or "all" if each lists several, or answers="as_written" if none does'
+            yield Question(self.list_readings["answers"], reason, fix)
         if not media:
             return
         unused = [each for name, each in self.possible_image_columns.items() if name not in self.used_stems]

@@ -1,7 +1,6 @@
 """`./builders/vision`: conversations about images and videos."""
 
 from collections.abc import Iterator, Set
-from functools import partial
 
 from datasets.features.features import FeatureType
 
@@ -9,8 +8,8 @@ from polycorpus.builders.base import Arranger, CorpusBuilder
 from polycorpus.builders.corpus.file import File
 from polycorpus.builders.corpus.groups import linked_groups
 from polycorpus.builders.corpus.layouts import Layout, Skips
-from polycorpus.builders.corpus.records import Record, Source
-from polycorpus.builders.engine.near.sketches import Deduplicator, Sketch
+from polycorpus.builders.corpus.records import Record, Source, as_skip
+from polycorpus.builders.engine.near.sketches import Deduplicator
 from polycorpus.builders.engine.scan import Scan
 from polycorpus.builders.engine.steps import Result
 from polycorpus.builders.formats.archives.shards import SHARD_SUFFIX
@@ -20,6 +19,7 @@ from polycorpus.builders.formats.tables.table import TABLE_SUFFIXES
 from polycorpus.builders.vision.example import Example
 from polycorpus.builders.vision.filters import Filters, Rejection
 from polycorpus.builders.vision.finder import MediaFinder
+from polycorpus.builders.vision.layouts.caption_lines import TOKEN_SUFFIX, CaptionLinesLayout
 from polycorpus.builders.vision.layouts.coco import CocoLayout
 from polycorpus.builders.vision.layouts.documents import Outlines
 from polycorpus.builders.vision.layouts.keyed import KeyedLayout
@@ -28,19 +28,22 @@ from polycorpus.builders.vision.layouts.sidecars import SidecarLayout
 from polycorpus.builders.vision.layouts.sources import VisionSource
 from polycorpus.builders.vision.layouts.table import TableLayout
 from polycorpus.builders.vision.layouts.vqa import VQALayout
-from polycorpus.builders.vision.media import MediaReader
-from polycorpus.builders.vision.near_duplicates import PictureSketcher, compare_pictures
+from polycorpus.builders.vision.media import Cell, MediaReader
+from polycorpus.builders.vision.near_duplicates import record_deduplicator, row_deduplicator
 from polycorpus.builders.vision.options import VisionOptions
 from polycorpus.builders.vision.reader import RecordReader
 from polycorpus.builders.vision.references import join_captions
 from polycorpus.builders.vision.roles import MEDIA_SUFFIXES, ROLES
 from polycorpus.builders.vision.schema import OPTIONAL_COLUMNS, RowSchema, needed_columns
 from polycorpus.builders.vision.survey import VisionSurvey
-from polycorpus.errors import OptionError
+from polycorpus.errors import BadRecord, OptionError
+from polycorpus.media.image import Picture
+from polycorpus.media.video import Video
 from polycorpus.protocol import Row, RowProcessor
 from polycorpus.reports import Skip
+from polycorpus.rows.vision import Message
 from polycorpus.rows.vision.columns import CAPTION_COLUMNS
-from polycorpus.rows.vision.dialogues import Conventions
+from polycorpus.rows.vision.dialogues import CAPTION_PROMPT, Conventions
 from polycorpus.rows.vision.pairs import Pair
 
 FIRST_RECORDS = 1000  # of a stream, which decide its columns
@@ -50,7 +53,7 @@ _PAIRS_FIX = "pass keep_rejected=False to train on the chosen answers, or keep_r
 class Vision(CorpusBuilder):
     KIND = "vision"
     READS = "conversations, questions or captions in tables, COCO and VQA files, shards, or pictures with a .txt each"
-    SUFFIXES = (*MEDIA_SUFFIXES, *TABLE_SUFFIXES, ".txt", SHARD_SUFFIX)
+    SUFFIXES = (*MEDIA_SUFFIXES, *TABLE_SUFFIXES, ".txt", TOKEN_SUFFIX, SHARD_SUFFIX)
     COLUMNS = ROLES
     PLAIN_COLUMNS = ("messages", "images")
     PROCESSORS_READ_TABLES = True
@@ -89,7 +92,9 @@ class Vision(CorpusBuilder):
             self.files.path_columns,
         )
         for_pixels = options.cache_pixels or bool(self.processor and self.processor.is_customised())
-        self.media = MediaReader(options.min_image_size, options.embed_images, for_pixels=for_pixels)
+        self.media = MediaReader(
+            options.min_image_size, options.embed_images, for_pixels=for_pixels, first_frame=options.first_frame
+        )
         self.filters = Filters(options, estimates_tokens=self.processor is None)
         self._are_sources_uniform = options.transform is None and options.path_pattern is None
 
@@ -100,6 +105,7 @@ class Vision(CorpusBuilder):
             CocoLayout(reader, outlines),
             KeyedLayout(reader, outlines),
             TableLayout(reader),
+            CaptionLinesLayout(reader),
             ShardLayout(reader, self.options.shard_members or ()),
             SidecarLayout(reader),
         ]
@@ -111,7 +117,7 @@ class Vision(CorpusBuilder):
 
     def survey(self, records: Scan) -> None:
         options = self.options
-        survey = VisionSurvey()
+        survey = VisionSurvey(checks_captions=options.caption_prompt == CAPTION_PROMPT)
         links: list[list[str]] = []  # pictures that share a record, and so must share a split
         for count, record in enumerate(records, 1):
             survey.observe(record)
@@ -155,31 +161,45 @@ class Vision(CorpusBuilder):
         if example.invalid:
             yield example.invalid
             return
-        media_cells = None
-        for number, messages in enumerate(example.conversations):
-            id = f"{record.id}#{number}" if len(example.conversations) > 1 else record.id
-            rejection = self.filters.check(messages)
-            if rejection is None and self.schema.are_pairs and isinstance(example.pair, Pair):
-                rejection = self.filters.check_length(example.pair.prompt + example.pair.rejected)
+        self._check_pairing(record)
+        versions = self._versions(example)
+        media = None
+        for number, conversations in enumerate(versions):
+            id = f"{record.id}#{number}" if len(versions) > 1 else record.id
+            if isinstance(conversations, BadRecord):
+                yield as_skip(conversations, record.source, record.place)
+                continue
+            chosen, *rejected = conversations
+            rejection = self.filters.check(chosen) or next(filter(None, map(self.filters.check_length, rejected)), None)
             if rejection:
                 yield _left_out(record, id, rejection)
                 continue
-            self._check_pairing(record)
-            text_cells = self.schema.text_cells(example, messages)
             self._check_columns(record)
-            media_cells = media_cells or self._media_cells(example)
-            yield self.schema.storable({"id": id} | text_cells | media_cells)
+            media = media or self._media_cells(example)
+            media_cells, page_counts = media
+            yield self.schema.storable({"id": id} | self.schema.text_cells(example, number, page_counts) | media_cells)
+
+    def _versions(self, example: Example) -> list[list[list[Message]] | BadRecord]:
+        """Return the whole conversations of each row that an example makes: one, or a chosen and a rejected one."""
+        if not self.schema.are_pairs:
+            return [[messages] for messages in example.conversations]
+        if not example.pairs:
+            raise BadRecord("no rejected answer", "the other records are pairs; see keep_rejected")
+        return [
+            [pair.prompt + pair.chosen, pair.prompt + pair.rejected] if isinstance(pair, Pair) else pair
+            for pair in example.pairs
+        ]
 
     def finish(self, record: Record[Example], row: Row) -> Iterator[Row | Skip]:
         rejection = self.filters.check_tokens(row["length"])
         yield _left_out(record, row["id"], rejection) if rejection else row | row["_stored"]
 
     def deduplicator(self) -> Deduplicator:
-        return Deduplicator(partial(self._sketches, PictureSketcher(self.media)), compare_pictures)
+        return record_deduplicator(self.media, near=self.options.compares_near, drop=self.options.near_mode == "drop")
 
-    def _sketches(self, sketcher: PictureSketcher, record: Record[Example]) -> Iterator[Sketch]:
-        if self.filters.keep_any(record.content):
-            yield from sketcher.sketches(record.place, record.content)
+    @classmethod
+    def _row_deduplicator(cls, near: bool) -> Deduplicator:
+        return row_deduplicator(near)
 
     @property
     def _records_decide_pairs(self) -> bool:
@@ -197,7 +217,7 @@ class Vision(CorpusBuilder):
 
     def _check_pairing(self, record: Record[Example]) -> None:
         """Stop at a pair in a stream that began with other records, and the other way round."""
-        is_pair = record.content.pair is not None
+        is_pair = bool(record.content.pairs)
         if self._records_decide_pairs and is_pair != self.schema.are_pairs:
             what = "a rejected answer" if is_pair else "an answer without a rejected one"
             raise self.misfit(record.place, what, _PAIRS_FIX)
@@ -208,10 +228,14 @@ class Vision(CorpusBuilder):
         if lacking:
             raise self.misfit(record.place, f"`{min(lacking)}`", "pass all_columns=True")
 
-    def _media_cells(self, example: Example) -> Row:
-        """Return the cells to store. A processor gets the checked media instead, and need not decode them again."""
-        images = [self.media.image(each) for each in example.images]
+    def _media_cells(self, example: Example) -> tuple[Row, list[int]]:
+        """Return the cells of the example's media, and the number of pages that each of its images has given."""
+        pages = [self.media.pages(each, example.page) for each in example.images]
         videos = [self.media.video(each) for each in example.videos]
+        return self._cells([page for own in pages for page in own], videos), list(map(len, pages))
+
+    def _cells(self, images: list[tuple[Picture, Cell]], videos: list[tuple[Video, Cell]]) -> Row:
+        """Return the cells to store. A processor gets the checked media instead, and need not decode them again."""
         has_videos = "videos" in self.schema.optional
         stored: Row = {"images": [cell for _, cell in images]}
         if has_videos:

@@ -3,24 +3,30 @@
 import base64
 import io
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, ImageSequence, TiffImagePlugin, UnidentifiedImageError
 
-from polycorpus.errors import BadRecord, TransientError
+from polycorpus.errors import BadRecord, InvalidRecord, TransientError
 from polycorpus.media.read_errors import read_failure
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".gif", ".webp", ".avif", ".bmp", ".tif", ".tiff", ".ppm")
 MAX_PIXELS = 80_000_000
 MAX_ASPECT_RATIO = 200  # scaling the short side up to a model's size multiplies the long one too
 MAX_IMAGE_BYTES = 2**29
+MAX_PAGES = 100
+_MAX_DOCUMENT_PIXELS = 4 * MAX_PIXELS
+_SUBFILE_TYPE, _THUMBNAIL_OR_MASK = 254, 0b101  # a TIFF tag, and its bits
 # Never EPS, which Pillow hands to Ghostscript to run.
 _FORMATS = ("JPEG", "PNG", "GIF", "WEBP", "AVIF", "BMP", "TIFF", "PPM")
 _BASE64_STARTS = ("/9j/", "iVBORw0KGg", "R0lGOD", "UklGR", "SUkqA", "TU0AK")  # JPEG, PNG, GIF, WebP, and TIFF twice
+THUMBNAIL_SIDE = 32
+_DRAFT_SIDE = 48  # pixels that a JPEG is decoded to, at the least, for a thumbnail
 _TOO_LARGE = f"over the limit of {MAX_PIXELS:,} pixels; scale it down"
 
 
@@ -31,15 +37,18 @@ class Picture:
     size: tuple[int, int]  # width and height, upright
     content: bytes | None = None
     converts_plainly: bool = True  # False: `convert("RGB")` on `content` would give wrong colours
+    has_more_frames: bool = False  # `content` has pages or frames after this one
+    preview: Image.Image | None = None  # the `thumbnail` of a JPEG, upright, if that was asked for
 
     @classmethod
     def of(cls, image: Image.Image, content: bytes | None = None) -> Self:
         _check_size(*image.size)
+        has_more_frames = content is not None and _has_more_frames(image)
         image.load()
         if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
             image = ImageOps.exif_transpose(image)
         mended = _on_white(_to_eight_bits(image))
-        picture = cls(image.size, content, mended is image)
+        picture = cls(image.size, content, mended is image, has_more_frames=has_more_frames)
         picture.rgb = mended if mended.mode == "RGB" else mended.convert("RGB")
         return picture
 
@@ -56,21 +65,75 @@ class Picture:
             return file.getvalue()
 
 
-def decode_image(content: bytes, *, for_pixels: bool = True) -> Picture:
+def decode_image(content: bytes, *, for_pixels: bool = True, with_preview: bool = False) -> Picture:
     """Decode a picture, or the first frame of an animation or a multi-picture file.
 
     Unless it is `for_pixels`, a JPEG is decoded at an eighth of its size: that reads all of it too, in half the time.
+    `with_preview` decodes a little more of it, and keeps its `thumbnail`.
     """
-    try:
+    with _decoding():
         image = Image.open(io.BytesIO(content), formats=_FORMATS)
         if for_pixels or image.format != "JPEG":
             return Picture.of(image, content)
         size = image.size
         _check_size(*size)
-        image.draft("L", (1, 1))
-        image.load()
+        preview = None
+        if with_preview:
+            _, box = image.draft("RGB", (_DRAFT_SIDE, _DRAFT_SIDE)) or (None, None)  # the last blocks jut out of it
+            preview = Picture.of(thumbnail(image, box)).rgb
+        else:
+            image.draft("L", (1, 1))
+            image.load()
         is_on_its_side = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-        return Picture((size[1], size[0]) if is_on_its_side else size, content)
+        return Picture((size[1], size[0]) if is_on_its_side else size, content, preview=preview)
+
+
+def thumbnail(image: Image.Image, box: tuple[float, float, float, float] | None = None) -> Image.Image:
+    """Return the picture, or a box of it, squeezed into a small square."""
+    return image.resize((THUMBNAIL_SIDE, THUMBNAIL_SIDE), Image.Resampling.BILINEAR, box, reducing_gap=3)
+
+
+def decode_pages(content: bytes) -> list[Picture]:
+    """Decode each page of a TIFF, less its thumbnails and masks. Raises `InvalidRecord` for an animation."""
+    with _decoding():
+        image = Image.open(io.BytesIO(content), formats=_FORMATS)
+        if not isinstance(image, TiffImagePlugin.TiffImageFile):
+            raise InvalidRecord("animation", "save it as a video, or pass first_frame=True")
+        pages: list[Picture] = []
+        pixels = 0
+        for number, frame in enumerate(ImageSequence.Iterator(image)):
+            if number and image.tag_v2.get(_SUBFILE_TYPE, 0) & _THUMBNAIL_OR_MASK:
+                continue
+            pixels += frame.width * frame.height
+            if len(pages) == MAX_PAGES or pixels > _MAX_DOCUMENT_PIXELS:
+                limit = f"over the limit of {MAX_PAGES} pages or {_MAX_DOCUMENT_PIXELS:,} pixels"
+                raise BadRecord("too many pages", f"{limit}; save each as a file, or pass first_frame=True")
+            _check_size(*frame.size)
+            pages.append(Picture.of(frame.copy()))
+        return pages
+
+
+def all_frames(image: Image.Image) -> bytes | None:
+    """Return an open picture as a file with all its pages or frames, or None if it has only one."""
+    try:
+        if not _has_more_frames(image):
+            return None
+        with io.BytesIO() as file:
+            image.save(file, image.format, save_all=True)
+            return file.getvalue()
+    except (ValueError, OSError, AttributeError) as error:
+        raise BadRecord("broken image", f"its later frames cannot be read: {error}") from error
+
+
+def _has_more_frames(image: Image.Image) -> bool:
+    """Return whether a picture has several pages or frames. The rest of a camera's MPO are views of one photo."""
+    return image.format != "MPO" and bool(getattr(image, "is_animated", False))
+
+
+@contextmanager
+def _decoding() -> Iterator[None]:
+    try:
+        yield
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         raise BadRecord("image too large", _TOO_LARGE) from None
     except UnidentifiedImageError:
@@ -102,7 +165,7 @@ def _is_base64(cell: str) -> bool:
 
 def named_path(cell: Any) -> str:
     """Return the path or URL of a cell that holds no file."""
-    path = cell.get("path") if isinstance(cell, Mapping) else cell
+    path = cell.get("path") or cell.get("url") if isinstance(cell, Mapping) else cell
     if not isinstance(path, str | os.PathLike) or not str(path).strip():
         raise BadRecord("missing image", f"expected a path or embedded bytes, found {str(cell)[:80]}")
     return str(path).strip()
@@ -121,7 +184,8 @@ def read_picture(cell: Any) -> Picture:
     if isinstance(cell, Picture):
         return cell
     if isinstance(cell, Image.Image):
-        return Picture.of(cell)
+        frames = all_frames(cell)
+        return Picture.of(cell) if frames is None else decode_image(frames)
     if hasattr(cell, "__array__") and not isinstance(cell, str | bytes):
         return Picture.of(_from_array(np.asarray(cell)))
     content = embedded_bytes(cell)

@@ -35,7 +35,7 @@ from polycorpus.processors.vision.tower.trial import tell_disk_cost, tried_tower
 from polycorpus.processors.vision.turns import Rendered
 from polycorpus.processors.vision.wrapping import Wrapping, chat_template_of, checked_wrapping
 from polycorpus.protocol import Row
-from polycorpus.rows.vision import Chat, parse_messages, read_chats
+from polycorpus.rows.vision import Chat, parse_messages, read_chats_with_pages
 from polycorpus.rows.vision.tools import parse_tools
 from polycorpus.store import Store
 
@@ -239,7 +239,7 @@ class VisionChatProcessor(CorpusProcessor):
 
     def encode_row(self, row: Mapping[str, Any]) -> Row | list[Row]:
         """Return the encoded row, or one for each caption and for each part that a conversation is cut into."""
-        rows = [encoded for chat in read_chats(row) for encoded in self._encode_chat(chat)]
+        rows = [encoded for chat in read_chats_with_pages(row) for encoded in self._encode_chat(chat)]
         return rows if len(rows) > 1 else rows[0]
 
     def _encode_chat(self, chat: Chat) -> list[Row]:

@@ -15,7 +15,7 @@ from polycorpus.builders.corpus.file import File
 from polycorpus.builders.formats.tables.class_labels import Classes, as_names, column_classes, with_classes
 from polycorpus.errors import BadRecord
 from polycorpus.media.audio import encode_wav, read_audio
-from polycorpus.media.image import read_image
+from polycorpus.media.image import all_frames, read_image
 from polycorpus.protocol import Row
 
 RowData: TypeAlias = Dataset | IterableDataset | Sequence[Mapping[str, Any]]
@@ -211,6 +211,9 @@ def _sound_file(cell: Any) -> Row:
 
 
 def _picture_file(cell: Any) -> Row:
+    frames = all_frames(cell) if isinstance(cell, PIL.Image.Image) else None
+    if frames is not None:
+        return {"bytes": frames, "path": None}
     content = io.BytesIO()
     read_image(cell).save(content, "PNG", compress_level=0)
     return {"bytes": content.getvalue(), "path": None}

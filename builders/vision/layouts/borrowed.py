@@ -1,9 +1,11 @@
 """MMBench and VLMEvalKit's other tables spell a picture once. Other rows have that row's `index` in its place."""
 
+import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
+from typing import IO
 
 from polycorpus.builders.formats.tables.rows import TableRow
 from polycorpus.reports import Skip
@@ -32,15 +34,23 @@ class BorrowedImages:
 
     @cached_property
     def _lent(self) -> dict[str, set[str]]:
-        """The pictures that some row borrows, by index. It takes two passes, so that no other picture is held."""
-        wanted = {_borrowed_index(row) for row in self._read() if isinstance(row, TableRow)}
-        lent = defaultdict(set)
-        for row in self._read():
-            if isinstance(row, TableRow):
-                index, cell = str(row.cells.get("index")), row.cells.get("image")
-                if index in wanted and isinstance(cell, str) and len(cell) > _LONGEST_INDEX:
-                    lent[index].add(cell)
-        return lent
+        """The pictures that some row borrows, by index. The others wait on disk until that is known."""
+        wanted = set()
+        spans: dict[str, list[tuple[int, int]]] = defaultdict(list)  # the offset and the size of each picture
+        with tempfile.TemporaryFile() as spool:
+            for row in self._read():
+                if isinstance(row, Skip):
+                    continue
+                wanted.add(_borrowed_index(row))
+                cell = row.cells.get("image")
+                if isinstance(cell, str) and len(cell) > _LONGEST_INDEX:
+                    spans[str(row.cells.get("index"))].append((spool.tell(), spool.write(cell.encode())))
+            return {index: {_text_at(spool, *span) for span in spans[index]} for index in wanted}
+
+
+def _text_at(spool: IO[bytes], offset: int, size: int) -> str:
+    spool.seek(offset)
+    return spool.read(size).decode()
 
 
 def _borrowed_index(row: TableRow) -> str:

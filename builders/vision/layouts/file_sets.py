@@ -18,7 +18,7 @@ from polycorpus.media.image import IMAGE_SUFFIXES
 from polycorpus.media.suffixes import VIDEO_SUFFIXES
 from polycorpus.reports import Skip
 from polycorpus.rows.vision.columns import CAPTION_COLUMNS, has_dialogue
-from polycorpus.rows.vision.dialogues import are_messages
+from polycorpus.rows.vision.messages import are_messages
 from polycorpus.rows.vision.values import first_filled, listed
 
 _NO_CAPTION = 'write one in a .txt of the same name, or list it in a table; in a .json, see columns={"caption": ...}'

@@ -20,19 +20,23 @@ from polycorpus.builders.vision.reader import Cells, Entry, RecordReader
 from polycorpus.builders.vision.roles import names_media, roles_read
 from polycorpus.errors import BadRecord, TransientError
 from polycorpus.reports import Question, Skip
+from polycorpus.rows.literals import as_literal
 from polycorpus.rows.vision.columns import (
     ANSWER_COLUMNS,
     CAPTION_COLUMNS,
     CHAT_COLUMNS,
     CHOICE_COLUMNS,
     CHOICE_PREFIXES,
+    GEMINI_CHAT,
     QUESTION_COLUMNS,
     REPLY_COLUMNS,
     SYSTEM_COLUMNS,
 )
+from polycorpus.rows.vision.messages import as_conversation
 from polycorpus.rows.vision.questions import is_listing, read_choices
 
 _ROWS_TRIED = 20
+_BYTES_IN_MEMORY = 6  # about what a record's objects take for each byte of its table
 _LETTERED_CHOICES = [prefix + mark for prefix in CHOICE_PREFIXES for mark in "ab012"]
 _ANSWER_COLUMNS = (*ANSWER_COLUMNS, *REPLY_COLUMNS)
 _TEXT_COLUMNS = {*_ANSWER_COLUMNS, *CAPTION_COLUMNS, *QUESTION_COLUMNS, *SYSTEM_COLUMNS, *CHOICE_COLUMNS, "hint"}
@@ -42,6 +46,7 @@ _TELLING_COLUMNS = {
     *_LETTERED_CHOICES,
     *_ANSWER_COLUMNS,
     *CAPTION_COLUMNS,
+    GEMINI_CHAT,
     "label",
     "prompt",
 }
@@ -61,12 +66,17 @@ class TableLayout(ManifestLayout):
         if file.suffix == ".txt" and not _begins_with_header(file):
             return None
         try:
-            first_rows = _first_rows(file, self.reader.is_header)
+            is_header = self.reader.is_header
+            first_rows = _first_rows(file, is_header)
         except NotThisTable as error:
-            return self._without_answers(file, error)
-        rows = BorrowedImages(partial(read_table, file, self.reader.is_header, by_path=False))
+            is_header = _has_gemini_chat
+            first_rows = _first_rows(file, is_header) if _has_header(file, is_header) else []
+            if not any(as_conversation(as_literal(row.get(GEMINI_CHAT))) for row in first_rows):
+                return self._without_answers(file, error)
+        rows = BorrowedImages(partial(read_table, file, is_header, by_path=False))
         read = ManifestRecords(partial(_read, self.reader, file, rows))
-        return Source(file.name, read, roles_read(first_rows, self.reader.path_columns))
+        size = None if file.content_size is None else _BYTES_IN_MEMORY * file.content_size
+        return Source(file.name, read, roles_read(first_rows, self.reader.path_columns), content_bytes=size)
 
     def _without_answers(self, table: File, error: NotThisTable) -> Source:
         """Return the source of a table that has only prompts, or raise what the table lacks."""
@@ -78,6 +88,7 @@ class TableLayout(ManifestLayout):
             return Source(table.name, ManifestRecords(partial(_read_prompts, self.reader, table)), roles_read(rows))
         if _has_header(table, lambda names: not names.isdisjoint(QUESTION_COLUMNS)):  # as a test set has
             fix = 'it has questions but no answers; if a column holds them, pass columns={"answer": "its name"}'
+            fix += "; to predict them, pass unlabelled=True"
             raise NotThisTable(error.reason, f"{error.detail}; {fix}", error.source)
         raise error
 
@@ -128,6 +139,10 @@ def _has_header(table: File, is_header: IsHeader) -> bool:
     except NotThisTable:
         return False
     return True
+
+
+def _has_gemini_chat(names: Set[str]) -> bool:
+    return GEMINI_CHAT in names
 
 
 def _has_prompts(names: Set[str]) -> bool:

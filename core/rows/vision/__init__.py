@@ -4,7 +4,7 @@ from polycorpus.rows.vision.chats import Chat, parse_chat, parse_messages
 from polycorpus.rows.vision.columns import IMAGE_COLUMNS, TEXT_COLUMNS, VIDEO_COLUMNS
 from polycorpus.rows.vision.dialogues import CAPTION_PROMPT
 from polycorpus.rows.vision.messages import Message, texts_of
-from polycorpus.rows.vision.records import read_chats
+from polycorpus.rows.vision.plain import read_chats, read_chats_with_pages
 
 __all__ = [
     "CAPTION_PROMPT",
@@ -16,5 +16,6 @@ __all__ = [
     "parse_chat",
     "parse_messages",
     "read_chats",
+    "read_chats_with_pages",
     "texts_of",
 ]

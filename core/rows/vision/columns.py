@@ -11,23 +11,46 @@ IMAGE_COLUMNS = (
     *("image_paths", "image_name", "image_filename", "img", "img_name", "img_path", "imgname"),
 )
 VIDEO_COLUMNS = ("videos", "video", "video_path", "video_url", "video_file")
+ID_COLUMNS = ("image_id", "imageid", "img_id")
+FIRST_PAGES = {"page_number": 1, "page_num": 1, "page_no": 1, "page_index": 0, "page_idx": 0}  # what each counts from
+PAGE_COLUMNS = (*FIRST_PAGES, "page", "pages")
 CHAT_COLUMNS = ("messages", "conversations", "conversation", "texts")
+GEMINI_CHAT = "contents"  # a common word, which means a conversation only if it holds one
 CAPTION_COLUMNS = ("caption", "captions", "text", "description", "caption_str")
-QUESTION_COLUMNS = ("prompt", "question", "query", "instruction", "problem", "input")
+# Flickr30k's names for captions, each with the column that shows it to be one.
+IMPLIED_CAPTIONS = {"comment": "comment_number", "raw": "sentids"}
+QUESTION_COLUMNS = ("prompt", "question", "query", "instruction", "problem", "input", "questions")
 ANSWER_COLUMNS = ("completion", "answer")
 # These are common words, which mean an answer only beside a question.
 REPLY_COLUMNS = ("response", "output", "multiple_choice_answer", "answers", "direct_answers")
 CHOICE_COLUMNS = ("choices", "options", "multiple_choices")
 INDEX_COLUMNS = ("correct_choice_idx", "answer_idx", "answer_index")
 KEY_COLUMNS = (*INDEX_COLUMNS, *ANSWER_COLUMNS, "answer_key", "answerkey", *REPLY_COLUMNS, "label")  # the right choice
-CHOSEN_COLUMNS = ("chosen", "chosen_messages", "chosen_response")
-REJECTED_COLUMNS = ("rejected", "rejected_response", "rejected_messages")
-SYSTEM_COLUMNS = ("system_prompt", "system")
+POSSIBLE_ANSWERS = ("labels", "target", "solution", "ground_truth", "gt_answer")  # never read unasked
+CHOSEN_COLUMNS = ("chosen", "chosen_messages", "chosen_response", "preferred_output")
+REJECTED_COLUMNS = ("rejected", "rejected_response", "rejected_messages", "non_preferred_output")
+SYSTEM_COLUMNS = ("system_prompt", "system", "system_message", "system_instruction", "systeminstruction")
 TOOL_COLUMNS = ("tools", "functions")
-TEXT_COLUMNS = (*CHAT_COLUMNS, *ANSWER_COLUMNS, *CAPTION_COLUMNS, *REPLY_COLUMNS, *INDEX_COLUMNS, *CHOSEN_COLUMNS)
+TEXT_COLUMNS = (
+    *(*CHAT_COLUMNS, *ANSWER_COLUMNS, *CAPTION_COLUMNS, *REPLY_COLUMNS),
+    *(*INDEX_COLUMNS, *CHOSEN_COLUMNS, GEMINI_CHAT),
+)
 
 _NUMBERED_IMAGE = re.compile(r"image_?(\d{1,3})")
 CHOICE_PREFIXES = ("", "choice_", "option_", "choice", "option")
+
+
+@lru_cache(maxsize=1024)
+def as_key(name: object) -> str:
+    """Return a column's name as it is looked up: "File Name" is `file_name`."""
+    return "_".join(str(name).lower().replace("-", " ").lstrip("# ").split())
+
+
+def implied_caption(columns: Set[str]) -> str | None:
+    """Return the column of captions that only its neighbour shows to be one."""
+    if not columns.isdisjoint(CAPTION_COLUMNS):
+        return None
+    return next((name for name, beside in IMPLIED_CAPTIONS.items() if name in columns and beside in columns), None)
 
 
 def numbered_images(columns: Iterable[str]) -> dict[int, str]:

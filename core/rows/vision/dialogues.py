@@ -1,13 +1,15 @@
 """The messages that a record's text columns make, still in their own spelling."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from polycorpus.errors import BadRecord
-from polycorpus.rows.literals import as_literal, from_json
+from polycorpus.errors import BadRecord, InvalidRecord
+from polycorpus.rows.literals import as_literal, from_json, without_nulls
 from polycorpus.rows.vision import columns
-from polycorpus.rows.vision.messages import ROLES
+from polycorpus.rows.vision.messages import ROLES, are_messages, as_conversation, as_messages, role_of
+from polycorpus.rows.vision.parts import are_parts
 from polycorpus.rows.vision.questions import (
     EMPTY_CELL,
     ChoiceKey,
@@ -19,12 +21,19 @@ from polycorpus.rows.vision.questions import (
     lists_choices,
     ranked_answers,
     read_choices,
+    spelling_key,
 )
-from polycorpus.rows.vision.values import as_list, as_text, first_filled, is_list, listed
+from polycorpus.rows.vision.values import as_text, first_filled, is_list, listed
+
+Answers = Literal["most_common", "all", "as_written"]
 
 CAPTION_PROMPT = "Describe this image."
 _WITHHELD = ("?", "-1", "hidden", EMPTY_CELL)
-_EXCHANGES = (("user", "assistant"), ("human", "assistant"), ("human", "gpt"), ("question", "answer"))
+_ASKS_FOR_A_LIST = re.compile(
+    r"json|python|\barray|\b(?:a|the|as) list\b|\blist (?:of|all|the|every)|列表", re.IGNORECASE
+)
+_COMMON_WORDS = frozenset(("a", "the", "is", "of", "on", "in", "with", "and"))
+_CAPTION_KEYS = frozenset(("raw", "caption", "text", "tokens", "id", "image_id", "imgid", "sentid", "lang", "language"))
 
 
 @dataclass(frozen=True)
@@ -32,18 +41,20 @@ class Conventions:
     """What a corpus's files do not tell."""
 
     caption_prompt: str = CAPTION_PROMPT
-    answers: Literal["most_common", "all"] | None = None
+    answers: Answers | None = None
     choice_key: ChoiceKey | None = None
     unlabelled: bool = False  # a record need not have an answer
 
 
 @dataclass
 class Dialogues:
-    each: list[list[Any]] = field(default_factory=list)  # several for several captions or answers
+    each: list[list[Any]] = field(default_factory=list)  # several for several captions, answers or questions
     prompt: list[Any] | None = None  # what a `chosen` answer follows
     is_caption: bool = False
     has_choices: bool = False
-    is_tied: bool = False  # its answers have no commonest one, and the first was taken
+    has_several_questions: bool = False
+    is_tied: bool = False  # its answers have no commonest one, and may be the parts of one; the first was taken
+    list_reading: Literal["answers", "text"] | None = None  # how a list that was written as text was taken, unasked
     assumed_index: int | None = None
     references: list[str] | None = None  # every annotator's answer, where there are several
     choices: list[str] = field(default_factory=list)  # each spelled as an answer
@@ -54,10 +65,12 @@ def read_dialogues(row: Mapping[str, Any], conventions: Conventions) -> Dialogue
     turns, asked = first_filled(row, *columns.CHAT_COLUMNS), _question(row)
     chosen = first_filled(row, *columns.CHOSEN_COLUMNS) if columns.has_pair(row.keys()) else None
     if chosen is not None:
-        prompt = _prompt_messages(row, asked) if turns is None else _as_messages(turns)
-        return Dialogues([continued(prompt, chosen)], prompt=prompt)
+        prompt = _prompt_messages(row, asked) if turns is None else as_messages(turns)
+        return Dialogues([continued(prompt, each) for each in alternatives(chosen, prompt, conventions)], prompt=prompt)
     if turns is not None:
-        return Dialogues([_as_messages(turns)])
+        return Dialogues([as_messages(turns)])
+    if _are_texts(asked):
+        return _several_questions(row, asked, conventions)
     is_asked = asked is not None or first_filled(row, *columns.ANSWER_COLUMNS) is not None
     if is_asked and not is_list(asked):
         choices = read_choices(row)
@@ -66,27 +79,33 @@ def read_dialogues(row: Mapping[str, Any], conventions: Conventions) -> Dialogue
     names = columns.ANSWER_COLUMNS if asked is None else (*columns.ANSWER_COLUMNS, *columns.REPLY_COLUMNS)
     for name in names:
         if first_filled(row, name) is not None:
-            dialogues = _answered(_prompt_messages(row, asked), row[name], name.endswith("answers"), conventions)
+            dialogues = _answered(_prompt_messages(row, asked), row[name], name, conventions)
             if conventions.unlabelled:
                 dialogues.references = _annotators_answers(row) or dialogues.references
             return dialogues
     captions = first_filled(row, *columns.CAPTION_COLUMNS)
-    if captions is None and asked is not None:
+    is_unanswered = conventions.unlabelled and first_filled(row, "prompt") is None
+    if asked is not None and (captions is None or is_unanswered or not row.keys().isdisjoint(names)):
         return Dialogues([_prompt_messages(row, asked)])
+    prompt = _said_by("user", conventions.caption_prompt if first_filled(row, "prompt") is None else asked)
     if captions is None:
-        return Dialogues([_said_by("user", conventions.caption_prompt)], is_caption=conventions.unlabelled)
-    prompt = _said_by("user", first_filled(row, "prompt", "question") or conventions.caption_prompt)
-    several = as_literal(captions) if captions is row.get("captions") else captions
-    return Dialogues([prompt + _said_by("assistant", each) for each in listed(several) or [None]], is_caption=True)
+        return Dialogues([prompt], is_caption=conventions.unlabelled)
+    return Dialogues([prompt + _said_by("assistant", each) for each in _captions(captions)], is_caption=True)
+
+
+def alternatives(cell: Any, prompt: list[Any], conventions: Conventions) -> list[Any]:
+    """Return each answer of a `chosen` or `rejected` cell, which may list several texts."""
+    texts = _listed_texts(cell) if conventions.answers != "as_written" else cell
+    is_meant_as_text = isinstance(cell, str) and (from_json(cell) is not cell or _asks_for_a_list(prompt))
+    return list(texts) if _are_texts(texts) and not is_meant_as_text else [cell]
 
 
 def continued(messages: list[Any], ending: Any) -> list[Any]:
     """Return the messages with `ending` as their last answer, or `ending` alone if it is a whole conversation."""
-    given = listed(from_json(ending))
-    said = given if are_messages(given) else [{"role": "assistant", "content": ending}]
-    if ROLES[_role(said[0])] in ("user", "system"):
+    said = _said_by("assistant", ending)
+    if ROLES.get(role_of(said[0])) in ("user", "system"):
         return said
-    roles = [ROLES.get(_role(message)) for message in messages]
+    roles = [ROLES.get(role_of(message)) for message in messages]
     last = max((number for number, role in enumerate(roles) if role == "user"), default=-1)
     return (messages[: last + 1] if roles and roles[-1] not in ("user", "tool") else messages) + said
 
@@ -95,26 +114,67 @@ def _question(row: Mapping[str, Any]) -> Any:
     asked = first_filled(row, *columns.QUESTION_COLUMNS)
     if isinstance(asked, str) and asked is row.get("instruction") and first_filled(row, "input"):
         return f"{asked}\n{as_text(row['input'])}"  # Alpaca
-    return asked
+    texts = _listed_texts(asked)
+    if _are_texts(texts):
+        return texts[0] if len(texts) == 1 else texts
+    messages = _serialised_messages(asked)
+    return asked if messages is None else messages
 
 
 def _prompt_messages(row: Mapping[str, Any], question: Any) -> list[Any]:
     history = as_literal(first_filled(row, "history"))  # a patient's is plain text
-    earlier = _as_messages(history) if is_list(history) or isinstance(history, Mapping) else []
+    earlier = as_messages(history) if is_list(history) or isinstance(history, Mapping) else []
     return earlier + _said_by("user", question)
 
 
-def _answered(asked: list[Any], answer: Any, is_plural: bool, conventions: Conventions) -> Dialogues:
-    answer = as_literal(answer) if is_plural else answer
-    if not (is_list(answer) or isinstance(answer, Mapping)) or are_messages(listed(answer)):
-        return Dialogues([asked + _said_by("assistant", answer)])
-    if not is_plural and not (is_list(answer) and all(isinstance(each, str | Mapping) for each in answer)):
+def _several_questions(row: Mapping[str, Any], questions: list[str], conventions: Conventions) -> Dialogues:
+    """Return a conversation for each of a list of questions, whose answers are a list too, as in OCR-VQA."""
+    answers = as_literal(first_filled(row, *columns.ANSWER_COLUMNS, *columns.REPLY_COLUMNS))
+    if answers is None:
+        answers = [None] * len(questions)
+    if not is_list(answers) or len(answers) != len(questions):
+        raise BadRecord("questions without as many answers", "give a list of answers, with one for each question")
+    exchanges = zip(questions, answers, strict=True)
+    each = [_answered(_prompt_messages(row, one), answer, "answers", conventions).each[0] for one, answer in exchanges]
+    return Dialogues(each, has_several_questions=True)
+
+
+def _answered(asked: list[Any], cell: Any, column: str, conventions: Conventions) -> Dialogues:
+    is_plural = column.endswith("answers")
+    answer, reading = as_literal(cell) if is_plural else cell, None
+    if column == "answer" and isinstance(cell, str):
+        answer, reading = _answers_in_text(cell, asked, conventions.answers)
+    is_container = is_list(answer) or isinstance(answer, Mapping)
+    if not is_container or are_messages(listed(answer)) or (not is_plural and _are_typed_parts(answer)):
+        said = _said_by("assistant", answer)
+        is_whole = ROLES.get(role_of(said[0])) in ("user", "system")
+        return Dialogues([said if is_whole else asked + said], list_reading=reading)
+    if not is_plural and not (is_list(answer) and all(isinstance(each, str | Mapping | None) for each in answer)):
         raise BadRecord("answer that is not text", f"write {str(answer)[:80]} as the text that the model is to give")
     ranked = ranked_answers(answer) or [("", 0)]
-    kept = ranked if conventions.answers == "all" else ranked[:1]
-    is_tied = conventions.answers is None and len(ranked) > 1 and ranked[0][1] == ranked[1][1]
-    each = [asked + _said_by("assistant", text) for text, _ in kept]
-    return Dialogues(each, is_tied=is_tied, references=every_answer(answer))
+    commonest = {spelling_key(text) for text, votes in ranked if votes == ranked[0][1]}
+    is_tied = conventions.answers in (None, "as_written") and not is_plural and len(commonest) > 1
+    each = [asked + _said_by("assistant", text) for text, _ in (ranked if conventions.answers == "all" else ranked[:1])]
+    return Dialogues(each, is_tied=is_tied, list_reading=reading, references=every_answer(answer))
+
+
+def _answers_in_text(
+    cell: str, asked: list[Any], option: Answers | None
+) -> tuple[Any, Literal["answers", "text"] | None]:
+    """Return the answers that a cell lists, or else the cell; and which it is, where that was a guess.
+
+    A list as Python prints it holds several people's answers. So does one in JSON that repeats an answer. Any other
+    is what the model is to write, as is every list where the question asks for one.
+    """
+    texts = _listed_texts(cell)
+    if not _are_texts(texts) or option == "as_written":
+        return cell, None
+    if option is not None:
+        return texts, None
+    if _asks_for_a_list(asked):
+        return cell, None
+    has_repeats = len(set(map(spelling_key, texts))) < len(texts)
+    return (texts, "answers") if has_repeats or from_json(cell) is cell else (cell, "text")
 
 
 def _annotators_answers(row: Mapping[str, Any]) -> list[str]:
@@ -123,11 +183,29 @@ def _annotators_answers(row: Mapping[str, Any]) -> list[str]:
     return every_answer(answers) if is_list(answers) or isinstance(answers, Mapping) else []
 
 
+def _captions(cell: Any) -> list[Any]:
+    """Return each caption of a cell. A list of texts may be written as text; other JSON is a caption itself."""
+    captions = listed(_listed_texts(cell))
+    captions = [_caption_text(each) for each in captions if each is not None] or [None]
+    if len(captions) > 2 and _are_texts(captions) and not any(" " in each.strip() for each in captions):
+        if any(each in _COMMON_WORDS for each in captions) and any(len(each) > 2 for each in captions):
+            raise InvalidRecord("caption given as a list of words", "join them with transform=")
+    return captions
+
+
+def _caption_text(caption: Any) -> Any:
+    if isinstance(caption, Mapping) and caption.keys() <= _CAPTION_KEYS:
+        caption = first_filled(caption, "raw", "caption", "text") or caption
+    if is_list(caption) or isinstance(caption, Mapping):
+        raise BadRecord("caption that is not text", f"write {str(caption)[:80]} as the text that the model is to give")
+    return caption
+
+
 def _multiple_choice(
     row: Mapping[str, Any], question: str, choices: dict[str, str] | str, conventions: Conventions
 ) -> Dialogues:
     name = next((name for name in columns.KEY_COLUMNS if first_filled(row, name) is not None), None)
-    answer, index, key = None if name is None else row[name], None, conventions.choice_key
+    answer, index, key = None if name is None else _as_key(row[name], choices), None, conventions.choice_key
     if conventions.unlabelled and _is_withheld(answer, choices):
         answer = None
     if is_list(answer):
@@ -153,36 +231,43 @@ def _is_withheld(answer: Any, choices: dict[str, str] | str) -> bool:
     return text.lower() in _WITHHELD and not (isinstance(choices, dict) and text in choices.values())
 
 
+def _as_key(answer: Any, choices: dict[str, str] | str) -> Any:
+    """Return the cell that names the right choice, as a list if it spells one that is no choice's own text."""
+    is_choice = isinstance(choices, dict) and isinstance(answer, str) and answer.strip() in choices.values()
+    return answer if is_choice else _listed_texts(answer)
+
+
 def _said_by(role: str, said: Any) -> list[Any]:
-    return listed(said) if is_list(said) or isinstance(said, Mapping) else [{"role": role, "content": said}]
+    """Return the messages in a cell, or else one message with the cell as its content."""
+    messages = _serialised_messages(said) if role == "assistant" else None
+    if messages and ROLES.get(role_of(messages[-1])) not in ("user", "system"):
+        return messages
+    if (is_list(said) or isinstance(said, Mapping)) and not _are_typed_parts(said):
+        return listed(without_nulls(said))  # the prompt lies in another column, and shows no sign of padding
+    return [{"role": role, "content": said}]
 
 
-def _as_messages(turns: Any) -> list[Any]:
-    """Return one message for each speaker. the_cauldron and ms-swift keep a question and its answer in one item."""
-    messages = []
-    for turn in as_list(turns):
-        keys = _exchange(turn) if isinstance(turn, Mapping) and "role" not in turn and "from" not in turn else None
-        if keys:
-            rest = {key: value for key, value in turn.items() if key not in keys}
-            messages += [{"role": "user", "content": turn[keys[0]]}]
-            messages += [{**rest, "role": "assistant", "content": turn.get(keys[1])}]
-        elif is_list(turn) and len(turn) == 2:
-            messages += [{"role": "user", "content": turn[0]}, {"role": "assistant", "content": turn[1]}]
-        else:
-            messages.append(turn)
-    return messages
+def _serialised_messages(cell: Any) -> list[Any] | None:
+    if not isinstance(cell, str):
+        return None
+    messages = listed(as_literal(cell))
+    return as_conversation(messages) if are_messages(messages) else None
 
 
-def _exchange(turn: Mapping[str, Any]) -> tuple[str, str] | None:
-    asked = [keys for keys in _EXCHANGES if keys[0] in turn]
-    return next((keys for keys in asked if keys[1] in turn), asked[0] if asked else None)
+def _listed_texts(cell: Any) -> Any:
+    """Return the list of texts that a cell spells, or else the cell."""
+    texts = as_literal(cell)
+    return texts if _are_texts(texts) or (isinstance(texts, list) and not texts) else cell
 
 
-def are_messages(values: list[Any]) -> bool:
-    """Return whether these are messages. An answer may be JSON with a `from`, so the first role must be known."""
-    return bool(values) and all(map(_role, values)) and _role(values[0]) in ROLES
+def _are_texts(value: Any) -> bool:
+    is_filled_list = is_list(value) and len(value) > 0
+    return is_filled_list and all(isinstance(each, str) for each in value) and not are_messages(value)
 
 
-def _role(message: Any) -> str:
-    message = from_json(message) if isinstance(message, str) and message.startswith("{") else message
-    return str(first_filled(message, "role", "from") or "").strip().lower() if isinstance(message, Mapping) else ""
+def _are_typed_parts(value: Any) -> bool:
+    return are_parts(value) and all(part.get("type") for part in value) and not are_messages(value)
+
+
+def _asks_for_a_list(messages: list[Any]) -> bool:
+    return any(_ASKS_FOR_A_LIST.search(str(each)) for each in messages if ROLES.get(role_of(each)) != "assistant")

@@ -14,6 +14,7 @@ from polycorpus.rows.vision.values import as_list, as_text, first_filled, is_lis
 ChoiceKey = Literal["letter", "index", "number", "text"]
 
 EMPTY_CELL = "nan"  # what pandas leaves of one, as in the Hub's copies of MMBench
+_CHOICE_NAME = re.compile(r"(?:choice|option)[ _]?\w", re.IGNORECASE)
 _LETTER = re.compile(r"\(?([A-Za-z])(?:[.):]\s*(.*))?", re.DOTALL)
 
 
@@ -40,6 +41,15 @@ def ranked_answers(cell: Any) -> list[tuple[str, int]]:
     return [(first[key], votes) for key, votes in Counter(text.casefold() for text in texts).most_common()]
 
 
+def spelling_key(answer: str) -> str:
+    """Return what the spellings of one answer share.
+
+    >>> spelling_key("$1,200.") == spelling_key("1200")
+    True
+    """
+    return "".join(filter(str.isalnum, answer.casefold())) or answer
+
+
 def read_choices(row: Mapping[str, Any]) -> dict[str, str] | str:
     """Return each choice by its letter, or the text if the choices come as one."""
     given = as_literal(first_filled(row, *CHOICE_COLUMNS))
@@ -52,6 +62,9 @@ def read_choices(row: Mapping[str, Any]) -> dict[str, str] | str:
     if isinstance(given, Mapping) and all(len(str(name)) == 1 for name in given):
         named = {str(name).upper(): as_text(text).strip() for name, text in given.items()}
         return {name: text for name, text in named.items() if text}
+    if isinstance(given, Mapping):
+        are_choices = all(_CHOICE_NAME.fullmatch(str(name)) for name in given)
+        given = list(given.values()) if are_choices else ""
     if not is_list(given):
         return str(given).strip()
     if len(given) > len(ascii_uppercase):

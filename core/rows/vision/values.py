@@ -5,7 +5,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from polycorpus.errors import BadRecord
-from polycorpus.rows.literals import from_json
+from polycorpus.rows.literals import as_literal
+
+_SIZED = (str, list)  # the commonest cells, which are told at once
+_LONGEST_PATH = 4096  # a longer cell is an embedded file
 
 
 def first_filled(cells: Mapping[str, Any], *names: str) -> Any:
@@ -14,7 +17,7 @@ def first_filled(cells: Mapping[str, Any], *names: str) -> Any:
         value = cells.get(name)
         if value is None:
             continue
-        if isinstance(value, str) or is_list(value):
+        if isinstance(value, _SIZED) or is_list(value):
             if len(value):
                 return value
         elif not (isinstance(value, float) and math.isnan(value)):
@@ -24,7 +27,7 @@ def first_filled(cells: Mapping[str, Any], *names: str) -> Any:
 
 def is_list(value: Any) -> bool:
     # Tensor formats stack images of one size, and make an empty list a vector.
-    return isinstance(value, list | tuple) or getattr(value, "ndim", 0) in (1, 4)
+    return isinstance(value, (list, tuple)) or getattr(value, "ndim", 0) in (1, 4)
 
 
 def listed(value: Any) -> list[Any]:
@@ -35,9 +38,11 @@ def listed(value: Any) -> list[Any]:
 
 
 def as_list(value: Any, of: str = "messages") -> list[Any]:
-    """Return a cell that must hold a list, perhaps as JSON. `of` names its items for the error."""
-    value = from_json(value)
-    if isinstance(value, Mapping) and all(map(is_list, value.values())):  # how `datasets.Sequence` stores objects
+    """Return a cell that must hold a list, perhaps written as text. `of` names its items for the error."""
+    value = as_literal(value)
+    if (
+        isinstance(value, Mapping) and value and all(map(is_list, value.values()))
+    ):  # how `datasets.Sequence` stores objects
         return [dict(zip(value, values, strict=True)) for values in zip(*value.values(), strict=False)]
     if not is_list(value):
         raise BadRecord("malformed record", f"expected a list of {of}, found {str(value)[:80]}")
@@ -47,4 +52,14 @@ def as_list(value: Any, of: str = "messages") -> list[Any]:
 def as_text(value: Any) -> str:
     if not isinstance(value, str | int | float | None):
         raise BadRecord("malformed message", f"expected text, found {str(value)[:80]}")
-    return "" if value is None else str(value)
+    return "" if value is None or value != value else str(value)
+
+
+def file_name(cell: Any) -> str:
+    """Return the path or the URL in a media cell, with forward slashes, or "" if it has none."""
+    if isinstance(cell, Mapping):
+        cell = cell.get("path")
+    name = cell if isinstance(cell, str) else getattr(cell, "name", None)
+    if not isinstance(name, str) or len(name) > _LONGEST_PATH:
+        return ""
+    return name.strip().replace("\\", "/").removeprefix("./")

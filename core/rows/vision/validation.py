@@ -1,0 +1,115 @@
+"""The one validation of a conversation, whichever layout it came from: could this be what was asked and answered?"""
+
+import re
+from collections.abc import Callable, Iterator
+
+from polycorpus.errors import InvalidRecord
+from polycorpus.media.image import IMAGE_SUFFIXES
+from polycorpus.media.suffixes import VIDEO_SUFFIXES
+from polycorpus.rows.literals import as_literal
+from polycorpus.rows.vision import columns
+from polycorpus.rows.vision.messages import texts_of
+from polycorpus.rows.vision.pairs import Pair
+from polycorpus.rows.vision.records import ParsedRecord
+from polycorpus.rows.vision.tags import find_tags
+from polycorpus.rows.vision.values import file_name, first_filled
+
+_FILE_SUFFIXES = (*IMAGE_SUFFIXES, *VIDEO_SUFFIXES, ".txt", ".json", ".xml", ".md", ".html", ".csv", ".npy", ".pt")
+_LONGEST_PATH = 300
+_SHOWN = 80  # characters of a text
+_ASKS_FOR_A_FILE = re.compile(r"file|path|url|link|文件|路径", re.IGNORECASE)
+_ASKS_TO_READ = re.compile(r"name|address|text|read|written|say|ocr|transcri|文字", re.IGNORECASE)
+_TEMPLATE_TURN = re.compile(
+    r"(?:<\|im_start\|>|<start_of_turn>|<\|start_header_id\|>|<\|)(?:assistant|model)\b|\[/INST\]|<end_of_utterance>\s"
+)
+_TEMPLATE_START = re.compile(r"\s*+(?:<s>\s*+)?(?:<\||<bos>|<start_of_turn>|\[INST\])")
+_ASKER = re.compile(r"\s*+(?:<[^<>]*+>\s*+)?(?:###\s*+)?(?:user|human|question|instruction|Q)\s?:", re.IGNORECASE)
+_ANSWERER = re.compile(r"\s(?:###\s?)?(?:assistant|gpt|answer|response|A)\s?:", re.IGNORECASE)
+_CONTAINER = re.compile(r"""\s*+(?:\[\s*+\{?|\{)\s*+(?:'[^'\n]*+'|"[^"\n]*+")(?:[,:]|\s++['"])""")
+_PRINTED_VALUE = re.compile(r"\[object Object\]|<[\w.]++ (?:image mode=|object at 0x)")
+_QUESTION = re.compile(
+    r"[?？؟]\s*+(?:\n|\Z)|\?\s++(?:Answer|Please|Reply|Respond|Options|Choose)\b"
+    r"|\A(?:Please )?(?:Describe|Explain|Analy[sz]e|Transcribe|Identify|Provide|Extract|Answer) (?:the|this|a|what)\b"
+)
+
+
+def validate(parsed: ParsedRecord, is_file: Callable[[str], bool]) -> InvalidRecord | None:
+    """Return why the record would give a wrong row, if it would. `is_file` says whether the corpus has a path."""
+    fault = next(_prompt_faults(parsed), None) or next(_target_faults(parsed, is_file), None)
+    return None if fault is None else InvalidRecord(*fault)
+
+
+def reads_as_question(text: str) -> bool:
+    """Return whether a text asks for something. Some captions do, so only most of a corpus's can show a mistake."""
+    return bool(_QUESTION.search(text))
+
+
+def _prompt_faults(parsed: ParsedRecord) -> Iterator[tuple[str, str]]:
+    chat = parsed.chats[0]
+    for text in texts_of(message for message in chat.messages if message["role"] in ("user", "system")):
+        for tag in find_tags(text):
+            if not tag.is_sure:
+                continue
+            spelled = text[tag.start : tag.end][:_SHOWN]
+            if tag.kind == "audio":
+                yield "a tag for audio, which is not read", f"leave out records with {spelled} by where="
+            elif not (chat.images or chat.videos):
+                fix = 'if a column names its picture, pass columns={"image": "its name"}'
+                yield "a tag for media in a record that has none", f"it has {spelled}; {fix}"
+            elif tag.is_at_edge or not tag.is_plain:
+                yield "a tag that no image or video is left for", f"it has {spelled}; remove it, or add its file"
+    has_question_column = not parsed.cells.keys().isdisjoint(columns.QUESTION_COLUMNS)
+    if has_question_column and not parsed.dialogues.is_caption and parsed.lacks_question:
+        yield "an answer whose question is blank", "fill it in, or leave it out with where="
+
+
+def _target_faults(parsed: ParsedRecord, is_file: Callable[[str], bool]) -> Iterator[tuple[str, str]]:
+    messages = [message for chat in parsed.chats for message in chat.messages]
+    messages += [message for pair in parsed.pairs if isinstance(pair, Pair) for message in pair.rejected]
+    is_caption = parsed.dialogues.is_caption
+    for message in (message for message in messages if message["role"] == "assistant"):
+        text = "".join(part.get("text") or f"<{part['type']}>" for part in message["content"])
+        if _is_path(text.strip(), parsed, is_file):
+            fix = "put the text itself there, or name the column that has it with columns="
+            yield "a file's path as the target", f"{text[:_SHOWN]!r}; {fix}"
+        elif _is_conversation(text, is_caption):
+            fix = "make `messages` of it with transform="
+            yield "a whole conversation as the target", f"{text[:_SHOWN]!r}; {fix}"
+        elif _PRINTED_VALUE.match(text) or (is_caption and _is_printed(text)):
+            yield "a printed value as the target", f"{text[:_SHOWN]!r}; write the text that the model is to give"
+        elif is_caption and any(tag.is_sure for tag in find_tags(text)):
+            fix = 'if it is a prompt, name its column: columns={"question": "its name"}'
+            yield "a caption with a tag for media", f"{text[:_SHOWN]!r}; {fix}"
+
+
+def _is_path(text: str, parsed: ParsedRecord, is_file: Callable[[str], bool]) -> bool:
+    """Return whether a target is only a path. A picture may show a file's name, so a question can ask for one."""
+    if len(text) > _LONGEST_PATH or not text.lower().endswith(_FILE_SUFFIXES) or "\n" in text:
+        return False
+    prompt, is_caption = " ".join(parsed.user_texts), parsed.dialogues.is_caption
+    if _ASKS_FOR_A_FILE.search(prompt):
+        return False
+    path, chat = file_name(text), parsed.chats[0]
+    own_names = {file_name(cell).rpartition("/")[2] for cell in (*chat.images, *chat.videos)}
+    if path.rpartition("/")[2] in own_names or is_file(text):
+        return True
+    if " " in path or _ASKS_TO_READ.search(prompt):
+        return False
+    is_in_column = first_filled(parsed.cells, *columns.CHAT_COLUMNS) is None
+    return is_caption or (is_in_column and "/" in path and "://" not in path)
+
+
+def _is_conversation(text: str, is_caption: bool) -> bool:
+    """Return whether a target has both sides of a chat. An answer may be the text of a screenshot of one."""
+    if "<" not in text and ":" not in text and "[" not in text:
+        return False
+    if _TEMPLATE_START.match(text) and _TEMPLATE_TURN.search(text):
+        return True
+    if not is_caption:
+        return False
+    return bool((_ASKER.match(text) or "USER:" in text) and _ANSWERER.search(text)) or "[/INST]" in text
+
+
+def _is_printed(caption: str) -> bool:
+    """Return whether a caption is a null, or a list or an object that was cut short or damaged."""
+    return caption == "nan" or (bool(_CONTAINER.match(caption)) and as_literal(caption) is caption)
