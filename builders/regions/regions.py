@@ -156,7 +156,7 @@ class Regions(CorpusBuilder):
         length = index.genome.length(chrom)
         if span[1] > length:
             raise BadRecord(_PAST_THE_END, f"{chrom} has {length} bases; are the regions from another assembly?")
-        window = Window(chrom, *window_span(span, summit_of(row, counting), strand, size), strand)
+        window = Window(chrom, *window_span(span, summit_of(row, span, counting), strand, size), strand)
         label = None if self.bigwigs else self.labels.cells(row)
         return Record(
             id=ids.of(row),

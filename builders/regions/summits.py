@@ -8,7 +8,7 @@ from typing import Literal
 from polycorpus.builders.dna.conventions import first_position
 from polycorpus.builders.dna.coordinates import coordinate
 from polycorpus.builders.dna.layouts.base import Rows
-from polycorpus.builders.dna.spans import span_of
+from polycorpus.builders.dna.spans import Span, span_of
 from polycorpus.builders.formats.tables.columns import first_present
 from polycorpus.builders.formats.tables.table import TableRow
 from polycorpus.errors import BadRecord, InvalidRecord
@@ -59,13 +59,13 @@ def summit_counting(rows: Rows) -> tuple[Counting | None, Iterator[TableRow | Sk
     return None, chain(seen, rows)
 
 
-def summit_of(row: TableRow, counting: Counting | None) -> int | None:
+def summit_of(row: TableRow, span: Span, counting: Counting | None) -> int | None:
     """Return the summit's 0-based position, or None if the row gives none. Raises `BadRecord`."""
     column = _summit_column(row)
     if column is None:
         return None
-    start, end = span_of(row)
-    stretch = _STRETCH.fullmatch(row.text(column))
+    start, end = span
+    stretch = _STRETCH.fullmatch(row.text(column)) if column == "maxsignalregion" else None
     if stretch:  # SEACR's stretch of the highest signal
         summit = (int(stretch[1]) + int(stretch[2])) // 2
     elif column == "abs_summit":  # MACS counts from 1
