@@ -53,12 +53,17 @@ class MediaFinder:
 
     def file_at(self, path: str, manifest: File) -> File | None:
         """Return the file of any format that a path in the manifest names, if there is one."""
+        if is_url(path):
+            return None
         try:
             return self.corpus.resolve(path, manifest, folders=self.folders)
         except TransientError:
             raise
         except BadRecord:
             return None
+
+    def has_file(self, path: str, manifest: File) -> bool:
+        return self.file_at(path, manifest) is not None
 
     def by_ending(self, ending: str, manifest: File) -> File | None:
         """Return the listed file whose path ends in all of `ending`, if there is one."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from polycorpus.builders.corpus.file import File
@@ -19,7 +20,7 @@ from polycorpus.rows.vision.cells import media_cells
 from polycorpus.rows.vision.dialogues import Conventions
 from polycorpus.rows.vision.pages import named_page
 from polycorpus.rows.vision.pairs import NoTarget
-from polycorpus.rows.vision.records import ParsedRecord, read_record
+from polycorpus.rows.vision.records import ParsedRecord, read_record, read_record_with_links
 from polycorpus.rows.vision.unclear import questions_of
 from polycorpus.rows.vision.validation import validate
 from polycorpus.rows.vision.values import first_filled, is_list
@@ -70,7 +71,7 @@ class RecordReader:
                 from_path = {key: row.cells[key] for key in self.path_columns}
                 cells, located = {**cells, **from_path}, {**located, **from_path}
             located, text_files = self._with_texts_of_files(located, manifest)
-            parsed = read_record(located, self.conventions)
+            parsed = read_record_with_links(located, self.conventions, partial(self.finder.has_file, manifest=manifest))
             example = self._example(row, parsed, manifest)
             own_id = row.text("id") if "id" in cells else ""
         except NoTarget as error:
@@ -89,7 +90,7 @@ class RecordReader:
             raise BadRecord("video given as frames", "give them as `images`, or encode them as one file")
         images = [self.finder.find(cell, manifest) for cell in chat.images]
         videos = [self.finder.find(cell, manifest) for cell in chat.videos]
-        fault = validate(parsed, lambda path: self.finder.file_at(path, manifest) is not None)
+        fault = validate(parsed, partial(self.finder.has_file, manifest=manifest))
         return Example(
             conversations=[each.messages for each in parsed.chats],
             images=images,

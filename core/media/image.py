@@ -114,10 +114,13 @@ def decode_pages(content: bytes) -> list[Picture]:
 
 
 def all_frames(image: Image.Image) -> bytes | None:
-    """Return an open picture as a file with all its pages or frames, or None if it has only one."""
+    """Return an open picture as a file with all its pages or frames, or None if only the present one is meant."""
     try:
-        if not _has_more_frames(image):
+        if image.tell() or not _has_more_frames(image):
             return None
+    except ValueError:  # its file was closed, so it is only the pixels that were loaded
+        return None
+    try:
         with io.BytesIO() as file:
             image.save(file, image.format, save_all=True)
             return file.getvalue()

@@ -93,11 +93,28 @@ def read_dialogues(row: Mapping[str, Any], conventions: Conventions) -> Dialogue
     return Dialogues([prompt + _said_by("assistant", each) for each in _captions(captions)], is_caption=True)
 
 
-def alternatives(cell: Any, prompt: list[Any], conventions: Conventions) -> list[Any]:
-    """Return each answer of a `chosen` or `rejected` cell, which may list several texts."""
-    texts = _listed_texts(cell) if conventions.answers != "as_written" else cell
-    is_meant_as_text = isinstance(cell, str) and (from_json(cell) is not cell or _asks_for_a_list(prompt))
-    return list(texts) if _are_texts(texts) and not is_meant_as_text else [cell]
+def alternatives(cell: Any, prompt: list[Any], conventions: Conventions, *, is_rival: bool = False) -> list[Any]:
+    """Return each answer of a `chosen` or `rejected` cell, which may list several.
+
+    A list in JSON is one answer, unless it `is_rival` of an answer that is no list.
+    """
+    given = as_literal(cell)
+    if is_list(given) and len(given) > 1 and all(map(_is_bare_answer, given)):
+        return [[each] for each in given]
+    if not _are_texts(given):
+        return [cell]
+    if not isinstance(cell, str):
+        return list(given)
+    is_json = from_json(cell) is not cell
+    is_one = conventions.answers == "as_written" or _asks_for_a_list(prompt) or (is_json and not is_rival)
+    return [cell] if is_one else list(given)
+
+
+def _is_bare_answer(message: Any) -> bool:
+    """Return whether this is a message of the assistant's with no calls or marks, which would make it one step."""
+    if not isinstance(message, Mapping) or ROLES.get(role_of(message)) != "assistant":
+        return False
+    return without_nulls(message).keys() <= {"role", "from", "content", "value"}
 
 
 def continued(messages: list[Any], ending: Any) -> list[Any]:
@@ -142,8 +159,10 @@ def _several_questions(row: Mapping[str, Any], questions: list[str], conventions
 def _answered(asked: list[Any], cell: Any, column: str, conventions: Conventions) -> Dialogues:
     is_plural = column.endswith("answers")
     answer, reading = as_literal(cell) if is_plural else cell, None
-    if column == "answer" and isinstance(cell, str):
-        answer, reading = _answers_in_text(cell, asked, conventions.answers)
+    if not is_plural and isinstance(cell, str) and cell.lstrip().startswith(("[", "{")):
+        if any("json" in str(each).lower() for each in asked) and _is_whole_conversation(cell):
+            return Dialogues([[*asked, {"role": "assistant", "content": cell}]])  # as from a screenshot of a chat
+        answer, reading = _answers_in_text(cell, column, asked, conventions.answers)
     is_container = is_list(answer) or isinstance(answer, Mapping)
     if not is_container or are_messages(listed(answer)) or (not is_plural and _are_typed_parts(answer)):
         said = _said_by("assistant", answer)
@@ -159,22 +178,35 @@ def _answered(asked: list[Any], cell: Any, column: str, conventions: Conventions
 
 
 def _answers_in_text(
-    cell: str, asked: list[Any], option: Answers | None
+    cell: str, column: str, asked: list[Any], option: Answers | None
 ) -> tuple[Any, Literal["answers", "text"] | None]:
     """Return the answers that a cell lists, or else the cell; and which it is, where that was a guess.
 
-    A list as Python prints it holds several people's answers. So does one in JSON that repeats an answer. Any other
-    is what the model is to write, as is every list where the question asks for one.
+    A list holds several people's answers if it repeats one, or if Python printed it into `answer`. Any other is what
+    the model is to write, as is every list where the question asks for one.
     """
-    texts = _listed_texts(cell)
-    if not _are_texts(texts) or option == "as_written":
+    given = as_literal(cell)
+    is_voted = is_list(given) and all(_is_vote(each) for each in given)
+    if not (_are_texts(given) or (is_voted and given)) or option == "as_written":
         return cell, None
     if option is not None:
-        return texts, None
+        return given, None
     if _asks_for_a_list(asked):
         return cell, None
+    texts, is_printed = every_answer(given), from_json(cell) is cell
     has_repeats = len(set(map(spelling_key, texts))) < len(texts)
-    return (texts, "answers") if has_repeats or from_json(cell) is cell else (cell, "text")
+    are_several = (has_repeats or is_printed) if column == "answer" else (has_repeats and is_printed)
+    return (given, "answers") if are_several else (cell, "text")
+
+
+def _is_vote(item: Any) -> bool:
+    """Return whether this is one annotator's answer, as VQA writes it."""
+    return isinstance(item, Mapping) and "answer" in item and all(str(key).startswith("answer") for key in item)
+
+
+def _is_whole_conversation(cell: str) -> bool:
+    messages = _serialised_messages(cell)
+    return messages is not None and ROLES.get(role_of(messages[0])) != "assistant"
 
 
 def _annotators_answers(row: Mapping[str, Any]) -> list[str]:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from polycorpus.errors import BadRecord
 from polycorpus.rows.literals import as_literal, without_nulls
 from polycorpus.rows.marks import is_trained
-from polycorpus.rows.vision.parts import PART_MARKED, REASONING_KEYS, Part, parse_part, serialised_parts
+from polycorpus.rows.vision.parts import PART_MARKED, REASONING_KEYS, Part, are_parts, parse_part, serialised_parts
 from polycorpus.rows.vision.tools import ToolCall, parse_call_turn, parse_calls, to_json
 from polycorpus.rows.vision.values import as_list, as_text, first_filled, is_list, listed
 
@@ -41,7 +41,7 @@ def role_of(message: Any) -> str:
         message = as_literal(message)
         if not isinstance(message, Mapping):
             return ""
-    name = first_filled(message, "role", "from") or ("user" if "parts" in message else "")
+    name = first_filled(message, "role", "from") or ("user" if are_parts(message.get("parts")) else "")
     return str(name).strip("<|> \t\n").lower()
 
 
@@ -178,7 +178,8 @@ def _turns(given: Any) -> list[ParsedMessage]:
 
 def _parts(content: Any) -> list[Part]:
     given = content if is_list(content) else [content]
-    texts = [each for each in given if isinstance(each, str) and each.strip() not in ("", "<image>", "<video>")]
+    bare = [each for each in given if not isinstance(each, Mapping | None)]
+    texts = [each for each in bare if str(each).strip() not in ("", "<image>", "<video>")]
     if len(texts) > 1:
         fix = "join them if they are one, or make a record of each"
         raise BadRecord("message that is a list of texts", f"{str(texts)[:80]}; {fix}")

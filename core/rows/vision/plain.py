@@ -10,7 +10,7 @@ from polycorpus.rows.vision import columns
 from polycorpus.rows.vision.chats import Chat
 from polycorpus.rows.vision.dialogues import CAPTION_PROMPT, Conventions
 from polycorpus.rows.vision.pages import named_page, pages_of, with_pages
-from polycorpus.rows.vision.records import ParsedRecord, read_record
+from polycorpus.rows.vision.records import ParsedRecord, read_record, read_record_with_links
 from polycorpus.rows.vision.unclear import questions_of
 from polycorpus.rows.vision.validation import validate
 from polycorpus.rows.vision.values import first_filled, is_list
@@ -59,7 +59,7 @@ def _read_built(row: Mapping[str, Any], conventions: Conventions) -> list[Chat]:
 
 def _read_checked(row: Mapping[str, Any], conventions: Conventions) -> ParsedRecord:
     header = {columns.as_key(name): name for name in row}
-    parsed = read_record({key: row[name] for key, name in header.items()}, conventions)
+    parsed = read_record_with_links({key: row[name] for key, name in header.items()}, conventions, os.path.isfile)
     questions = [f"{reason}: {fix}" for reason, fix in questions_of(parsed, header, frozenset())]
     chat = parsed.chats[0]
     if not (chat.images or chat.videos):

@@ -1,10 +1,11 @@
 """The conversations that one record holds, with their media."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from polycorpus.errors import BadRecord, InvalidRecord
+from polycorpus.media.image import IMAGE_SUFFIXES
 from polycorpus.rows.literals import as_literal, without_nulls
 from polycorpus.rows.vision import columns
 from polycorpus.rows.vision.cells import Cells, as_media, media_cells, unpacked
@@ -21,6 +22,7 @@ from polycorpus.rows.vision.messages import parse_turns, texts_of
 from polycorpus.rows.vision.pairs import NoTarget, Pair, check_desirable, split_pair
 from polycorpus.rows.vision.placement import Media
 from polycorpus.rows.vision.questions import every_answer
+from polycorpus.rows.vision.tags import find_tags
 from polycorpus.rows.vision.values import first_filled, is_list, listed
 
 _OF_THE_ANSWER = ("reasoning_content", "tool_calls")
@@ -89,6 +91,17 @@ def read_record(row: Cells, conventions: Conventions, *, is_built: bool = False)
     for chat in chats:
         _check_answers(chat, row)
     return ParsedRecord(row, chats, list(_pairs(context, dialogues, chats, conventions)), dialogues)
+
+
+def read_record_with_links(row: Cells, conventions: Conventions, is_file: Callable[[str], bool]) -> ParsedRecord:
+    """Do `read_record`. In a record without media, a Markdown or HTML image whose file exists is its picture."""
+    parsed = read_record(row, conventions)
+    if parsed.chats[0].images or parsed.chats[0].videos:
+        return parsed
+    links = [tag.path for text in parsed.user_texts for tag in find_tags(text) if tag.spelling == "link"]
+    if links and all(path.lower().endswith(IMAGE_SUFFIXES) and is_file(path) for path in links):
+        return read_record({**row, "images": links}, conventions)
+    return parsed
 
 
 def _for_prediction(row: Cells, chats: list[Chat], dialogues: Dialogues) -> ParsedRecord:
@@ -180,7 +193,8 @@ def _pairs(
     cell = first_filled(row, *columns.REJECTED_COLUMNS)
     if cell is None or (cell is row.get("rejected") and not columns.has_pair(row.keys())):
         return
-    endings = alternatives(cell, dialogues.each[0], conventions)
+    is_chosen_a_list = "".join(texts_of(chats[0].messages[-1:])).lstrip().startswith("[")
+    endings = alternatives(cell, dialogues.each[0], conventions, is_rival=not is_chosen_a_list)
     if len(endings) > 1 and len(chats) > 1:
         yield BadRecord("several chosen and several rejected answers", "make a record of each pair with transform=")
         return

@@ -23,7 +23,7 @@ _TAG = re.compile(
     | (?P<minicpm> \(<(?:image|video)>\./</(?:image|video)>\) )
     | (?P<element> <(?:img|image|video)> (?: <image> | \./ | {_TOKEN}*+ | (?P<element_path>[^<>\n]++) )
                    </(?:img|image|video)> )
-    | (?P<numbered> <\|?(?:image|img|video|picture)[ _-]?(?P<number>\d{{1,3}})\|?> )
+    | (?P<numbered> <\|?(?:image|img|video|audio|picture)[ _-]?(?P<number>\d{{1,3}})\|?> )
     | (?P<token> {_TOKEN} | <start_of_image> | <\|img\|> | (?-i: <IMAGE> | <VIDEO> | \[IMG\](?![^\[]*+\[/IMG\]) ) )
     | (?P<stray> {_OPENING} | {_CLOSING} | \[IMG_(?:BREAK|END)\] )
     | (?P<link> !\[[^\[\]\n]*+\]\((?P<link_path>[^()\s\[]++)\) | <img\s[^<>]{{0,300}}?src=["'](?P<src>[^"'<>]++)["'][^<>]*+> )

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from polycorpus.errors import BadRecord
 from polycorpus.rows.literals import as_literal
 from polycorpus.rows.vision import columns
+from polycorpus.rows.vision.messages import texts_of
 from polycorpus.rows.vision.questions import is_listing, read_choices
 from polycorpus.rows.vision.records import ParsedRecord
 from polycorpus.rows.vision.values import first_filled
@@ -100,7 +101,7 @@ class _RecordQuestions:
             yield OpenQuestion(f"an answer whose {column!r} is 0 is a target", fix)
         for key in _choice_columns(tuple(self.cells)):
             column = self._unread(key)
-            if column and not _are_choices_in(self.cells[key], self.parsed.user_texts):
+            if column and not _are_choices_in(self.cells[key], self.parsed):
                 is_known = key in columns.CHOICE_COLUMNS
                 to_read = "write them into it" if is_known else f'pass columns={{"choices": "{column}"}}'
                 fix = f'{to_read}, or pass keep_columns=["{column}"]'
@@ -121,13 +122,16 @@ def _choice_columns(names: tuple[str, ...]) -> list[str]:
     return [name for name in names if re.search(r"choices|options|candidates", name)]
 
 
-def _are_choices_in(cell: object, texts: list[str]) -> bool:
-    """Return whether the texts hold each of the cell's choices."""
+def _are_choices_in(cell: object, parsed: ParsedRecord) -> bool:
+    """Return whether the prompt has each of the cell's choices, if it has any."""
     try:
         choices = read_choices({"choices": cell})
     except BadRecord:
         return False
-    if not is_listing(choices):
-        return True
-    wanted = choices.values() if isinstance(choices, dict) else [choices]
-    return all(any(choice in text for text in texts) for choice in wanted)
+    wanted = list(choices.values()) if isinstance(choices, dict) else [choices]
+    if not is_listing(choices):  # they may be choices with only a comma between, if the answer names one
+        wanted = [each.strip() for each in re.split(r"[,;|\n]", "".join(wanted))]
+        answer = "".join(texts_of(parsed.chats[0].messages[-1:])).strip()
+        if len(wanted) < 2 or not (len(answer) == 1 or answer in wanted):
+            return True
+    return all(any(choice in text for text in parsed.user_texts) for choice in wanted)

@@ -2,17 +2,18 @@
 
 import re
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 
 from polycorpus.errors import InvalidRecord
 from polycorpus.media.image import IMAGE_SUFFIXES
 from polycorpus.media.suffixes import VIDEO_SUFFIXES
 from polycorpus.rows.literals import as_literal
 from polycorpus.rows.vision import columns
-from polycorpus.rows.vision.messages import texts_of
+from polycorpus.rows.vision.messages import Message, as_conversation, texts_of
 from polycorpus.rows.vision.pairs import Pair
 from polycorpus.rows.vision.records import ParsedRecord
 from polycorpus.rows.vision.tags import find_tags
-from polycorpus.rows.vision.values import file_name, first_filled
+from polycorpus.rows.vision.values import file_name, first_filled, listed
 
 _FILE_SUFFIXES = (*IMAGE_SUFFIXES, *VIDEO_SUFFIXES, ".txt", ".json", ".xml", ".md", ".html", ".csv", ".npy", ".pt")
 _LONGEST_PATH = 300
@@ -23,6 +24,12 @@ _TEMPLATE_TURN = re.compile(
     r"(?:<\|im_start\|>|<start_of_turn>|<\|start_header_id\|>|<\|)(?:assistant|model)\b|\[/INST\]|<end_of_utterance>\s"
 )
 _TEMPLATE_START = re.compile(r"\s*+(?:<s>\s*+)?(?:<\||<bos>|<start_of_turn>|\[INST\])")
+_RENDERED_START = re.compile(
+    r"(?:<s>|<bos>|<\|begin_of_text\|>)?(?:(?:<\|im_start\|>|<start_of_turn>|<\|start_header_id\|>)(?:system|user)\b"
+    r"|<\|(?:system|user)\|>)"
+)
+_GLUED = re.compile(r"[.!?][A-Z]")
+_URL = re.compile(r"https?://\S++")
 _ASKER = re.compile(r"\s*+(?:<[^<>]*+>\s*+)?(?:###\s*+)?(?:user|human|question|instruction|Q)\s?:", re.IGNORECASE)
 _ANSWERER = re.compile(r"\s(?:###\s?)?(?:assistant|gpt|answer|response|A)\s?:", re.IGNORECASE)
 _CONTAINER = re.compile(r"""\s*+(?:\[\s*+\{?|\{)\s*+(?:'[^'\n]*+'|"[^"\n]*+")(?:[,:]|\s++['"])""")
@@ -47,6 +54,9 @@ def reads_as_question(text: str) -> bool:
 def _prompt_faults(parsed: ParsedRecord) -> Iterator[tuple[str, str]]:
     chat = parsed.chats[0]
     for text in texts_of(message for message in chat.messages if message["role"] in ("user", "system")):
+        if _RENDERED_START.match(text):
+            fix = "give only what the user asks, with transform="
+            yield "a prompt that a chat template has rendered", f"{text[:_SHOWN]!r}; {fix}"
         for tag in find_tags(text):
             if not tag.is_sure:
                 continue
@@ -66,24 +76,51 @@ def _prompt_faults(parsed: ParsedRecord) -> Iterator[tuple[str, str]]:
 def _target_faults(parsed: ParsedRecord, is_file: Callable[[str], bool]) -> Iterator[tuple[str, str]]:
     messages = [message for chat in parsed.chats for message in chat.messages]
     messages += [message for pair in parsed.pairs if isinstance(pair, Pair) for message in pair.rejected]
-    is_caption = parsed.dialogues.is_caption
+    is_caption, is_in_column = parsed.dialogues.is_caption, _is_target_in_column(parsed)
     for message in (message for message in messages if message["role"] == "assistant"):
         text = "".join(part.get("text") or f"<{part['type']}>" for part in message["content"])
         if _is_path(text.strip(), parsed, is_file):
             fix = "put the text itself there, or name the column that has it with columns="
             yield "a file's path as the target", f"{text[:_SHOWN]!r}; {fix}"
-        elif _is_conversation(text, is_caption):
+        elif _is_conversation(text, is_caption) or _is_serialised_chat(text, parsed):
             fix = "make `messages` of it with transform="
             yield "a whole conversation as the target", f"{text[:_SHOWN]!r}; {fix}"
+        elif _are_glued(message):
+            yield "an answer of several texts", f"{text[:_SHOWN]!r}; join them, or make a record of each"
         elif _PRINTED_VALUE.match(text) or (is_caption and _is_printed(text)):
             yield "a printed value as the target", f"{text[:_SHOWN]!r}; write the text that the model is to give"
+        elif not is_caption and is_in_column and any(part["type"] != "text" for part in message["content"]):
+            yield "an answer with a tag for media", f"{text[:_SHOWN]!r}; move the tag into the question"
         elif is_caption and any(tag.is_sure for tag in find_tags(text)):
             fix = 'if it is a prompt, name its column: columns={"question": "its name"}'
             yield "a caption with a tag for media", f"{text[:_SHOWN]!r}; {fix}"
 
 
+def _is_target_in_column(parsed: ParsedRecord) -> bool:
+    """Return whether the target has a column of its own, which may have been mistaken for one of answers."""
+    return first_filled(parsed.cells, *columns.CHAT_COLUMNS) is None
+
+
+def _are_glued(message: Message) -> bool:
+    """Return whether a template would run two of a message's texts together, as in "A dog.A fox."."""
+    texts = [part.get("text", " ") for part in message["content"]]
+    return any(_GLUED.fullmatch(first[-1:] + second[:1]) for first, second in pairwise(texts))
+
+
+def _is_serialised_chat(text: str, parsed: ParsedRecord) -> bool:
+    """Return whether a target is the JSON of messages or of an API's reply, and no JSON was asked for."""
+    if not text.startswith(("[", "{")) or "assistant" not in text:
+        return False
+    value = as_literal(text)
+    is_reply = isinstance(value, dict) and value.get("object") == "chat.completion"
+    is_chat = is_reply or as_conversation(listed(value.get("messages", value) if isinstance(value, dict) else value))
+    return bool(is_chat) and not any("json" in each.lower() for each in texts_of(parsed.chats[0].messages[:-1]))
+
+
 def _is_path(text: str, parsed: ParsedRecord, is_file: Callable[[str], bool]) -> bool:
     """Return whether a target is only a path. A picture may show a file's name, so a question can ask for one."""
+    if parsed.dialogues.is_caption and _URL.fullmatch(text):
+        return not _ASKS_TO_READ.search(" ".join(parsed.user_texts))
     if len(text) > _LONGEST_PATH or not text.lower().endswith(_FILE_SUFFIXES) or "\n" in text:
         return False
     prompt, is_caption = " ".join(parsed.user_texts), parsed.dialogues.is_caption
@@ -95,8 +132,7 @@ def _is_path(text: str, parsed: ParsedRecord, is_file: Callable[[str], bool]) ->
         return True
     if " " in path or _ASKS_TO_READ.search(prompt):
         return False
-    is_in_column = first_filled(parsed.cells, *columns.CHAT_COLUMNS) is None
-    return is_caption or (is_in_column and "/" in path and "://" not in path)
+    return is_caption or (_is_target_in_column(parsed) and "/" in path and "://" not in path)
 
 
 def _is_conversation(text: str, is_caption: bool) -> bool:

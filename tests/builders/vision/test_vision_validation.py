@@ -62,8 +62,9 @@ def test_a_collator_and_process_read_a_tables_row_as_a_build_does(tmp_path):
                 read([{"image": picture(), **cells}])
 
 
-def test_each_rejected_answer_makes_a_pair(load, tmp_path):
-    rows = [record("1.png", "Q", "A", id="r", rejected_response=["B", "C"])]
+@pytest.mark.parametrize("rejected", [["B", "C"], '["B", "C"]', [{"from": "gpt", "value": each} for each in "BC"]])
+def test_each_rejected_answer_makes_a_pair(load, tmp_path, rejected):
+    rows = [record("1.png", "Q", "A", id="r", rejected_response=rejected)]
     rows += [{"image": "1.png", "id": "v", "text": json.dumps({"question": "Q", "chosen": "D", "rejected": "E"})}]
     write_files(tmp_path, {"1.png": 1, "data.json": rows})
     pairs = load("vision", tmp_path, split="train")
@@ -93,6 +94,12 @@ def test_a_cell_that_names_a_text_file_gives_its_text(load, tmp_path):
     files = {"1.png": 1, "labels/one.txt": "A cat.\n", "data.csv": "image,text\n1.png,labels/one.txt"}
     data = load("vision", write_files(tmp_path, files))
     assert (gists(data), report(data).unused) == ({"train": [(1, DESCRIBE, "A cat.")]}, {})
+
+
+def test_a_link_to_one_of_the_corpuss_pictures_is_that_picture(load, tmp_path):
+    rows = [record(None, f"![]({name})\nQ", "A") for name in ("1.png", "logo.png")]
+    data = load("vision", write_files(tmp_path, {"1.png": 1, "data.json": rows}))
+    assert gists(data) == {"train": [(1, "Q", "A"), ("![](logo.png)\nQ", "A")]}
 
 
 def test_geminis_export_beside_a_copy_of_its_bucket(load, tmp_path):
@@ -128,6 +135,7 @@ def test_flickr8k_as_shipped(load, tmp_path):
         ("results_20130124.token", "1.jpg#0\tTwo dogs , one ball ."),
         ("results.csv", "image_name| comment_number| comment\n1.jpg| 0| Two dogs , one ball ."),
         ("annotations.csv", 'raw,sentids,filename,img_id\n"[""Two dogs , one ball .""]",[0],1.jpg,0'),
+        ("captions.csv", 'Flickr\n"1.jpg#0";"Two dogs , one ball ."'),
         ("captions.txt", "1.jpg,Two dogs , one ball ."),
     ],
 )
