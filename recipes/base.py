@@ -1,7 +1,6 @@
 """`Recipe`: the steps of `polycorpus train`. A family's recipe overrides those in which it differs."""
 
-import inspect
-from collections.abc import Mapping
+import warnings
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,20 +11,23 @@ import transformers
 from transformers import Trainer
 
 from polycorpus.collators.base import CorpusCollator
-from polycorpus.errors import CorpusError, OptionError
+from polycorpus.errors import CorpusError, CorpusWarning, OptionError
 from polycorpus.evaluation import split_role
-from polycorpus.families.base import resolve
-from polycorpus.mixing import by_corpus
 from polycorpus.options import option_values
 from polycorpus.packing import pack
-from polycorpus.processors.base import CONFIG_NAME, Checkpoint, CorpusProcessor
+from polycorpus.processors.base import CorpusProcessor
 from polycorpus.processors.whole_weights import whole_weights
-from polycorpus.recipes.corpora import load_processor
+from polycorpus.protocol import Row
+from polycorpus.recipes.prediction.api import family_of, make_predictor
+from polycorpus.recipes.prediction.base import processor_of_model
+from polycorpus.recipes.prediction.loop import iter_predictions
 from polycorpus.recipes.run import Rows, Run, Splits
 from polycorpus.recipes.running.first_check import check_first
 from polycorpus.recipes.running.overlap import overlap_batches
+from polycorpus.recipes.scoring.callback import ScoredSet, Scores, held_out_sets
 from polycorpus.reports import Report, report
 from polycorpus.training.callbacks.exact_resume import ExactResume
+from polycorpus.training.ranks.sharded import sample_once
 
 
 class Result(NamedTuple):
@@ -101,13 +103,8 @@ class Recipe:
 
     def processor(self) -> CorpusProcessor | None:
         """Return the processor of `--model`. One that cannot be made from a model's own files starts as its default."""
-        family, source = self.run.family, self.run.processor_source
-        loader = resolve(family.processor or CorpusProcessor)
-        reads_models = inspect.getattr_static(loader, "load_stock") is not vars(CorpusProcessor)["load_stock"]
-        if not reads_models and not Checkpoint(source).file(CONFIG_NAME):
-            source = "default"
         with whole_weights():
-            return load_processor(self.run.kind, source, family.name)
+            return processor_of_model(self.run.family, self.run.processor_source)
 
     def data(self) -> Splits:
         """Return the processed rows of each split."""
@@ -135,8 +132,17 @@ class Recipe:
         """Return more arguments for `Trainer`, such as its callbacks."""
         return {}
 
+    def prediction_settings(self) -> dict[str, Any]:
+        """Return the options with which the held-out rows are predicted."""
+        return {}
+
+    def scored_sets(self, setup: Setup) -> list[ScoredSet]:
+        """Return the rows that have a better metric than their loss: the held-out splits, if the family has one."""
+        processor = setup.collator.processor or self.loaded_processor
+        return held_out_sets(self.run, setup.splits, setup.model, processor, self.prediction_settings())
+
     def train(self, setup: Setup) -> Trainer:
-        """Train with the stock `Trainer`, and evaluate on each validation split. A test split is left alone."""
+        """Train with the stock `Trainer`. The held-out sets are scored before the first step and at each evaluation."""
         run, streaming = self.run, self.run.options.streaming
         validation = _validation_rows(setup.splits)
         if validation is None and run.arguments.eval_strategy != "no":
@@ -161,14 +167,9 @@ class Recipe:
         if not run.options.no_check:
             check_first(trainer, setup.collator, setup.splits, is_stream=streaming)
         trainer.add_callback(ExactResume(setup.collator))
+        self._scores = Scores(run, trainer, self.scored_sets(setup))
+        trainer.add_callback(self._scores)
         run.outputs.train(trainer)
-
-        if trainer.eval_dataset is not None:
-            metrics = trainer.evaluate()
-            if len(run.corpora.paths) > 1:
-                metrics |= _metrics_by_corpus(trainer)
-            trainer.log_metrics("eval", metrics)
-            trainer.save_metrics("eval", metrics)
         run.record_results()
         return trainer
 
@@ -179,10 +180,30 @@ class Recipe:
             trainer.save_model()
 
     def score(self, trainer: Trainer, setup: Setup) -> None:
-        """Measure the trained model by more than its loss, and save the figures."""
+        """Score the trained model, and save its metrics and its predictions."""
+        self._scores.report()
+        self.run.record_results()
 
     def sample(self, trainer: Trainer, setup: Setup) -> None:
         """Write something that the trained model generates to the output folder."""
+
+    def predict_sample(self, trainer: Trainer, model: Any, row: Row, **settings: Any) -> Any:
+        """Return the family's prediction for one row on the rank that saves, and None on the others or if it has none.
+
+        Every rank must call this, with the same row. `settings` are as for `polycorpus.predict`.
+        """
+
+        def predict() -> Any:
+            family = family_of(self.loaded_processor)  # not the run's, which for variants trains a model of DNA
+            predictor = make_predictor(model, self.loaded_processor, family=family, seed=trainer.args.seed, **settings)
+            (result,) = iter_predictions(predictor, [row], share=False)
+            return result.columns["prediction"]
+
+        try:
+            return sample_once(trainer, predict)
+        except CorpusError as error:  # the model is trained and saved, which is worth more than its sample
+            warnings.warn(f"There is no sample. {error}", CorpusWarning, stacklevel=2)
+            return None
 
 
 def _validation_rows(splits: Splits) -> Rows | dict[str, Rows] | None:
@@ -191,21 +212,6 @@ def _validation_rows(splits: Splits) -> Rows | dict[str, Rows] | None:
     if len(found) > 1:
         return found
     return next(iter(found.values()), None)
-
-
-def _metrics_by_corpus(trainer: Trainer) -> dict[str, float]:
-    """Return the metrics of each corpus of a mix, such as `eval_books_loss`."""
-    joined = trainer.eval_dataset
-    prefixed = {f"{split}_": rows for split, rows in joined.items()} if isinstance(joined, Mapping) else {"": joined}
-    # Not as an argument of `evaluate`, which with persistent workers would read the joined rows for each.
-    trainer.eval_dataset = {
-        prefix + corpus: own for prefix, rows in prefixed.items() for corpus, own in by_corpus(rows).items()
-    }
-    vars(trainer).pop("_eval_dataloaders", None)
-    try:
-        return trainer.evaluate()
-    finally:
-        trainer.eval_dataset = joined
 
 
 def _result(trainer: Trainer, data: Splits, output_dir: Path) -> Result:

@@ -1,27 +1,20 @@
 """Training a masked, diffusion or causal language model on genomes, and scoring variants with it."""
 
-from typing import Any
-
 import torch
 from transformers import AutoModelForCausalLM, AutoModelForMaskedLM, PreTrainedModel, Trainer
 
 from polycorpus.builders.dna.options import WINDOW_SIZE
-from polycorpus.checks.trial.model_inputs import accepted_inputs
-from polycorpus.collators.variants import DataCollatorForVariants
 from polycorpus.errors import OptionError
-from polycorpus.families.dna import SUPERVISED, DNARecipeOptions, VariantsOptions
-from polycorpus.options import option_values
+from polycorpus.families.dna import SUPERVISED, DNARecipeOptions
 from polycorpus.processors.dna.processor import DNAProcessor
-from polycorpus.protocol import Row
 from polycorpus.recipes.base import Recipe, Setup
 from polycorpus.recipes.dna_base import BaseDNARecipe, has_causal_config, load_config, own_objective
 from polycorpus.recipes.dna_labels import LabelRecipe
 from polycorpus.recipes.run import Run, Splits
-from polycorpus.recipes.variant_sets import load_variant_sets, write_scores
-from polycorpus.training.callbacks.variant_scores import VariantScoreCallback, score_variants
+from polycorpus.recipes.scoring.callback import ScoredSet
+from polycorpus.recipes.variant_sets import load_variant_sets, scored_variants
 from polycorpus.training.models.causality import is_causal
 from polycorpus.training.models.weighted_lm import WeightedLM
-from polycorpus.training.ranks.sharded import sample_once
 
 _PROMPT_TOKENS = 16
 
@@ -44,7 +37,6 @@ class DNARecipe(BaseDNARecipe):
     def processor(self) -> DNAProcessor:
         """Return the processor. The model is loaded here too, so that a wrong one is refused before the build."""
         processor = super().processor()
-        self._scorer = DataCollatorForVariants(processor, **option_values(VariantsOptions, self.options))
         self._stock = self._load_language_model(processor)
         return processor
 
@@ -58,30 +50,21 @@ class DNARecipe(BaseDNARecipe):
     def model(self, data: Splits) -> torch.nn.Module:
         return self.run.with_lora(WeightedLM(self._stock, self.options.soft_masked_weight, causal=self._is_causal))
 
-    def trainer_arguments(self, setup: Setup) -> dict[str, Any]:
-        """Have each evaluation score the sets of variants that have labels."""
-        sets = self._variants.items()
-        labelled = {name: rows for name, rows in sets if any(label is not None for label in rows["label"])}
-        if not labelled:
-            return {}
-        signs = {name: self._signs[name] for name in labelled}
-        batch_size = self.run.arguments.per_device_eval_batch_size
-        return {"callbacks": [VariantScoreCallback(labelled, self._scorer, sign=signs, batch_size=batch_size)]}
-
-    def score(self, trainer: Trainer, setup: Setup) -> None:
-        """Write the score of every variant."""
-        arguments = self.run.arguments
-        for name, rows in self._variants.items():
-            scores = score_variants(setup.model, rows, self._scorer, batch_size=arguments.per_device_eval_batch_size)
-            if arguments.should_save:
-                write_scores(self.run.output_dir / f"scores_{name}.tsv", rows, scores)
+    def scored_sets(self, setup: Setup) -> list[ScoredSet]:
+        """Return each set of variants, whole: its table has a score for every variant."""
+        settings = {"max_length": self.options.max_length, "both_strands": self.options.both_strands}
+        return [
+            scored_variants(name, rows, self._signs[name], setup.model, self.loaded_processor, settings)
+            for name, rows in self._variants.items()
+        ]
 
     def sample(self, trainer: Trainer, setup: Setup) -> None:
         """Write sample.fa, in which a causal model continues the start of a training row."""
         if not (self._is_causal and setup.model.can_generate()):
             return
-        row = next(iter(setup.data["train"]))
-        bases = sample_once(trainer, lambda: self._continue(setup.model, row))
+        ids = next(iter(setup.data["train"]))["input_ids"]
+        start = self.loaded_processor.decode(ids[: max(1, min(_PROMPT_TOKENS, len(ids) // 2))])
+        bases = self.predict_sample(trainer, setup.model, {"seq": start}, max_new_tokens=self.options.sample_tokens)
         if bases is not None:
             (self.run.output_dir / "sample.fa").write_text(f">sample\n{bases}\n")
 
@@ -100,12 +83,3 @@ class DNARecipe(BaseDNARecipe):
             spare = range(processor.vocab_size, getattr(model.config, "vocab_size", 0))
             model.generation_config.suppress_tokens = list(spare) or None
         return model
-
-    def _continue(self, model: Any, row: Row) -> str:
-        processor, wanted = self.loaded_processor, self.options.sample_tokens
-        prompt_length = max(1, min(_PROMPT_TOKENS, len(row["input_ids"]) // 2))
-        prompt = processor.prompt(processor.decode(row["input_ids"][:prompt_length])).to(model.device)
-        positions = getattr(model.config, "max_position_embeddings", None) or wanted + _PROMPT_TOKENS
-        length = max(1, min(wanted, positions - prompt["input_ids"].shape[1]))
-        output = model.eval().generate(**accepted_inputs(model, prompt), do_sample=True, max_new_tokens=length)
-        return processor.decode(output[0])

@@ -8,17 +8,14 @@ from typing import Any
 import numpy as np
 import torch
 from datasets import Dataset
-from transformers import AutoModelForSequenceClassification, PreTrainedConfig, Trainer
+from transformers import AutoModelForSequenceClassification, PreTrainedConfig
 
 from polycorpus.errors import CorpusError, CorpusWarning, OptionError
-from polycorpus.evaluation import split_role
 from polycorpus.processors.base import Checkpoint
-from polycorpus.recipes.base import Setup
 from polycorpus.recipes.dna_base import BaseDNARecipe
 from polycorpus.recipes.run import Rows, Run, Splits
 from polycorpus.rows.classes import class_names
 from polycorpus.training.class_names import other_numbers
-from polycorpus.training.label_metrics import classification_metrics, regression_metrics
 from polycorpus.training.saving import MODEL_SETTINGS_NAME
 
 
@@ -65,17 +62,8 @@ class LabelRecipe(BaseDNARecipe):
         new_parts = [name for name, part in children if part is not model.base_model and list(part.parameters())]
         return self.run.with_lora(model, task_type="SEQ_CLS", modules_to_save=[*new_parts, "pooler"])
 
-    def trainer_arguments(self, setup: Setup) -> dict[str, Any]:
-        is_regression = self.options.objective == "regression"
-        return {"compute_metrics": regression_metrics if is_regression else classification_metrics}
-
-    def score(self, trainer: Trainer, setup: Setup) -> None:
-        """Evaluate on each test split."""
-        for name, rows in setup.splits.items():
-            if split_role(name) == "test":
-                metrics = trainer.evaluate(rows, metric_key_prefix=name)
-                trainer.log_metrics(name, metrics)
-                trainer.save_metrics(name, metrics)
+    def prediction_settings(self) -> dict[str, Any]:
+        return {"max_length": self.options.max_length}
 
     def _known_classes(self) -> list[str]:
         """Return the classes of `--model`, if it is a classifier or the adapter of one."""

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from polycorpus.options import option
+from polycorpus.recipes.scoring.options import ScoringOptions
 
 
 @dataclass(kw_only=True)
@@ -28,7 +29,7 @@ class MixOptions:
 
 
 @dataclass(kw_only=True)
-class RunOptions:
+class RunOptions(ScoringOptions):
     """What every recipe takes, besides `TrainingArguments`."""
 
     model: str = option("", "a model or a LoRA adapter: a folder or a Hub name", is_path=True)

@@ -6,11 +6,15 @@ import re
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from datasets import Dataset, load_dataset
 
 from polycorpus.errors import OptionError
-from polycorpus.families.dna import DNARecipeOptions
+from polycorpus.families.dna import VARIANTS, DNARecipeOptions
+from polycorpus.options import parse_options
+from polycorpus.recipes.scoring.callback import ScoredSet
+from polycorpus.recipes.scoring.options import EvaluationOptions
+from polycorpus.recipes.scoring.task import Outcome
+from polycorpus.recipes.scoring.tasks import make_task
 
 
 def load_variant_sets(
@@ -37,14 +41,26 @@ def load_variant_sets(
     return sets, signs
 
 
-def write_scores(path: Path, rows: Dataset, scores: np.ndarray) -> None:
+def scored_variants(
+    name: str, rows: Dataset, sign: int, model: Any, processor: Any, settings: dict[str, Any]
+) -> ScoredSet:
+    """Return a set of variants for the recipe to score. `settings` are the predictor's."""
+    labels = set(rows.unique("label")) - {None}
+    if len(labels) == 1:
+        raise OptionError(f"The variant set {name!r} needs at least two different labels, or none: see --label-column.")
+    task = make_task(VARIANTS, model, processor, parse_options(EvaluationOptions, {"variant_sign": sign}), settings)
+    return ScoredSet(name, f"eval_{name}", rows, task, _write_scores, ".tsv", is_split=False, has_metrics=bool(labels))
+
+
+def _write_scores(path: Path, rows: Dataset, outcome: Outcome) -> None:
     """Write a table of scores. After the score come the variant's id and the columns that `keep_columns` chose."""
     first = ["chrom", "pos", "ref", "alt", "label", "score"]
     columns = first + [name for name in rows.column_names if name not in (*first, "id", "source", "split", "seq")]
+    scores = {position: example.prediction for position, example in outcome.examples.items()}
     with path.open("w", newline="", encoding="utf-8") as file:
         table = csv.DictWriter(file, columns, extrasaction="ignore", delimiter="\t", lineterminator="\n")
         table.writeheader()
-        table.writerows({**row, "score": score} for row, score in zip(rows, scores.tolist(), strict=True))
+        table.writerows({**row, "score": scores.get(position)} for position, row in enumerate(rows))
 
 
 def _parse(text: str) -> dict[str, Any]:

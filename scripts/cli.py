@@ -19,6 +19,8 @@ _COMMANDS = {
     "preview": "KIND PATH: write a page of what the model will see and be trained on",
     "check": "KIND PATH --model M: try a few real batches on the model, and list each problem with its fix",
     "train": "KIND PATH: fine-tune a model on it",
+    "evaluate": "KIND PATH --model M: score the model on held-out rows, and compare it with a --baseline",
+    "predict": "KIND PATH --model M --out FILE: run a trained model on it, and write what it predicts",
     "push": "KIND PATH REPO: build it, and push it to the Hub, in private",
     "cache": "show the size of the cache, or clear it",
     "demo": "train tiny models on small made-up corpora, with no network",

@@ -13,6 +13,7 @@ from polycorpus.options import alternatives, options_of
 from polycorpus.recipes.options import RunOptions
 from polycorpus.recipes.running.adapter_folder import find_adapter
 from polycorpus.recipes.running.locations import Location
+from polycorpus.recipes.scoring.options import unused_options
 from polycorpus.registry import KINDS, choose_family, families_of
 from polycorpus.scripts.common import add_corpus_flags, command_parser, corpora_of, last, take_kind
 from polycorpus.scripts.flags import Flag, Form
@@ -64,7 +65,7 @@ def choose_recipe(parser: Parser, kind: str) -> tuple[Family, RecipeSpec]:
 
 def parse_run(parser: Parser, family: Family, spec: RecipeSpec, *, will_train: bool = True) -> "Run":
     """Add a recipe's flags to the parser, read the command line, and return the run that it asks for."""
-    _add_recipe_flags(parser, spec)
+    _add_recipe_flags(parser, family, spec)
     if parser.wants_help:
         parser.parse()  # which prints the help, and exits
     from transformers import TrainingArguments
@@ -102,12 +103,13 @@ def recipe_of(run: "Run") -> "Recipe":
     return resolve(run.family.recipe_for(run.kind).recipe).for_run(run)
 
 
-def _add_recipe_flags(parser: Parser, spec: RecipeSpec) -> None:
+def _add_recipe_flags(parser: Parser, family: Family, spec: RecipeSpec) -> None:
     own = {field.name for field, _ in options_of(spec.options)}
     parser.usage = "PATH --model MODEL [flags]" if spec.default_model is None else "PATH [--model MODEL] [flags]"
     parser.epilog = _TRAINING_HELP
     add_corpus_flags(parser, spec.kind, without={"seed", *own})  # --seed is the run's, and decides the split too
-    parser.add_options(RunOptions, _RECIPE, without=() if "padding_free" in own else ("pack",))
+    unused = unused_options(family.name) + ([] if "padding_free" in own else ["pack"])
+    parser.add_options(RunOptions, _RECIPE, without=unused)
     if spec.default_model:
         parser.describe("model", f"{parser.flags['model'].help} (default: {spec.default_model})")
     parser.add_options(spec.options, _RECIPE, without=spec.without, list_form=Form.REPEATED)

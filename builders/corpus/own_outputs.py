@@ -1,7 +1,7 @@
 """Telling what polycorpus has written inside a corpus, so that it is never read back as data.
 
 Each output is known by a mark of its own: a run by its run.yaml, a saved model by its processor's file, an export by
-its card, a cache by its layout, and a preview page by its title.
+its card, a cache by its layout, a preview page by its title, and generated files by their predictions.jsonl.
 """
 
 import posixpath
@@ -16,7 +16,9 @@ from polycorpus.hub.card import CARD_NAME, DATA_FOLDER, has_section
 from polycorpus.hub.ownership import PROCESSOR_NAME, is_shard_name
 
 _RUN_NAME, _RUN_MARK = "run.yaml", b"# Written by polycorpus"
-_PAGE_MARK = b"<title>polycorpus preview"
+_PAGE_MARK = b"<title>polycorpus "
+_PREDICTIONS_NAME = "predictions.jsonl"
+_PREDICTION = re.compile(rb'^\{"id": ".*?", "prediction": (?:"([^"/]+\.(?:wav|mid))")?', re.MULTILINE)
 _HEAD_BYTES, _CARD_BYTES = 2**10, 2**24
 _MARKS = frozenset({_RUN_NAME, PROCESSOR_NAME, CARD_NAME})
 _CHECKPOINT = re.compile(r"checkpoint-\d+")
@@ -29,7 +31,7 @@ _MODEL_FILE = re.compile(
     r"|adapter|audio_tokenizer|frozen_encoder|base_model|vae|text_encoder|condition_encoder|tokenizer|transformer"
     r"|scheduler"
 )
-_RUN_FILE = re.compile(r"run\.yaml|sample\.(wav|txt|mid|fa)|transcripts_\w+\.jsonl|scores_[\w-]+\.tsv")
+_RUN_FILE = re.compile(r"run\.yaml|sample\.(wav|txt|mid|fa)|(transcripts|predictions)_\w+\.jsonl|scores_[\w-]+\.tsv")
 
 
 class OwnOutputs:
@@ -78,6 +80,8 @@ class OwnOutputs:
         found = {name for name in names if name.endswith(".html") and _PAGE_MARK in self._read(f"{folder}/{name}")}
         if is_saved:
             found.update(name for name in names if _MODEL_FILE.fullmatch(name) or is_run and _RUN_FILE.fullmatch(name))
+        if _PREDICTIONS_NAME in names:
+            found.update(self._predictions(folder))
         if CARD_NAME in marks and self._is_export(folder):
             found.add(CARD_NAME)
         parent, _, own_name = folder.rpartition("/")
@@ -85,6 +89,14 @@ class OwnOutputs:
             found.update(filter(is_shard_name, names))
             self.folders.append(parent)
         return found
+
+    def _predictions(self, folder: str) -> list[str]:
+        """Return the table that `predict` wrote, and its generated files unless the user has named their folder."""
+        path = f"{folder}/{_PREDICTIONS_NAME}"
+        if not _PREDICTION.match(self._read(path)):
+            return []
+        generated = [] if folder == self.top else _PREDICTION.findall(self._read(path, _CARD_BYTES))
+        return [_PREDICTIONS_NAME, *(name.decode(errors="replace") for name in generated if name)]
 
     def _holds_checkpoints(self, folder: str, names: Collection[str]) -> bool:
         checkpoints = (name for name in names if name.startswith("checkpoint-") and _CHECKPOINT.fullmatch(name))

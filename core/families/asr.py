@@ -33,7 +33,6 @@ class ASRProcessorOptions:
 class ASRRecipeOptions(ASRProcessorOptions, ASROptions):
     freeze_encoder: bool = option(False, "Whisper: train only the decoder")
     cache_features: bool = option(False, "Whisper: freeze the encoder, and run it once, in the build")
-    max_scored_rows: int = option(1000, "measure WER and CER on so many rows of a split at most", minimum=1)
 
 
 @dataclass(kw_only=True)
@@ -42,7 +41,11 @@ class ASRPredictorOptions(GenerationOptions):
 
 
 _PREDICTOR = PredictorSpec(
-    "recipes.prediction.asr:ASRPredictor", ASRPredictorOptions, ASRProcessorOptions, without=("max_length",)
+    "recipes.prediction.asr:ASRPredictor",
+    ASRPredictorOptions,
+    ASRProcessorOptions,
+    without=("max_length",),
+    optional_columns=("duration",),
 )
 _CODE = """loader = AutoModelForCTC if processor.is_ctc else AutoModelForSpeechSeq2Seq
 model = loader.from_pretrained(MODEL)"""

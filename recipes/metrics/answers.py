@@ -122,9 +122,21 @@ def chosen_letter(answer: str, choices: dict[str, str]) -> str | None:
 
 def choice_accuracy(example: Example) -> float:
     """Return whether the prediction names the right choice, or NaN for a question without choices."""
-    choices = {choice[0]: choice[2:].strip() for choice in example.choices} or listed_choices(example.question)
-    right = {chosen_letter(answer, choices) for answer in example.references} - {None}
-    return float(chosen_letter(example.prediction, choices) in right) if right else np.nan
+    right = _right_letters(example)
+    return float(chosen_letter(example.prediction, _choices(example)) in right) if right else np.nan
+
+
+def has_right_choice(example: Example) -> bool:
+    return bool(_right_letters(example))
+
+
+def _choices(example: Example) -> dict[str, str]:
+    return {choice[0]: choice[2:].strip() for choice in example.choices} or listed_choices(example.question)
+
+
+def _right_letters(example: Example) -> set[str | None]:
+    choices = _choices(example)
+    return {chosen_letter(answer, choices) for answer in example.references} - {None} if choices else set()
 
 
 def _mean(score: Callable[[Example], float], examples: Sequence[Example]) -> Measurement:

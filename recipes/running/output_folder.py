@@ -27,7 +27,8 @@ _BESIDE_WEIGHTS = re.compile(
 _PARTS = ("audio_tokenizer", "adapter", "frozen_encoder")  # the subfolders of a saved model
 _PIPELINE_PARTS = ("vae", "text_encoder", "condition_encoder", "tokenizer", "transformer", "scheduler")
 _RESULTS = re.compile(
-    r"(all|eval|test\w*|\w+_error_rates)_results\.json|transcripts_(validation|dev|test)\w*\.jsonl|scores_[\w-]+\.tsv"
+    r"(all|eval|test\w*|\w+_error_rates)_results\.json|scores_[\w-]+\.tsv"
+    r"|(transcripts|predictions)_(validation|dev|test)\w*\.jsonl"
 )
 _SAMPLES = {"speech": "wav", "music": "wav", "vision": "txt", "midi": "mid", "dna": "fa"}
 _CARD = "README.md"

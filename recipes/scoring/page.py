@@ -34,10 +34,15 @@ def write_page(
     environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.filters |= {"marked_words": _marked_words, "thumbnail": _thumbnail, "shown": _shown}
     page = environment.get_template("page.jinja").render(tables=tables, notes=notes, lists=lists, most=_MOST_ROWS)
+    return write_text(path, page)
+
+
+def write_text(path: str | os.PathLike[str], text: str) -> Path:
+    """Write a file, making its folder if need be."""
     target = Path(path).expanduser()
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        target.write_text(page, encoding="utf-8", errors="backslashreplace")
+        target.write_text(text, encoding="utf-8", errors="backslashreplace")
     except OSError as error:
         raise CorpusError(f"Cannot write {target}: {error.strerror}.") from error
     return target
@@ -64,7 +69,10 @@ def _thumbnail(example: Example) -> str:
     if example.picture is None:
         return ""
     try:
-        picture = read_image(example.picture()).copy()
+        cell = example.picture()
+        if cell is None:
+            return ""
+        picture = read_image(cell).copy()
     except (BadRecord, OSError):
         return ""
     picture.thumbnail(_THUMBNAIL)

@@ -3,7 +3,7 @@
 import json
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ import numpy as np
 
 from polycorpus.recipes.metrics.base import Example, Metric
 from polycorpus.recipes.metrics.bootstrap import Comparison, Estimate, compare, estimate
-from polycorpus.recipes.scoring.page import ChangedRow, write_page
+from polycorpus.recipes.scoring.page import ChangedRow, write_page, write_text
 from polycorpus.recipes.scoring.tables import Table, as_text, format_value
 
 _MOST_GROUPS_PRINTED = 50
@@ -93,6 +93,14 @@ class Evaluation(dict[str, float]):
             record["baseline"] = other.prediction
         return records
 
+    def save_predictions(self, path: str | os.PathLike[str]) -> Path:
+        """Write `predictions` as JSON lines.
+
+        Args:
+            path: Its folder is made if need be.
+        """
+        return write_records(path, self.predictions)
+
     def save_html(self, path: str | os.PathLike[str]) -> Path:
         """Write a page with the tables, and with the rows that got better and worse, or else the worst rows.
 
@@ -161,6 +169,10 @@ class Evaluation(dict[str, float]):
         measurements = [each[metric.name] for each in (self._theirs, self._ours) if each]
         values = [format_value(np.asarray(each.by_row)[number], metric) for each in measurements]
         return ChangedRow(self._examples[number], self._baseline[number] if self._baseline else None, values)
+
+
+def write_records(path: str | os.PathLike[str], records: Iterable[dict[str, Any]]) -> Path:
+    return write_text(path, "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records))
 
 
 def prediction_record(example: Example) -> dict[str, Any]:

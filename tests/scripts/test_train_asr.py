@@ -6,11 +6,10 @@ import jiwer
 import pytest
 from transformers import AutoModelForCTC
 
-from polycorpus import ASRProcessor, DataCollatorForASR
+from polycorpus import ASRProcessor, DataCollatorForASR, predict
 from polycorpus.scripts import cli
 from polycorpus.scripts.demos.asr import save_tiny_whisper
 from polycorpus.scripts.demos.speech import write_calls
-from polycorpus.training.error_rates import transcribe
 from support.speech import write_clip
 from support.speech_recognition import save_tiny_ctc, talk
 
@@ -34,7 +33,8 @@ def test_the_model_picks_the_recipe_which_reports_error_rates(model, tmp_path, c
             write_clip(tmp_path / f"calls/{split}/{seed}.wav", seed, 0.3 + seed / 2).with_suffix(".txt").write_text(
                 text
             )
-    losses = train(tmp_path, capsys, *["--max-steps=150"] if model == "ctc" else ["--max-steps=60", "--language=en"])
+    steps = ["--max-steps=150"] if model == "ctc" else ["--max-steps=60", "--language=en"]
+    losses = train(tmp_path, capsys, *steps, "--check-leaks=false")
     assert sum(losses[-3:]) < 0.6 * sum(losses[:3])
     scores = json.loads((tmp_path / "out/all_results.json").read_text())
     lines = [json.loads(line) for line in (tmp_path / "out/transcripts_validation.jsonl").read_text().splitlines()]
@@ -62,4 +62,4 @@ def test_a_ctc_transcript_does_not_depend_on_its_batch(masks, tmp_path):
         DataCollatorForASR(ASRProcessor.from_pretrained(tmp_path)),
     )
     rows = [row for seconds in (0.2, 0.7) for row in collator.prepare(talk(("a", seconds)))]
-    assert list(transcribe(model, collator, rows, 2)) == list(transcribe(model, collator, rows, 1))
+    assert predict(model, collator.processor, rows)[:] == predict(model, collator.processor, rows, batch_size=1)[:]

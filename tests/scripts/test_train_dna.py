@@ -66,7 +66,7 @@ def test_lora_packing_a_total_batch_size_and_a_sample(tmp_path):
     tiny_causal_lm().save_pretrained(tmp_path / "model")
     result = run(tmp_path, *flags, "--max-steps", 1, "--total-batch-size", 64, "--sample-tokens", 9)
     updates = -(-result.report.splits["train"] // 32) / 2
-    assert history(result)[0]["epoch"] == pytest.approx(1 / updates)
+    assert next(each for each in history(result) if "loss" in each)["epoch"] == pytest.approx(1 / updates)
     adapted = PeftModel.from_pretrained(tiny_causal_lm(), result.output_dir)
     assert any(weights.any() for name, weights in adapted.named_parameters() if "lora_B" in name)
     header, bases = (result.output_dir / "sample.fa").read_text().split()

@@ -111,6 +111,22 @@ def _has_images(trainer: "transformers.Trainer") -> bool:
     return any(collator.kind == "vision" for collator in collators_in(trainer.data_collator))
 
 
+@contextmanager
+def predicting(trainer: "transformers.Trainer") -> Iterator[None]:
+    """Let the model and its parts be called outside a training step. Every rank must run the same batches if sharded.
+
+    FSDP gathers its outermost weights only for the model's own `forward`, so they are kept gathered meanwhile.
+    """
+    model = getattr(trainer.model, "_orig_mod", trainer.model)
+    with ExitStack() as stack:
+        stack.enter_context(computing_as(trainer.args))
+        if hasattr(model, "unshard"):
+            model.unshard()
+            stack.callback(model.reshard)
+            stack.enter_context(model.register_forward_hook(lambda *_: model.unshard()))
+        yield
+
+
 def sample_once(trainer: "transformers.Trainer", generate: Callable[[], Result]) -> Result | None:
     """Return what `generate` returns on the rank that saves, and None on the others. Every rank must call this.
 
