@@ -34,13 +34,13 @@ def transcript_of(row: TableRow) -> str:
     Raises:
         InvalidRecord: The cell holds several texts, or a value that is no text.
     """
-    cell = row.get(*TEXT_COLUMNS, class_names=True)
+    return only_text(row.get(*TEXT_COLUMNS, class_names=True), row.place)
+
+
+def only_text(cell: Any, place: str) -> str:
+    """Return the one text in a cell or in a transcript file, as `transcript_of` does."""
     if type(cell) is str and not cell.startswith(("[", "{", "(", " ", "b'", 'b"')):
         return cell.strip()
-    return _only_text(cell, row.place)
-
-
-def _only_text(cell: Any, place: str) -> str:
     value = parsed(cell)
     if value is None or value in ([], {}):
         return ""
@@ -49,11 +49,11 @@ def _only_text(cell: Any, place: str) -> str:
     if type(value) is int:  # a spoken digit
         return str(value)
     if isinstance(value, list) and isinstance(value[0], str) and all(item == value[0] for item in value):
-        return _only_text(value[0], place)
+        return only_text(value[0], place)
     if isinstance(value, Mapping):
         text = TableRow(place, by_column_name(value)).get(*TEXT_COLUMNS)
         if isinstance(text, str):
-            return _only_text(text, place)
+            return only_text(text, place)
     raise InvalidRecord(_NOT_TEXT, f"it is {str(cell)[:60]!r}; {_FIX}", place)
 
 

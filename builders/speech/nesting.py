@@ -50,11 +50,12 @@ def held_spans(row: TableRow) -> dict[str, dict[str, Any]]:
     """Return the times and the channel that other cells than the audio's hold and the row lacks, by their column."""
     text = row.get(*TEXT_COLUMNS)
     has_nested_text = isinstance(text, Mapping) or (type(text) is str and text.startswith("{"))
-    if not has_nested_text and _HOLDERS.isdisjoint(row.cells):
+    holders = [key for key in row.cells if key in _HOLDERS and isinstance(parsed(row.cells[key]), list | Mapping)]
+    if not (has_nested_text or holders):
         return {}
     lacking = {key for names in (spans.START, spans.CHANNEL) if row.get(*names) is None for key in names}
     held = {}
-    for column in (*TEXT_COLUMNS, *HOLDERS):
+    for column in (*TEXT_COLUMNS, *holders):
         cells = _span_in(row.get(column), may_be_pair=column in _RANGE_COLUMNS)
         if lacking.isdisjoint(spans.START) or cells.keys().isdisjoint((*spans.START, *spans.END)):
             cells = {key: cell for key, cell in cells.items() if key in spans.CHANNEL}

@@ -12,7 +12,7 @@ from polycorpus.reports import Skip
 from polycorpus.rows.languages import language_code
 
 _COLUMNS = ("sentence_id", "file_name", "raw_transcription", "transcription", "characters", "num_samples", "gender")
-_LINE = re.compile(r"\d+\t[^\t]+\.wav\t[^\t]*\t[^\t]*\t[^\t]*\t\d+\t[A-Za-z]+\s*")
+_LINE = re.compile(r"\d+\t[^\t]+\.wav\t[^\t]*\t[^\t]*\t[^\t]*\t\d+\t[A-Za-z]*\s*")
 _LINES_TRIED = 5
 _LOCALE = re.compile(r"[a-z]{2,3}(?:_han[st])?_(?:[a-z]{2}|419)")
 _QUOTED = re.compile(r'"(?:[^"]*+"")++[^"]*+"')
@@ -29,10 +29,10 @@ class Fleurs(ParsedTable):
         folder = posixpath.basename(posixpath.dirname(file.path))
         language = {"language": language_code(folder)} if _LOCALE.fullmatch(folder) else {}
         for number, line in enumerate(file.lines(), 1):
-            place, cells = f"{file.name}:{number}", line.strip().split("\t")
+            place, cells = f"{file.name}:{number}", line.strip(" \n").split("\t")
             if len(cells) == len(_COLUMNS):
                 yield RawRecord(place, dict(zip(_COLUMNS, map(_unquoted, cells), strict=True)) | language, is_text=True)
-            elif len(cells) > 1:  # neither a blank line nor a title
+            elif len(cells) > 1 and any(cells):  # neither a blank line nor a title
                 yield Skip(place, "malformed record", f"the other lines have {len(_COLUMNS)} cells")
 
 

@@ -7,7 +7,6 @@ a spreadsheet   path,text                 CMU Sphinx, sclite        <s> text </s
 Many lists of other things look the same, so the file's name or its sentences must show that these are transcripts.
 """
 
-import posixpath
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -21,6 +20,7 @@ from polycorpus.builders.corpus.notes import is_note
 from polycorpus.builders.corpus.records import Record, Source
 from polycorpus.builders.formats.tables.delimited import parse_cells
 from polycorpus.builders.formats.tables.table import RawRecord
+from polycorpus.builders.speech.clips import ClipFinder
 from polycorpus.builders.speech.layouts.leftovers import LeftoverLayout
 from polycorpus.builders.speech.layouts.table import TableReader
 from polycorpus.builders.speech.turns import base_name
@@ -33,11 +33,11 @@ _LINES_TRIED = 50
 _OF_TRANSCRIPTS = re.compile(
     r"(?:^|[^a-z])(?:trans(?:cri[a-z]+)?|texts?|prompts|sentences|content|line_index|done)(?![a-z])"
 )
-_OF_OTHER_THINGS = re.compile(
-    r"2spk|spk2|utt2|phon|pinyin|lexicon|translat|caption|descri|label|class|emo|lang|hyp|pred|token|question|answer"
-)
+_OF_OTHER_TEXT = re.compile(r"phone[mt]|phones|pinyin|lexicon|translat|caption|(?<![a-z])(?:hyp|pred|token)")
+_OF_OTHER_THINGS = re.compile(r"2spk|spk2|utt2|(?<![a-z])(?:phon|descri|label|class|emo|lang|question|answer)")
 _SENTENCE = re.compile("[^\\W\\d]{2}.* .*[^\\W\\d]|[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]{3}")
 _TIMES = re.compile(r"(?:\S+\s+){0,2}\d+\.\d+\s+\d+\.\d+(?:\s|$)")
+_PROMPT_FIRST = re.compile(r"[A-Z]+\d+, (\S+), (.*)")  # OpenSLR's British dialects
 _FESTIVAL = re.compile(r'\(\s*(\S+)\s+"(.*)"\s*\)')
 _SPHINX = re.compile(r"(.*)\(([^\s()]+)\)")
 _AISHELL_SPEAKER = re.compile(r"BAC009(S\d{4})W\d{4}|(SSB\d{4})\d{4}(?:\.wav)?")
@@ -58,25 +58,23 @@ class IdLists(LeftoverLayout):
     def read_source(self, file: File) -> Source | None:
         name = base_name(file).lower()
         given = file.columns.given if file.columns else None
-        is_meant = isinstance(given, list) and given == ["audio", "text"]
-        if (
-            is_note(file)
-            or (isinstance(given, list) and not is_meant)
-            or (_OF_OTHER_THINGS.search(name) and not is_meant)
-        ):
+        is_asked_for = given == ["audio", "text"]
+        if is_note(file) or (not is_asked_for and (isinstance(given, list) or _OF_OTHER_TEXT.search(name))):
             return None
-        is_meant = is_meant or bool(_OF_TRANSCRIPTS.search(name))
+        is_meant = is_asked_for or bool(_OF_TRANSCRIPTS.search(name))
+        if not is_meant and _OF_OTHER_THINGS.search(name):
+            return None
         lines = [line for _, line in islice(_lines(file), _LINES_TRIED)]
         parse = next((each for each in _FORMS if self._fits(each, lines, file, is_meant)), None)
         if parse is None:
             return None
         table = TableReader(file, self.finder, self.validates, partial(_records, parse))
         source = table.source()
-        earlier = [each for each in self._lists if posixpath.dirname(each[0].path) == posixpath.dirname(file.path)]
         self._lists.append((file, parse))
-        if not earlier:
+        if len(self._lists) != 2:
             return source
-        return replace(source, read=partial(_compared, table, (file, parse), earlier), skim=None)
+        # The second list asks for them all, since the later ones will have been added when it is read.
+        return replace(source, read=partial(_compared, table, self._lists), skim=None)
 
     def _fits(self, parse: ParseLine, lines: list[str], file: File, is_meant: bool) -> bool:
         """Return whether the lines have this form, name clips that have no other transcript, and hold sentences."""
@@ -100,36 +98,37 @@ class IdLists(LeftoverLayout):
 
 def _lines(file: File) -> Iterator[tuple[str, str]]:
     for number, line in enumerate(file.lines(), 1):
-        if line.strip(" \t\n,;"):
+        if line.strip(" \t\n,;") and not line.startswith("# "):
             yield f"{file.name}:{number}", line.strip()
 
 
 def _records(parse: ParseLine, file: File) -> Iterator[RawRecord | Skip]:
     for number, (place, line) in enumerate(_lines(file)):
         cells = parse(line)
-        is_title = not number and " " in line and (cells is None or not re.search(r"[\d._/-]", cells["audio"]))
         if cells is not None:
             yield RawRecord(place, _with_aishell_cells(cells), is_text=True)
-        elif not is_title:
+        elif number or re.search(r"\d", line):  # or else it is a title
             yield Skip(place, "malformed record", "the other lines have a clip's name and then its text")
 
 
-def _compared(
-    table: TableReader, own: tuple[File, ParseLine], others: list[tuple[File, ParseLine]]
-) -> Iterator[Record | Skip]:
-    """Yield a list's records, after a question if a list beside it gives one of its clips another text."""
-    texts = dict(_texts(*own))
-    for other, parse in others:
-        clip = next((clip for clip, text in _texts(other, parse) if texts.get(clip, text) != text), None)
-        if clip:
-            fix = f"{other.name} has another text for {clip}; give only one of the two lists, or move the other away"
-            yield Question(own[0].name, "lists with different transcripts for one clip", fix)
-    del texts
+def _compared(table: TableReader, lists: list[tuple[File, ParseLine]]) -> Iterator[Record | Skip]:
+    """Yield a list's records, after a question if two of the lists give one clip different words."""
+    yield from islice(_disagreements(lists, table.finder), 1)
     yield from table.read()
 
 
-def _texts(file: File, parse: ParseLine) -> Iterator[tuple[str, str]]:
-    return ((each.cells["audio"], each.cells["text"]) for each in _records(parse, file) if isinstance(each, RawRecord))
+def _disagreements(lists: list[tuple[File, ParseLine]], finder: ClipFinder) -> Iterator[Question]:
+    first: dict[str, tuple[File, str]] = {}  # by clip
+    for file, parse in lists:
+        for record in _records(parse, file):
+            if isinstance(record, Skip):
+                continue
+            clip = finder.by_path(record.cells["audio"], file).name
+            letters = re.sub(r"\W+", "", record.cells["text"]).casefold()
+            other, other_letters = first.setdefault(clip, (file, letters))
+            if other != file and other_letters != letters:
+                fix = f"{other.name} has other words for {clip}; give only one of the two lists, or move the other away"
+                yield Question(file.name, "lists with different transcripts for one clip", fix)
 
 
 def _with_aishell_cells(cells: Cells) -> Cells:
@@ -144,7 +143,8 @@ def _with_aishell_cells(cells: Cells) -> Cells:
 
 
 def _by_tabs(line: str) -> Cells | None:
-    cells = [cell.strip() for cell in line.split("\t")]
+    is_quoted = line.startswith('"') or '""' in line  # elsewhere, quotes are part of the text
+    cells = [cell.strip() for cell in (is_quoted and parse_cells(line, "\t")) or line.split("\t")]
     if len(cells) == 3 and not cells[1]:  # OpenSLR's Khmer has two tabs
         del cells[1]
     if len(cells) == 3 and re.fullmatch(r"[\w-]+", cells[1]) and not re.fullmatch(r"[\w.-]{0,20}", cells[2], re.ASCII):
@@ -164,6 +164,11 @@ def _by_first(separator: str, line: str) -> Cells | None:
     return None if "\t" in text or "|" in line or " " in id else {"audio": id, "text": text}
 
 
+def _after_prompt_id(line: str) -> Cells | None:
+    match = _PROMPT_FIRST.fullmatch(line)
+    return match and {"audio": match[1], "text": match[2]}
+
+
 def _festival(line: str) -> Cells | None:
     match = _FESTIVAL.fullmatch(line)
     return match and {"audio": match[1], "text": match[2].replace('\\"', '"')}
@@ -180,6 +185,7 @@ _FORMS: tuple[ParseLine, ...] = (
     partial(_by_separator, ";"),
     partial(_by_first, r"\s+(?:::\s+)?"),
     partial(_by_first, r":\s*"),
+    _after_prompt_id,
     _festival,
     _sphinx,
 )

@@ -9,7 +9,7 @@ from polycorpus.builders.corpus.file import File
 from polycorpus.builders.corpus.records import Record
 from polycorpus.builders.formats.tables.table import TableRow, by_column_name
 from polycorpus.builders.speech import spans
-from polycorpus.builders.speech.cells import parsed, transcript_of
+from polycorpus.builders.speech.cells import parsed
 from polycorpus.builders.speech.columns import LANGUAGE_COLUMNS
 from polycorpus.builders.speech.rewriting import TurnRow, with_path
 from polycorpus.builders.speech.turns import Clip, Conversation, SpeechTurn, as_record, with_cells
@@ -73,10 +73,7 @@ def _turns(row: TableRow, clip_of: ClipOf, needs_text: bool, validates: bool) ->
     mask = parse_training_mask(row.get("training_mask"), len(messages))
     turns: list[SpeechTurn] = []
     for message, name, trained in zip(messages, names, mask, strict=True):
-        text = message.text
-        if message.audio_part is not None and text.lstrip().startswith(("[", "{")):
-            text = transcript_of(TableRow(row.place, {"text": text}))
-        turn = SpeechTurn(message.speaker, text, None, trained and message.trained, row.place)
+        turn = SpeechTurn(message.speaker, message.text, None, trained and message.trained, row.place)
         number = speaker_number(message.speaker)
         if isinstance(name, str) and number is not None:
             turn.speaker, turn.number = name, number
@@ -86,7 +83,7 @@ def _turns(row: TableRow, clip_of: ClipOf, needs_text: bool, validates: bool) ->
             origin = next(origins)
             if isinstance(origin, int | float):
                 turn.clip.origin = origin
-            if needs_text and not (text.strip() or _ends_with_text_of(turns, turn.speaker)):
+            if needs_text and not (message.text.strip() or _ends_with_text_of(turns, turn.speaker)):
                 raise BadRecord("no transcript", "a message has audio but no text", turn.clip.name)
         turns.append(turn)
     _read_durations([turn.clip for turn in turns if turn.clip], row)

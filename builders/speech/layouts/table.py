@@ -39,6 +39,7 @@ from polycorpus.rows.speech import AUDIO_COLUMNS, TEXT_COLUMNS
 
 _ROWS_ASKED = 100  # about unread times; later, only rows with half of a time range are
 _MEDIA_COLUMNS = {*AUDIO_COLUMNS, "audios"}
+_FILE_KEYS = {"bytes", "path", "array", "sampling_rate"}
 _ANSWER_COLUMNS = ("answer", "answers", "response", "output")
 _QUESTION_COLUMNS = ("question", "instruction", "prompt", "query")
 ReadRecords = Callable[[File], Iterator[RawRecord | Skip]]
@@ -90,6 +91,7 @@ class TableIndex:
 
     turn_counts: Counter[str] = field(default_factory=Counter)  # by conversation
     cut_files: set[str] = field(default_factory=set)  # the paths for which some row has a start
+    channels: dict[str, int] = field(default_factory=dict)  # by the cell that names one
 
 
 class TableReader:
@@ -143,7 +145,7 @@ class TableReader:
             names = (*MESSAGE_COLUMNS, "conversation_id", "id", "speaker", "text", "kto_tag")
             return {"language": LANGUAGE_COLUMNS, **{name: (name,) for name in names}}
         idle = MESSAGE_COLUMNS.keys() - {"training_mask"}
-        if not header.isdisjoint(spans.CHANNEL) and not self._channels:
+        if not header.isdisjoint(spans.CHANNEL) and not self._index.channels:
             idle.add("channel")
         if not (header.isdisjoint(spans.START) or header.isdisjoint(spans.END)):
             idle.add("duration")
@@ -288,7 +290,7 @@ class TableReader:
     def _read_channel(self, clip: Clip, row: TableRow) -> None:
         if row.get(*spans.CHANNEL) is None:
             return
-        cell, channels = str(row.get(*spans.CHANNEL)), self._channels
+        cell, channels = str(row.get(*spans.CHANNEL)), self._index.channels
         if cell in channels:
             number = spans.written_channel(cell)
             if number is not None and first_present(spans.CHANNEL, row.cells) in spans.CHANNELS_FROM_0:
@@ -306,15 +308,18 @@ class TableReader:
         features = read_features(self.manifest)
         keys = (self.manifest.columns or Columns()).spelling(tuple(features))
         media = [feature for key, feature in zip(keys, features.values(), strict=True) if key in _MEDIA_COLUMNS]
+        if any(isinstance(feature, dict) and not feature.keys() <= _FILE_KEYS for feature in media):
+            return False  # it may have times or a channel too
         return any(not (isinstance(feature, Value) and "string" in feature.dtype) for feature in media)
 
     @cached_property
     def _index(self) -> TableIndex:
-        """One pass over a few columns, made only for a table with conversations, or rows without a start."""
-        columns = {"conversation_id", "messages", *spans.START}
+        """One pass over a few columns, made only for a table with conversations, channels or rows without a start."""
+        columns = {"conversation_id", "messages", *spans.CHANNEL, *spans.START, *HOLDERS}
         if not self._embeds_audio:
             columns.update(AUDIO_COLUMNS)
         index = TableIndex()
+        channels: dict[str, None] = {}
         for row in self._table(columns, alone=True, by_path="messages" not in self.header):
             if isinstance(row, Skip):
                 continue
@@ -322,21 +327,12 @@ class TableReader:
             path = row.get(*AUDIO_COLUMNS)
             if isinstance(path, str) and row.get(*spans.START) is not None:
                 index.cut_files.add(path)
-        return index
-
-    @cached_property
-    def _channels(self) -> dict[str, int]:
-        """The channel that each cell stands for, by one pass over a table that names channels."""
-        columns = {*spans.CHANNEL, *HOLDERS}
-        if self.header.isdisjoint(spans.CHANNEL) or not self._embeds_audio:
-            columns.update(AUDIO_COLUMNS, TEXT_COLUMNS)
-        cells: dict[str, None] = {}
-        for row in self._table(columns, alone=True, by_path="messages" not in self.header):
             with suppress(BadRecord):  # reading the row reports it
-                cell = unnested(row).get(*spans.CHANNEL) if isinstance(row, TableRow) else None
-                if cell is not None:
-                    cells[str(cell)] = None
-        return spans.channel_numbers(cells)
+                channel = unnested(row).get(*spans.CHANNEL)
+                if channel is not None:
+                    channels[str(channel)] = None
+        index.channels = spans.channel_numbers(channels)
+        return index
 
 
 def _segments(file: File) -> Iterator[RawRecord | Skip]:

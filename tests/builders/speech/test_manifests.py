@@ -50,6 +50,8 @@ MANIFESTS = {
     "jsut": {"transcript_utf8.txt": both("{id}:{text}")},
     "openslr": {"line_index.tsv": both("{id}\t{text}")},
     "openslr_speakers": {"utt_spk_text.tsv": both("{id}\t7a9\t{text}")},
+    "openslr_prompts": {"line_index.csv": both("EN0001, {id}, {text}")},
+    "quoted": {"m.tsv": "# Exported\n" + both('"{id}"\t"{text}"')},
     "arctic": {"etc/txt.done.data": both('( {id} "{text}" )')},
     "sphinx": {"etc/an4.transcription": both("<s> {text} </s> ({id})")},
     "no_header": {"m.csv": both('x/{id}.wav,"{text}"')},
@@ -228,6 +230,12 @@ def test_a_record_that_would_give_a_wrong_row_is_reported(load, tmp_path):
     right = [chat("Transcribe the audio.", ONE), *[{"audio": "a.wav", "text": ONE}] * 4]
     data = load("speech", write_files(tmp_path, {"a.wav": 3, "m.jsonl": right + list(wrong.values())}))
     assert texts(data["train"]) == [[ONE]] * 5 and report(data).reasons == dict.fromkeys(wrong, 1)
+
+
+def test_a_serialised_value_is_no_transcript_in_a_file_of_its_own(load, tmp_path):
+    files = {"a.txt": '{"text": "Hi."}', "b.json": {"text": ["Hi."]}, "c.txt": "['Hi', 'there']"}
+    data = load("speech", write_files(tmp_path, files | {f"{name}.wav": 1 for name in "abc"}))
+    assert (texts(data["train"]), report(data).reasons) == ([["Hi."]] * 2, {"transcript that is not text": 1})
 
 
 @pytest.mark.parametrize(

@@ -96,7 +96,7 @@ def test_a_clip_that_is_cut_already_is_taken_whole():
 @pytest.mark.parametrize(
     ("kind", "table", "body"),
     [
-        ("speech", "key,wav,txt\nutt_1,a.wav,no", '"audio": record["wav"], "text": record["txt"]'),
+        ("speech", "key,wav,said\nutt_1,a.wav,no", '"audio": record["wav"], "text": record["said"]'),
         ("speech", "key,wav\nutt_1,a.wav", '"audio": record["wav"], "text": ...'),
         ("dna", "name,utr,rl\ngene1,ACGTACGTAA,1.2", '"seq": record["utr"]'),
         ("vision", "n,pic,alt\n1,a.png,A cat", '"image": record["pic"], "caption": record["alt"]'),
