@@ -13,46 +13,57 @@ from polycorpus.builders.corpus.file import File
 from polycorpus.builders.corpus.layouts import Layout
 from polycorpus.builders.corpus.media import Media
 from polycorpus.builders.corpus.records import Record, Source
+from polycorpus.builders.engine.near.sketches import Deduplicator
 from polycorpus.builders.engine.scan import Scan
 from polycorpus.builders.formats.archives.shards import SHARD_SUFFIX
 from polycorpus.builders.formats.tables.table import TABLE_SUFFIXES
 from polycorpus.builders.speech.arranging import Arranger
 from polycorpus.builders.speech.clips import RECORDING_SUFFIXES, ClipFinder
 from polycorpus.builders.speech.columns import COLUMNS
-from polycorpus.builders.speech.cues import UNNAMED_CHANGE
+from polycorpus.builders.speech.cue_speakers import UNNAMED_CHANGE
+from polycorpus.builders.speech.deduplicator import SKETCHES_KEY, ClipSketcher, clip_deduplicator
 from polycorpus.builders.speech.layouts.commonvoice import CommonVoice
+from polycorpus.builders.speech.layouts.fairseq import Wav2VecManifests
+from polycorpus.builders.speech.layouts.fleurs import Fleurs
+from polycorpus.builders.speech.layouts.id_lists import IdLists
 from polycorpus.builders.speech.layouts.kaldi import Kaldi
 from polycorpus.builders.speech.layouts.lhotse import LhotseCuts, LhotseSupervisions
 from polycorpus.builders.speech.layouts.librispeech import LibriSpeech
 from polycorpus.builders.speech.layouts.libritts import LibriTTS
 from polycorpus.builders.speech.layouts.messages import unread_key_reason
 from polycorpus.builders.speech.layouts.mls import MultilingualLibriSpeech
+from polycorpus.builders.speech.layouts.other_tables import OtherTables
 from polycorpus.builders.speech.layouts.pipe_lists import PipeList
 from polycorpus.builders.speech.layouts.sidecars import SidecarFiles, Sidecars
+from polycorpus.builders.speech.layouts.stm import Stm
 from polycorpus.builders.speech.layouts.table import SpeechTables
+from polycorpus.builders.speech.layouts.thchs import Thchs30
 from polycorpus.builders.speech.layouts.webdataset import WebDataset
 from polycorpus.builders.speech.options import SpeechOptions
 from polycorpus.builders.speech.pairs import SIDECAR_SUFFIXES
 from polycorpus.builders.speech.sounds import DecodedTurn, Sounds
 from polycorpus.builders.speech.speakers import Speakers, qualify_speakers
 from polycorpus.builders.speech.subtitle_languages import SubtitleLanguages
-from polycorpus.builders.speech.survey import SpeechSurvey, has_times, validate_turn
+from polycorpus.builders.speech.survey import SpeechSurvey, has_times
+from polycorpus.builders.speech.transcripts.markup import TranscriptCleaner
+from polycorpus.builders.speech.transcripts.validation import TranscriptValidator
 from polycorpus.builders.speech.turns import Conversation, SpeechTurn, clips_of
 from polycorpus.errors import BadRecord, OptionError
 from polycorpus.media.levels import Levels
-from polycorpus.protocol import Row, RowProcessor, length_limits, speech_task
+from polycorpus.protocol import Row, RowProcessor, length_limits, recogniser_tags, speech_task
 from polycorpus.reports import Question, Skip
 from polycorpus.rows.speech import format_message, speaker_number
 from polycorpus.rows.text import check_text_size
 
 Read = Callable[[], Iterable[Record | Skip]]
+_LIST_SUFFIXES = (*IdLists.SUFFIXES, *Kaldi.SUFFIXES, *Stm.SUFFIXES)
 _SURVEYED = 1000  # records of each source, where `speakers` spares a stream the pass over all of them
 
 
 class Speech(CorpusBuilder):
     KIND = "speech"
     READS = "tables and lists of audio and text, the standard corpora, or recordings with a .txt, .srt or .json each"
-    SUFFIXES = (*RECORDING_SUFFIXES, *TABLE_SUFFIXES, *SIDECAR_SUFFIXES, SHARD_SUFFIX, ".list", ".scp", "")
+    SUFFIXES = (*RECORDING_SUFFIXES, *TABLE_SUFFIXES, *SIDECAR_SUFFIXES, SHARD_SUFFIX, *_LIST_SUFFIXES)
     COLUMNS = COLUMNS
     PLAIN_COLUMNS = ("messages", "speakers", "training_mask", "audios")
     OPTIONS = SpeechOptions
@@ -64,7 +75,8 @@ class Speech(CorpusBuilder):
     @classmethod
     def reads_rows_alone(cls, columns: Set[str], options: SpeechOptions, processor: RowProcessor | None) -> bool:
         joins_rows = "conversation_id" in columns and "messages" not in columns
-        return not (joins_rows or "channel" in columns or options.join_clips or options.max_speaker_hours)
+        has_channels = not columns.isdisjoint(COLUMNS["channel"])
+        return not (joins_rows or has_channels or options.join_clips or options.max_speaker_hours)
 
     def configure(self) -> None:
         if self.options.max_length and self.processor is None:
@@ -78,6 +90,11 @@ class Speech(CorpusBuilder):
         self._sounds = Sounds(Media(self.files, self.options), self.options)
         self._arranger = Arranger(self._sounds) if self.options.join_clips or self.options.max_speaker_hours else None
         self._shards_skimmed = 0
+        self._has_segments = False
+        own_tags = recogniser_tags(self.processor)
+        kept_tags = (*(self.options.keep_tags or ()), *(own_tags or ()))
+        cleaner = TranscriptCleaner(kept_tags, for_recognition=own_tags is not None)
+        self._cleaner = cleaner if self.options.validate_clips else None
         reads_speakers = getattr(self.processor, "reads_speakers", not self.options.unlabelled)
         self._needs_voices = bool(self._arranger) or reads_speakers
         self._survey = SpeechSurvey(trusts_manifests=self.processor is None and not self._arranger)
@@ -86,7 +103,7 @@ class Speech(CorpusBuilder):
         options, finder = self.options, ClipFinder(self.files, needs_text=not self.options.unlabelled)
         spoken, translates = speech_task(self.processor)
         languages = SubtitleLanguages(options.language or "", spoken, translates, options.transcript_suffix or "")
-        sidecars = Sidecars(finder, languages)
+        sidecars = Sidecars(finder, languages, self._cleaner)
         return [
             SidecarFiles(sidecars),
             CommonVoice(official_splits=options.official_splits),
@@ -95,10 +112,16 @@ class Speech(CorpusBuilder):
             LibriTTS(finder),
             MultilingualLibriSpeech(finder),
             LhotseCuts(finder),
-            SpeechTables(finder, sidecars),
+            Fleurs(finder),
+            Wav2VecManifests(finder),
+            Stm(finder),
+            Thchs30(finder),
+            SpeechTables(finder, validates=options.validate_clips),
             PipeList(finder),
             LhotseSupervisions(finder),
-            WebDataset(finder, options.shard_members or ()),
+            OtherTables(finder, sidecars.has_transcript, validates=options.validate_clips),
+            IdLists(finder, sidecars.has_transcript, validates=options.validate_clips),
+            WebDataset(finder, options.shard_members or (), self._cleaner),
             sidecars,
         ]
 
@@ -109,6 +132,8 @@ class Speech(CorpusBuilder):
             answered.add(UNNAMED_CHANGE)
         sources = []
         for source in super().sources(files):
+            if self._cleaner:
+                source = TranscriptValidator(self._cleaner, self.files, source.read).validated(source)
             read = partial(_with_options, source.read, self.options, answered)
             sources.append(replace(source, read=read, skim=self._skim(source, answered)))
         return sources
@@ -140,6 +165,7 @@ class Speech(CorpusBuilder):
                 if is_partial and record.rows and record.rows[0].spelling and record.content.manifest:
                     self._survey.observe_header(record.rows[0])
             self._survey.observe(source_number, record)
+            self._has_segments = self._has_segments or any(clip.is_segment for clip in clips_of(record))
         if given is None:
             self._speakers = Speakers.found(self._survey.names)
         if self._needs_voices:
@@ -151,6 +177,14 @@ class Speech(CorpusBuilder):
 
     def arranger(self) -> Arranger | None:
         return self._arranger
+
+    def deduplicator(self) -> Deduplicator:
+        self._sounds.sketcher = ClipSketcher(has_segments=self._has_segments)
+        return clip_deduplicator()
+
+    @classmethod
+    def _row_deduplicator(cls, near: bool) -> Deduplicator:
+        return clip_deduplicator()
 
     def metadata(self) -> dict[str, Any]:
         return {"speakers": self._speakers.numbers}
@@ -239,6 +273,7 @@ class Speech(CorpusBuilder):
             "durations": durations,
             "audios": [decoded.audio for decoded in clips],
             "_measures": [decoded.measures for decoded in clips],
+            SKETCHES_KEY: [decoded.sketch for decoded in clips if decoded.sketch],
         }
 
     def _message(self, turn: SpeechTurn) -> Row:
@@ -263,7 +298,7 @@ class Speech(CorpusBuilder):
 def _with_options(
     read: Read, options: SpeechOptions, answered: set[str], most: int | None = None
 ) -> Iterator[Record | Skip]:
-    """Yield a layout's entries with the speakers, language and validation that the options ask for.
+    """Yield a layout's entries with the speakers and the language that the options ask for.
 
     Args:
         read: Yields the entries.
@@ -276,10 +311,6 @@ def _with_options(
             qualify_speakers(entry, options.speakers_per)
             talk = entry.content
             talk.language = talk.language or options.language or ""
-            for turn in talk.turns:
-                if options.validate_clips and not turn.skip:
-                    turn.skip = validate_turn(turn, turn.place or entry.source)
-                    turn.fails_validation = turn.skip is not None
         if not (isinstance(entry, Question) and entry.reason in answered):
             yield entry
 
