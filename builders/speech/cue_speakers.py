@@ -66,7 +66,7 @@ def _take_headings(cues: list[Cue]) -> None:
 
 def _is_heading(words: str) -> bool:
     is_name = labels.is_like_a_name(words) and not (words.islower() or mentions_sound(words))
-    return is_name and not words.endswith((*".,!?:。，！？", "]")) and labels.sure_label(f"[{words}]") is None
+    return is_name and not words.endswith((*".,!?:。，！？", "]"))
 
 
 def _names(openings: list[str]) -> list[str]:
@@ -95,13 +95,19 @@ def _take_labels(cue: Cue, names: Counter[str]) -> None:
             cue.speaker = cue.speaker or (label.name if label else "")
             cue.changes_speaker |= is_change
         is_new_voice = label.name != cue.speaker if label else is_change
-        has_later_voice = ">>" in words and "<<" not in words or labels.SURE_LABEL.search(words)
-        has_later_voice = has_later_voice or (is_change and _LATER_DASH.search(words))
-        is_later_name = any(name in names or labels.is_evident(name) for name in labels.later_names(words))
-        if has_later_voice or is_later_name or (has_words and words and is_new_voice):
+        if (has_words and words and is_new_voice) or _has_later_voice(words, names, is_change=is_change):
             cue.leave_out(SEVERAL_SPEAKERS, "there is no time for where one gives way to the other")
         has_words |= bool(_BRACKETED.sub("", words).strip())
     cue.lines = list(filter(None, cue.lines))
+
+
+def _has_later_voice(words: str, names: Counter[str], *, is_change: bool) -> bool:
+    """Return whether another speaker takes over inside a line. A dash shows it only if the line began with one."""
+    if labels.SURE_LABEL.search(words) or (">>" in words and "<<" not in words):
+        return True
+    if is_change and _LATER_DASH.search(words):
+        return True
+    return any(name in names or labels.is_evident(name) for name in labels.later_names(words))
 
 
 def _name_label(words: str, names: Counter[str], *, follows_arrows: bool) -> labels.Label | None:

@@ -14,6 +14,7 @@ from polycorpus.builders.speech.transcripts.markup import TranscriptCleaner
 from polycorpus.builders.speech.transcripts.rate import RATE_REASON, is_too_fast
 from polycorpus.builders.speech.turns import Clip, SpeechTurn
 from polycorpus.reports import Invalid, Question
+from polycorpus.rows.sound_words import names_sound
 
 MAX_TURN_SECONDS = 20.0  # up to which fragments are joined; Whisper hears 30
 _MAX_PAUSE = 0.6  # inside a turn
@@ -68,8 +69,9 @@ def cue_turns(
     questions = list(take_speakers(cues))
     for cue, following in pairwise(cues):
         following.changes_speaker |= bool(cue.lines) and cue.lines[-1].endswith(_SPEAKER_TURN)
+    is_in_capitals = sum("".join(cue.lines).isupper() for cue in cues) > len(cues) / 2
     for cue in cues:
-        _clean(cue, cleaner)
+        _clean(cue, cleaner, is_in_capitals=is_in_capitals)
     _settle_overlaps([cue for cue in cues if not cue.skip or cue.skip.reason == SEVERAL_SPEAKERS])
     if cleaner:
         _check_languages(cues)
@@ -78,10 +80,14 @@ def cue_turns(
     return _joined(cues, audio), questions
 
 
-def _clean(cue: Cue, cleaner: TranscriptCleaner | None) -> None:
+def _clean(cue: Cue, cleaner: TranscriptCleaner | None, *, is_in_capitals: bool) -> None:
     """Take the descriptions and the markup out of a cue, and leave the cue out if it has no words."""
     written = join_text(cue.lines)
     if cleaner:
+        if not is_in_capitals:  # some broadcasters describe a sound in capitals alone, as in DOOR SLAMS
+            cue.lines = [
+                line for line in cue.lines if not (line.isupper() and line[-1].isalpha() and names_sound(line))
+            ]
         cue.lines = list(filter(None, (cleaner.clean(line, is_caption=True) for line in cue.lines)))
     if _SOUND.fullmatch(join_text(cue.lines)):
         cue.leave_out("cue without speech", written[:60])

@@ -72,7 +72,7 @@ def names_sound(text: str) -> bool:
     words = words_of(text)
     if not _KNOWN.issuperset(words):
         return False
-    is_action = not _ACTIONS.isdisjoint(words) and (len(words) > 1 or words[0].endswith("ing"))
+    is_action = not _ACTIONS.isdisjoint(words) and (len(words) > 1 or words[0][2:].endswith("ing"))
     return is_action or not _SOUNDS.isdisjoint(words)
 
 

@@ -51,7 +51,7 @@ def subtitle_format(text: str) -> str | None:
     return "srt" if "-->" in timing else "sbv"
 
 
-def subtitle_cues(text: str, format: str | None, name: str) -> list[Cue]:
+def subtitle_cues(text: str, format: str, name: str) -> list[Cue]:
     """Return the cues, each with its lines as they are written.
 
     Raises:
@@ -79,7 +79,7 @@ def _block_cues(text: str, is_srt: bool, name: str) -> list[Cue]:
     else:
         import webvtt
 
-        captions = webvtt.from_string(f"WEBVTT\n\n{standard}")
+        captions = webvtt.from_string(f"WEBVTT\n\n{standard}").captions
         read = [(each.start_time.in_milliseconds(), each.end_time.in_milliseconds(), each.lines) for each in captions]
     for cue, (start, end, lines) in zip(cues, read, strict=True):
         if not cue.skip:

@@ -29,10 +29,13 @@ _FORMS = (
     # [00:01.000 --> 00:02.500] of Whisper and whisper.cpp, and [1.00s -> 2.50s] of faster-whisper
     _form(rf"[\[(] *(?=\d+[:.s])(?P<start>{_TIME})s?{_TO}(?P<end>{_TIME})s? *[\])]{_TEXT}"),
     # Audacity's labels
-    _form(r"(?P<start>\d+[.,]\d+)\t(?P<end>\d+[.,]\d+)\t(?:(?P<speaker>[^\t]{1,60})\t)?(?P<text>.*)"),
+    _form(r"(?P<start>\d+[.,]\d+)\t(?P<end>\d+[.,]\d+)\t(?P<text>.*)"),
     # 0.00 3.00 SPEAKER_01 of pyannote-whisper
     _form(rf"(?P<start>{_DECIMAL})s?(?:{_TO}| +)(?P<end>{_DECIMAL})s?(?=[ :|]+\[?(?i:speaker)){_TEXT}"),
     _form(rf"start=(?P<start>{_TIME})s,? (?:stop|end)=(?P<end>{_TIME})s,? (?:speaker_(?=SPEAKER))?(?P<text>.*)"),
+    _form(rf"(?i)start: (?P<start>{_TIME})s?,? end: (?P<end>{_TIME})s?,?(?: text:)? (?P<text>.*)"),
+    _form(rf"\[(?P<start>{_DECIMAL}):(?P<end>{_DECIMAL})\]{_TEXT}"),
+    _form(rf"(?P<start>{_DECIMAL})([,;|])(?P<end>{_DECIMAL})\2(?P<text>[^\d|\"][^|]*)", is_sure=False),
     _form(rf"(?P<start>{_TIME})s? *-+> *(?P<end>{_TIME})s?{_TEXT}"),
     _form(rf"(?=\d+:\d\d[:.]\d)(?P<start>{_CLOCK})(?:{_TO}|\s+)(?P<end>{_CLOCK}){_TEXT}"),
     _form(rf"(?P<start>{_CLOCK}|{_DECIMAL})s?(?:{_TO}|\s+)(?P<end>{_CLOCK}|{_DECIMAL})s?{_TEXT}", is_sure=False),
@@ -43,8 +46,11 @@ _FORMS = (
     _form(rf"[\[(](?P<start>{_CLOCK})[\])]{_TEXT}", is_sure=False),
     _form(rf"(?:{_NAME}\s+)?(?P<start>{_CLOCK})(?P<text>)", is_sure=False),
     _form(rf"{_NAME}:? *[\[(](?P<start>{_CLOCK})[\])]{_TEXT}", is_sure=False),
+    _form(rf"{_NAME}\s+(?=\d+:\d\d:)(?P<start>{_CLOCK}){_TEXT}", is_sure=False),
     _form(rf"(?P<start>{_CLOCK}){_TEXT}", is_sure=False),
 )
+_TRACK = re.compile(r"\A(?:[A-Z]{1,2}|\d+|_) (?=SPEAKER_\d)")  # pyannote's name for a segment
+_UTTERANCE_ID = re.compile(r"\S{8,}[-_]\d{4,}")
 _HAS_TIME = re.compile(r"\d[:.,s]\d|\ds")
 _NOT_SPOKEN = re.compile(r"Transcribed by https?://\S+|\\\t.*|[=_*-]{3,}|.{1,60} (?:started|stopped) transcription")
 _MOST_HEADING_LINES = 12  # such as a title, a date, and Otter's keywords
@@ -82,15 +88,23 @@ def _form_of(lines: list[str]) -> Form | None:
         matches = list(filter(None, (_match(form, line) for line in head)))
         if len(matches) <= most or matches[0].string not in lines[:_MOST_HEADING_LINES]:
             continue
-        if form.is_sure or len(matches) > 1 or _is_sure_alone(matches[0], lines):
+        if form.is_sure or (not _may_be_spoken(matches[0]) and (len(matches) > 1 or _is_sure_alone(matches[0], lines))):
             best, most = form, len(matches)
     return best
 
 
+def _may_be_spoken(first: re.Match[str]) -> bool:
+    """Return whether a file's first time is more like a time of day or a verse, as in `John 3:16`."""
+    before = first.string[: first.start("start")]
+    return bool(re.fullmatch(r"[1-9]\d?:\d\d", first["start"])) and not before.endswith(("  ", "\t", "[", "("))
+
+
 def _is_sure_alone(match: re.Match[str], lines: list[str]) -> bool:
-    """Return whether a file's only time opens it, and is a heading above the words or has a speaker's label."""
+    """Return whether a file's only time opens it, and is a heading, has a label, or is as in `0.0s - 3.0s`."""
     if match.string != lines[0]:
         return False
+    if "end" in match.groupdict() and re.match(r"00:|[\d.]+s\b", match.string):
+        return True
     return sure_label(f"{_speaker(match)}:") is not None or (not match["text"] and len(lines) > 1)
 
 
@@ -108,9 +122,12 @@ def _speaker(match: re.Match[str]) -> str:
 
 def _cue(match: re.Match[str], place: str) -> Cue:
     end = match.groupdict().get("end")
-    cue = Cue(place, seconds_of(match["start"]), seconds_of(end) if end else TO_THE_END, [match["text"]])
-    cue.speaker = _speaker(match)
-    return cue
+    *cells, text = match["text"].split("\t")  # such as a speaker and a gender
+    text = _TRACK.sub("", text)
+    speaker = _speaker(match) or next(iter(cells), "").strip("[]: ")
+    if _UTTERANCE_ID.fullmatch(speaker):
+        speaker = ""
+    return Cue(place, seconds_of(match["start"]), seconds_of(end) if end else TO_THE_END, [text], speaker)
 
 
 def seconds_of(time: str) -> float:

@@ -15,7 +15,8 @@ from polycorpus.errors import InvalidRecord
 
 _MAX_JSON_BYTES = 2**27  # a day of speech with the time of each word
 _HTK_LABEL = re.compile(r"\s*\d[\d.]* +\d[\d.]* +[^\s.!?。]+ *\n\s*\d[\d.]* +\d[\d.]* +\S+ *(?:\n|\Z)")
-_MAY_BE_MORE = re.compile(rb"[:<\[(\t\x15]|\d[.,]\d|\xef\xbc\x9a|SPEAKER")  # the three bytes are a full-width colon
+_TABLE_HEADER = re.compile(r"(?i)start([\t,;])end\1")
+_MAY_BE_MORE = re.compile(rb"[:<\[(\t\x15]|\d[.,]\d|\xef\xbc\x9a|SPEAKER|\A(?i:start)")  # with a full-width colon
 
 
 class Transcript(NamedTuple):
@@ -34,6 +35,8 @@ def read_transcript(file: File) -> Transcript:
     if file.suffix in (".json", ".json3"):
         return _json_transcript(file)
     text = file.read_text()
+    if _TABLE_HEADER.match(text):
+        return Transcript(table_cues(file))
     format = subtitle_format(text) or SUBTITLE_SUFFIXES.get(file.suffix)
     if format:
         return Transcript(subtitle_cues(text, format, file.name))

@@ -15,6 +15,7 @@ _NAMESPACE = "http://www.w3.org/ns/ttml"
 _DRAFT_NAMESPACE = re.compile(r"http://www\.w3\.org/2006/\d\d/ttaf1")
 _AGENT = f"{{{_NAMESPACE}#metadata}}agent"
 _ID = "{http://www.w3.org/XML/1998/namespace}id"
+_LANGUAGE = "{http://www.w3.org/XML/1998/namespace}lang"
 _TIME = re.compile(r"\d+(?:\.\d+)?(?:h|ms?|s|f|t)|\d{2,}:\d\d:\d\d(?:\.\d+|:\d{2,})?")
 _LOOSE_TIME = re.compile(r"(?:(?:(\d+):)?(\d+):)?(\d+(?:[.,]\d+)?)")
 
@@ -39,6 +40,7 @@ def ttml_cues(text: str, name: str) -> list[Cue]:
 def _prepare(root: ElementTree.Element) -> None:
     """Mend the times that ttconv would pass over, and write in the speakers, which it does not read."""
     names = {agent.get(_ID): " ".join("".join(agent.itertext()).split()) for agent in root.iter(_AGENT)}
+    root.attrib.setdefault(_LANGUAGE, "")  # or it logs a warning
     for element in root.iter():
         for key in element.attrib.keys() & {"begin", "end", "dur"}:
             element.set(key, _standard_time(element.attrib[key].strip()))

@@ -42,9 +42,9 @@ def segments_of(values: list[Any]) -> tuple[list[Any], str] | None:
         listed = top.get(name)
         if isinstance(listed, list) and any(map(_is_segment, listed[:20])):
             return listed, language
-    name = next((name for name in _LISTS[1:4] if isinstance(top.get(name), list)), None)
-    if name:  # its segments are malformed, which is reported
-        return top[name], language
+    for name in ("segments", "transcription", "chunks"):
+        if isinstance(top.get(name), list):  # its segments are malformed, which is reported
+            return top[name], language
     # One object with times of other names describes a whole clip, and tells where it was cut from.
     is_bare = _is_segment(values[0]) if len(values) > 1 else top.keys() >= {"start", "end", "text"}
     return (values, "") if is_bare and top.keys().isdisjoint(AUDIO_COLUMNS) else None
@@ -143,7 +143,7 @@ def _seconds(time: Any) -> float:
 
 def _in_seconds(cues: list[Cue]) -> list[Cue]:
     """Return the cues in seconds. Whisper's tables and some services count whole milliseconds, and do not say so."""
-    timed = [cue for cue in cues if not cue.skip and cue.end != TO_THE_END]
+    timed = [cue for cue in cues if not cue.skip and 0 <= cue.start <= cue.end < TO_THE_END]
     if not timed or not all(cue.start.is_integer() and cue.end.is_integer() for cue in timed):
         return cues
     lengths = [cue.end - cue.start for cue in timed]

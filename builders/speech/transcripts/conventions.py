@@ -45,6 +45,7 @@ _RULES = (
     _rule("<", r"(?i)<(?:br ?/?|/p|/div|break\b[^<>]{0,80})>"),
     _rule("<", rf"<rt>[^<]{{0,80}}</rt>|</?(?:{_HTML})(?:\.[\w.]{{1,40}}|\s[^<>=]{{1,20}}=[^<>]{{0,200}})?/?>", ""),
     _rule("{\\", r"\{\\[^{}]{1,200}\}", ""),
+    _rule("\x1b", r"\x1b\[[\d;]{0,20}m", ""),  # a terminal's colours
     _rule(">>", r"\A\s*>>+"),
     # Whisper and its ports, SenseVoice, Canary, Qwen3-ASR. What follows <|startofprev|> was said before the clip.
     _rule("<|startofprev|>", r"(?s)\A\s*<\|startofprev\|>.*?(?=<\|startoftranscript\|>)"),

@@ -15,8 +15,8 @@ KEEP_AS_WRITTEN = "or keep all text as it is with validate_clips=False"
 TEXT_SUFFIXES = (".txt", ".lab", ".json", ".srt", ".vtt", ".ass", ".ssa", ".sbv", ".ttml", ".dfxp", ".trn")
 
 # Most transcripts have none of these, and are looked at no further.
-_SIGNS = re.compile(r"[<>\[{(（【*&%+_\\/|@#:：♪♫♬♩▁\x15🎼-🤧]")
-_DICTATED_SIGN = re.compile(r"[.,!?\";-][A-Z]{3}")
+_SIGNS = re.compile(r"[<>\[{(（【*&%+_\\/|@#:：♪♫♬♩▁\t\x15🎼-🤧]")
+_POINTED_SIGN = re.compile(r"[.,!?\";-](?:[A-Z]{3}|\d\d+ \d)")  # as in ,COMMA and 0.10 0.30
 _OPENING_SIGNS = (*"0123456789", "b'", 'b"', "NaN", "NULL")
 _TAG = re.compile(
     r"\[[^\[\]]{0,200}\]|【[^【】]{1,80}】|(?<!<)<(?=\S)[^<>]{1,80}(?<=\S)>(?!>)|\{[^{}]{1,200}\}"
@@ -45,9 +45,11 @@ _NOTES = re.compile(r"[♪♫♬♩]")
 _TUNE = re.compile(r"[♪♫♬♩](?:[\s\x00~]{0,9}[♪♫♬♩])+|\A[\s\x00]*+[♪♫♬♩][\s\x00~]*+\Z")
 _SENTENCE_END = tuple(".!?。！？…>-–—:" + GAP)
 _TIMES = re.compile(
-    r"\d:\d\d(?:[.,]\d+)? ?--?>|\d\.\d+s? ?--?> ?\d|\[\d+[.:][\d.:]+s? ?[-–,] ?\d+[.:]\d|\A\d+:\d\d:\d\d"
-    r"|\A\d\d:\d\d[.,]\d|\A(?:0|\d{3,}) \d{4,} \D|\A\d+\.\d+\s+\d+\.\d+\s+\D"
+    r"\d:\d\d(?:[.,]\d+)? ?--?>|\d\.\d+s? ?--?> ?\d|\[\d+[.:][\d.:]{1,20}s? ?[-–,:] ?\d+[.:]\d"  # a range
+    r"|\A\d+:\d\d:\d\d|(?<![\d:])00?:\d\d:\d\d|(?<![\d:])00:\d\d[.,]\d|\A\d\d:\d\d[.,]\d"  # more exact than speech
+    r"|\A(?:0|\d{3,}) \d{4,} \D|\d\.\d{2,9} \d+\.\d\d|\A\d+\.\d+[\s,;|]+\d+\.\d+[\s,;|]+\D|\d\t[\d.]+\t"  # columns
 )
+_SUNG = re.compile(r"[♪♫♬♩]|\A#(?= .* #\Z)")
 _PATH_ENDINGS = (
     *MEDIA_SUFFIXES,
     *TEXT_SUFFIXES,
@@ -100,7 +102,7 @@ class TranscriptCleaner:
     def is_plain(text: str) -> bool:
         """Return True only where the text has neither markup nor a problem. It is far quicker than finding out."""
         has_suffix = "." in text[-9:] and text[-1].isalnum()
-        return not (has_suffix or text.startswith(_OPENING_SIGNS) or _SIGNS.search(text) or _DICTATED_SIGN.search(text))
+        return not (has_suffix or text.startswith(_OPENING_SIGNS) or _SIGNS.search(text) or _POINTED_SIGN.search(text))
 
     def keeps(self, tag: str) -> bool:
         """Return whether a tag is among those to keep."""
@@ -143,7 +145,7 @@ class TranscriptCleaner:
         for tag in _TAG.finditer(text):
             if self._verdict(tag, is_caption=False) is Verdict.REPORT:
                 return _tag_problem(tag[0])
-        note = _NOTES.search(text)
+        note = _SUNG.search(text)
         if note:
             return Problem("sung words", f'to train on them, pass keep_tags=["{note[0]}"]', is_fault=False)
         return None

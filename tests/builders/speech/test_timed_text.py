@@ -9,6 +9,7 @@ import pytest
 from polycorpus import report
 from polycorpus.builders.corpus.file import File
 from polycorpus.builders.speech.cues import cue_turns
+from polycorpus.builders.speech.layouts.timed_lines import line_cues
 from polycorpus.builders.speech.layouts.transcript_files import read_transcript
 from polycorpus.builders.speech.transcripts.markup import TranscriptCleaner
 from polycorpus.errors import BadRecord
@@ -77,6 +78,9 @@ FORMATS = [
      ["SPEAKER_00", "SPEAKER_01"]),
     ("a.txt", "Speaker 1 [1.0 - 2.5]: Hi,\nyou.\nSpeaker 2 [3.0 - 4.0]: Yes.", ["Speaker 1", "Speaker 2"]),
     ("a.txt", "00:01 - 00:02.5 Ann: Hi, you.\n00:03 - 00:04 Bo: Yes.", ["Ann", "Bo"]),
+    ("a.txt", "start\tend\ttext\n1000\t2500\tHi, you.\n3000\t4000\tYes.\n", ""),
+    ("a.txt", "[1.000,2.500]\tA\tmale\tHi, you.\n[3.000,4.000]\tB\tfemale\tYes.\n", "AB"),
+    ("a.txt", "1.0,2.5,Hi, you.\n3.0,4.0,Yes.\n", ""),
     ("a.aud", "1.0\t2.5\t[[A]]Hi, you.\n3.0\t4.0\t[[B]]Yes.\n", "AB"),
 ]  # fmt: skip
 
@@ -107,6 +111,7 @@ def test_what_pysubs2_writes_comes_back(format, turns_of):
         "[Ann Lee] 00:00:01\nHi, you.\n\n[Bo] 00:00:03\nYes.\n",
         "Ann Lee (00:01):\nHi, you.\nBo (00:03): Yes.",
         "[00:00:01] Ann Lee: Hi, you.\n[00:00:03] Bo: Yes.",
+        "Ann Lee 00:00:01 Hi, you.\nBo 00:00:03 Yes.",
         "00:00:01 Ann Lee: Hi, you.\n00:00:03 Bo: Yes.",
     ],
 )
@@ -149,6 +154,8 @@ def test_a_file_that_would_be_misread_is_reported(name, content, turns_of):
         ("- Hi. - Hello.", "several speakers in one cue"),
         ("Hi. MARY: Hello.", "several speakers in one cue"),
         ("♪ la la la ♪", "sung words"),
+        ("# la la la #", "sung words"),
+        ("DOOR SLAMS\nGo.", "Go."),
         ("♪♪", "cue without speech"),
         ("Subtitles by the Amara.org community", "cue without speech"),
         ("What the [ __ ]?", "transcript that leaves out spoken words"),
@@ -163,6 +170,16 @@ def test_a_cue_keeps_only_what_is_said(cue, result, turns_of):
 def test_subtitles_in_two_languages_at_once_are_reported(turns_of):
     turns = turns_of("a.srt", srt((0, 1, "你好。\nHello."), (2, 3, "再见。\nGoodbye.")))
     assert [turn.skip.reason for turn in turns] == ["subtitles in two languages at once"] * 2
+
+
+@pytest.mark.parametrize("text", ["John 3:16\nFor so.", "10:30 is early.\n11:00 is late.", "1.5 - 2.5 million came."])
+def test_spoken_numbers_are_no_times(text):
+    assert line_cues(text, "a.txt") == []
+
+
+def test_a_bad_cell_does_not_change_the_unit_of_the_others(turns_of):
+    bad, good = turns_of("a.csv", "start,end,text\nnan,2500,Hi.\n3000,4000,Yes.\n")
+    assert (bad.skip.reason, good.clip.start) == ("impossible segment", 3)
 
 
 def test_people_in_a_call_may_have_any_name(turns_of):
