@@ -1,7 +1,8 @@
 """What `near_duplicates="drop"` finds, what it joins falsely, and how its time grows.
 
-`python benchmarks/near_duplicates.py [pictures tunes genome growth]`. Every figure comes from a whole build. Copies are
-made of the real files. Real photos are few, so their tiles count as photos too. The corpora for growth are synthetic.
+`python benchmarks/near_duplicates.py [pictures tunes genome cost growth]`. Every figure comes from a whole build. Copies are
+made of the real files. Real photos are few, so their tiles count as photos too. The corpora for cost and growth
+are synthetic.
 """
 
 import json
@@ -9,6 +10,7 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -23,7 +25,7 @@ from timing import cpu_seconds, one_thread, real_data
 import polycorpus
 
 _NUMBERS = count()
-LEAK = "near a held-out row"
+LEAKS = ("near a held-out row", "also held out")
 
 
 def written(scratch: Path, files: Mapping[str, bytes]) -> Path:
@@ -48,7 +50,7 @@ def captioned(pictures: Iterable[bytes], folder: str = "train") -> dict[str, byt
 def print_found(kind: str, folder: Path, what: str) -> None:
     """The originals are in test, and the copies in train."""
     summary = polycorpus.report(built(kind, folder, near_duplicates="group"))
-    found, kept = summary.reasons.get(LEAK, 0), summary.splits.get("train", 0)
+    found, kept = sum(summary.reasons.get(each, 0) for each in LEAKS), summary.splits.get("train", 0)
     print(f"| {what} | {found:,} of {found + kept:,} | {found / (found + kept):.1%} |", flush=True)
 
 
@@ -120,32 +122,43 @@ def _versions(size: int) -> dict[str, bytes]:
     return {"rows.csv": b"\n".join([b"seq", *map(bytes, rows)])}
 
 
+CASES: list[tuple[str, str, int, Callable[[int], dict[str, bytes]]]] = [
+    ("vision", "photos", 1000, lambda size: captioned(_fifth_copied(_picture, size), "photos")),
+    ("midi", "tunes", 1000, lambda size: {f"{n}.mid": x for n, x in enumerate(_fifth_copied(_tune, size))}),
+    ("dna", "chromosomes of 500 kb", 20, lambda size: {"genome.fa": b"".join(_fifth_copied(_chromosome, size))}),
+    ("dna", "versions of one sequence", 5000, _versions),
+]
+
+
+def cost(scratch: Path) -> None:
+    """Time a build that draws a validation split: unchecked, with only identical content sought, and by default."""
+    print("| corpus | `check_leaks=False` | `near_duplicates=False` | by default | ratio |\n|---|--:|--:|--:|--:|")
+    for kind, what, size, make in CASES[:3]:
+        build = partial(built, kind, written(scratch, make(size)), validation_fraction=0.1)
+        builds = (partial(build, check_leaks=False), partial(build, near_duplicates=False), build)
+        plain, identical, near = np.min([list(map(cpu_seconds, builds)) for _ in range(4)], axis=0)
+        print(
+            f"| {size:,} {what} | {plain:.2f} s | {identical:.2f} s | {near:.2f} s | {near / plain:.2f} |", flush=True
+        )
+
+
 def growth(scratch: Path) -> None:
-    cases: list[tuple[str, str, int, Callable[[int], dict[str, bytes]]]] = [
-        ("vision", "photos", 1000, lambda size: captioned(_fifth_copied(_picture, size), "photos")),
-        ("midi", "tunes", 1000, lambda size: {f"{n}.mid": x for n, x in enumerate(_fifth_copied(_tune, size))}),
-        ("dna", "chromosomes of 500 kb", 20, lambda size: {"genome.fa": b"".join(_fifth_copied(_chromosome, size))}),
-        ("dna", "versions of one sequence", 5000, _versions),
-    ]
-    print("| corpus | without the option | with it | at 10 times | growth |\n|---|--:|--:|--:|--:|")
-    for kind, what, size, make in cases:
+    print('| corpus | with `"drop"` | at 10 times | growth |\n|---|--:|--:|--:|')
+    for kind, what, size, make in CASES:
         small, large = written(scratch, make(size)), written(scratch, make(10 * size))
 
-        def seconds(folder: Path, mode: str | None, kind: str = kind) -> float:
+        def seconds(folder: Path, kind: str = kind) -> float:
             fraction = 0 if folder.joinpath("rows.csv").exists() else 0.1  # one group cannot be split
-            return cpu_seconds(lambda: built(kind, folder, near_duplicates=mode, validation_fraction=fraction))
+            return cpu_seconds(lambda: built(kind, folder, near_duplicates="drop", validation_fraction=fraction))
 
-        runs = [(seconds(small, None), seconds(small, "drop"), seconds(large, "drop")) for _ in range(3)]
-        plain, usual, tenfold = np.median(runs, axis=0)
-        print(
-            f"| {size:,} {what} | {plain:.2f} s | {usual:.2f} s | {tenfold:.1f} s | {tenfold / usual:.1f} |", flush=True
-        )
+        usual, tenfold = np.median([(seconds(small), seconds(large)) for _ in range(3)], axis=0)
+        print(f"| {size:,} {what} | {usual:.2f} s | {tenfold:.1f} s | {tenfold / usual:.1f} |", flush=True)
 
 
 if __name__ == "__main__":
     one_thread()
     datasets.disable_progress_bars()
     warnings.simplefilter("ignore", polycorpus.CorpusWarning)
-    for part in sys.argv[1:] or ["pictures", "tunes", "genome", "growth"]:
+    for part in sys.argv[1:] or ["pictures", "tunes", "genome", "cost", "growth"]:
         with tempfile.TemporaryDirectory() as temporary:
-            {each.__name__: each for each in (pictures, tunes, genome, growth)}[part](Path(temporary))
+            {each.__name__: each for each in (pictures, tunes, genome, cost, growth)}[part](Path(temporary))

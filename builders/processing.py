@@ -166,7 +166,8 @@ def _process_streams(
     pipeline.sharded = {name for name in filled if given[name].num_shards > 1}
     lengths = {name: len(head) if len(head) < SURVEYED_ROWS else None for name, head in heads.items()}
     pipeline.check_excluded_numbers(lengths)
-    if _must_be_read_whole(pipeline):
+    are_short = len(filled) > 1 and None not in lengths.values()  # so that seeking leaks costs little
+    if _must_be_read_whole(pipeline) or (are_short and pipeline.options.check_leaks is None):
         features = features or Features.from_arrow_schema(pa.Table.from_pylist(pipeline.sample_rows()).schema)
         whole = {name: given[name] for name in filled}
         return _read_whole(MemoryPipeline(builder, processor, options, whole, _cache_root(), features=features))

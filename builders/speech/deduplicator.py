@@ -6,12 +6,19 @@ The transcript plays no part: the same sentence in another recording is no copy,
 from collections.abc import Iterator, Mapping
 
 import numpy as np
-import xxhash
 
 from polycorpus.builders.corpus.file import File, is_url
 from polycorpus.builders.corpus.records import Record
 from polycorpus.builders.engine.near.row_content import array_hash
-from polycorpus.builders.engine.near.sketches import Deduplicator, PlainRows, Sketch, as_dicts, content_hash, number_of
+from polycorpus.builders.engine.near.sketches import (
+    Deduplicator,
+    PlainRows,
+    Sketch,
+    as_dicts,
+    content_hash,
+    number_of,
+    stream_hash,
+)
 from polycorpus.builders.speech.turns import Clip
 from polycorpus.media.audio import Waveform, read_audio
 from polycorpus.protocol import Row
@@ -51,11 +58,8 @@ class ClipSketcher:
         if file not in self._recordings:
             if len(self._recordings) >= _RECORDINGS_REMEMBERED:
                 self._recordings.clear()
-            whole = xxhash.xxh3_64()
             with file.open() as stream:
-                while block := stream.read(2**20):
-                    whole.update(block)
-            self._recordings[file] = whole.intdigest() | 1
+                self._recordings[file] = stream_hash(stream)
         return self._recordings[file]
 
 

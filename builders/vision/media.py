@@ -23,7 +23,7 @@ class MediaReader:
         self.first_frame = first_frame
         self.min_image_size, self.embed, self.for_pixels = min_image_size, embed, for_pixels
         self.downloads: dict[str, File | BadRecord] = {}
-        self.observer: Callable[[MediaReference, Picture], None] | None = None  # sees each picture of a row
+        self.observer: Callable[[MediaReference, NamedPage | None, list[Picture]], None] | None = None  # of `pages`
         self.with_preview = False  # whether it needs the `preview` of a JPEG
         self._checked_sizes: dict[tuple[str, str], tuple[int, int]] = {}
 
@@ -42,9 +42,13 @@ class MediaReader:
 
     def pages(self, image: MediaReference, page: NamedPage | None) -> list[tuple[Picture, Cell]]:
         """Return the checked picture, or each of its pages, with the cell to store."""
-        picture, file = self.picture(image), self.file(image)
+        pages = self._pages(image, page)
         if self.observer is not None:
-            self.observer(image, picture)
+            self.observer(image, page, [picture for picture, _ in pages])
+        return pages
+
+    def _pages(self, image: MediaReference, page: NamedPage | None) -> list[tuple[Picture, Cell]]:
+        picture, file = self.picture(image), self.file(image)
         if picture.has_more_frames:
             try:
                 pages = [Picture.of(picture.rgb.copy())] if self.first_frame else pages_of(picture, page)

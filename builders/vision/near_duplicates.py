@@ -2,11 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 from functools import cache, partial
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
-import xxhash
-from PIL import Image
 
 from polycorpus.builders.corpus.records import Record
 from polycorpus.builders.engine.near.sketches import (
@@ -18,15 +16,17 @@ from polycorpus.builders.engine.near.sketches import (
     content_hash,
     mixed,
     number_of,
+    stream_hash,
 )
 from polycorpus.builders.vision.example import Example, MediaReference
 from polycorpus.builders.vision.media import MediaReader
 from polycorpus.digest import digest
-from polycorpus.media.image import Picture, decode_image, embedded_bytes, read_picture
+from polycorpus.media.image import THUMBNAIL_SIDE, Picture, decode_image, embedded_bytes, read_picture, thumbnail
 from polycorpus.media.read_errors import read_failure
 from polycorpus.rows.vision import Message
+from polycorpus.rows.vision.pages import NamedPage
 
-_SIDE = 32  # of the grey thumbnail; its colours are kept at half of that
+_SIDE = THUMBNAIL_SIDE  # of the grey thumbnail; its colours are kept at half of that
 _GREYS = _SIDE**2
 _FLAT = 1.5  # grey levels: where a thumbnail varies less, only the very same pixels match
 _WAVES = 12  # a token's bits are signs of sums of the lowest waves, so many each way
@@ -53,42 +53,41 @@ def row_deduplicator(near: bool) -> Deduplicator:
 class _RecordSketcher:
     def __init__(self, media: MediaReader, near: bool, drop: bool) -> None:
         self.media, self.near, self.drop = media, near, drop
-        self._known: dict[str, Sketch] = {}  # many conversations share a picture
+        self._known: dict[tuple[str, object], list[Sketch]] = {}  # many conversations share a picture
 
-    def observe(self, reference: MediaReference, picture: Picture) -> None:
-        if _location(reference) not in self._known:
-            self._remember(reference, picture_sketch(picture, self.near))
+    def observe(self, reference: MediaReference, page: NamedPage | None, pictures: list[Picture]) -> None:
+        key = _location(reference), page
+        if key not in self._known:
+            self._remember(key, [picture_sketch(picture, self.near) for picture in pictures])
 
     def sketches(self, record: Record[Example], rows: PlainRows) -> Iterator[Sketch]:
         example, says = record.content, 0
         if self.drop or not example.media:
-            says = number_of(digest(example.conversations, *example.particulars))
+            says = number_of(digest(example.conversations, example.tools, example.pairs))
         if not example.media:
             yield Sketch(record.place, content=says, exact=says, says=says)
             return
         asks = _questions_hash(example.conversations[0])
         for number, reference in enumerate(example.media):
-            if _location(reference) not in self._known:
-                is_image = number < len(example.images)
-                self._remember(reference, self._picture(reference) if is_image else self._video(reference))
-            sketch = self._known[_location(reference)]
+            key = _location(reference), example.page
+            if key not in self._known and number < len(example.images):
+                self.media.pages(reference, example.page)  # it was forgotten, and is observed again
+            elif key not in self._known:
+                self._remember(key, [self._video(reference)])
             name, file = reference.name or record.place, number_of(reference.identity)
-            yield sketch._replace(name=name, file=file, asks=asks, says=says)
+            yield from (each._replace(name=name, file=file, asks=asks, says=says) for each in self._known[key])
 
-    def _remember(self, reference: MediaReference, sketch: Sketch) -> None:
+    def _remember(self, key: tuple[str, object], sketches: list[Sketch]) -> None:
         if len(self._known) >= _REMEMBERED:
             self._known.clear()
-        self._known[_location(reference)] = sketch
-
-    def _picture(self, reference: MediaReference) -> Sketch:
-        return picture_sketch(self.media.picture(reference), self.near)
+        self._known[key] = sketches
 
     def _video(self, reference: MediaReference) -> Sketch:
         file = self.media.file(reference)
         if file is None:
             return _video_sketch(content_hash(reference.content or b""))
         with file.open() as stream:
-            return _video_sketch(_stream_hash(stream))
+            return _video_sketch(stream_hash(stream))
 
 
 def _location(reference: MediaReference) -> str:
@@ -117,21 +116,13 @@ def _stored_video(cell: Mapping[str, Any]) -> Sketch:
         return _video_sketch(content_hash(cell["bytes"]))
     try:
         with open(cell["path"], "rb") as stream:
-            return _video_sketch(_stream_hash(stream))
+            return _video_sketch(stream_hash(stream))
     except OSError as error:
         raise read_failure(error, cell["path"]) from error
 
 
 def _video_sketch(content: int) -> Sketch:
     return Sketch("", content=content, exact=content)
-
-
-def _stream_hash(stream: IO[bytes]) -> int:
-    """Return the `content_hash` of all that a stream holds."""
-    content = xxhash.xxh3_64()
-    while block := stream.read(2**20):
-        content.update(block)
-    return content.intdigest() | 1
 
 
 def _texts(messages: list[Message]) -> list[str]:
@@ -157,8 +148,7 @@ def picture_sketch(picture: Picture, near: bool) -> Sketch:
         return Sketch("", content=content)
     if is_jpeg and picture.preview is None:  # so that the thumbnail is the same, however the picture was first read
         picture = decode_image(encoded, for_pixels=False, with_preview=True)
-    image = picture.preview or picture.rgb
-    small = image.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR, reducing_gap=2).convert("YCbCr")
+    small = (picture.preview or thumbnail(picture.rgb)).convert("YCbCr")
     grey = small.tobytes()[::3]
     if _is_flat(np.frombuffer(grey, np.uint8)):
         is_blank = all(high - low <= _SPOT_GAP for low, high in picture.rgb.getextrema())  # type: ignore[misc]
@@ -192,7 +182,7 @@ def picture_tokens(thumbnails: list[bytes]) -> list[bytes]:
     signs = (waves @ greys @ waves.T).reshape(len(greys), -1) @ planes > 0  # [pictures, TOKENS * 64]
     bits = np.packbits(signs, axis=1).view("<u8") >> (np.uint64(64) - _BITS)
     tokens = iter(mixed(bits << np.uint64(8) | np.arange(TOKENS, dtype=np.uint64)).astype(np.uint32))
-    return [next(tokens).tobytes() if thumbnail else b"" for thumbnail in thumbnails]
+    return [next(tokens).tobytes() if each else b"" for each in thumbnails]
 
 
 def compare_pictures(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:

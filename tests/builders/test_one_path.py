@@ -221,7 +221,7 @@ def test_a_datasets_transform_is_not_ignored():
 
 
 def test_exclude_refuses_a_number_that_several_splits_have():
-    splits = datasets.DatasetDict(train=sequences(), test=sequences(2)).remove_columns("id")
+    splits = datasets.DatasetDict(train=sequences(), test=sequences(26).skip(24)).remove_columns("id")
     streams = datasets.IterableDatasetDict({name: rows.to_iterable_dataset() for name, rows in splits.items()})
     for given in (splits, streams):
         with pytest.raises(OptionError, match="train and test each have one"):

@@ -53,10 +53,10 @@ def samples_of(cell):
     return soundfile.read(io.BytesIO(cell["bytes"]), dtype="float32")[0]
 
 
-def write_corpus(folder, count=6, prefix="clip"):
+def write_corpus(folder, count=6, prefix="clip", first_seed=0):
     """`count` clips of differing length, and a metadata.csv."""
     for number in range(count):
-        write_clip(folder / f"{prefix}{number}.wav", number, 0.1 + number % 5 / 50)
+        write_clip(folder / f"{prefix}{number}.wav", first_seed + number, 0.1 + number % 5 / 50)
     rows = "".join(f"{prefix}{number}.wav,words {number}\n" for number in range(count))
     (folder / "metadata.csv").write_text("file_name,text\n" + rows)
     return folder

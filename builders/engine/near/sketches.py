@@ -1,7 +1,7 @@
 """What a kind tells of its content, so that the engine can compare it without knowing what it is."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import IO, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -89,6 +89,14 @@ def as_dicts(rows: PlainRows) -> Iterable[Row]:
 def content_hash(content: bytes | memoryview | np.ndarray, seed: int = 0) -> int:
     """Return a hash of a contiguous buffer that is never 0."""
     return xxhash.xxh3_64_intdigest(content, seed) | 1
+
+
+def stream_hash(stream: IO[bytes]) -> int:
+    """Return the `content_hash` of all that a stream holds."""
+    content = xxhash.xxh3_64()
+    while block := stream.read(2**20):
+        content.update(block)
+    return content.intdigest() | 1
 
 
 def number_of(text: str) -> int:

@@ -27,7 +27,7 @@ def skips(data):
 
 def test_data_files_as_a_file_a_glob_and_a_dict(load, tmp_path):
     write_corpus(tmp_path / "[a]", 1)
-    write_corpus(tmp_path / "b", 2)
+    write_corpus(tmp_path / "b", 2, first_seed=1)
     assert len(load("speech", data_files=str(tmp_path / "[a]/metadata.csv"))["train"]) == 1
     assert len(load("speech", data_files=str(tmp_path / "[a]/*.csv"))["train"]) == 1
     assert load("speech", data_files=str(tmp_path / "**/*.csv"))["train"]["source"][0] == "[a]/clip0.wav"

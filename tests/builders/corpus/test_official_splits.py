@@ -3,6 +3,7 @@
 from contextlib import nullcontext
 
 import pytest
+from datasets import Dataset
 
 import polycorpus
 from polycorpus import CorpusWarning
@@ -20,7 +21,12 @@ LAYOUTS = [
     {"Train/a.csv": "train", "VAL/a.csv": "validation"},
     {"captions_train2017.json": "train", "captions_val2017.json": "validation"},
     {"train/train.csv": "train", "train/valid.csv": "validation", "test/train.csv": "test"},
-    {"test.csv": "train", "dev.csv": "train"},
+    {"test.csv": "test", "dev.csv": "validation"},
+    {"data.csv": "train", "enhancers_val.csv": "validation", "Held-Out/a.csv": "test"},
+    {"a/a.csv": "train", "Val Set/a.csv": "validation", "Crash Test Dummies/a.csv": "train"},
+    {"eval_corpus/train.csv": "train", "eval_corpus/test.csv": "test"},
+    {"dev-clean/a.csv": "train", "dev-other/a.csv": "train"},
+    {"a/a.csv": "train", "child_development/a.csv": "train", "my driving test.csv": "train"},
     {"train.csv": "train", "validated.csv": "train", "contest.csv": "train"},
 ]
 
@@ -33,13 +39,13 @@ def write(folder, names):
 
 @pytest.mark.parametrize("streaming", [False, True])
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_names_count_where_training_and_held_out_ones_meet(layout, streaming, quiz, tmp_path):
+def test_names_count_where_they_set_some_records_apart(layout, streaming, quiz, tmp_path):
     expected = {split: sorted(name for name in layout if layout[name] == split) for split in layout.values()}
     assert texts(quiz(write(tmp_path, layout), streaming=streaming)) == expected
     assert texts(quiz(tmp_path, streaming=streaming, official_splits=False)) == {"train": sorted(layout)}
 
 
-@pytest.mark.parametrize("name", ["a.csv", "a.jsonl", "a.parquet", "train.csv"])
+@pytest.mark.parametrize("name", ["a.csv", "a.jsonl", "a.parquet", "train.csv", "test.csv"])
 @pytest.mark.parametrize("column, options", [("Split", {}), ("set", {}), ("Teil", {"columns": {"split": "Teil"}})])
 def test_a_split_column(name, column, options, quiz, tmp_path):
     path = write_table(tmp_path / name, [{"text": each, column: each} for each in ("Train", "val", "TEST", "train ")])
@@ -52,6 +58,22 @@ def test_a_split_column(name, column, options, quiz, tmp_path):
 def test_a_column_of_other_words_is_no_split(quiz, tmp_path):
     write_table(tmp_path / "a.csv", [{"text": each, "set": each} for each in ("train", "cars", "boats")])
     assert list(texts(data := quiz(tmp_path))) == ["train"] and list(polycorpus.report(data).unused) == ["set"]
+
+
+@pytest.mark.parametrize("in_memory", [False, True])
+def test_blank_cells_beside_test_are_train_and_unknown_values_are_asked_about(in_memory, quiz, tmp_path):
+    def read(other, **options):
+        rows = [{"text": "a", "split": other}, {"text": "b", "split": "test"}]
+        if in_memory:
+            return polycorpus.process(Dataset.from_list(rows), kind="quiz", **options)
+        return quiz(write_table(tmp_path / "a.csv", rows), **options)
+
+    expected = {"train": ["a"], "test": ["b"]}
+    assert texts(read("")) == expected
+    with pytest.raises(polycorpus.CorpusError, match="unknown values.*'learn'.*transform=.*official_splits=False"):
+        read("learn")
+    named = read("learn", transform=lambda row: row | {"split": "train"} if row["split"] == "learn" else row)
+    assert texts(named) == expected
 
 
 def test_files_that_the_user_lists_or_assigns_stay_as_given(quiz, tmp_path):

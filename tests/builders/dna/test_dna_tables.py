@@ -159,4 +159,4 @@ def test_the_same_rows_in_two_tables_are_kept_once_and_never_in_train(load, tmp_
     data = load("dna", tmp_path)
     assert len(data["train"]) == 4 and report(data).reasons == {"duplicate": 3}
     write_table(tmp_path / "test.jsonl", rows[:1])
-    assert [(row["seq"], row["label"]) for row in load("dna", tmp_path)["train"]] == [("AAAA", 1), ("ACGT", 0)]
+    assert [(row["seq"], row["label"]) for row in load("dna", tmp_path)["train"]] == [("AAAA", 1)]

@@ -28,8 +28,8 @@ def test_a_genome_filed_twice_leaks_no_window_and_the_first_keeps_its_sides(proc
     bases, options = random_bases(512 * 80), {"validation_fraction": 0.3, "window_size": 128, "processor": processor}
     once = load("dna", write_fasta(tmp_path / "a.fa", {"chr1": bases}).parent, **options)
     write_fasta(tmp_path / "b.fa", {"NC_000001": bases.lower() + "A"})
-    assert leaks(load("dna", tmp_path, **options), 128)
-    grouped, dropped = (load("dna", tmp_path, near_duplicates=mode, **options) for mode in ("group", "drop"))
+    assert leaks(load("dna", tmp_path, check_leaks=False, **options), 128)
+    grouped, dropped = (load("dna", tmp_path, near_duplicates=mode, **options) for mode in (None, "drop"))
     assert not leaks(grouped, 128)
     for split, rows in once.items():
         assert len(grouped[split]) == 2 * len(rows) and dropped[split]["id"][:] == rows["id"][:]
@@ -41,7 +41,7 @@ def test_a_shifted_copy_on_either_strand_leaks_no_half_window(seed, load, tmp_pa
     copy = bases[random.integers(1, 9000) :]
     write_fasta(tmp_path / "genome.fa", {"one": bases, "two": reverse_complement(copy) if seed % 2 else copy})
     options = {"validation_fraction": 0.3, "seed": seed, "step": 512 if seed < 4 else 200}
-    plain, grouped, dropped = (load("dna", tmp_path, near_duplicates=m, **options) for m in (None, "group", "drop"))
+    plain, grouped, dropped = (load("dna", tmp_path, near_duplicates=m, **options) for m in (False, None, "drop"))
     assert leaks(plain) and not leaks(grouped) and not leaks(dropped)
     assert report(grouped).kept + report(grouped).reasons.get(LEAK, 0) == report(plain).kept
     assert report(grouped).kept > 0.75 * report(plain).kept
@@ -51,7 +51,7 @@ def test_a_shifted_copy_on_either_strand_leaks_no_half_window(seed, load, tmp_pa
 def test_a_repeat_costs_its_own_windows_and_moves_no_block(load, tmp_path):
     repeat = random_bases(512, 99)
     write_fasta(tmp_path / "genome.fa", {"chr1": "".join(random_bases(512 * 15, n) + repeat for n in range(32))})
-    plain, grouped = (load("dna", tmp_path, validation_fraction=0.3, near_duplicates=m) for m in (None, "group"))
+    plain, grouped = (load("dna", tmp_path, validation_fraction=0.3, check_leaks=each) for each in (False, None))
     assert grouped["validation"]["id"][:] == plain["validation"]["id"][:]
     assert grouped["train"]["seq"][:] == [seq for seq in plain["train"]["seq"] if seq != repeat]
 
@@ -61,7 +61,7 @@ def test_held_out_chromosomes_are_kept_whole(load, tmp_path):
     data = load("dna", write_fasta(tmp_path / "g.fa", genome).parent, test_chroms=["2"], near_duplicates="group")
     assert report(data).splits == {"train": 2, "test": 2}
     assert list(map(str, report(data).skipped)) == [
-        f"g.fa:1:1024-1536: {LEAK}: like g.fa:2:0-512, which is kept in test"
+        "g.fa:1:1024-1536: also held out: the same as g.fa:2:0-512, which is kept in test"
     ]
 
 

@@ -103,13 +103,13 @@ def test_tables_that_number_their_classes_differently_stop_the_load(load, tmp_pa
 
 
 def test_a_build_reads_a_table_three_times_at_most(load, tmp_path):
-    bases = random_bases(200).lower()
-    lines = [f"chr{n % 3},{n * 900},{bases},{'ab'[n % 2]},{'test' if n % 9 == 0 else 'train'}\n" for n in range(400)]
+    bases = [random_bases(200, n).lower() for n in range(400)]
+    lines = [f"chr{n % 3},{n * 900},{bases[n]},{'ab'[n % 2]},{'train' if n % 9 else 'test'}\n" for n in range(400)]
     (tmp_path / "a.csv").write_text("chrom,start,seq,label,split\n" + "".join(lines))
     options = {"validation_fraction": 0.3, "where": {"chrom": [0, 1]}, "test_chroms": [1], "processor": DNAProcessor()}
     with counting_opens(large=True) as opens:
         data = load("dna", tmp_path, **options)
-    assert 0 < opens["a.csv"] <= 3 and data["train"][0]["seq"] == bases.upper()
+    assert 0 < opens["a.csv"] <= 3 and data["train"][0]["seq"] == bases[data["train"][0]["start"] // 900].upper()
 
 
 @pytest.mark.parametrize("streaming", [False, True])

@@ -61,7 +61,7 @@ def test_a_single_group_cannot_be_split(load, tmp_path):
 @pytest.mark.parametrize("streaming", [False, True])
 def test_split_folders(streaming, load, tmp_path):
     write_corpus(tmp_path / "train", 2)
-    write_corpus(tmp_path / "test", 1)
+    write_corpus(tmp_path / "test", 1, first_seed=2)
     expected = {"train": ["train/clip0", "train/clip1"], "test": ["test/clip0"]}
     assert ids(load("speech", tmp_path, streaming=streaming)) == expected
 
@@ -69,8 +69,8 @@ def test_split_folders(streaming, load, tmp_path):
 def test_one_manifest_above_the_split_folders(load, tmp_path):
     names = ["train/a.wav", "validation/b.wav", "spare/c.wav"]
     write_jsonl(tmp_path / "list.jsonl", [{"audio": name, "text": "hi"} for name in names])
-    for name in names:
-        write_clip(tmp_path / name)
+    for seed, name in enumerate(names):
+        write_clip(tmp_path / name, seed)
     with pytest.warns(UserWarning, match=r"outside the split folders \(such as spare/c.wav"):
         assert ids(load("speech", tmp_path)) == {"train": ["train/a"], "validation": ["validation/b"]}
     with pytest.raises(CorpusError, match="already has a validation split"):

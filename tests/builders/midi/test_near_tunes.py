@@ -63,5 +63,5 @@ def test_a_copy_under_another_condition_is_kept(load, tmp_path):
 
 def test_of_the_real_files_only_the_two_pairs_of_versions_are_joined(real_data, load):
     skipped = report(load("midi", real_data / "midi", near_duplicates="drop")).skipped
-    copies = [skip.source for skip in skipped if skip.reason == "near-duplicate"]
-    assert copies == ["freedoom/d_introa.mid", "pop909/018.mid"]
+    copies = {skip.source: skip.reason for skip in skipped if "duplicate" in skip.reason}
+    assert copies == {"freedoom/d_introa.mid": "duplicate", "pop909/018.mid": "near-duplicate"}

@@ -27,6 +27,8 @@ CLIPS = {"a.wav": 3, "b.wav": 3}
 def test_every_layout_serves_the_options_of_every_builder(name, load, tmp_path):
     for split in ("train", "test"):
         write(tmp_path / split, SPEECH[name].files)
+    for clip in (tmp_path / "test").rglob("*.wav"):
+        soundfile.write(clip, soundfile.read(clip)[0][::-1], RATE)
     data = load("speech", tmp_path, where={"text": ["NA", "007"]}, keep_columns=["text"])
     assert {split: rows["text"] for split, rows in data.items()} == {"train": ["NA", "007"], "test": ["NA", "007"]}
     assert not report(data).doubts

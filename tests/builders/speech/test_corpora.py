@@ -84,11 +84,11 @@ def test_mls(load, tmp_path):
 
 
 def test_timit(load, tmp_path):
-    for folder in ("TRAIN/DR1/FCJF0", "TRAIN/DR2/MARC0", "TEST/DR1/MDAB0"):
+    for seed, folder in enumerate(("TRAIN/DR1/FCJF0", "TRAIN/DR2/MARC0", "TEST/DR1/MDAB0")):
         clip = f"data/{folder}/SI1027"
         write_files(tmp_path, {f"{clip}.TXT": "0 800 Even then, if she took 1 step.\n", f"{clip}.WRD": "0 800 even\n"})
         write_files(tmp_path, {f"{clip}.PHN": "0 800 h#\n", "PROMPTS.TXT": "; prompts\nEven then. (si1027)\n"})
-        soundfile.write(tmp_path / f"{clip}.WAV", noise(0), RATE, format="NIST")
+        soundfile.write(tmp_path / f"{clip}.WAV", noise(seed), RATE, format="NIST")
     data = load("speech", tmp_path)
     theirs = [recipes.timit.prepare_recording(path, 60, {})[1] for path in sorted(tmp_path.glob("data/*/*/*/*.WAV"))]
     assert (turns(data["test"]), turns(data["train"])) == (supervised(theirs[:1]), supervised(theirs[1:]))
@@ -170,9 +170,9 @@ def test_emilia(form, load, tmp_path):
 
 
 def test_the_samples_of_a_shard_may_name_their_split(load, tmp_path):
-    clip = write_clip(tmp_path / "a.wav").read_bytes()
+    clips = {name: write_clip(tmp_path / "a.wav", len(name)).read_bytes() for name in ("train", "test")}
     samples = [
-        {f"{name}.flac": clip, f"{name}.txt": name, f"{name}.json": {"split": name}} for name in ("train", "test")
+        {f"{name}.flac": clip, f"{name}.txt": name, f"{name}.json": {"split": name}} for name, clip in clips.items()
     ]
     write_shard(tmp_path / "shards/0.tar", samples[0] | samples[1])
     assert {name: texts(rows) for name, rows in load("speech", tmp_path / "shards").items()} == {

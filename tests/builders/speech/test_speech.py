@@ -184,7 +184,7 @@ def test_sidecars(load, tmp_path):
 def test_a_clip_is_read_once_whatever_lists_it(load, tmp_path):
     write_corpus(tmp_path, 2)
     (tmp_path / "clip0.txt").write_text("a sidecar too")
-    (tmp_path / "metadata_val.csv").write_text("file_name,text\nclip1.wav,words 1\n")
+    (tmp_path / "metadata_v2.csv").write_text("file_name,text\nclip1.wav,words 1\n")
     write_clip(tmp_path / "extra.wav").with_suffix(".txt").write_text("unlisted")
     data = load("speech", tmp_path)
     assert texts(data["train"]) == [["words 0"], ["words 1"], ["unlisted"]] and skips(data) == [

@@ -42,7 +42,7 @@ def test_copies_share_a_side_and_drop_keeps_one_of_each(kind, seed, load, tmp_pa
     write(kind, tmp_path, every := some_names(seed), seed)
     options = {"validation_fraction": 0.4, "seed": seed}
     plain, grouped, dropped = (
-        load(kind, tmp_path, near_duplicates=mode, **options) for mode in (None, "group", "drop")
+        load(kind, tmp_path, near_duplicates=mode, **options) for mode in (False, None if seed else "group", "drop")
     )
     assert shared_families(plain) and not shared_families(grouped)
     assert sorted(sum(names(grouped).values(), [])) == sorted(every) and not left_out(grouped)

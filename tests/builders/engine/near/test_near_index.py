@@ -12,10 +12,10 @@ from polycorpus.builders.engine.near.sketches import TOKENS, shared_tokens
 compare = partial(shared_tokens, least=8)
 
 
-def sketch_table_of(tokens):
+def index_of(tokens, compare):
     exact = np.unique(tokens, axis=0, return_inverse=True)[1].astype(np.uint64) + 1
-    content = np.arange(len(tokens))
-    return SimpleNamespace(numbers={"exact": exact}, content=content, tokens=tokens, details=tokens.view(np.uint8))
+    table = SimpleNamespace(stored=np.arange(len(tokens)), tokens=tokens, details=tokens.view(np.uint8))
+    return index.Index(table, compare, exact)
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -33,7 +33,7 @@ def test_it_finds_what_comparing_every_pair_does(seed, among, monkeypatch):
         earlier = [each for each in order[: rank if among is None else among] if salts[each] == salts[ours]]
         if near := {each: n for each in earlier if (n := len(set(tokens[ours]) & set(tokens[each]))) >= 8}:
             expected[ours] = near
-    found = dict(index.Index(sketch_table_of(tokens), compare).matches(order, among=among, salts=salts))
+    found = dict(index_of(tokens, compare).matches(order, among=among, salts=salts))
     assert {ours: {each: bits.bit_count() for each, bits in near.items()} for ours, near in found.items()} == expected
     assert list(found) == list(expected) and (expected or among == 0)
 
@@ -46,5 +46,5 @@ def test_a_crowd_of_near_sketches_costs_a_few_comparisons_each():
         pairs.append(len(ours))
         return compare(ours, theirs)
 
-    assert len(list(index.Index(sketch_table_of(tokens), counted).matches(np.arange(5000)))) == 4999
+    assert len(list(index_of(tokens, counted).matches(np.arange(5000)))) == 4999
     assert sum(pairs) <= 5 * 5000
