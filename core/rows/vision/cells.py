@@ -65,7 +65,8 @@ def as_media(cell: Any) -> Media:
     if isinstance(cell, Mapping):
         keys = {key: _NUMBERED_KEY.fullmatch(str(key)) for key in cell}
         if all(keys.values()):
-            return numbered_media({int(match[1]): cell[key] for key, match in keys.items() if match and cell[key]})
+            cells = {int(match[1]): first_filled(cell, key) for key, match in keys.items() if match}
+            return numbered_media({number: each for number, each in cells.items() if each is not None})
     return Media(listed(cell))
 
 

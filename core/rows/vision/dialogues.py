@@ -219,10 +219,16 @@ def _captions(cell: Any) -> list[Any]:
     """Return each caption of a cell. A list of texts may be written as text; other JSON is a caption itself."""
     captions = listed(_listed_texts(cell))
     captions = [_caption_text(each) for each in captions if each is not None] or [None]
-    if len(captions) > 2 and _are_texts(captions) and not any(" " in each.strip() for each in captions):
-        if any(each in _COMMON_WORDS for each in captions) and any(len(each) > 2 for each in captions):
-            raise InvalidRecord("caption given as a list of words", "join them with transform=")
+    if _are_words(captions):
+        raise InvalidRecord("caption given as a list of words", "join them with transform=")
     return captions
+
+
+def _are_words(texts: list[Any]) -> bool:
+    """Return whether a list holds the words of one sentence."""
+    if len(texts) < 3 or not _are_texts(texts) or any(" " in each.strip() for each in texts):
+        return False
+    return any(each in _COMMON_WORDS for each in texts) and any(len(each) > 2 for each in texts)
 
 
 def _caption_text(caption: Any) -> Any:

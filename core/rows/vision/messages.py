@@ -138,7 +138,7 @@ def _plain_turn(given: Any) -> ParsedMessage | None:
     """Return the turn of a message that is only a role and a text, as most are. It is what `_turns` would give."""
     if type(given) is not dict or len(given) != 2:
         return None
-    name, text = given.get("role") or given.get("from"), given.get("content") or given.get("value")
+    name, text = given.get("role", given.get("from")), given.get("content", given.get("value"))
     if type(name) is not str or type(text) is not str or ROLES.get(name, _CALL) == _CALL or not text.strip():
         return None
     return ParsedMessage({"role": ROLES[name], "content": [{"type": "text", "text": text}]}, False)

@@ -46,7 +46,7 @@ def read_chats_with_pages(row: Mapping[str, Any]) -> list[Chat]:
 def _is_built(row: Mapping[str, Any]) -> bool:
     if not _BUILT.issubset(row.keys()):
         return False
-    messages = first_filled(row, "messages", "prompt")
+    messages = first_filled(row, "messages", "chosen")
     return is_list(messages) and isinstance(messages[0], Mapping) and is_list(messages[0].get("content"))
 
 

@@ -26,7 +26,8 @@ _TAG = re.compile(
     | (?P<numbered> <\|?(?:image|img|video|audio|picture)[ _-]?(?P<number>\d{{1,3}})\|?> )
     | (?P<token> {_TOKEN} | <start_of_image> | <\|img\|> | (?-i: <IMAGE> | <VIDEO> | \[IMG\](?![^\[]*+\[/IMG\]) ) )
     | (?P<stray> {_OPENING} | {_CLOSING} | \[IMG_(?:BREAK|END)\] )
-    | (?P<link> !\[[^\[\]\n]*+\]\((?P<link_path>[^()\s\[]++)\) | <img\s[^<>]{{0,300}}?src=["'](?P<src>[^"'<>]++)["'][^<>]*+> )
+    | (?P<link> !\[[^\[\]\n]*+\]\((?P<link_path>[^()\s\[]++)\)
+              | <img\s[^<>]{{0,300}}?src=["'](?P<src>[^"'<>]++)["'][^<>]*+> )
     | (?P<word> <(?:image|img|video|picture|photo)[ ]?/?> | \{{\{{?image\}}\}}?
               | \[(?:image|img)(?:[ _-]?(?P<word_number>\d{{1,3}}))?\](?!\() )
     )""",
