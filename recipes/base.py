@@ -1,5 +1,6 @@
 """`Recipe`: the steps of `polycorpus train`. A family's recipe overrides those in which it differs."""
 
+import sys
 import warnings
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ import torch
 import transformers
 from transformers import Trainer
 
+from polycorpus.checks.trial.state import same_random_numbers
 from polycorpus.collators.base import CorpusCollator
 from polycorpus.errors import CorpusError, CorpusWarning, OptionError
 from polycorpus.evaluation import split_role
@@ -23,10 +25,12 @@ from polycorpus.recipes.prediction.base import processor_of_model
 from polycorpus.recipes.prediction.loop import iter_predictions
 from polycorpus.recipes.run import Rows, Run, Splits
 from polycorpus.recipes.running.first_check import check_first
+from polycorpus.recipes.running.merging import make_room
 from polycorpus.recipes.running.overlap import overlap_batches
 from polycorpus.recipes.scoring.callback import ScoredSet, Scores, held_out_sets
 from polycorpus.reports import Report, report
 from polycorpus.training.callbacks.exact_resume import ExactResume
+from polycorpus.training.loading import load_merged
 from polycorpus.training.ranks.sharded import sample_once
 
 
@@ -53,7 +57,7 @@ class Recipe:
     """Trains a model on a corpus. This class itself serves the families that users register.
 
     `execute` calls `processor`, `data`, `model`, `collator`, `train`, `save`, `score` and `sample`, in this order.
-    Every rank calls each of them.
+    Every rank calls each of them. With `--merge-lora`, one rank calls `save_merged` after `save`.
 
     Args:
         run: What was asked for.
@@ -78,6 +82,10 @@ class Recipe:
         setup = self.set_up()
         trainer = self.train(setup)
         self.save(trainer, setup)
+        if self.run.options.merge_lora and self.run.arguments.should_save:
+            with self.run.saving(), same_random_numbers(), whole_weights():
+                make_room(self.run.output_dir)
+                self.save_merged()
         self.score(trainer, setup)
         self.sample(trainer, setup)
         self.run.record_results()
@@ -94,12 +102,18 @@ class Recipe:
 
     def set_up(self) -> Setup:
         """Load the processor, the rows, the model and the collator."""
+        if self.run.arguments.process_index == 0:
+            print(self.run.describe(self.task()), file=sys.stderr)
         self.loaded_processor = self.processor()
         if not self.collator_needs_data:
             self.collator(None)  # which refuses bad options now, and not after a build that may take hours
         data = self.data()
         model = self.model(data)
         return Setup(data, self.splits(data), model, self.collator(model))
+
+    def task(self) -> str:
+        """Return what the model is taught, in a few words."""
+        return "the loss of the model on its collator's batches"
 
     def processor(self) -> CorpusProcessor | None:
         """Return the processor of `--model`. One that cannot be made from a model's own files starts as its default."""
@@ -177,7 +191,15 @@ class Recipe:
         """Save the model (with LoRA, its adapter) and the processor, side by side."""
         with self.run.saving():
             trainer.processing_class = self.loaded_processor
-            trainer.save_model()
+            trainer.save_model(str(self.run.save_dir))
+
+    def save_merged(self) -> None:
+        """Save the base with the adapter merged in, and the processor. Only the rank that saves calls this."""
+        run = self.run
+        hub = {"trust_remote_code": True} if getattr(self.options, "trust_remote_code", False) else {}
+        load_merged(run.save_dir, run.merged_dtype, dtype=run.dtype, **hub).save_pretrained(run.output_dir)
+        if self.loaded_processor is not None:
+            self.loaded_processor.save_pretrained(run.output_dir)
 
     def score(self, trainer: Trainer, setup: Setup) -> None:
         """Score the trained model, and save its metrics and its predictions."""

@@ -3,14 +3,12 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import torch
 from datasets import Dataset
 from transformers import (
-    CONFIG_MAPPING,
     MODEL_FOR_CAUSAL_LM_MAPPING,
     MODEL_FOR_MASKED_LM_MAPPING,
     AutoConfig,
@@ -27,10 +25,11 @@ from polycorpus.processors.base import Checkpoint
 from polycorpus.processors.dna.processor import DNAProcessor, NoTokenizer
 from polycorpus.recipes.base import Recipe
 from polycorpus.recipes.run import Run, Splits
+from polycorpus.recipes.running.gpn import register_gpn
 from polycorpus.training.accumulation import accumulation_steps
 from polycorpus.training.saving import MODEL_SETTINGS_NAME
 
-_GPN_TYPES = ("GPN", "ConvNet", "GPNRoFormer")
+_TASKS = {"mlm": "masked language modelling", "clm": "causal language modelling"}
 _SPARE_TOKENS = 256  # a vocabulary may be rounded up, for speed
 
 
@@ -48,8 +47,12 @@ class BaseDNARecipe(Recipe):
         if self.options.from_scratch and run.lora_rank:
             raise OptionError("An adapter needs the trained weights that it adapts: leave out --from-scratch, or LoRA.")
 
+    def task(self) -> str:
+        objective = str(self.options.objective)
+        return f"{_TASKS.get(objective, objective)} of DNA (--objective {objective})"
+
     def processor(self) -> DNAProcessor:
-        _register_gpn(self.run.base_model)
+        register_gpn(self.run.base_model)
         try:
             return self.run.pretrained(DNAProcessor, trust_remote_code=self.options.trust_remote_code)
         except NoTokenizer:
@@ -97,7 +100,7 @@ class BaseDNARecipe(Recipe):
 
 
 def load_config(run: Run) -> PreTrainedConfig:
-    _register_gpn(run.base_model)
+    register_gpn(run.base_model)
     with _explained(f"Cannot load --model {run.options.model}"):
         return run.pretrained(AutoConfig, trust_remote_code=run.recipe_options.trust_remote_code)
 
@@ -134,21 +137,3 @@ def _explained(problem: str) -> Iterator[None]:
     except ValueError as error:
         cause = str(error).partition("\n")[0]  # the rest lists every class that would do
         raise OptionError(f"{problem}: {cause}") from error
-
-
-def _register_gpn(name: str) -> None:
-    """Import GPN's package for a GPN checkpoint, which holds no code: the package tells transformers of its classes."""
-    try:
-        stored = PreTrainedConfig.get_config_dict(name)[0]
-    except OSError:  # loading it tells why
-        return
-    if stored.get("model_type") not in _GPN_TYPES or stored.get("auto_map") or stored["model_type"] in CONFIG_MAPPING:
-        return
-    try:
-        package = import_module("gpn")
-        if hasattr(package, "register_auto_classes"):
-            package.register_auto_classes()
-        else:
-            import_module("gpn.model")
-    except ImportError as error:
-        raise CorpusError(f"--model {name} needs the package of github.com/songlab-cal/gpn: {error}.") from error

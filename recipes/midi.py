@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import torch
 from transformers import (
@@ -24,7 +23,6 @@ from polycorpus.processors.midi.processor import MidiProcessor
 from polycorpus.recipes.base import Recipe, Setup
 from polycorpus.recipes.corpora import location_of
 from polycorpus.recipes.run import Run, Splits
-from polycorpus.training.ranks.sharded import sample_once
 
 _USUAL_LENGTH = 1024
 _DEFAULT_TOKENIZER = "REMI"
@@ -42,6 +40,9 @@ class MidiRecipe(Recipe):
         super().__init__(run)
         self._config = run.pretrained(AutoConfig) if run.options.model else None
         self._context = self.options.max_length = self._choose_context()
+
+    def task(self) -> str:
+        return "MIDI generation"
 
     def processor(self) -> MidiProcessor:
         source = self._tokenizer_source()
@@ -70,9 +71,11 @@ class MidiRecipe(Recipe):
         """Write sample.mid."""
         if self.options.sample_tokens <= 0:
             return
-        ids = sample_once(trainer, lambda: self._generate(setup.model))
-        if ids is not None:
-            self.loaded_processor.decode(ids).write(str(self.run.output_dir / "sample.mid"))
+        room = max(self._context - self._prompt["input_ids"].shape[1], 1)
+        length = dict.fromkeys(("min_new_tokens", "max_new_tokens"), min(self.options.sample_tokens, room))
+        piece = self.predict_sample(trainer, setup.model, self.options.sample_conditions or {}, **length)
+        if piece is not None:
+            (self.run.output_dir / "sample.mid").write_bytes(piece["bytes"])
 
     def _choose_context(self) -> int:
         """Return the most tokens that a row may have."""
@@ -129,17 +132,6 @@ class MidiRecipe(Recipe):
         spare = list(range(wanted, model.get_input_embeddings().num_embeddings))
         model.generation_config = GenerationConfig(suppress_tokens=spare or None)  # `Trainer` adds the processor's
         return model
-
-    def _generate(self, model: Any) -> torch.Tensor:
-        room = max(self._context - self._prompt["input_ids"].shape[1], 1)
-        length = min(self.options.sample_tokens, room)
-        return model.eval().generate(
-            **self._prompt.to(model.device),
-            do_sample=True,
-            use_cache=True,
-            min_new_tokens=length,
-            max_new_tokens=length,
-        )[0]
 
 
 def _has_tokenizer(model: str) -> bool:

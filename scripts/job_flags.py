@@ -1,6 +1,6 @@
 """The flags of the commands that run a trained model, and the `Job` that they ask for."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -38,12 +38,14 @@ def add_job_flags(parser: Parser, kind: str) -> Family:
     return family
 
 
-def parse_job(parser: Parser, kind: str, family: Family, *, needs_path: bool = True) -> "Job":
+def parse_job(
+    parser: Parser, kind: str, family: Family, *, needs_path: bool = True, required: Sequence[str] = ()
+) -> "Job":
     """Read the command line. A flag that shapes the model's inputs is by default as it was in training."""
     if not needs_path:
         del parser.flags["path"]
     parser.read_texts()
-    parser.require("model")
+    parser.require("model", *required)
     spec = family.predictor_spec()
     trained = _run_of(last(parser.given["model"]) or "")
     for name in spec.inherited:

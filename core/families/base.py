@@ -51,6 +51,10 @@ class PredictorSpec(NamedTuple):
     inherited: tuple[str, ...] = ()  # flags that shape the inputs, whose defaults come from the model's run.yaml
     without: tuple[str, ...] = ()  # options of the builder that only training has a use for
     columns: tuple[str, ...] = ()  # columns of the rows that the command always writes, where the rows have them
+    optional_columns: tuple[
+        str, ...
+    ] = ()  # more columns of the rows, which `--keep-columns` need not find in the source
+    prompt: str = ""  # what `--prompt` is, for `--help`; with none, there is no such flag
 
 
 class Snippet(NamedTuple):

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from polycorpus.families.base import ANY_MODEL, Family, RecipeSpec, SequenceOptions, Snippet
+from polycorpus.families.base import ANY_MODEL, Family, PredictorSpec, RecipeSpec, SequenceOptions, Snippet
+from polycorpus.families.prediction import SynthesisOptions
 from polycorpus.options import option
 
 _MODEL = "HuggingFaceTB/SmolLM2-360M"
@@ -16,12 +17,16 @@ class CodecLMProcessorOptions:
     drop_repeated_frames: bool = option(False, "leave out frames whose first code repeats, as Orpheus's data does")
 
 
-@dataclass(kw_only=True)
-class CodecLMRecipeOptions(CodecLMProcessorOptions, SequenceOptions):
-    max_length: int | None = option(None, "tokens a row (default: 2048, or one whole turn)", minimum=2)
+@dataclass(eq=False, kw_only=True)
+class CodecLMLoadOptions(CodecLMProcessorOptions):
     codec: str | None = option(
         None, "Mimi, EnCodec, DAC, XCodec2 or SNAC, by name or folder (default: the layout's)", is_path=True
     )
+
+
+@dataclass(kw_only=True)
+class CodecLMRecipeOptions(CodecLMLoadOptions, SequenceOptions):
+    max_length: int | None = option(None, "tokens a row (default: 2048, or one whole turn)", minimum=2)
     sample_text: str = option("Hello, this is my new voice.", "what sample.wav says")
     sample_tokens: int = option(1000, "its greatest length", minimum=1)
 
@@ -39,6 +44,14 @@ FAMILY = Family(
     model_types=(ANY_MODEL,),
     view="preview.views.codec_lm:CodecLMView",
     recipe=RECIPE,
+    predictor=PredictorSpec(
+        "recipes.prediction.synthesis:CodecLMPredictor",
+        SynthesisOptions,
+        CodecLMLoadOptions,
+        without=("max_length",),
+        optional_columns=("duration",),
+        prompt="a text to speak, in place of PATH; repeatable",
+    ),
     snippet=Snippet("from transformers import AutoModelForCausalLM", _CODE, _MODEL),
     stand_in="scripts.demos.codec_lm:stand_in",
 )

@@ -2,7 +2,8 @@
 
 from dataclasses import KW_ONLY, dataclass
 
-from polycorpus.families.base import Family, RecipeSpec, SequenceOptions, Snippet
+from polycorpus.families.base import Family, PredictorSpec, RecipeSpec, SequenceOptions, Snippet
+from polycorpus.families.prediction import SynthesisOptions
 from polycorpus.options import option
 
 _MODEL = "sesame/csm-1b"
@@ -35,6 +36,13 @@ FAMILY = Family(
     model_types=("csm",),
     view="preview.views.csm:CSMView",
     recipe=RECIPE,
+    predictor=PredictorSpec(
+        "recipes.prediction.synthesis:CSMPredictor",
+        SynthesisOptions,
+        without=("max_length",),
+        optional_columns=("duration",),
+        prompt="a text to speak, in place of PATH; repeatable",
+    ),
     snippet=Snippet("", "model = polycorpus.CSMForTraining.from_pretrained(MODEL)", _MODEL),
     stand_in="scripts.demos.speech:stand_in",
 )

@@ -113,6 +113,7 @@ _PREDICTOR = PredictorSpec(
     DNAPredictorOptions,
     inherited=("max_length", "window_size"),
     columns=("chrom", "start", "end", "strand"),
+    prompt="a sequence, in place of PATH; repeatable",
 )
 FAMILY = Family(
     name="dna",
@@ -140,6 +141,7 @@ VARIANTS = Family(
         VariantsPredictorOptions,
         inherited=("max_length", "window_size", "both_strands"),
         columns=("chrom", "pos", "ref", "alt"),
+        optional_columns=("label",),
     ),
     # Variants are for scoring: a model learns from their windows as from any DNA.
     snippet=FAMILY.snippet._replace(
@@ -163,7 +165,7 @@ REGIONS = Family(
     options=DNAOptions,
     view=FAMILY.view,
     recipe=REGION_RECIPE,
-    predictor=_PREDICTOR,
+    predictor=_PREDICTOR._replace(optional_columns=("label",)),
     snippet=Snippet(
         "import numpy as np\nfrom transformers import ModernBertConfig, ModernBertForSequenceClassification",
         _LABEL_CODE,

@@ -2,7 +2,8 @@
 
 from dataclasses import KW_ONLY, dataclass
 
-from polycorpus.families.base import SMALL_CONFIG, Family, RecipeSpec, SequenceOptions, Snippet
+from polycorpus.families.base import SMALL_CONFIG, Family, PredictorSpec, RecipeSpec, SequenceOptions, Snippet
+from polycorpus.families.prediction import GenerationOptions
 from polycorpus.options import option
 
 
@@ -15,12 +16,21 @@ class MidiOptions(SequenceOptions):
     shifted: bool = option(False, "labels are the next tokens")
 
 
-@dataclass
-class MidiRecipeOptions(MidiOptions):
-    max_length: int | None = option(None, "tokens a crop (default: the window or 1024, if the model can)", minimum=1)
+@dataclass(eq=False, kw_only=True)
+class MidiLoadOptions:
     tokenizer: str | None = option(
         None, "a saved MidiProcessor or MidiTok tokenizer, or REMI (default: the model's)", is_path=True
     )
+
+
+@dataclass(kw_only=True)
+class MidiPredictorOptions(GenerationOptions):
+    prompt_tokens: int = option(128, "go on from so many tokens of a row's piece; with 0, start a new one", minimum=0)
+
+
+@dataclass
+class MidiRecipeOptions(MidiLoadOptions, MidiOptions):
+    max_length: int | None = option(None, "tokens a crop (default: the window or 1024, if the model can)", minimum=1)
     sustain: bool | None = option(
         None, "lengthen the notes that the sustain pedal holds (default: as the tokenizer does)"
     )
@@ -42,5 +52,13 @@ FAMILY = Family(
     options=MidiOptions,
     view="preview.views.midi:MidiView",
     recipe=RECIPE,
+    predictor=PredictorSpec(
+        "recipes.prediction.midi:MidiPredictor",
+        MidiPredictorOptions,
+        MidiLoadOptions,
+        without=("window",),
+        optional_columns=("duration", "num_notes", "programs"),
+        prompt='a MIDI file to go on from, conditions such as composer=Bach, or ""; in place of PATH; repeatable',
+    ),
     snippet=Snippet("from transformers import LlamaConfig, LlamaForCausalLM", _CODE, None),
 )

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from polycorpus.families.base import Family, RecipeSpec, Snippet
+from polycorpus.families.base import Family, PredictorSpec, RecipeSpec, Snippet
+from polycorpus.families.prediction import PredictorOptions
 from polycorpus.options import option
 
 
@@ -26,6 +27,14 @@ class MusicRecipeOptions(LatentsOptions):
     sample_seconds: float = option(10, "its length")
 
 
+@dataclass(kw_only=True)
+class MusicPredictorOptions(PredictorOptions):
+    seconds: float | None = option(None, "a song's length (default: the row's duration, or 30)", minimum=0.04)
+    num_inference_steps: int | None = option(None, "steps of denoising (default: 8 for turbo, else 50)", minimum=1)
+    guidance_scale: float | None = option(None, "how closely to follow the caption (default: the pipeline's)")
+    seed: int = option(0, "decides, with a row's id, what is drawn for that row")
+
+
 def _on_latents(given: dict[str, list[str]]) -> None:
     given["latents"] = ["true"]
 
@@ -45,6 +54,13 @@ _CODE = "pipeline = AceStepPipeline.from_pretrained(MODEL)\n"
 _CODE += "model = polycorpus.AceStepForTraining(pipeline.transformer, pipeline.condition_encoder.null_condition_emb)"
 _SNIPPET = Snippet("from diffusers import AceStepPipeline", _CODE, _MODEL, "polycorpus.DataCollatorForLatents()")
 RECIPE = RecipeSpec("music", "recipes.music:MusicRecipe", "music", _ABOUT, MusicRecipeOptions, _MODEL)
+_PREDICTOR = PredictorSpec(
+    "recipes.prediction.music:MusicPredictor",
+    MusicPredictorOptions,
+    inherited=("custom_tag", "tag_position"),
+    optional_columns=("bpm", "keyscale", "timesignature", "duration", "language", "title", "genre", "metadata"),
+    prompt="the caption of an instrumental, in place of PATH; repeatable",
+)
 FAMILY = MusicFamily(
     name="music",
     kinds=("music",),
@@ -53,6 +69,7 @@ FAMILY = MusicFamily(
     options=MusicOptions,
     view="preview.views.music:MusicView",
     recipe=RECIPE,
+    predictor=_PREDICTOR,
     snippet=_SNIPPET._replace(encoded="target_latents"),
 )
 LATENTS = Family(
@@ -63,5 +80,6 @@ LATENTS = Family(
     options=LatentsOptions,
     view="preview.views.music:LatentsView",
     recipe=RECIPE._replace(description="The music recipe, on ACE-Step's tensor files.", rewrite=_on_latents),
+    predictor=_PREDICTOR,
     snippet=_SNIPPET,
 )

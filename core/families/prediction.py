@@ -24,3 +24,10 @@ class GenerationOptions(PredictorOptions):
     top_p: float | None = option(None, "draw among the likeliest tokens that add up to this", minimum=0, maximum=1)
     repetition_penalty: float | None = option(None, "above 1 makes a repeated token less likely", minimum=0.01)
     seed: int = option(0, "decides, with a row's id, what is drawn for that row")
+
+
+@dataclass(kw_only=True)
+class SynthesisOptions(GenerationOptions):
+    """The options of a predictor that speaks."""
+
+    speaker: int | str | None = option(None, "who speaks: a name from training, or a number (default: the row's)")

@@ -48,6 +48,8 @@ _PREDICTOR = PredictorSpec(
     VisionLoadOptions,
     inherited=("caption_prompt",),
     without=("cache_pixels", "keep_rejected"),
+    optional_columns=("references",),
+    prompt="what to ask about each picture that has no question of its own",
 )
 FAMILY = Family(
     name="vision_chat",

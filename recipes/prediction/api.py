@@ -4,11 +4,13 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain, islice
+from types import NoneType
 from typing import Any
 
 import datasets
 import pyarrow as pa
-from datasets import Audio, Dataset, Features, Value
+from datasets import Audio, Dataset, DatasetInfo, Features, Value
+from datasets.features.features import get_nested_type
 
 from polycorpus.errors import BadRecord, CorpusWarning, OptionError
 from polycorpus.families.base import Family, class_name, resolve
@@ -29,6 +31,7 @@ def predict(
     *,
     batch_size: int = BATCH_SIZE,
     keep_columns: str | Sequence[str] = (),
+    family: str | None = None,
     **settings: Any,
 ) -> Dataset:
     """Run a model on rows, and return a `Dataset` with `id` and `prediction`, in the order of the rows.
@@ -42,10 +45,13 @@ def predict(
         rows: A `Dataset`, a stream or a list, of plain or processed rows. A text in a list stands for a prompt.
         batch_size: Rows in one pass of the model.
         keep_columns: The columns to copy from the rows.
+        family: The name of a family that you registered, where it shares its processor's class with another.
         settings: The family's options, such as `embeddings=True`, and those of `generate`, such as `num_beams`.
     """
     first, rows = peek(rows)
-    predictor = make_predictor(model, processor, first, **settings)
+    if family is not None and family not in FAMILIES:
+        raise OptionError(f"There is no family {family!r}. The families are: {', '.join(FAMILIES)}.")
+    predictor = make_predictor(model, processor, first, family=FAMILIES.get(family or ""), **settings)
     names = [keep_columns] if isinstance(keep_columns, str) else list(keep_columns)
     kept = kept_names(names, predictor, getattr(rows, "column_names", None) or _columns_of(rows, first))
     results = iter_predictions(
@@ -106,7 +112,7 @@ def _is_processor_of(family: Family, cls: type) -> bool:
     """Return whether the family's processor is this class. Ours are compared by name, which imports nothing."""
     if isinstance(family.processor, str):
         return cls.__module__.startswith("polycorpus.") and class_name(family.processor) == cls.__name__
-    return family.processor is cls
+    return (family.processor or NoneType) is cls
 
 
 def peek(rows: Iterable[Any]) -> tuple[Any, Iterable[Any]]:
@@ -161,10 +167,17 @@ def _columns_of(rows: Iterable[Any], first: Any) -> list[str] | None:
 
 
 def _as_dataset(columns: dict[str, list[Any]], features: dict[str, Any]) -> Dataset:
-    untyped = {name: cells for name, cells in columns.items() if features[name] is None}
-    try:
-        inferred = Dataset.from_dict(untyped).features
-    except pa.ArrowException as error:
-        raise OptionError(f"Each of the columns {', '.join(untyped)} must hold values of one type: {error}") from error
-    typed = Features({name: inferred[name] if name in untyped else feature for name, feature in features.items()})
-    return Dataset.from_dict(columns, features=typed)
+    arrays = {}
+    typed = Features()
+    for name, cells in columns.items():
+        feature = features[name]
+        try:
+            if isinstance(getattr(feature, "feature", feature), Audio):  # `datasets` would need torchcodec to store it
+                arrays[name] = pa.array(cells, get_nested_type(feature))
+            else:
+                column = Dataset.from_dict({name: cells}, None if feature is None else Features({name: feature}))
+                arrays[name], feature = column.data[name], column.features[name]
+        except pa.ArrowException as error:
+            raise OptionError(f"A Dataset cannot hold the column {name!r}: {error}") from error
+        typed[name] = feature
+    return Dataset(pa.table(arrays), DatasetInfo(features=typed))

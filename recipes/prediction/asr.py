@@ -20,14 +20,14 @@ from polycorpus.errors import BadRecord, OptionError
 from polycorpus.families.asr import ASRPredictorOptions
 from polycorpus.families.base import Family
 from polycorpus.media.audio import Waveform, read_audio_pieces
-from polycorpus.processors.base import Checkpoint
+from polycorpus.processors.base import CONFIG_NAME, Checkpoint
 from polycorpus.processors.resample import resample
 from polycorpus.processors.speech.asr.features import from_cell, model_inputs, to_cell
 from polycorpus.processors.speech.asr.labels import TIMESTAMPS_A_SECOND, WITHOUT_SPACES, WhisperLabels
 from polycorpus.processors.speech.asr.processor import ASRProcessor
 from polycorpus.processors.speech.asr.windows import Segment, fill_windows
 from polycorpus.processors.speech.turns import row_turns
-from polycorpus.protocol import Row
+from polycorpus.protocol import STAMP_COLUMN, Row
 from polycorpus.recipes.mms import load_language
 from polycorpus.recipes.prediction.base import Piece, Predictor
 from polycorpus.recipes.prediction.generation import GeneratingPredictor
@@ -49,6 +49,7 @@ class Window(NamedTuple):
     start: float  # seconds into the recording
     language: str | None  # None if Whisper is to detect it
     seed: int
+    states: bytes | None = None  # what the processor's frozen encoder has made of it
 
 
 class Cue(NamedTuple):
@@ -65,19 +66,27 @@ class ASRPredictor(GeneratingPredictor):
 
     options: ASRPredictorOptions
     processor: ASRProcessor
+    _stamp: str | None = None  # of the rows whose cached encoder outputs can be used
 
     @classmethod
     def for_model(cls, family: Family, model: Any, processor: ASRProcessor, settings: Mapping[str, Any]) -> Predictor:
         chosen = CTCPredictor if processor.is_ctc else WhisperPredictor
         predictor = chosen(family, model, processor, settings)
+        if processor.frozen_part() is not None:
+            predictor._stamp = processor.stamp()  # now, since the weights that it covers may be sharded later
         if processor.is_ctc == predictor.model.config.is_encoder_decoder:
             wanted = "a CTC model" if processor.is_ctc else "Whisper"
             raise OptionError(f"This processor is for {wanted}, but the model is a {type(predictor.model).__name__}.")
         return predictor
 
     @classmethod
-    def load_processor(cls, family: Family, source: str, settings: Mapping[str, Any]) -> ASRProcessor:
-        return ASRProcessor.from_pretrained(source, **settings, frozen=None)
+    def load_processor(cls, family: Family, source: str, given: Mapping[str, Any], options: Any) -> ASRProcessor:
+        """Load the processor. A Whisper that polycorpus did not train is taken to know how to time its segments."""
+        processor = ASRProcessor.from_pretrained(source, **given, frozen=None)
+        is_stock_whisper = not processor.is_ctc and Checkpoint(source).file(CONFIG_NAME) is None
+        if options.segments and is_stock_whisper and "timestamps" not in given:
+            return ASRProcessor.wrap(processor._wrapped, processor.language, processor.task, timestamps=True)
+        return processor
 
     @classmethod
     def load_model(cls, family: Family, name: str, processor: ASRProcessor, arguments: Mapping[str, Any]) -> Any:
@@ -152,7 +161,15 @@ class ASRPredictor(GeneratingPredictor):
         for each in processed:
             starts = each.get("starts")
             start = 0.0 if starts is None else float(starts[0])
-            yield Window(from_cell(each["waveform"], rate), start, self.language_of(each), self.seed_of(row))
+            samples = from_cell(each["waveform"], rate)
+            yield Window(samples, start, self.language_of(each), self.seed_of(row), self._cached_states(each))
+
+    def _cached_states(self, row: Row) -> bytes | None:
+        """Return a row's cached encoder outputs, if this very model's encoder made them, as it is now."""
+        frozen = self.processor.frozen_part()
+        if frozen is None or frozen.encoder is not self.model.get_encoder() or row.get(STAMP_COLUMN) is None:
+            return None
+        return row.get("encoder_states") if row[STAMP_COLUMN] == self._stamp else None
 
     def _plain_windows(self, row: Row) -> Iterator[Window]:
         """Lay a row's clips into windows as the processor does, and round the samples as its cache does."""
@@ -286,6 +303,10 @@ class WhisperPredictor(ASRPredictor):
         return [states[:count] for states, count in zip(encoded, counts, strict=True)]
 
     def _encode(self, windows: list[Window]) -> torch.Tensor:
+        cached = [window.states for window in windows if window.states is not None]
+        frozen = self.processor.frozen_part()
+        if frozen is not None and len(cached) == len(windows):
+            return frozen.outputs(cached)[0].to(self.device)
         features = self.inputs([window.samples for window in windows])["input_features"]
         encoder = self.model.get_encoder()
         if self.device.type != "cpu":
@@ -351,4 +372,4 @@ class WhisperPredictor(ASRPredictor):
         if not is_left_open or min(since - window.start, whole.end - since) < _MIN_REST_SECONDS:
             return cues, None
         heard = round((since - window.start) * self.processor.sample_rate)
-        return cues, window._replace(samples=window.samples[heard:], start=since)
+        return cues, window._replace(samples=window.samples[heard:], start=since, states=None)

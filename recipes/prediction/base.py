@@ -1,5 +1,6 @@
 """`Predictor`: how one family turns rows into predictions. The loop, the batches and the ranks are in loop.py."""
 
+import inspect
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
@@ -10,10 +11,13 @@ from datasets.features.features import FeatureType
 
 from polycorpus.checks.trial.model_trial import ModelTrial
 from polycorpus.checks.trial.models import model_device, stock_model
+from polycorpus.digest import hash_text
 from polycorpus.errors import OptionError
 from polycorpus.families.base import Family, resolve
 from polycorpus.options import parse_options
+from polycorpus.processors.base import CONFIG_NAME, Checkpoint, CorpusProcessor
 from polycorpus.protocol import Row
+from polycorpus.recipes.corpora import load_processor
 from polycorpus.training.loading import load_model
 
 
@@ -36,6 +40,8 @@ class Predictor:
     """
 
     suffix: ClassVar[str] = ""  # of a file that holds one prediction, such as ".wav"
+    prompt_columns: ClassVar[tuple[str, ...]] = ()  # a table with one of these holds prompts, and is no corpus,
+    media_columns: ClassVar[tuple[str, ...]] = ()  # unless it also has one of these
 
     options: Any
 
@@ -51,9 +57,9 @@ class Predictor:
         return cls(family, model, processor, settings)
 
     @classmethod
-    def load_processor(cls, family: Family, source: str, settings: Mapping[str, Any]) -> Any:
-        """Load the processor of a checkpoint, for a command. `settings` are the flags that change it."""
-        return resolve(family.processor).from_pretrained(source, **settings) if family.processor else None
+    def load_processor(cls, family: Family, source: str, given: Mapping[str, Any], options: Any) -> Any:
+        """Load a checkpoint's processor, for a command. `given` are the flags for it, and `options` the predictor's."""
+        return resolve(family.processor).from_pretrained(source, **given)
 
     @classmethod
     def load_model(cls, family: Family, name: str, processor: Any, arguments: Mapping[str, Any]) -> Any:
@@ -71,6 +77,10 @@ class Predictor:
     def row_for(self, prompt: str) -> Row:
         """Return the row that a text stands for, such as that of `--prompt`."""
         raise OptionError(f"The family {self.family.name} predicts from rows, and takes no prompt.")
+
+    def seed_of(self, row: Row) -> int:
+        """Return the seed of all that is drawn for a row, from the option `seed` and the row's id."""
+        return hash_text(f"{self.options.seed} {row['id']}") >> 2
 
     def pieces(self, row: Row) -> Iterable[Piece]:
         """Return what the model is given for a plain or processed row. Raises `BadRecord` for an unusable row."""
@@ -133,6 +143,15 @@ class Embedder(Predictor):
 
     def features(self) -> dict[str, FeatureType | None]:
         return {"prediction": List(Value("float32"))}
+
+
+def processor_of_model(family: Family, source: str) -> CorpusProcessor | None:
+    """Return a checkpoint's processor. One that cannot be made from a model's own files starts as its default."""
+    loader = resolve(family.processor or CorpusProcessor)
+    reads_models = inspect.getattr_static(loader, "load_stock") is not vars(CorpusProcessor)["load_stock"]
+    if not reads_models and not Checkpoint(source).file(CONFIG_NAME):
+        source = "default"
+    return load_processor(family.kinds[0], source, family.name)
 
 
 def last_hidden_states(trial: ModelTrial, inputs: Mapping[str, Any], mask: torch.Tensor) -> list[torch.Tensor]:

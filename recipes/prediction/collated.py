@@ -125,7 +125,7 @@ class LabelPredictor(CollatedPredictor):
         if self.problem_type == "regression":
             return {"prediction": logits.item() if len(logits) == 1 else logits.tolist()}
         is_single = self.problem_type == "single_label_classification"
-        shares = logits.softmax(-1) if is_single else logits.sigmoid()
+        shares = logits.double().softmax(-1) if is_single else logits.double().sigmoid()
         probabilities = dict(zip(self.class_names, shares.tolist(), strict=True))
         if is_single:
             return {"prediction": self.class_names[int(logits.argmax())], "probabilities": probabilities}

@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
-import torch
 from datasets import Value
 from datasets.features.features import FeatureType
 
@@ -19,7 +18,8 @@ from polycorpus.processors.dna.processor import DNAProcessor
 from polycorpus.protocol import Row
 from polycorpus.recipes.prediction.base import Piece, Predictor
 from polycorpus.recipes.prediction.collated import CollatedPredictor, LabelPredictor, has_label_head
-from polycorpus.recipes.prediction.generation import GeneratingPredictor
+from polycorpus.recipes.prediction.generation import ContinuingPredictor, Start
+from polycorpus.recipes.running.gpn import register_gpn
 from polycorpus.rows.dna import LABEL_COLUMNS, sequence_text
 from polycorpus.training.callbacks.variant_scores import batch_scores, suited_collator
 from polycorpus.training.models.causality import is_causal
@@ -43,7 +43,12 @@ class DNAPredictor(CollatedPredictor):
                 f"{type(stock_model(model)).__name__} has no head for labels, and does not generate. It can score "
                 "variants, or give each sequence's vector with embeddings=True (--embeddings)."
             )
-        return ContinuationPredictor(family, model, processor, settings)
+        return DNAContinuationPredictor(family, model, processor, settings)
+
+    @classmethod
+    def load_processor(cls, family: Family, source: str, given: Mapping[str, Any], options: Any) -> DNAProcessor:
+        register_gpn(source)
+        return DNAProcessor.from_pretrained(source, **given)
 
     @cached_property
     def collator(self) -> DataCollatorForDNA:
@@ -62,27 +67,13 @@ class DNALabelPredictor(DNAPredictor, LabelPredictor):
     """Predicts the label of a sequence or a region."""
 
 
-class Start(NamedTuple):
-    """The start of a sequence."""
-
-    bases: str
-    ids: list[int]
-    seed: int
-
-
-class ContinuationPredictor(GeneratingPredictor):
+class DNAContinuationPredictor(ContinuingPredictor):
     """Has a causal model go on from each sequence. The prediction is that sequence, followed by the new bases."""
 
     suffix = ".fa"
     defaults = {"do_sample": True, "top_k": 50, "max_new_tokens": 100}
 
     processor: DNAProcessor
-
-    def model_settings(self) -> dict[str, Any]:
-        settings = super().model_settings()
-        banned = settings.get("suppress_tokens", self.model.generation_config.suppress_tokens) or ()
-        spare = range(self.processor.vocab_size, getattr(self.model.config, "vocab_size", 0))
-        return settings | {"suppress_tokens": sorted({*banned, *spare}) or None}
 
     def row_for(self, prompt: str) -> Row:
         return {"seq": prompt}
@@ -92,22 +83,17 @@ class ContinuationPredictor(GeneratingPredictor):
         if cell is None:
             raise BadRecord("no sequence", "it needs the column `seq` or `sequence`")
         bases = sequence_text(cell)
-        ids = self.processor.prompt(bases)["input_ids"][0].tolist()
-        self.room_after(len(ids))
-        yield Piece(Start(bases, ids, self.seed_of(row)), len(ids), len(ids))  # many such models take no padding
+        yield self.piece(row, self.processor.prompt(bases)["input_ids"][0].tolist(), bases)
 
     def predict(self, contents: list[Start], trial: ModelTrial) -> list[str]:
-        ids = torch.tensor([start.ids for start in contents])
-        inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
-        added = self.generate(inputs, [start.seed for start in contents], self.room_after(ids.shape[1]))
-        return [start.bases + self.processor.decode(new) for start, new in zip(contents, added, strict=True)]
+        added = self.continuations(contents)
+        return [start.text + self.processor.decode(ids) for start, ids in zip(contents, added, strict=True)]
 
 
-class VariantsPredictor(CollatedPredictor):
+class VariantsPredictor(DNAPredictor):
     """Scores variants with a language model, as `score_variants` does."""
 
-    options: VariantsPredictorOptions
-    processor: DNAProcessor
+    options: VariantsPredictorOptions  # type: ignore[assignment]
 
     @classmethod
     def for_model(cls, family: Family, model: Any, processor: DNAProcessor, settings: Mapping[str, Any]) -> Predictor:
@@ -119,14 +105,13 @@ class VariantsPredictor(CollatedPredictor):
         return predictor
 
     @cached_property
-    def collator(self) -> DataCollatorForVariants:
+    def collator(self) -> DataCollatorForVariants:  # type: ignore[override]
         options = {"max_length": self.options.max_length, "both_strands": self.options.both_strands}
         return suited_collator(self.model, DataCollatorForVariants(self.processor, **options))  # type: ignore[arg-type]
 
     def pieces(self, row: Row) -> Iterator[Piece]:
         for piece in super().pieces(row):
-            length = len(piece.content["seq"])
-            yield Piece(piece.content, length, length)
+            yield piece._replace(group=piece.length)
 
     def predict(self, contents: list[Row], trial: ModelTrial) -> list[float]:
         return batch_scores(trial, self.collator, contents).tolist()

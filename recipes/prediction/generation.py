@@ -2,23 +2,23 @@
 
 import copy
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 import transformers
 from transformers import GenerationConfig, LogitsProcessor, LogitsProcessorList
 
 from polycorpus.checks.trial.model_inputs import accepted_inputs
-from polycorpus.digest import hash_text
+from polycorpus.checks.trial.model_trial import ModelTrial
 from polycorpus.errors import BadRecord, OptionError
 from polycorpus.families.base import Family
 from polycorpus.families.prediction import GenerationOptions
 from polycorpus.options import option_values, options_of
 from polycorpus.protocol import Row
-from polycorpus.recipes.prediction.base import Predictor
+from polycorpus.recipes.prediction.base import Piece, Predictor, last_hidden_states
 
 # Each setting that shapes the distribution, in the order of `generate`: its class, and the value that turns it off.
-_WARPERS = {
+WARPERS = {
     "temperature": (transformers.TemperatureLogitsWarper, 1),
     "top_h": (transformers.TopHLogitsWarper, None),
     "top_k": (transformers.TopKLogitsWarper, 0),
@@ -37,7 +37,7 @@ class RowSampler(LogitsProcessor):
 
     def __init__(self, settings: Mapping[str, Any], seeds: Sequence[int]) -> None:
         self._warpers = LogitsProcessorList()
-        for name, (warper, neutral) in _WARPERS.items():
+        for name, (warper, neutral) in WARPERS.items():
             if settings.get(name) not in (None, neutral):
                 self._warpers.append(warper(settings[name] if name == "top_k" else float(settings[name])))
         self._generators = [torch.Generator().manual_seed(seed) for seed in seeds]
@@ -76,23 +76,20 @@ class GeneratingPredictor(Predictor):
         """Return the family's defaults, and what training would have changed in the model's own settings."""
         own = getattr(self.model, "generation_config", None) or GenerationConfig()
         trained = copy.deepcopy(own)
-        self.processor.configure_generation(trained)
+        if self.processor is not None:
+            self.processor.configure_generation(trained)
         changed = {name: value for name, value in vars(trained).items() if value != getattr(own, name, None)}
-        stated = {name: getattr(own, name) for name in _WARPERS if getattr(own, name) is not None}
+        stated = {name: getattr(own, name) for name in WARPERS if getattr(own, name) is not None}
         return {**self.defaults, **stated, **changed}
 
     def _implied_settings(self) -> dict[str, Any]:
         if self.given.get("num_beams", 1) > 1:
             return {"do_sample": False}
-        return {"do_sample": True} if self.given.keys() & _WARPERS.keys() else {}
+        return {"do_sample": True} if self.given.keys() & WARPERS.keys() else {}
 
-    def seed_of(self, row: Row) -> int:
-        """Return the seed of all that is drawn for a row."""
-        return hash_text(f"{self.options.seed} {row['id']}") >> 1
-
-    def room_after(self, prompt_length: int) -> int:
+    def room_after(self, prompt_length: int, wanted: int | None = None) -> int:
         """Return how many tokens may follow a prompt. Raises `BadRecord` if the model has no position left."""
-        wanted = self.settings["max_new_tokens"]
+        wanted = wanted or self.settings["max_new_tokens"]
         positions = getattr(self.model.config.get_text_config(), "max_position_embeddings", None) or 0
         if positions <= 1:  # it states none, or a placeholder such as XLNet's -1
             return wanted
@@ -103,7 +100,7 @@ class GeneratingPredictor(Predictor):
 
     def arguments(self, seeds: Sequence[int], room: int, *processors: LogitsProcessor) -> dict[str, Any]:
         """Return the arguments of `generate`, other than its inputs, for a batch of rows with these seeds."""
-        arguments = {name: value for name, value in self.settings.items() if name not in _WARPERS}
+        arguments = {name: value for name, value in self.settings.items() if name not in WARPERS}
         arguments |= {"do_sample": False, "max_new_tokens": room, "max_length": None, **_ONE_OUTPUT}
         arguments.setdefault("use_cache", True)  # training may have turned it off
         if arguments.get("min_new_tokens"):
@@ -129,3 +126,43 @@ class GeneratingPredictor(Predictor):
         ends = self._setting("eos_token_id")
         ends = ends if isinstance(ends, list | tuple) else [ends]
         return tokens[: next((place for place, token in enumerate(tokens) if token in ends), len(tokens))]
+
+
+class Start(NamedTuple):
+    """The tokens that a causal model goes on from."""
+
+    ids: list[int]
+    seed: int
+    text: str = ""  # what they spell, where the prediction repeats it
+
+
+class ContinuingPredictor(GeneratingPredictor):
+    """A predictor of plain sequences of tokens. Only those of one length share a batch: many such models cannot pad."""
+
+    def model_settings(self) -> dict[str, Any]:
+        """Also ban the ids that the model has and the processor lacks, since a vocabulary may be rounded up."""
+        settings = super().model_settings()
+        known, size = getattr(self.processor, "vocab_size", None), getattr(self.model.config, "vocab_size", 0)
+        if known is not None and size and known > size:
+            raise OptionError(f"The processor has {known:,} tokens, but the model has only {size:,}.")
+        banned = settings.get("suppress_tokens", self.model.generation_config.suppress_tokens) or ()
+        return settings | {"suppress_tokens": sorted({*banned, *range(known or size, size)}) or None}
+
+    def piece(self, row: Row, ids: list[int], text: str = "") -> Piece:
+        """Return the piece for a row that starts with these ids."""
+        if not self.options.embeddings:
+            self.room_after(len(ids))
+        return Piece(Start(ids, self.seed_of(row), text), len(ids), len(ids))
+
+    def continuations(self, starts: list[Start]) -> list[list[int]]:
+        """Return the new tokens of each."""
+        room = self.room_after(len(starts[0].ids))
+        return self.generate(self._inputs(starts), [start.seed for start in starts], room)
+
+    def hidden_states(self, contents: list[Start], trial: ModelTrial) -> Sequence[torch.Tensor]:
+        inputs = self.on_device(self._inputs(contents))
+        return last_hidden_states(trial, accepted_inputs(self.model, inputs), inputs["attention_mask"])
+
+    def _inputs(self, starts: list[Start]) -> dict[str, torch.Tensor]:
+        ids = torch.tensor([start.ids for start in starts])
+        return {"input_ids": ids, "attention_mask": torch.ones_like(ids)}

@@ -15,15 +15,17 @@ from polycorpus.errors import CorpusError, OptionError
 from polycorpus.families.base import Family, resolve
 from polycorpus.options import options_of
 from polycorpus.processors.base import CONFIG_NAME, Checkpoint
+from polycorpus.protocol import Row
 from polycorpus.recipes.corpora import Corpora, corpus_names
 from polycorpus.recipes.prediction.api import make_predictor
 from polycorpus.recipes.prediction.base import Predictor
 from polycorpus.recipes.prediction.options import JobOptions
+from polycorpus.recipes.prediction.prompt_files import read_prompts
 from polycorpus.recipes.running.adapter_folder import find_adapter
 from polycorpus.recipes.running.stored_rows import load_stored
 from polycorpus.registry import builder_class
 
-Rows: TypeAlias = Dataset | IterableDataset
+Rows: TypeAlias = Dataset | IterableDataset | list[Row]
 
 
 @dataclass
@@ -45,48 +47,67 @@ class Job:
     processor_settings: dict[str, Any] = field(default_factory=dict)
 
     def load_predictor(self) -> Predictor:
-        """Load the processor and the model, and put the model on its device. Under torchrun, this joins the ranks."""
+        """Return the predictor of `--model`."""
+        return make_predictor(*self.load_model(), family=self.family, **self.settings)
+
+    def load_model(self) -> tuple[Any, Any]:
+        """Return the model, on its device, and its processor. Under torchrun, this joins the ranks."""
         options = self.options
         device = choose_device(options.device)
-        loader: type[Predictor] = resolve(self.family.predictor_spec().predictor)
+        spec = self.family.predictor_spec()
+        loader: type[Predictor] = resolve(spec.predictor)
         hub = {"trust_remote_code": True} if options.trust_remote_code else {}
         arguments: dict[str, Any] = {"dtype": options.dtype or ("float32" if device.type == "cpu" else "auto"), **hub}
         if options.attn_implementation:
             arguments["attn_implementation"] = options.attn_implementation
+        if options.load_in_4bit is not None:
+            arguments["load_in_4bit"] = options.load_in_4bit
         try:
-            processor = loader.load_processor(self.family, self._processor_source(), self.processor_settings | hub)
+            given, own = self.processor_settings | hub, spec.options(**self.settings)
+            processor = loader.load_processor(self.family, self._processor_source(), given, own)
             model = loader.load_model(self.family, options.model, processor, arguments)
         except OSError as error:
             raise CorpusError(f"Cannot load --model {options.model}: {error}") from error
         if not getattr(model, "is_quantized", False):  # such a model is placed as it is loaded
             model.to(device)
-        return make_predictor(model, processor, family=self.family, **self.settings)
+        for part in () if processor is None else processor.models():  # such as a codec
+            if isinstance(part, torch.nn.Module):
+                part.to(device)
+        return model, processor
 
-    def load_splits(self, predictor: Predictor) -> dict[str, Rows]:
+    def load_splits(self, predictor: Predictor, **defaults: Any) -> dict[str, Rows]:
         """Return the rows of `--split`, or of every split. With several corpora, a key is `corpus/split`.
 
         They are plain rows, with or without answers, unless a path holds rows that were processed for this model.
+        `defaults` are for the builder.
         """
         paths = self.corpora.paths
         splits = {}
         for name, path in zip(corpus_names(paths), paths, strict=True):
             prefix = f"{name}/" if len(paths) > 1 else ""
-            splits |= {prefix + split: rows for split, rows in self._chosen(path, self._load(path, predictor)).items()}
+            loaded = self._load(path, predictor, defaults)
+            splits |= {prefix + split: rows for split, rows in self._chosen(path, loaded).items()}
         return splits
 
     def with_model(self, model: str) -> "Job":
         """Return the same job for another model of the family."""
         return replace(self, options=replace(self.options, model=model))
 
-    def _load(self, path: str, predictor: Predictor) -> Mapping[str, Rows]:
+    def _load(self, path: str, predictor: Predictor, defaults: dict[str, Any]) -> Mapping[str, Rows]:
         corpora, streaming = self.corpora, self.options.streaming
+        prompts = read_prompts(path, predictor, corpora.builder_options.get("encoding"))
+        if prompts is not None:
+            return {"train": prompts}
         if predictor.processor is not None:
             stored = load_stored(corpora, path, predictor.processor, {}, streaming=streaming)
             if stored is not None:
                 return stored
-        defaults = predictor.builder_options()
-        if any(each.name == "unlabelled" for each, _ in options_of(builder_class(corpora.kind).OPTIONS)):
+        defaults = predictor.builder_options() | defaults
+        declared = {each.name for each, _ in options_of(builder_class(corpora.kind).OPTIONS)}
+        if "unlabelled" in declared and "processor" not in defaults:
             defaults["unlabelled"] = True
+        if defaults.get("keep_columns") is True:  # which covers those that the user names
+            corpora = replace(corpora, builder_options=corpora.builder_options | {"keep_columns": True})
         return corpora.build(path, streaming=streaming, **defaults)
 
     def _chosen(self, path: str, splits: Mapping[str, Rows]) -> dict[str, Rows]:

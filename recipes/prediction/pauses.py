@@ -39,8 +39,10 @@ def cut_at_pauses(stretches: Iterable[Waveform], seconds: float) -> Iterator[Wav
 
 
 def _quietest(samples: np.ndarray, rate: int) -> int:
-    """Return the sample in the middle of the quietest stretch."""
+    """Return a sample in the quietest stretch: in its quietest step, which among equals is the nearest its middle."""
     step = round(_STEP_SECONDS * rate)
     powers = np.square(samples[: len(samples) // step * step]).reshape(-1, step).sum(1)
     width = min(_PAUSE_STEPS, len(powers))
-    return int(np.convolve(powers, np.ones(width), "valid").argmin()) * step + width * step // 2
+    first = int(np.convolve(powers, np.ones(width), "valid").argmin())
+    quietest = min(range(first, first + width), key=lambda each: (powers[each], abs(each - first - width // 2)))
+    return quietest * step + step // 2

@@ -27,8 +27,8 @@ class VisionPredictor(GeneratingPredictor):
     processor: VisionChatProcessor
 
     @classmethod
-    def load_processor(cls, family: Family, source: str, settings: Mapping[str, Any]) -> VisionChatProcessor:
-        given = dict(settings)
+    def load_processor(cls, family: Family, source: str, given: Mapping[str, Any], options: Any) -> VisionChatProcessor:
+        given = dict(given)
         is_unsplit = given.pop("no_image_splitting", False)
         processor = VisionChatProcessor.from_pretrained(source, **given)
         if is_unsplit:
