@@ -20,7 +20,9 @@ class SubtitleLanguages:
     def choose(self, sidecars: list[Sidecar], audio: File) -> list[Sidecar]:
         """Return the transcripts to read, each with the language that is spoken."""
         suffix = "." + self.suffix.lower().lstrip(".")
-        sidecars = [each for each in sidecars if each.file.suffix == suffix] or sidecars
+        sidecars = [each for each in sidecars if _ends_with(each, suffix)] or sidecars
+        if any(_ends_with(each, ".transcript.vtt") for each in sidecars):  # Zoom's live captions are its rough draft
+            sidecars = [each for each in sidecars if not _ends_with(each, ".cc.vtt")]
         tags = sorted({each.language for each in sidecars} - {""})
         if not tags:
             return sidecars
@@ -38,6 +40,10 @@ class SubtitleLanguages:
             raise BadRecord("subtitles in another language", f"it has {tags[0]}, not {spoken}; {fix}", audio.name)
         detail = f'it has {", ".join(tags)}; name the spoken one, as in language="{tags[0]}"'
         raise BadRecord("subtitles in several languages", detail, audio.name)
+
+
+def _ends_with(sidecar: Sidecar, ending: str) -> bool:
+    return sidecar.file.suffix == ending or sidecar.file.name.lower().endswith(ending)
 
 
 def _translations(sidecars: list[Sidecar], tags: list[str], spoken: str, audio: File) -> list[Sidecar]:

@@ -192,6 +192,7 @@ def test_each_programs_files_find_their_recording(load, tmp_path):
     rttm = "".join(f"SPEAKER d 1 {start} 1.5 <NA> <NA> {who} <NA> <NA>\n" for start, who in [(0, "x"), (1.5, "y")])
     files = {
         "GMT1_Recording.transcript.vtt": srt((0, 1, "Zoom.")),
+        "GMT1_Recording.cc.vtt": srt((0, 1, "Soon.")),
         "b_otter_ai.txt": "Ann  0:01\nOtter.\n",
         "c.wav.csv": 'start,end,text\n0,1000," Port."\n',
         "d.tsv": "start\tend\ttext\n0\t1000\tOne.\n1000\t2000\tBoth.\n2000\t3000\tTwo.\n",
@@ -201,4 +202,5 @@ def test_each_programs_files_find_their_recording(load, tmp_path):
     rows = load("speech", tmp_path, speakers_per="recording")["train"]
     assert texts(rows) == [["Zoom."], ["Otter."], ["Port."], ["One."], ["Two."]]
     assert (rows["duration"], rows["speakers"][3:]) == ([1, 2, 1, 1, 1], [["d/x"], ["d/y"]])
-    assert (report(rows).reasons, report(rows).unused) == ({"several speakers in one cue": 1}, {})
+    assert report(rows).reasons == {"several speakers in one cue": 1}
+    assert list(report(rows).unused) == ["GMT1_Recording.cc.vtt"]
