@@ -12,10 +12,13 @@ from typing import IO, Any, NamedTuple, cast
 from polycorpus.builders.corpus.file import File, stem
 from polycorpus.builders.corpus.media import Media
 from polycorpus.builders.corpus.records import Record, as_skip
+from polycorpus.builders.engine.near.sketches import Sketch
 from polycorpus.builders.speech.cleaning import at_loudness, trimmed, unfit
+from polycorpus.builders.speech.deduplicator import ClipSketcher
 from polycorpus.builders.speech.options import SpeechOptions
+from polycorpus.builders.speech.transcripts.rate import impossible_rate
 from polycorpus.builders.speech.turns import Clip, Conversation, SpeechTurn
-from polycorpus.errors import BadRecord, TransientError
+from polycorpus.errors import BadRecord, InvalidRecord, TransientError
 from polycorpus.media.audio import LazyAudio, Waveform, audio_seconds, decode_audio, encode_wav, measure_audio
 from polycorpus.media.audio_segments import SegmentReader
 from polycorpus.media.levels import measure_levels
@@ -42,6 +45,7 @@ class DecodedTurn(NamedTuple):
     audio: Any = None
     start: float | None = None
     measures: tuple[float, ...] = ()  # its seconds and, for a processor, its levels
+    sketch: Sketch | None = None
 
 
 class Sounds:
@@ -49,6 +53,7 @@ class Sounds:
 
     def __init__(self, media: Media, options: SpeechOptions) -> None:
         self.media, self.options, self.segments = media, options, SegmentReader()
+        self.sketcher: ClipSketcher | None = None  # set if copies are sought
         self._lengths: dict[File | str, float] = {}  # of the files that segments name
 
     def decode(self, record: Record[Conversation], processor: RowProcessor | None) -> Iterator[DecodedTurn | Skip]:
@@ -78,6 +83,7 @@ class Sounds:
                 if problem:
                     yield problem
                     continue
+                sketch = self.sketcher(clip, sound.waveform, turn.text) if self.sketcher and turn.trained else None
                 held_bytes += sound.waveform.samples[0].nbytes
                 audio = self._audio(clip, talk.manifest, sound, processor, may_hold=held_bytes <= _HELD_BYTES)
             except TransientError:
@@ -94,7 +100,7 @@ class Sounds:
             elif clip.origin is not None and not talk.is_joined:
                 start = clip.origin + sound.lead
             levels = measure_levels(sound.waveform.samples) if processor else ()
-            yield DecodedTurn(turn, audio, start, (sound.waveform.duration, *levels))
+            yield DecodedTurn(turn, audio, start, (sound.waveform.duration, *levels), sketch)
 
     def _is_kept_as_it_is(self, clip: Clip) -> bool:
         """Return whether a clip to predict needs only its length, since its row holds the whole file unchanged."""
@@ -115,9 +121,10 @@ class Sounds:
 
     def _unfit(self, turn: SpeechTurn, clip: Clip, sound: Sound) -> Skip | None:
         why = unfit(turn.text, sound.waveform.duration, self.options)
-        if why is None:
-            return None
-        return replace(as_skip(BadRecord(*why), clip.name, turn.place), fault=False)
+        if why is not None:
+            return replace(as_skip(BadRecord(*why), clip.name, turn.place), fault=False)
+        why = impossible_rate(turn.text, sound.waveform.duration) if self.options.validate_clips else None
+        return None if why is None else as_skip(InvalidRecord(*why), clip.name, turn.place)
 
     def _audio(
         self, clip: Clip, manifest: File | None, sound: Sound, processor: RowProcessor | None, *, may_hold: bool
