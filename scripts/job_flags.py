@@ -48,7 +48,9 @@ def parse_job(
     parser.require("model", *required)
     spec = family.predictor_spec()
     trained = _run_of(last(parser.given["model"]) or "")
-    for name in spec.inherited:
+    rivals = {"window_size", "whole_records"}  # of which a user's choice of one overrules the other
+    overruled = rivals if rivals & parser.given.keys() else set()
+    for name in set(spec.inherited) - overruled:
         if name in parser.flags and trained.get(name) is not None:
             parser.given.setdefault(name, [str(trained[name])])
     parser.read_values()

@@ -101,6 +101,10 @@ class DNA(CorpusBuilder):
 
     def configure(self) -> None:
         options = self.options
+        if options.whole_records and (options.window_size or options.step or options.regions):
+            raise OptionError(
+                "whole_records keeps records whole, so it goes with none of window_size, step and regions."
+            )
         window = options.window_size or WINDOW_SIZE
         self.tiling = Tiling(window, options.step or window)
         beds = {EVERY: options.regions} if isinstance(options.regions, str) else options.regions or {}
@@ -224,8 +228,31 @@ class DNA(CorpusBuilder):
                 continue
             if self.letter_case.is_unmasked(file, entry.sequence):
                 entry = entry._replace(sequence=entry.sequence.upper())
-            yield from self._genome_records(file, entry, split_of(held_out, entry.name), identities)
+            split = split_of(held_out, entry.name)
+            if self._stays_whole(entry):
+                yield self._whole_record(file, entry, split)
+            else:
+                yield from self._genome_records(file, entry, split, identities)
             del entry  # or two chromosomes are in memory while the next is read
+
+    def _stays_whole(self, entry: GenomeSequence) -> bool:
+        limit = self.options.whole_records
+        return len(entry.sequence) > 0 and (limit is True or len(entry.sequence) <= limit)
+
+    def _whole_record(self, file: File, entry: GenomeSequence, split: str | None) -> Record[Content]:
+        """Return a record of a genome file as if it were a table's row. In the only file, its name is its id."""
+        name, sequence, row = entry
+        bases = TableSequence(name, 0, len(sequence), False, sequence)
+        return Record(
+            id=row.place if len(self.genomes) > 1 else row.place.removeprefix(f"{file.name}:"),
+            source=row.place,
+            group=self._table_group(bases),
+            content=Content(bases, self.labels.cells(row)),
+            place=row.place,
+            split=split,
+            weight=len(sequence),
+            rows=(row,),
+        )
 
     def _genome_records(
         self, file: File, entry: GenomeSequence, split: str | None, identities: set[str]
@@ -332,7 +359,7 @@ class DNA(CorpusBuilder):
         for count, record in enumerate(records, 1):
             content: Content = record.content
             self.labels.observe(content.label)
-            if isinstance(content.bases, TableSequence) and records.source is not None:
+            if isinstance(content.bases, TableSequence) and records.source and records.source.name in self.tables:
                 self._observe_row(self.tables[records.source.name], content.bases)
             if self.is_stream and not self.is_sample and count >= _STREAM_SURVEY_RECORDS:
                 needs_classes = numbers_words and self.labels.may_be_words

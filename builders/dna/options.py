@@ -64,6 +64,9 @@ class DNABuilderOptions(GenomeOptions):
     window_size: int | None = option(
         None, "bases a row (default: 512, but a table's rows stay whole)", minimum=1, maximum=MAX_WINDOW_SIZE
     )
+    whole_records: bool | int = option(
+        False, "make one row of each record of a FASTA file, or only of those with at most so many bases", minimum=0
+    )
     step: int | None = option(None, "bases from one window's start to the next (default: the window size)", minimum=1)
     regions: str | dict[str, str] | None = option(
         None, "a BED file, or one for each genome file: cut windows inside its regions only", is_path=True

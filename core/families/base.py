@@ -1,6 +1,6 @@
 """The record of a family of models."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field, make_dataclass
 from functools import cached_property
 from importlib import import_module
@@ -55,6 +55,8 @@ class PredictorSpec(NamedTuple):
         str, ...
     ] = ()  # more columns of the rows, which `--keep-columns` need not find in the source
     prompt: str = ""  # what `--prompt` is, for `--help`; with none, there is no such flag
+    # Gives more defaults for the builder of `polycorpus predict`, from the builder's options that were given.
+    reading: Callable[[Mapping[str, Any]], dict[str, Any]] | None = None
 
 
 class Snippet(NamedTuple):

@@ -1,7 +1,8 @@
 """Models of DNA: language models, the scoring of variants with them, and models that predict a label."""
 
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from polycorpus.errors import OptionError
 from polycorpus.families.base import SMALL_CONFIG, Family, PredictorSpec, RecipeSpec, SequenceOptions, Snippet
@@ -10,6 +11,7 @@ from polycorpus.options import option
 
 Objective = Literal["mlm", "dlm", "clm", "classification", "regression"]
 SUPERVISED = ("classification", "regression")
+_LONGEST_WHOLE_RECORD = 10_000  # bases
 _OBJECTIVES = "masked, diffusion or causal; or to predict each row's label"
 
 
@@ -83,6 +85,12 @@ class VariantsPredictorOptions(PredictorOptions):
     both_strands: bool = option(False, "score each variant on the reverse strand too")
 
 
+def _short_records_whole(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Take a FASTA file's short records for sequences to predict, and only its long ones for a genome to cut."""
+    is_cut = any(given.get(name) for name in ("window_size", "step", "regions"))
+    return {} if is_cut else {"whole_records": _LONGEST_WHOLE_RECORD}
+
+
 def _on_the_genome(given: dict[str, list[str]]) -> None:
     """Turn `train variants PATH --genome G` into `train dna G --genome G --variants PATH`."""
     if "genome" not in given:
@@ -111,9 +119,10 @@ RECIPE = RecipeSpec("dna", "recipes.dna:DNARecipe", "dna", _ABOUT, DNARecipeOpti
 _PREDICTOR = PredictorSpec(
     "recipes.prediction.dna:DNAPredictor",
     DNAPredictorOptions,
-    inherited=("max_length", "window_size"),
+    inherited=("max_length", "window_size", "whole_records"),
     columns=("chrom", "start", "end", "strand"),
     prompt="a sequence, in place of PATH; repeatable",
+    reading=_short_records_whole,
 )
 FAMILY = Family(
     name="dna",
@@ -165,7 +174,7 @@ REGIONS = Family(
     options=DNAOptions,
     view=FAMILY.view,
     recipe=REGION_RECIPE,
-    predictor=_PREDICTOR._replace(optional_columns=("label",)),
+    predictor=_PREDICTOR._replace(optional_columns=("label",), reading=None),
     snippet=Snippet(
         "import numpy as np\nfrom transformers import ModernBertConfig, ModernBertForSequenceClassification",
         _LABEL_CODE,

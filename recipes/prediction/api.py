@@ -32,12 +32,13 @@ def predict(
     batch_size: int = BATCH_SIZE,
     keep_columns: str | Sequence[str] = (),
     family: str | None = None,
+    share_rows: bool = False,
     **settings: Any,
 ) -> Dataset:
     """Run a model on rows, and return a `Dataset` with `id` and `prediction`, in the order of the rows.
 
     A row's answer, if it has one, is never shown to the model. A row that cannot be used has None as its prediction,
-    with a warning. Under `torch.distributed`, every rank calls this, does its share, and gets the whole result.
+    with a warning.
 
     Args:
         model: A loaded model, on the device where it should run.
@@ -46,6 +47,7 @@ def predict(
         batch_size: Rows in one pass of the model.
         keep_columns: The columns to copy from the rows.
         family: The name of a family that you registered, where it shares its processor's class with another.
+        share_rows: Under `torch.distributed`, have each rank do its share. All must call this, and all get every row.
         settings: The family's options, such as `embeddings=True`, and those of `generate`, such as `num_beams`.
     """
     first, rows = peek(rows)
@@ -59,6 +61,7 @@ def predict(
         rows,
         batch_size=batch_size,
         describe=partial(kept_cells, kept),
+        share=share_rows,
         progress=datasets.is_progress_bar_enabled(),
     )
     features = output_features(predictor, kept, getattr(rows, "features", None))

@@ -15,7 +15,6 @@ from transformers.models.whisper.tokenization_whisper import LANGUAGES
 
 from polycorpus.builders.in_memory.collated import plain_rows
 from polycorpus.checks.trial.model_trial import ModelTrial
-from polycorpus.collators.asr import DataCollatorForASR
 from polycorpus.errors import BadRecord, OptionError
 from polycorpus.families.asr import ASRPredictorOptions
 from polycorpus.families.base import Family
@@ -27,13 +26,14 @@ from polycorpus.processors.speech.asr.labels import TIMESTAMPS_A_SECOND, WITHOUT
 from polycorpus.processors.speech.asr.processor import ASRProcessor
 from polycorpus.processors.speech.asr.windows import Segment, fill_windows
 from polycorpus.processors.speech.turns import row_turns
-from polycorpus.protocol import STAMP_COLUMN, Row
+from polycorpus.protocol import Row
 from polycorpus.recipes.mms import load_language
 from polycorpus.recipes.prediction.base import Piece, Predictor
 from polycorpus.recipes.prediction.generation import GeneratingPredictor
 from polycorpus.recipes.prediction.pauses import cut_at_pauses
 from polycorpus.recipes.running.adapter_folder import find_adapter
 from polycorpus.registry import builder_class
+from polycorpus.rows.speech import format_message
 
 _CTC_SECONDS = 40  # attention over a longer clip needs much memory, and few models have heard one
 _CTC_MIN_SECONDS = 0.1  # its convolutions raise on a clip that is shorter than their kernels
@@ -149,27 +149,29 @@ class ASRPredictor(GeneratingPredictor):
         return Cue(window.start, window.start + len(window.samples) / self.processor.sample_rate, text, window.language)
 
     def _windows(self, row: Row) -> Iterator[Window]:
-        rate = self.processor.sample_rate
-        if row.get("waveform") is not None and row.get("labels") is not None:  # a processed row is one window
-            processed = [row]
-        elif self.processor.is_customised():  # only its own code knows what it does to the sound
-            processed = DataCollatorForASR(self.processor).prepare(row)
-        else:
-            for plain in plain_rows(builder_class("speech"), self.processor, row, {"unlabelled": True})[0]:
-                yield from self._plain_windows(plain | {"id": row["id"]})
-            return
-        for each in processed:
-            starts = each.get("starts")
+        if is_processed(row):  # which is one window
+            starts = row.get("starts")
             start = 0.0 if starts is None else float(starts[0])
-            samples = from_cell(each["waveform"], rate)
-            yield Window(samples, start, self.language_of(each), self.seed_of(row), self._cached_states(each))
+            samples = from_cell(row["waveform"], self.processor.sample_rate)
+            yield Window(samples, start, self.language_of(row), self.seed_of(row))
+            return
+        for plain in plain_rows(builder_class("speech"), self.processor, row, {"unlabelled": True})[0]:
+            for window in self._plain_windows(plain | {"id": row["id"]}):
+                yield self._through_subclass(window, plain) if self.processor.is_customised() else window
 
-    def _cached_states(self, row: Row) -> bytes | None:
-        """Return a row's cached encoder outputs, if this very model's encoder made them, as it is now."""
-        frozen = self.processor.frozen_part()
-        if frozen is None or frozen.encoder is not self.model.get_encoder() or row.get(STAMP_COLUMN) is None:
-            return None
-        return row.get("encoder_states") if row[STAMP_COLUMN] == self._stamp else None
+    def _through_subclass(self, window: Window, row: Row) -> Window:
+        """Let a user's processor change the sound, as it did in training. It gets a letter in place of a transcript."""
+        processor = self.processor
+        letters = (processor.decode([number], labels=True) for number in range(len(processor.tokenizer)))
+        clip = {
+            "messages": [format_message(0, next(filter(str.isalpha, letters)), has_audio=True)],
+            "audios": [Waveform(window.samples[None], processor.sample_rate)],
+            "language": row.get("language") if processor.is_ctc else window.language or "en",
+        }
+        by_turn = dict.fromkeys(("speakers", "training_mask", "starts", "durations"))
+        (encoded,) = processor.encode_rows([row | by_turn | clip])
+        first = encoded if isinstance(encoded, Mapping) else encoded[0]
+        return window._replace(samples=from_cell(first["waveform"], processor.sample_rate))
 
     def _plain_windows(self, row: Row) -> Iterator[Window]:
         """Lay a row's clips into windows as the processor does, and round the samples as its cache does."""
@@ -277,7 +279,7 @@ class WhisperPredictor(ASRPredictor):
         labels = self._labels
         if not labels.is_multilingual:
             return "en"
-        if row.get("waveform") is not None and row.get("labels") is not None:
+        if is_processed(row):
             code = str(self.processor.tokenizer.convert_ids_to_tokens(int(row["labels"][0])))[2:-2]
             if code in LANGUAGES:
                 return code
@@ -373,3 +375,7 @@ class WhisperPredictor(ASRPredictor):
             return cues, None
         heard = round((since - window.start) * self.processor.sample_rate)
         return cues, window._replace(samples=window.samples[heard:], start=since, states=None)
+
+
+def is_processed(row: Row) -> bool:
+    return row.get("waveform") is not None and row.get("labels") is not None

@@ -40,6 +40,7 @@ class Predictor:
     """
 
     suffix: ClassVar[str] = ""  # of a file that holds one prediction, such as ".wav"
+    takes_batches: ClassVar[bool] = True  # if not, each row is done and handed on before the next is read
     prompt_columns: ClassVar[tuple[str, ...]] = ()  # a table with one of these holds prompts, and is no corpus,
     media_columns: ClassVar[tuple[str, ...]] = ()  # unless it also has one of these
 

@@ -55,9 +55,7 @@ def write_predictions(job: Job, prompts: Sequence[str], output: Output) -> Summa
     predictor = job.load_predictor()
     suffix = SUBTITLES if "segments" in predictor.features() else predictor.suffix
     output.check_suffix(suffix)
-    splits: Splits = {"": [{"prompt": prompt, **predictor.row_for(prompt)} for prompt in prompts]}
-    if not prompts:
-        splits = job.load_splits(predictor)
+    splits = _load_splits(job, predictor, prompts)
     if output.takes_one_row and sum(1 for rows in splits.values() for _ in islice(rows, 2)) != 1:
         raise OptionError(f"{output.path} can hold one prediction. Give --out a folder, for a file for each row.")
 
@@ -81,6 +79,13 @@ def write_predictions(job: Job, prompts: Sequence[str], output: Output) -> Summa
         output.write(journal, suffix)
     journal.remove()
     return summary
+
+
+def _load_splits(job: Job, predictor: Predictor, prompts: Sequence[str]) -> Splits:
+    if prompts:
+        return {"": [{"prompt": prompt, **predictor.row_for(prompt)} for prompt in prompts]}
+    reading = job.family.predictor_spec().reading
+    return job.load_splits(predictor, **({} if reading is None else reading(job.corpora.builder_options)))
 
 
 def _keeping_source_columns(job: Job, wanted: bool | list[str]) -> Job:

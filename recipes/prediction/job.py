@@ -24,6 +24,7 @@ from polycorpus.recipes.prediction.prompt_files import read_prompts
 from polycorpus.recipes.running.adapter_folder import find_adapter
 from polycorpus.recipes.running.stored_rows import load_stored
 from polycorpus.registry import builder_class
+from polycorpus.training.quantization import is_quantized, was_loaded_in_4bit
 
 Rows: TypeAlias = Dataset | IterableDataset | list[Row]
 
@@ -62,13 +63,15 @@ class Job:
             arguments["attn_implementation"] = options.attn_implementation
         if options.load_in_4bit is not None:
             arguments["load_in_4bit"] = options.load_in_4bit
+        if options.load_in_4bit:
+            arguments["device_map"] = {"": device}  # it is quantised as it gets there
         try:
             given, own = self.processor_settings | hub, spec.options(**self.settings)
             processor = loader.load_processor(self.family, self._processor_source(), given, own)
             model = loader.load_model(self.family, options.model, processor, arguments)
         except OSError as error:
             raise CorpusError(f"Cannot load --model {options.model}: {error}") from error
-        if not getattr(model, "is_quantized", False):  # such a model is placed as it is loaded
+        if not is_quantized(model) or was_loaded_in_4bit(model):  # other quantised models cannot be moved
             model.to(device)
         for part in () if processor is None else processor.models():  # such as a codec
             if isinstance(part, torch.nn.Module):

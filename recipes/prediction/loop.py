@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import groupby, islice
+from math import inf
 from typing import Any, NamedTuple
 
 import torch
@@ -19,7 +20,7 @@ from polycorpus.protocol import Row
 from polycorpus.recipes.prediction.base import Piece, Predictor
 from polycorpus.recipes.prediction.options import BATCH_SIZE
 
-_POOL_BATCHES = 16  # so many batches are read ahead and sorted by length
+_POOL_BATCHES = 8  # so many batches are read ahead and sorted by length
 _ROWS_BEFORE_GIVING_UP = 50
 
 Describe = Callable[[Row], Mapping[str, Any]]
@@ -58,15 +59,14 @@ def iter_predictions(
     check_whole("batch_size", batch_size)
     rank, ranks = current_ranks() if share else (0, 1)
     own_rows = _own_rows(predictor, rows, start + rank, ranks)
-    predictions = _Pool(predictor, batch_size, describe).run(own_rows)
-    if ranks > 1:
-        predictions = _gathered(predictions, batch_size * _POOL_BATCHES)
+    capacity = batch_size * _POOL_BATCHES if predictor.takes_batches else 1
     total = len(rows) if isinstance(rows, Dataset | list) else None
     is_hidden = not progress or rank > 0
     with tqdm(desc="Predicting", total=total, initial=start, unit=" rows", disable=is_hidden, file=sys.stderr) as bar:
-        for prediction in _unless_most_fail(predictions):
-            bar.update()
-            yield prediction
+        # Until the ranks have met, one rank's rows stand for those of the others.
+        pool = _Pool(predictor, batch_size, capacity, describe, lambda: bar.update(min(ranks, (total or inf) - bar.n)))
+        predictions = pool.run(own_rows)
+        yield from _unless_most_fail(_gathered(predictions, capacity) if ranks > 1 else predictions)
 
 
 def current_ranks() -> tuple[int, int]:
@@ -84,6 +84,7 @@ class _Pending:
     columns: Row
     outputs: list[Any] = field(default_factory=list)
     problem: BadRecord | None = None
+    unfinished: int = 1  # its waiting pieces, and one more while it is being read
 
 
 class _Waiting(NamedTuple):
@@ -93,9 +94,26 @@ class _Waiting(NamedTuple):
 
 
 class _Pool:
-    """Holds a bounded number of pieces, however many rows there are and however long each is."""
+    """Holds a bounded number of pieces, however many rows there are and however long each is.
 
-    def __init__(self, predictor: Predictor, batch_size: int, describe: Describe | None) -> None:
+    Args:
+        predictor: Runs the model.
+        batch_size: The most pieces in a batch.
+        capacity: The most pieces, and the most rows, that wait.
+        describe: As for `iter_predictions`.
+        on_row_done: Is called as soon as the model has finished a row.
+    """
+
+    def __init__(
+        self,
+        predictor: Predictor,
+        batch_size: int,
+        capacity: int,
+        describe: Describe | None,
+        on_row_done: Callable[[], object],
+    ) -> None:
+        self._capacity = capacity
+        self._on_row_done = on_row_done
         self._predictor = predictor
         self._batch_size = batch_size
         self._describe = describe
@@ -104,18 +122,19 @@ class _Pool:
 
     def run(self, rows: Iterable[tuple[int, Row]]) -> Iterator[Prediction]:
         """Yield the predictions of numbered rows, in their order."""
-        capacity = self._batch_size * _POOL_BATCHES
         for position, row in rows:
             pending = _Pending(position, {"id": row["id"]})
             if self._describe is not None:
                 pending.columns |= self._describe(row)
             for piece in self._pieces(row, pending):
-                if len(self._waiting) >= capacity:
+                if len(self._waiting) >= self._capacity:
                     yield from self._flush()
                 self._waiting.append(_Waiting(piece, pending, len(pending.outputs)))
                 pending.outputs.append(None)
+                pending.unfinished += 1
+            self._count_down(pending)
             self._rows.append(pending)
-            if len(self._rows) >= capacity:
+            if len(self._rows) >= self._capacity:
                 yield from self._flush()
         yield from self._flush()
 
@@ -131,9 +150,16 @@ class _Pool:
             with ModelTrial(self._predictor.model) as trial:
                 for batch in self._batches():
                     self._run_batch(batch, trial)
+                    for each in batch:
+                        self._count_down(each.row)
             self._waiting = []
         while self._rows:
             yield self._finished(self._rows.popleft())
+
+    def _count_down(self, row: _Pending) -> None:
+        row.unfinished -= 1
+        if not row.unfinished:
+            self._on_row_done()
 
     def _batches(self) -> Iterator[list[_Waiting]]:
         """Yield batches of one group and of similar length. The longest come first, so a lack of memory shows early."""

@@ -36,6 +36,7 @@ class MusicPredictor(Predictor):
     """Takes the whole pipeline as its model, and generates one song at a time."""
 
     suffix = ".wav"
+    takes_batches = False
     prompt_columns = ("caption", "lyrics", "prompt")
     media_columns = ("audio", *PATH_COLUMNS)
 
@@ -53,8 +54,8 @@ class MusicPredictor(Predictor):
 
     @classmethod
     def load_model(cls, family: Family, name: str, processor: Any, arguments: Mapping[str, Any]) -> Any:
-        if "attn_implementation" in arguments:
-            raise OptionError("ACE-Step chooses its own attention: leave out --attn-implementation.")
+        if "attn_implementation" in arguments or arguments.get("load_in_4bit"):
+            raise OptionError("ACE-Step takes neither --attn-implementation nor --load-in-4bit.")
         if arguments.get("load_in_4bit"):
             raise OptionError("ACE-Step cannot be loaded in 4 bits: leave out --load-in-4bit.")
         adapter = find_adapter(name)

@@ -48,6 +48,11 @@ class RegisteredPredictor(CollatedPredictor):
             weights = Path(name, SAFE_WEIGHTS_NAME)
             if family.load_model is None or not weights.is_file():
                 raise
+        if arguments.get("load_in_4bit") or "attn_implementation" in arguments or "16" in arguments["dtype"]:
+            raise OptionError(
+                f"The family {family.name} loads its model with a function of its own: leave out --load-in-4bit, "
+                "--attn-implementation and --dtype."
+            )
         model = family.load_model(name, processor)
         if not hasattr(model, "save_pretrained"):  # one that has it was loaded by its `from_pretrained`
             load_weights(model, weights)

@@ -153,6 +153,7 @@ class CSMPredictor(SynthesisPredictor):
     """Speaks one turn at a time: CSM's depth decoder draws from torch's own generator, which a batch would share."""
 
     defaults = {"do_sample": True}
+    takes_batches = False
 
     processor: CSMProcessor
 

@@ -12,10 +12,13 @@ from transformers import CsmForConditionalGeneration, LlamaConfig, LlamaForCausa
 import polycorpus
 from polycorpus import CorpusError, CSMProcessor, DataCollatorForCSM, MidiProcessor
 from polycorpus.recipes.prediction.api import make_predictor
+from polycorpus.scripts.demos.asr import save_tiny_whisper
 from polycorpus.scripts.demos.speech import save_tiny_csm, tiny_mimi
 from polycorpus.scripts.demos.tokenizer import byte_tokenizer
 from support.midi import played, song
+from support.pretend_gpu import pretend_gpu
 from support.speech import message, noise, samples_of
+from support.speech_recognition import save_tiny_ctc
 
 SIZES = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
 
@@ -189,3 +192,21 @@ def test_a_users_family_predicts_through_its_collator():
 
     polycorpus.register("letters", processor=Letters, collator=LettersCollator, predict=count)
     assert predictions(model, Letters(), rows) == [6, 3]
+
+
+@pytest.mark.slow
+def test_predictions_on_a_pretended_gpu_are_those_on_the_cpu(tmp_path):
+    save_tiny_whisper(tmp_path / "whisper", seconds=1)
+    save_tiny_ctc(tmp_path / "ctc", masks=True)
+    clips = [{"audio": {"array": noise(seed, 0.3 + seed), "sampling_rate": 24_000}} for seed in range(2)]
+    cases = [
+        (polycorpus.load_model(tmp_path / name), polycorpus.ASRProcessor.from_pretrained(tmp_path / name), clips, more)
+        for name, more in [("whisper", {"max_new_tokens": 2}), ("ctc", {}), ("ctc", {"embeddings": True})]
+    ]
+    dna = (polycorpus.DNAProcessor(), ["ACGT", "ACGTTGA"])
+    cases += [(llama(7), *dna, {"max_new_tokens": 4}), (llama(7), *dna, {"embeddings": True})]
+    cases += [(llama(7, LlamaForSequenceClassification, pad_token_id=0), *dna, {})]
+    expected = [predictions(*arguments, **settings) for *arguments, settings in cases]
+    with pretend_gpu():
+        found = [predictions(model.to("cuda"), *arguments, **settings) for model, *arguments, settings in cases]
+    assert found == expected

@@ -8,7 +8,7 @@ from transformers import AutoModelForCTC, AutoModelForSpeechSeq2Seq
 
 import polycorpus
 from polycorpus import ASRProcessor, CorpusError, CorpusWarning
-from polycorpus.media.audio import Waveform
+from polycorpus.media.audio import Waveform, read_audio
 from polycorpus.recipes.prediction.api import make_predictor
 from polycorpus.recipes.prediction.asr import Window
 from polycorpus.recipes.prediction.pauses import cut_at_pauses
@@ -98,6 +98,18 @@ def test_a_ctc_transcript_and_its_embedding_do_not_depend_on_the_batch(masks, tm
         vectors = [model.wav2vec2(**processor(clip))[0][0].mean(0) for clip in clips]
     assert transcripts(model, processor, clips) == expected and len(set(expected)) == len(clips)
     np.testing.assert_allclose(transcripts(model, processor, clips, embeddings=True), np.stack(vectors), atol=1e-5)
+
+
+class Backwards(ASRProcessor):
+    def encode_row(self, row):
+        clips = [read_audio(cell) for cell in row["audios"]]
+        return super().encode_row({**row, "audios": [Waveform(each.samples[:, ::-1].copy(), RATE) for each in clips]})
+
+
+def test_a_users_processor_changes_the_sound_as_in_training(whisper, clips):
+    model, stock = whisper
+    (piece,) = make_predictor(model, Backwards.wrap(stock._wrapped)).pieces({"id": "a", "audio": clips[0]})
+    np.testing.assert_array_equal(piece.content.samples, noise(0, SECONDS[0], RATE)[::-1])
 
 
 def test_a_long_recording_is_cut_in_its_pauses_and_its_silence_is_not_heard(whisper):

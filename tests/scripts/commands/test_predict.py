@@ -14,6 +14,7 @@ import pysubs2
 import pytest
 import soundfile
 import torch
+from safetensors.torch import save_file
 from transformers import AutoModelForCTC, BertConfig, BertForSequenceClassification
 
 import polycorpus
@@ -22,7 +23,7 @@ from polycorpus.recipes.prediction.collated import LabelPredictor
 from polycorpus.scripts.demos.dna import tiny_causal_lm
 from polycorpus.scripts.demos.midi import save_tiny_llama
 from support.command_line import misuse, refusal, run, run_json
-from support.dna import random_bases
+from support.dna import random_bases, write_fasta
 from support.midi import song, write
 from support.recipes import Recipe
 from support.speech import write_clip
@@ -31,6 +32,28 @@ from support.vision import write_picture
 
 SEQUENCES = [random_bases(10 + seed % 7, seed) for seed in range(40)]
 CLASSIFY = ["predict", "dna", "new.csv", "--model=model", "--cache-dir=cache"]
+PLUGIN = """
+from typing import ClassVar
+
+import polycorpus, torch
+
+
+class Lengths(polycorpus.CorpusCollator):
+    kind, processed_columns = "dna", ("seq",)
+    processor: ClassVar = None
+    scale: float = polycorpus.option(1.0, "of each length")
+
+    def collate(self, rows, draws):
+        return {"input": torch.tensor([[self.scale * len(row["seq"])] for row in rows])}
+
+
+polycorpus.register(
+    "letters",
+    collator=Lengths,
+    recipe=lambda checkpoint, processor: torch.nn.Linear(1, 1, bias=False),
+    predict=lambda model, processor, batch: model(**batch)[:, 0],
+)
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -111,6 +134,25 @@ def test_refusals_leave_the_users_files_alone(expected):
     assert "./lost is no folder" in refusal(*CLASSIFY, "--out=p.csv", "--model=./lost")
     assert "required: --out" in misuse(*CLASSIFY)
     assert Path("new.csv").read_bytes() == before and not Path("p.csv").exists()
+
+
+def test_a_fasta_file_gives_a_prediction_for_each_record_and_a_genome_one_for_each_window(expected):
+    write_fasta(Path("new.fa"), {f"s{number}": bases for number, bases in enumerate(SEQUENCES)})
+    write_fasta(Path("genome.fa"), {"chr1": random_bases(10_240)})
+    flags = ["--model=model", "--cache-dir=cache", "--out=p.jsonl"]
+    run("predict", "dna", "new.fa", *flags)
+    assert_same(lines_of("p.jsonl"), expected)
+    run("predict", "dna", "genome.fa", *flags)
+    assert [row["start"] for row in lines_of("p.jsonl")] == list(range(0, 10_240, 512))
+
+
+def test_a_plugins_own_model_gets_its_saved_weights():
+    Path("letters.py").write_text(PLUGIN)
+    Path("new.csv").write_text("sequence\nAC\nACG\n")
+    Path("model").mkdir()
+    save_file({"weight": torch.tensor([[3.0]])}, "model/model.safetensors")
+    run(*CLASSIFY, "--plugin=letters.py", "--family=letters", "--scale=2", "--out=p.jsonl")
+    assert [row["prediction"] for row in lines_of("p.jsonl")] == [12, 18]
 
 
 def test_prompts_go_to_a_fasta_file():
