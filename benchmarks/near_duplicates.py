@@ -1,8 +1,8 @@
 """What `near_duplicates="drop"` finds, what it joins falsely, and how its time grows.
 
-`python benchmarks/near_duplicates.py [pictures tunes genome cost growth]`. Every figure comes from a whole build. Copies are
-made of the real files. Real photos are few, so their tiles count as photos too. The corpora for cost and growth
-are synthetic.
+`python benchmarks/near_duplicates.py [pictures tunes genome cost growth]`. Every figure comes from a whole build.
+Copies are made of the real files. Real photos are few, so their tiles count as photos too. The corpora for cost and
+growth are synthetic.
 """
 
 import json
@@ -48,9 +48,10 @@ def captioned(pictures: Iterable[bytes], folder: str = "train") -> dict[str, byt
 
 
 def print_found(kind: str, folder: Path, what: str) -> None:
-    """The originals are in test, and the copies in train."""
-    summary = polycorpus.report(built(kind, folder, near_duplicates="group"))
-    found, kept = sum(summary.reasons.get(each, 0) for each in LEAKS), summary.splits.get("train", 0)
+    """The originals are in test, and the copies in a split that is not called train, which may then lose all."""
+    files = {"training": str(next(folder.glob("train*"))), "test": str(next(folder.glob("test*")))}
+    summary = polycorpus.report(built(kind, folder, data_files=files, near_duplicates="group"))
+    found, kept = sum(summary.reasons.get(each, 0) for each in LEAKS), summary.splits.get("training", 0)
     print(f"| {what} | {found:,} of {found + kept:,} | {found / (found + kept):.1%} |", flush=True)
 
 
@@ -136,7 +137,7 @@ def cost(scratch: Path) -> None:
     for kind, what, size, make in CASES[:3]:
         build = partial(built, kind, written(scratch, make(size)), validation_fraction=0.1)
         builds = (partial(build, check_leaks=False), partial(build, near_duplicates=False), build)
-        plain, identical, near = np.min([list(map(cpu_seconds, builds)) for _ in range(4)], axis=0)
+        plain, identical, near = np.min([list(map(cpu_seconds, builds)) for _ in range(9)], axis=0)
         print(
             f"| {size:,} {what} | {plain:.2f} s | {identical:.2f} s | {near:.2f} s | {near / plain:.2f} |", flush=True
         )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +19,6 @@ from polycorpus.builders.engine.near.sketches import (
     sampled,
     shared_tokens,
 )
-from polycorpus.protocol import Row
 from polycorpus.rows.dna import BASES, chromosome_key, reverse_complement
 
 _WORD = 20  # bases: too many to recur by chance in a genome, and few enough to fit between mutations
@@ -34,9 +34,9 @@ _COLUMNS = ("id", "seq", "chrom", "start", "end", "label")
 
 def sequence_deduplicator(near: bool) -> Deduplicator:
     if not near:
-        return Deduplicator(partial(_sketches, near=False), by_row=True)
+        return Deduplicator(partial(_sketches, False), by_row=True)
     compare = partial(shared_tokens, least=_NEAR)
-    return Deduplicator(partial(_sketches, near=True), compare, by_row=True, tokenize=sequence_tokens)
+    return Deduplicator(partial(_sketches, True), compare, by_row=True, tokenize=sequence_tokens)
 
 
 def variant_deduplicator() -> Deduplicator:
@@ -51,32 +51,37 @@ def _variant_sketches(record: Record, rows: PlainRows) -> Iterator[Sketch]:
         yield Sketch(row.get("id", record.id), content=number_of(variant) if site else 0)
 
 
-def _sketches(record: Record, rows: PlainRows, *, near: bool) -> Iterator[Sketch]:
+def _sketches(near: bool, record: Record, rows: PlainRows) -> list[Sketch]:
+    sketches = []
     for each in rows:
         if isinstance(each, dict):
-            yield _sketch(record, each, near)
+            cells: list[Any] = list(map(each.get, _COLUMNS))
+            sketches.append(_sketch(near, record, *cells))
             continue
-        names = [name for name in (_COLUMNS if near else (*_COLUMNS[:3], "label")) if name in each.column_names]
-        for cells in zip(*(each[name].to_pylist() for name in names), strict=True):
-            yield _sketch(record, dict(zip(names, cells, strict=True)), near)
+        names = each.column_names
+        columns = [each[name].to_pylist() if name in names else [None] * len(each) for name in _COLUMNS]
+        sketches += map(partial(_sketch, near, record), *columns)
+    return sketches
 
 
-def _sketch(record: Record, row: Row, near: bool) -> Sketch:
+def _sketch(
+    near: bool, record: Record, id: str | None, seq: str | None, chrom: str | None, start: int, end: int, label: object
+) -> Sketch:
     """Return a row's sketch. If `near`, it holds the letters in place of the tokens."""
-    name, letters = row.get("id", record.id), (row.get("seq") or "").encode(errors="replace").upper()
-    is_window = row.get("chrom") is not None and row.get("label") is None
-    if 2 * letters.count(b"N") >= len(letters) or (is_window and len(letters) < _SHORTEST):
+    name, letters = id or record.id, (seq or "").encode(errors="replace").upper()
+    is_unknown = b"N" in letters and 2 * letters.count(b"N") >= len(letters)
+    is_window = chrom is not None and label is None
+    if is_unknown or len(letters) < (_SHORTEST if is_window else 1):
         return Sketch(name)  # it would recur in any genome
     content = content_hash(min(letters, reverse_complement(letters)))
     if not (near and _is_varied(letters)):
-        return Sketch(name, b"", b"", content)
-    says, locus = number_of(repr(row.get("label"))), number_of(row.get("chrom") or record.source)
-    start, end = row.get("start") or 0, row.get("end") or 0
-    return Sketch(name, letters, content=content, exact=content, says=says, locus=locus, start=start, end=end)
+        return Sketch(name, b"", content)
+    says, locus = number_of(repr(label)), number_of(chrom or record.source)
+    return Sketch(name, letters, content, content, says=says, locus=locus, start=start or 0, end=end or 0)
 
 
-def sequence_tokens(sequences: list[bytes]) -> list[bytes]:
-    """Return a sample of the words of each sequence. Those of about one length are hashed together."""
+def sequence_tokens(sequences: list[bytes]) -> tuple[list[bytes], list[bytes]]:
+    """Return a sample of the words of each sequence, and no details. Those of about one length are hashed together."""
     tokens = [b""] * len(sequences)
     waiting = [number for number, each in enumerate(sequences) if len(each) >= _WORD + TOKENS - 1]
     waiting.sort(key=lambda number: len(sequences[number]))
@@ -91,7 +96,7 @@ def sequence_tokens(sequences: list[bytes]) -> list[bytes]:
         are_usual = (smallest[:, 1:] != smallest[:, :-1]).all(1) & (smallest[:, -1] != _UNKNOWN)
         for number, own, sample, is_usual in zip(batch, hashes, smallest.astype(np.uint32), are_usual, strict=True):
             tokens[number] = sample.tobytes() if is_usual else sampled(own[own != _UNKNOWN], least=TOKENS)
-    return tokens
+    return tokens, [b""] * len(tokens)
 
 
 def _words(letters: bytes) -> np.ndarray:

@@ -47,55 +47,63 @@ def _sketches(record: Record, rows: PlainRows, *, near: bool, conditions: Sequen
             if row.get("input_ids") is not None and len(row["input_ids"]) >= _FEWEST_TOKENS:
                 yield Sketch(record.source, content=array_hash(row["input_ids"]))
         elif len(piece.notes.time):
-            says = number_of(repr([row.get(name) for name in conditions]))
-            sketch = tune_sketch(record.source, piece, says) if near else Sketch(record.source)
-            yield sketch._replace(content=_notes_hash(piece))
+            tokens, exact = _phrases(piece) if near else (b"", 0)
+            says = number_of(repr([row.get(name) for name in conditions])) if conditions else 0
+            yield Sketch(record.source, tokens, _notes_hash(piece), exact, says=says, worth=len(piece.notes.time))
 
 
 def _notes_hash(piece: Piece) -> int:
     """Return a hash of the pitches and their onsets. A few notes, such as a sampled chord, must also sound alike."""
     notes, ticks = piece.notes, piece.score.ticks_per_quarter
-    keys = (2 * _ONSETS_PER_BEAT * notes.time + ticks) // (2 * ticks) * 128 + notes.pitch
+    keys = (_ONSETS_PER_BEAT * notes.time + ticks // 2) // ticks << 7 | notes.pitch
     if len(keys) < _FEWEST_NOTES:
         sounds = zip(keys, notes.duration / ticks, notes.velocity, piece.programs[notes.track], strict=True)
         return number_of(repr(sorted(sounds)))
-    keys.sort()
+    keys.sort(kind="stable")  # the quickest sort for tracks that are each in order
     return content_hash(keys)
 
 
-def tune_sketch(name: str, piece: Piece, says: int) -> Sketch:
-    """Return a sketch of the intervals between notes, through all tracks. Drums count only where they play alone."""
+def _phrases(piece: Piece) -> tuple[bytes, int]:
+    """Return tokens and a hash of the intervals between notes, through all tracks. Drums count only if alone."""
     notes = piece.notes
-    pitched = piece.programs[notes.track] != DRUMS
-    counted = pitched if pitched.any() else ~pitched
-    time, pitch = notes.time[counted], notes.pitch[counted]
+    time, pitch = notes.time, notes.pitch
+    if DRUMS in piece.programs.tolist():
+        pitched = piece.programs[notes.track] != DRUMS
+        if pitched.any():
+            time, pitch = time[pitched], pitch[pitched]
     if len(time) < _FEWEST_NOTES:
-        return Sketch(name)
-    keys = np.sort(time << 7 | pitch)
-    gaps = np.diff(keys >> 7)
-    beats = gaps / _usual_gap(gaps[gaps > 0])
+        return b"", 0
+    keys = time << 7 | pitch
+    keys.sort(kind="stable")
+    gaps = _steps(keys >> 7)
+    usual_gap = _usual_gap(gaps[gaps > 0])
+    starts_chord = gaps > _CHORD * usual_gap
     keys &= 127
-    keys[1:] += np.cumsum(beats > _CHORD) << 7  # the number of each note's chord
-    keys.sort()
-    steps = np.diff(keys)
-    intervals = np.diff(keys & 127)[steps > 0].astype(np.uint8)
+    keys[1:] += starts_chord.cumsum() << 7  # the number of each note's chord, above its pitch
+    keys.sort(kind="stable")
+    intervals = _steps(keys & 127)[keys[1:] != keys[:-1]].astype(np.uint8)
     if len(intervals) + 1 < _FEWEST_NOTES:
-        return Sketch(name)
+        return b"", 0
     # Each phrase as one number: eight bytes are read from its start, and the last is shifted out.
     phrases = np.ndarray(len(intervals) - _PHRASE + 1, ">u8", intervals.tobytes() + b"\0", strides=1) >> np.uint64(8)
     tokens = sampled(mixed(phrases + np.uint64(1)), least=_FEWEST_PHRASES)
     if not tokens and len(np.unique(intervals)) < _FEWEST_INTERVALS:
-        return Sketch(name)
+        return b"", 0
     exact = content_hash(intervals)
     if not tokens:
-        exact = number_of(digest(exact, len(notes.time), np.rint(beats[beats > _CHORD] * 12).tolist()))
-    return Sketch(name, tokens, exact=exact, says=says, worth=len(notes.time))
+        exact = number_of(digest(exact, len(notes.time), np.rint(gaps[starts_chord] / usual_gap * 12).tolist()))
+    return tokens, exact
+
+
+def _steps(values: np.ndarray) -> np.ndarray:
+    """Return `np.diff`, which takes several times as long for a short array."""
+    return values[1:] - values[:-1]
 
 
 def _usual_gap(gaps: np.ndarray) -> float:
     """Return the median gap, weighted by time. The tiny gaps inside played chords hardly count, nor does a pause."""
     if not len(gaps):
         return 1.0
-    gaps = np.sort(gaps)
-    passed = np.cumsum(np.minimum(gaps, gaps[len(gaps) * 9 // 10]))
-    return float(gaps[np.searchsorted(passed, (passed[-1] + 1) // 2)])
+    gaps.sort()
+    passed = np.minimum(gaps, gaps[len(gaps) * 9 // 10]).cumsum()
+    return float(gaps[passed.searchsorted((int(passed[-1]) + 1) // 2)])

@@ -12,6 +12,7 @@ _VERSION = re.compile(r"(?:[ _.-]\(?(?:v|ver|version|take)[ _.-]?\d{1,3}\)?)$")
 _NUMBERED = re.compile(r"\.\d{1,3}$")  # only beside the same name without a number: it may count movements
 _VERSION_FOLDERS = ("versions", "takes", "performances")
 _SCORES = ("midi_score", "score")  # the other files of its folder are its performances
+_ANY_SIGN = re.compile(r"(?:v|ver|version|take)[ _.-]?\d|\.\d|versions|takes|performances|score")  # a quick first test
 _MANY = 5  # one held-out piece in so many
 
 
@@ -40,6 +41,8 @@ def piece_names(names: Iterable[str]) -> dict[str, str]:
 
 def refuse_divided_versions(train: list[str], validation: list[str]) -> None:
     """Raise if the names show that many of the held-out files are versions of files in train."""
+    if not _ANY_SIGN.search("\n".join([*train, *validation]).lower()):
+        return
     pieces = piece_names([*train, *validation])
     trained = {pieces[name]: name for name in train}
     divided = [name for name in validation if trained.get(pieces[name], name) != name]

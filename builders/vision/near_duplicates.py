@@ -5,6 +5,7 @@ from functools import cache, partial
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from polycorpus.builders.corpus.records import Record
 from polycorpus.builders.engine.near.sketches import (
@@ -29,8 +30,11 @@ from polycorpus.rows.vision.pages import NamedPage
 _SIDE = THUMBNAIL_SIDE  # of the grey thumbnail; its colours are kept at half of that
 _GREYS = _SIDE**2
 _FLAT = 1.5  # grey levels: where a thumbnail varies less, only the very same pixels match
+_NEVER_FLAT = 68  # levels between two spots, which by themselves give more variation than that
 _WAVES = 12  # a token's bits are signs of sums of the lowest waves, so many each way
-_BITS = np.linspace(18, 48, TOKENS).astype(np.uint64)  # short tokens survive damage; long ones part look-alikes
+_BITS = np.linspace(18, 48, TOKENS).astype(int)  # short tokens survive damage; long ones part look-alikes
+_FIRST_BITS = np.cumsum(_BITS) - _BITS
+_BIT_VALUES = np.array([1 << bit for count in _BITS.tolist() for bit in range(count)], np.uint64)
 _PLAIN_GAP, _SPOT_GAP = 11, 36  # levels by which one spot may differ: on a plain background, and anywhere
 _EDGE_NOISE, _EDGE_ERROR = 0.9, 0.3  # in levels, and as a share of the edges' strength
 _REMEMBERED = 2**16
@@ -75,7 +79,8 @@ class _RecordSketcher:
             elif key not in self._known:
                 self._remember(key, [self._video(reference)])
             name, file = reference.name or record.place, number_of(reference.identity)
-            yield from (each._replace(name=name, file=file, asks=asks, says=says) for each in self._known[key])
+            for each in self._known[key]:
+                yield Sketch(name, each.tokens, each.content, each.exact, file, asks, says, each.worth)
 
     def _remember(self, key: tuple[str, object], sketches: list[Sketch]) -> None:
         if len(self._known) >= _REMEMBERED:
@@ -99,7 +104,7 @@ def _row_sketches(record: Record, rows: PlainRows, *, near: bool) -> Iterator[Sk
     for row in as_dicts(rows):
         sketches = [picture_sketch(_stored_picture(cell), near) for cell in row.get("images") or ()]
         sketches += map(_stored_video, row.get("videos") or ())
-        asks = _questions_hash(row.get("messages") or row.get("prompt") or ())
+        asks = _questions_hash(row.get("messages") or row.get("prompt") or [])
         yield from (each._replace(name=record.source, file=each.content, asks=asks) for each in sketches)
         texts = [_texts(row[name]) for name in _CONVERSATIONS if row.get(name)]
         if texts and not sketches:
@@ -132,8 +137,8 @@ def _texts(messages: list[Message]) -> list[str]:
 
 def _questions_hash(messages: list[Message]) -> int:
     """Return a hash of what the user says, whatever its letter case and spacing."""
-    texts = _texts([message for message in messages if message["role"] == "user"])
-    return number_of("".join("".join(texts).casefold().split()))
+    text = "".join(_texts([message for message in messages if message["role"] == "user"]))
+    return number_of("".join(text.casefold().split()))
 
 
 def picture_sketch(picture: Picture, near: bool) -> Sketch:
@@ -148,21 +153,18 @@ def picture_sketch(picture: Picture, near: bool) -> Sketch:
         return Sketch("", content=content)
     if is_jpeg and picture.preview is None:  # so that the thumbnail is the same, however the picture was first read
         picture = decode_image(encoded, for_pixels=False, with_preview=True)
-    small = (picture.preview or thumbnail(picture.rgb)).convert("YCbCr")
-    grey = small.tobytes()[::3]
-    if _is_flat(np.frombuffer(grey, np.uint8)):
-        is_blank = all(high - low <= _SPOT_GAP for low, high in picture.rgb.getextrema())  # type: ignore[misc]
+    pixels = (picture.preview or thumbnail(picture.rgb)).tobytes()
+    if _is_flat(pixels):
+        is_blank = np.ptp(np.asarray(picture.rgb), axis=(0, 1)).max() <= _SPOT_GAP
         return Sketch("", content=content, exact=0 if is_blank else content)
-    colours = bytearray(small.reduce(2).tobytes())
-    del colours[::3]
-    detail = grey + colours
     width, height = picture.size
-    return Sketch("", grey, detail, content, content_hash(detail), worth=width * height)
+    return Sketch("", pixels, content, content_hash(pixels), worth=width * height)
 
 
-def _is_flat(greys: np.ndarray) -> bool:
-    levels = greys.astype(np.float64)
-    return bool(levels @ levels - levels.sum() ** 2 / len(levels) < _FLAT**2 * len(levels))
+def _is_flat(pixels: bytes) -> bool:
+    greys = pixels[::3]
+    some = greys[:: _SIDE - 3]
+    return max(some) - min(some) < _NEVER_FLAT and bool(np.frombuffer(greys, np.uint8).std() < _FLAT)
 
 
 def _after_metadata(jpeg: bytes) -> memoryview:
@@ -173,16 +175,22 @@ def _after_metadata(jpeg: bytes) -> memoryview:
     return memoryview(jpeg)[start:]
 
 
-def picture_tokens(thumbnails: list[bytes]) -> list[bytes]:
-    """Return, for each grey thumbnail, tokens that similar pictures share. An empty thumbnail gets none."""
-    if not any(thumbnails):
-        return thumbnails
-    greys = np.frombuffer(b"".join(thumbnails), np.uint8).reshape(-1, _SIDE, _SIDE)
-    waves, planes = _projections()
-    signs = (waves @ greys @ waves.T).reshape(len(greys), -1) @ planes > 0  # [pictures, TOKENS * 64]
-    bits = np.packbits(signs, axis=1).view("<u8") >> (np.uint64(64) - _BITS)
-    tokens = iter(mixed(bits << np.uint64(8) | np.arange(TOKENS, dtype=np.uint64)).astype(np.uint32))
-    return [next(tokens).tobytes() if each else b"" for each in thumbnails]
+def picture_tokens(thumbnails: list[bytes]) -> tuple[list[bytes], list[bytes]]:
+    """Return each thumbnail's tokens, which similar pictures share, and its detail. An empty one gets neither."""
+    numbers = [number for number, each in enumerate(thumbnails) if each]
+    stacked = Image.frombytes("YCbCr", (_SIDE, _SIDE * len(numbers)), b"".join(thumbnails))
+    greys = np.asarray(stacked.getchannel("Y")).reshape(-1, _SIDE, _SIDE)
+    colours = np.asarray(stacked.reduce(2))[..., 1:]
+    planes = np.hstack([each.reshape(len(numbers), -1) for each in (greys, colours)])
+
+    waves, hyperplanes = _projections()
+    signs = (waves @ greys @ waves.T).reshape(len(greys), -1) @ hyperplanes > 0  # [pictures, all tokens' bits]
+    bits = np.add.reduceat(signs * _BIT_VALUES, _FIRST_BITS, axis=1)
+    hashes = mixed(bits << np.uint64(8) | np.arange(TOKENS, dtype=np.uint64)).astype(np.uint32)
+    tokens, details = [b""] * len(thumbnails), [b""] * len(thumbnails)
+    for number, own, detail in zip(numbers, hashes, planes, strict=True):
+        tokens[number], details[number] = own.tobytes(), detail.tobytes()
+    return tokens, details
 
 
 def compare_pictures(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
@@ -203,7 +211,7 @@ def _planes(details: np.ndarray) -> list[np.ndarray]:
     """Return the grey plane and the two colour planes, each [pictures, side, side]."""
     greys, colours = details[:, :_GREYS].reshape(-1, _SIDE, _SIDE), details[:, _GREYS:]
     blues, reds = (colours[:, first::2].reshape(-1, _SIDE // 2, _SIDE // 2) for first in (0, 1))
-    return [plane.astype(np.int32) for plane in (greys, blues, reds)]
+    return [plane.astype(np.int16) for plane in (greys, blues, reds)]
 
 
 def _edges(greys: np.ndarray) -> np.ndarray:
@@ -212,12 +220,16 @@ def _edges(greys: np.ndarray) -> np.ndarray:
 
 def _contrast(planes: np.ndarray) -> np.ndarray:
     """Return the range of the levels around each spot."""
-    padded, side = np.pad(planes, ((0, 0), (1, 1), (1, 1)), "edge"), planes.shape[1]
-    return np.ptp([padded[:, y : y + side, x : x + side] for y in range(3) for x in range(3)], axis=0)
+    low = high = np.pad(planes, ((0, 0), (1, 1), (1, 1)), "edge")
+    for _ in range(2):  # down the columns, and then along the rows
+        low = np.minimum(np.minimum(low[:, :-2], low[:, 1:-1]), low[:, 2:]).swapaxes(1, 2)
+        high = np.maximum(np.maximum(high[:, :-2], high[:, 1:-1]), high[:, 2:]).swapaxes(1, 2)
+    return high - low
 
 
 def _rms(values: np.ndarray) -> np.ndarray:
-    return np.sqrt((values**2).mean(1))
+    floats = values.astype(np.float64)
+    return np.sqrt(np.einsum("ij,ij->i", floats, floats) / floats.shape[1])
 
 
 @cache
@@ -226,5 +238,5 @@ def _projections() -> tuple[np.ndarray, np.ndarray]:
     steps = np.arange(_WAVES)
     waves = np.rint(64 * np.cos(np.pi * np.outer(steps, np.arange(_SIDE) + 0.5) / _SIDE))
     weights = np.add.outer(steps, steps).ravel()  # photos' waves weaken as they shorten; the mean gets none
-    noise = mixed(np.arange(1, TOKENS * 64 * _WAVES**2 + 1, dtype=np.uint64)) % np.uint64(255)
-    return waves, ((noise.astype(np.float64).reshape(TOKENS * 64, -1) - 127) * weights).T
+    noise = mixed(np.arange(1, len(_BIT_VALUES) * _WAVES**2 + 1, dtype=np.uint64)) % np.uint64(255)
+    return waves, ((noise.astype(np.float64).reshape(len(_BIT_VALUES), -1) - 127) * weights).T

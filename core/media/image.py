@@ -79,18 +79,22 @@ def decode_image(content: bytes, *, for_pixels: bool = True, with_preview: bool 
         _check_size(*size)
         preview = None
         if with_preview:
-            _, box = image.draft("RGB", (_DRAFT_SIDE, _DRAFT_SIDE)) or (None, None)  # the last blocks jut out of it
-            preview = Picture.of(thumbnail(image, box)).rgb
+            _, box = image.draft("YCbCr", (_DRAFT_SIDE, _DRAFT_SIDE)) or (None, None)  # the last blocks jut out
+            preview = thumbnail(image, box)
         else:
             image.draft("L", (1, 1))
             image.load()
-        is_on_its_side = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+        if preview is not None and orientation != 1:
+            preview = ImageOps.exif_transpose(preview)
+        is_on_its_side = orientation in (5, 6, 7, 8)
         return Picture((size[1], size[0]) if is_on_its_side else size, content, preview=preview)
 
 
 def thumbnail(image: Image.Image, box: tuple[float, float, float, float] | None = None) -> Image.Image:
-    """Return the picture, or a box of it, squeezed into a small square."""
-    return image.resize((THUMBNAIL_SIDE, THUMBNAIL_SIDE), Image.Resampling.BILINEAR, box, reducing_gap=3)
+    """Return the picture, or a box of it, squeezed into a small square of YCbCr."""
+    small = image.resize((THUMBNAIL_SIDE, THUMBNAIL_SIDE), Image.Resampling.BILINEAR, box, reducing_gap=3)
+    return small if small.mode == "YCbCr" else small.convert("RGB").convert("YCbCr")
 
 
 def decode_pages(content: bytes) -> list[Picture]:
@@ -118,7 +122,7 @@ def all_frames(image: Image.Image) -> bytes | None:
     try:
         if image.tell() or not _has_more_frames(image):
             return None
-    except ValueError:  # its file was closed, so it is only the pixels that were loaded
+    except (ValueError, AttributeError):  # its file was closed or it was copied, so it is only the pixels that were loaded
         return None
     try:
         with io.BytesIO() as file:

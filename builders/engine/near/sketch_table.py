@@ -54,15 +54,16 @@ class SketchLog:
         self._records.append(np.array(records, _RECORD))
         if batch is None:
             return
-        are_duplicates = [each.is_duplicate for each in outcomes]
+        numbers, are_duplicates = batch.numbers, [each.is_duplicate for each in outcomes]
         if any(are_duplicates):
-            batch.numbers[np.repeat(are_duplicates, counts)] = 0
-        self._numbers.append(batch.numbers)
+            numbers = numbers.copy()
+            numbers[np.repeat(are_duplicates, counts)] = 0
+        self._numbers.append(numbers)
         self._sources.append(_texts([each.source for each in outcomes]))
         self._places.append(_texts(batch.places))
         self._names.append(_texts(batch.names))
         if any(batch.tokens):
-            indexes = map(self._store, batch.numbers["exact"].tolist(), batch.tokens, batch.details)
+            indexes = map(self._store, numbers["exact"].tolist(), batch.tokens, batch.details)
             self._stored.append(np.fromiter(indexes, np.int64, len(batch.tokens)))
         else:
             self._stored.append(np.full(len(batch.tokens), -1))

@@ -1,7 +1,7 @@
 """What a kind tells of its content, so that the engine can compare it without knowing what it is."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import IO, NamedTuple, TypeAlias
+from typing import IO, Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +12,7 @@ from polycorpus.digest import hash_text
 from polycorpus.protocol import Row
 
 TOKENS = 32
+_FIRST_FACTOR, _SECOND_FACTOR, _HALF = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xD6E8FEB86659FD93), np.uint64(32)
 
 PlainRows: TypeAlias = Sequence[Row | pa.Table]
 
@@ -21,7 +22,6 @@ class Sketch(NamedTuple):
 
     name: str  # for the report; the row's id, if the deduplicator works by row
     tokens: bytes = b""  # none, or `TOKENS` uint32, of which near content shares some
-    detail: bytes = b""  # what `compare` needs, if not the tokens; of one size in a kind
     content: int = 0  # equal for identical content, under any name
     exact: int = 0  # equal for content that is near without a comparison; 0 if it is too plain to be near anything
     file: int = 0  # where a corpus may use one file on both sides on purpose: which file this is
@@ -44,8 +44,8 @@ class Deduplicator(NamedTuple):
     # Two [pairs, bytes] arrays of details -> [pairs, TOKENS]: the parts of the first that the second has, if near.
     compare: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None
     by_row: bool = False  # there is one sketch for each row, and a record can lose some of its rows
-    # Makes the tokens of a whole chunk, from what each sketch holds in their place.
-    tokenize: Callable[[list[bytes]], list[bytes]] | None = None
+    # Makes the tokens and the details of a whole chunk at once, from what each sketch holds in place of its tokens.
+    tokenize: Callable[[list[bytes]], tuple[list[bytes], list[bytes]]] | None = None
     overlap_is_leak: bool = False  # whether two spans of one locus that mostly overlap are the same content
     # Gets the sources of the records in train and in the drawn validation split, and may raise.
     review_draw: Callable[[list[str], list[str]], None] | None = None
@@ -58,21 +58,22 @@ class SketchBatch(NamedTuple):
     places: list[str]  # of each record
     names: list[str]
     tokens: list[bytes]
-    details: list[bytes]
+    details: list[bytes]  # what `compare` needs, if not the tokens; of one size in a kind
     numbers: np.ndarray  # of the type `NUMBERS`
 
     @classmethod
     def of(cls, by_record: list[list[Sketch]], places: list[str], deduplicator: Deduplicator) -> "SketchBatch":
         sketches = [sketch for own in by_record for sketch in own]
         tokens = [sketch.tokens for sketch in sketches]
-        if deduplicator.tokenize is not None:
-            tokens = deduplicator.tokenize(tokens)
+        details = [b""] * len(tokens)
+        if deduplicator.tokenize is not None and any(tokens):
+            tokens, details = deduplicator.tokenize(tokens)
         return cls(
             counts=list(map(len, by_record)),
             places=places,
             names=[sketch.name for sketch in sketches],
             tokens=tokens,
-            details=[sketch.detail for sketch in sketches],
+            details=details,
             numbers=np.array([sketch[_FIRST_NUMBER:] for sketch in sketches], NUMBERS),
         )
 
@@ -86,7 +87,7 @@ def as_dicts(rows: PlainRows) -> Iterable[Row]:
             yield from each.to_pylist()
 
 
-def content_hash(content: bytes | memoryview | np.ndarray, seed: int = 0) -> int:
+def content_hash(content: Any, seed: int = 0) -> int:
     """Return a hash of a contiguous buffer that is never 0."""
     return xxhash.xxh3_64_intdigest(content, seed) | 1
 
@@ -106,10 +107,10 @@ def number_of(text: str) -> int:
 
 def mixed(values: np.ndarray) -> np.ndarray:
     """Return a hash of each uint64."""
-    values = values * np.uint64(0x9E3779B97F4A7C15)
-    values ^= values >> np.uint64(32)
-    values *= np.uint64(0xD6E8FEB86659FD93)
-    values ^= values >> np.uint64(32)
+    values = values * _FIRST_FACTOR
+    values ^= values >> _HALF
+    values *= _SECOND_FACTOR
+    values ^= values >> _HALF
     return values
 
 
@@ -122,6 +123,8 @@ def sampled(hashes: np.ndarray, least: int) -> bytes:
     [3, 5, 7, 3, 5]
     """
     ordered = np.sort(hashes)
+    if len(ordered) >= TOKENS and len(set(ordered[:TOKENS].tolist())) == TOKENS:
+        return ordered[:TOKENS].astype(np.uint32).tobytes()
     for part in (ordered[: 2 * TOKENS], ordered):
         distinct = np.concatenate([part[:1], part[1:][part[1:] != part[:-1]]])
         if len(distinct) >= TOKENS:
