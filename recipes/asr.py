@@ -1,5 +1,9 @@
 """Fine-tuning Whisper or a CTC model, with its WER and CER before and after."""
 
+import json
+from contextlib import suppress
+from pathlib import Path
+
 import torch
 from transformers import AutoModelForSpeechSeq2Seq, PreTrainedModel, Trainer
 
@@ -7,6 +11,7 @@ from polycorpus.collators.asr import DataCollatorForASR
 from polycorpus.errors import OptionError
 from polycorpus.families.asr import ASROptions, ASRProcessorOptions, ASRRecipeOptions
 from polycorpus.options import option_values
+from polycorpus.processors.base import CONFIG_NAME, Checkpoint
 from polycorpus.processors.speech.asr.processor import ASRProcessor
 from polycorpus.processors.whole_weights import whole_weights
 from polycorpus.recipes.base import Recipe, Setup
@@ -19,6 +24,14 @@ _DECODER_LORA_TARGETS = r".*\.decoder\..*\.((q|k|v|out)_proj|fc1|fc2)"
 class ASRRecipe(Recipe):
     options: ASRRecipeOptions
     loaded_processor: ASRProcessor
+
+    def task(self) -> str:
+        task = self.options.task
+        with suppress(OSError, ValueError):  # loading the processor tells why
+            saved = Checkpoint(self.run.processor_source).file(CONFIG_NAME)
+            if saved and task is None:
+                task = json.loads(Path(saved).read_bytes())["settings"].get("task")
+        return "speech translation" if task == "translate" else "speech recognition"
 
     def processor(self) -> ASRProcessor:
         """Return the processor that is saved. With `--cache-features`, a twin that holds the encoder makes the rows."""
@@ -44,7 +57,7 @@ class ASRRecipe(Recipe):
             return run.with_lora(stock, [name for name in linear if name != "lm_head"], modules_to_save=["lm_head"])
         if not self._freezes_encoder:
             return run.with_lora(stock)
-        adapted = run.with_lora(stock, _DECODER_LORA_TARGETS)
+        adapted = run.with_lora(stock, _DECODER_LORA_TARGETS, exclude_modules=r".*\.encoder\..*")
         stock.freeze_encoder()  # an adapter that goes on training may have layers there
         return adapted
 
@@ -55,7 +68,11 @@ class ASRRecipe(Recipe):
         super().save(trainer, setup)
         if self.run.arguments.should_save:
             with self.run.saving():
-                save_language_adapter(self.run.output_dir, self.loaded_processor)
+                save_language_adapter(self.run.save_dir, self.loaded_processor)
+
+    def save_merged(self) -> None:
+        super().save_merged()
+        save_language_adapter(self.run.output_dir, self.loaded_processor)
 
     @property
     def _freezes_encoder(self) -> bool:

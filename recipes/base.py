@@ -86,6 +86,7 @@ class Recipe:
             with self.run.saving(), same_random_numbers(), whole_weights():
                 make_room(self.run.output_dir)
                 self.save_merged()
+                self.run.outputs.folder.record([self.run.save_dir])
         self.score(trainer, setup)
         self.sample(trainer, setup)
         self.run.record_results()

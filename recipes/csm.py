@@ -20,7 +20,9 @@ class CSMRecipe(TextToSpeechRecipe):
         return self.run.pretrained(CSMProcessor)
 
     def model(self, data: Splits) -> torch.nn.Module:
-        return self.run.with_lora(self.run.pretrained(CSMForTraining), _LORA_TARGETS, exclude_modules=r"codec_model\..*")
+        return self.run.with_lora(
+            self.run.pretrained(CSMForTraining), _LORA_TARGETS, exclude_modules=r"codec_model\..*"
+        )
 
     @property
     def sample_steps(self) -> int:

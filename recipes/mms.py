@@ -20,14 +20,14 @@ def load_ctc_model(run: Run, processor: ASRProcessor) -> PreTrainedModel:
     if language is None or language == run.pretrained(AutoTokenizer).target_lang:
         return run.pretrained(AutoModelForCTC)
 
-    def load() -> PreTrainedModel:
-        model = run.pretrained(AutoModelForCTC)
+    def load(**arguments: bool) -> PreTrainedModel:
+        model = run.pretrained(AutoModelForCTC, **arguments)
         load_language(model, processor, run.options.model)
         return model
 
     def save_base(folder: Path) -> None:
         with same_random_numbers(), whole_weights():
-            load().save_pretrained(folder)
+            load(load_in_4bit=False).save_pretrained(folder)
         processor.save_pretrained(folder)
         save_language_adapter(folder, processor)
 

@@ -28,6 +28,9 @@ class MixOptions:
     shared_speakers: bool = option(False, "the corpora number their speakers alike: do not renumber them")
 
 
+DType = Literal["auto", "float32", "bfloat16", "float16"]
+
+
 @dataclass(kw_only=True)
 class RunOptions(ScoringOptions):
     """What every recipe takes, besides `TrainingArguments`."""
@@ -35,6 +38,18 @@ class RunOptions(ScoringOptions):
     model: str = option("", "a model or a LoRA adapter: a folder or a Hub name", is_path=True)
     lora_rank: int | None = option(
         None, "train a LoRA adapter of this rank, or with 0 all the weights (default: as --model is)", minimum=0
+    )
+    lora_alpha: int | None = option(None, "the adapter is scaled by alpha / rank (default: twice the rank)", minimum=1)
+    lora_dropout: float | None = option(None, "dropout on the adapter's inputs (default: 0)", minimum=0, maximum=0.99)
+    lora_target_modules: list[str] | None = option(
+        None, "the layers to adapt: names such as q_proj v_proj, a regular expression, or all-linear"
+    )
+    load_in_4bit: bool | None = option(
+        None, "QLoRA: hold the frozen layers in 4 bits (default: only if --model was trained so)"
+    )
+    merge_lora: bool = option(False, "save a stock model with the adapter merged in, and the adapter in adapter/")
+    dtype: DType | None = option(
+        None, "of the frozen weights under LoRA; a 16-bit type also sets --bf16 or --fp16 (default: as those imply)"
     )
     overwrite_output_dir: bool = option(
         False, "replace the run or the model in --output-dir, once the first step has succeeded"

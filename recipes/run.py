@@ -22,14 +22,18 @@ from polycorpus.processors.whole_weights import whole_weights
 from polycorpus.recipes.corpora import Corpora
 from polycorpus.recipes.options import RunOptions
 from polycorpus.recipes.running.adapter_folder import find_adapter, from_any_folder
+from polycorpus.recipes.running.adapter_settings import Targets, choose_settings, refuse_other_settings
 from polycorpus.recipes.running.attention import set_attention
 from polycorpus.recipes.running.files_fingerprint import files_fingerprint
-from polycorpus.recipes.running.lora import add_adapter, continue_adapter, merge_adapter
-from polycorpus.recipes.running.option_checks import check_options, choose_lora_rank, refuse_several_gpus
+from polycorpus.recipes.running.lora import add_adapter, continue_adapter, import_peft, merge_adapter
+from polycorpus.recipes.running.merging import ADAPTER_FOLDER
+from polycorpus.recipes.running.option_checks import check_lora, check_options, refuse_several_gpus
 from polycorpus.recipes.running.outputs import Outputs
+from polycorpus.recipes.running.precision import MIXED_PRECISION, loading_dtype
 from polycorpus.recipes.running.stored_rows import load_stored
 from polycorpus.registry import builder_class
 from polycorpus.training.data_fingerprint import data_fingerprint
+from polycorpus.training.quantization import from_pretrained
 
 Rows: TypeAlias = Dataset | IterableDataset
 Splits = Mapping[str, Rows]
@@ -82,16 +86,35 @@ class Run:
             recipe_options.padding_free = True
 
         self.adapter = find_adapter(options.model)  # the one that --model holds
-        self.lora_rank = choose_lora_rank(options.lora_rank, self.adapter)  # 0 if all the weights train
+        self.lora = choose_settings(options, self.adapter)
+        self.lora_rank = self.lora.rank  # 0 if all the weights train
+        if self.adapter or self.lora_rank:
+            import_peft()  # now, and not after the build
+        if self.lora_rank:
+            in_4bit = self.lora.load_in_4bit
+            check_lora(family, arguments, options, load_in_4bit=in_4bit, caches_features=self._caches_features)
+        self.dtype = loading_dtype(options, arguments, self.lora_rank)  # of the model as it is loaded
         model = from_any_folder(options.model)
         self.outputs = Outputs(arguments, self.kind, settings, model, self.adapter.base if self.adapter else model)
         if will_train:
             self.outputs.refuse_overwriting(overwrite=options.overwrite_output_dir)
+            if arguments.resume_from_checkpoint:
+                refuse_other_settings(arguments.resume_from_checkpoint, options, self.lora)
         set_seed(arguments.seed)
 
     @property
     def output_dir(self) -> Path:
         return Path(str(self.arguments.output_dir))
+
+    @property
+    def save_dir(self) -> Path:
+        """Where the trained weights go. With `--merge-lora`, the top of the output folder is for the merged model."""
+        return self.output_dir / ADAPTER_FOLDER if self.options.merge_lora else self.output_dir
+
+    @property
+    def merged_dtype(self) -> torch.dtype:
+        """The type of the model of `--merge-lora`. 16 bits round away part of an adapter, so they must be asked for."""
+        return getattr(torch, str(self.options.dtype)) if self.options.dtype in MIXED_PRECISION else torch.float32
 
     @property
     def base_model(self) -> str:
@@ -105,34 +128,52 @@ class Run:
             return self.adapter.base
         return self.options.model
 
+    def describe(self, task: str) -> str:
+        """Return a line that says what the run has chosen."""
+        lora, arguments = self.lora, self.arguments
+        trained = "the weights themselves"
+        if lora.rank:
+            trained = f"LoRA of rank {lora.rank} and alpha {lora.alpha:g}"
+        if lora.load_in_4bit:
+            trained += " on a 4-bit base"
+        precision = "float32"
+        if arguments.bf16 or arguments.fp16:
+            precision = f"{'bfloat16' if arguments.bf16 else 'float16'} mixed precision"
+        return f"Family: {self.family.name}. Task: {task}. Training {trained}, in {precision}."
+
     def pretrained(self, loader: Any, **arguments: Any) -> Any:
         """Call `loader.from_pretrained` for `--model`, or for its base if it is an adapter, which `with_lora` adds.
 
-        A model comes in float32, unless LoRA and 16 bits were asked for.
+        A model comes in float32, unless LoRA and 16 or 4 bits were asked for.
         """
         is_class = isinstance(loader, type)
         is_model = is_class and (issubclass(loader, torch.nn.Module) or hasattr(loader, "from_config"))
         if is_model:
-            arguments.setdefault("dtype", "auto" if self._keeps_frozen_in_16_bits else torch.float32)
+            arguments.setdefault("dtype", self.dtype)
+            if arguments.setdefault("load_in_4bit", self.lora.load_in_4bit):
+                arguments["device_map"] = {"": self.arguments.device}  # it is quantised as it gets there
         is_processor = is_class and issubclass(loader, CorpusProcessor)
         name = self.processor_source if is_processor else self.base_model
         # A rank runs these by itself during the build: a processor's codec, and a model whose outputs are cached.
         runs_in_build = not is_model or self._caches_features
         try:
             with whole_weights() if runs_in_build else nullcontext():
-                return loader.from_pretrained(name, **arguments)
+                return from_pretrained(loader, name, **arguments)
         except OSError as error:
             whose = f", whose base is {name}" if self.adapter and name == self.adapter.base else ""
             raise CorpusError(f"Cannot load --model {self.options.model}{whose}: {error}") from error
 
-    def with_lora(self, model: Any, target_modules: str | list[str] = "all-linear", **settings: Any) -> Any:
-        """Add a new adapter, or the one that `--model` holds. `settings` are for `LoraConfig`."""
+    def with_lora(self, model: Any, target_modules: Targets = "all-linear", **settings: Any) -> Any:
+        """Add a new adapter, or the one that `--model` holds.
+
+        `--lora-target-modules` wins over `target_modules`. `settings` are for `LoraConfig`.
+        """
         if self.adapter and self.lora_rank:
-            return continue_adapter(model, self.adapter, **settings)
+            return continue_adapter(model, self.adapter, self.lora, **settings)
         if self.adapter:
             return merge_adapter(model, self.adapter, **settings)
         if self.lora_rank:
-            return add_adapter(model, self.lora_rank, target_modules=target_modules, **settings)
+            return add_adapter(model, self.lora, target_modules, **settings)
         return model
 
     def load(self, processor: CorpusProcessor | None, **builder_options: Any) -> Splits:
@@ -175,7 +216,7 @@ class Run:
 
         Small updates vanish in 16-bit weights, however the model was made. --bf16 still computes in 16 bits.
         """
-        if not self._keeps_frozen_in_16_bits:
+        if self.dtype == torch.float32:
             torch.nn.Module.float(model)
         for weight in model.parameters():
             if weight.requires_grad:
@@ -218,10 +259,6 @@ class Run:
         """Note the metrics, samples and logs that have been written so far as the run's own."""
         if self.arguments.should_save:
             self.outputs.folder.record_results()
-
-    @property
-    def _keeps_frozen_in_16_bits(self) -> bool:
-        return bool(self.lora_rank and (self.arguments.bf16 or self.arguments.fp16))
 
     def _fingerprint(self, splits: Splits) -> str:
         with same_random_numbers():

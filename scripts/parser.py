@@ -7,10 +7,12 @@ Which flags there are depends on the kind of corpus and on the model. So a comma
 import argparse
 import copy
 import dataclasses
+import re
 import sys
 import textwrap
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from difflib import get_close_matches
+from itertools import takewhile
 from typing import Any, NoReturn, TypeVar
 
 from polycorpus.errors import OptionError
@@ -23,6 +25,19 @@ Texts = dict[str, list[str]]  # what was typed for each flag, by the flag's name
 
 _NARGS = {Form.SWITCH: "?", Form.OPTIONAL: "?", Form.SEVERAL: "*"}
 _SWITCH = "SWITCH"  # the metavar by which `--help` knows to show no value
+_FLAG = re.compile(r"--?[A-Za-z][\w-]*")
+# What TRL and other programs call our flags.
+_OTHER_NAMES = {
+    "model_name_or_path": "model",
+    "torch_dtype": "dtype",
+    "use_peft": "lora_rank",
+    "lora_r": "lora_rank",
+    "lr": "learning_rate",
+    "epochs": "num_train_epochs",
+    "batch_size": "per_device_train_batch_size",
+    "out": "output_dir",
+    "output_dir": "out",
+}
 
 
 class Parser:
@@ -88,11 +103,37 @@ class Parser:
         if place is None or self.argv[place] not in choices:
             if self.wants_help or not self.argv:
                 self._list_choices(metavar, choices)
-            found = "" if place is None else f", not {self.argv[place]!r}"
-            self.error(f"{metavar} must be one of {', '.join(choices)}{found}.")
+            expected = f"{metavar} must be one of {', '.join(choices)}"
+            if place is None:
+                self.error(f"{expected}.")
+            found = self.argv[place]
+            close = get_close_matches(found, [*choices, *(flag.shown for flag in self.flags.values())], 1)
+            self.error(f"{expected}, not {found!r}." + "".join(f" Did you mean {each}?" for each in close))
         word = self.argv.pop(place)
         self.prog += f" {word}"
         return word
+
+    def refuse_unknown(self, later: Collection[str] = ()) -> None:
+        """Stop at a flag or a key of the file that is unknown. `later` names the flags that are still to be added."""
+        names = [*(name for name, flag in self.flags.items() if not flag.is_positional), *later]
+        switches = [*(name for name, flag in self.flags.items() if flag.form is Form.SWITCH), *later]
+        known = {each for name in names for each in _spellings(name)}
+        known |= {each for name in switches for each in _opposite_spellings(name)}
+        typed = (word.partition("=")[0] for word in takewhile("--".__ne__, self.argv))
+        problems = []
+        for word in typed:
+            if _FLAG.fullmatch(word) and word not in known:
+                close = _nearest(word.lstrip("-").replace("-", "_"), names)
+                problems.append(f"{word}." + "".join(f" Did you mean {_spellings(each)[0]}?" for each in close))
+        if problems:
+            self.error(f"unrecognized arguments: {' '.join(problems)}")
+        if self.config is None:
+            return
+        keys = {"kind", *self.flags, *later, *(f"no_{name}" for name in switches)}
+        for key in self.config.names:
+            if key not in keys:
+                guess = "".join(f" Did you mean `{close}`?" for close in _nearest(key, [*self.flags, *later]))
+                raise OptionError(f"{self.config.place(key)}: `{key}` is no flag of `{self.prog}`.{guess}")
 
     def read_texts(self) -> None:
         """Fill `given`, or print the help and exit. A command calls this itself only in order to change `given`."""
@@ -100,6 +141,7 @@ class Parser:
         if self.wants_help:
             parser.print_help()
             sys.exit(0)
+        self.refuse_unknown()
         typed = vars(parser.parse_args(self._with_switches_spelled_out()))
         self.given = {name: texts for name, texts in self._defaults().items() if name not in typed}
         self._from_config = {name: place for name, place in self._from_config.items() if name not in typed}
@@ -191,15 +233,12 @@ class Parser:
         for key in self.config.names:
             if key == "kind":
                 continue
-            switch = self.flags.get(key.removeprefix("no_"))
             if key in self.flags:
                 name, texts = key, self._config_texts(self.flags[key])
-            elif switch is not None and switch.form is Form.SWITCH:
+            else:
+                switch = self.flags[key.removeprefix("no_")]
                 name = switch.name
                 texts = [_negated(text) for text in self._config_texts(dataclasses.replace(switch, name=key))]
-            else:
-                guess = "".join(f" Did you mean `{close}`?" for close in get_close_matches(key, self.flags, 1))
-                raise OptionError(f"{self.config.place(key)}: `{key}` is no flag of `{self.prog}`.{guess}")
             if texts:
                 defaults[name], self._from_config[name] = texts, self.config.place(key)
         return defaults
@@ -245,6 +284,18 @@ def _spellings(name: str) -> list[str]:
     return list(dict.fromkeys([f"--{name.replace('_', '-')}", f"--{name}"]))
 
 
+def _opposite_spellings(name: str) -> list[str]:
+    return list(dict.fromkeys([*_spellings(f"no_{name}"), f"--no-{name}"]))
+
+
+def _nearest(name: str, names: Sequence[str]) -> list[str]:
+    """Return the one of `names` that was probably meant, or none."""
+    if _OTHER_NAMES.get(name) in names:
+        return [_OTHER_NAMES[name]]
+    completed = [each for each in names if each.startswith(name)]
+    return completed if len(completed) == 1 else get_close_matches(name.lower(), names, 1)
+
+
 def _add_argument(group: Any, flag: Flag) -> None:
     settings: dict[str, Any] = {"action": "append", "help": flag.help.replace("%", "%%"), "metavar": flag.metavar}
     if flag.is_positional:
@@ -260,7 +311,7 @@ def _add_argument(group: Any, flag: Flag) -> None:
 
 def _add_opposite(group: Any, flag: Flag) -> None:
     is_off_anyway = flag.field is None or flag.field.default is False
-    spellings = dict.fromkeys([*_spellings(f"no_{flag.name}"), f"--no-{flag.name}"])
+    spellings = _opposite_spellings(flag.name)
     help = argparse.SUPPRESS if is_off_anyway else "do not"
     group.add_argument(*spellings, dest=flag.name, action="append_const", const="false", help=help)
 

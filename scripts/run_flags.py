@@ -18,6 +18,7 @@ from polycorpus.registry import KINDS, choose_family, families_of
 from polycorpus.scripts.common import add_corpus_flags, command_parser, corpora_of, last, take_kind
 from polycorpus.scripts.flags import Flag, Form
 from polycorpus.scripts.parser import Parser
+from polycorpus.scripts.training_fields import training_field_names
 
 if TYPE_CHECKING:
     from polycorpus.recipes.base import Recipe, Result
@@ -68,9 +69,13 @@ def parse_run(parser: Parser, family: Family, spec: RecipeSpec, *, will_train: b
     _add_recipe_flags(parser, family, spec)
     if parser.wants_help:
         parser.parse()  # which prints the help, and exits
+    training_names = training_field_names()
+    if training_names and "--help-all" not in parser.argv:
+        parser.refuse_unknown(training_names)  # before the imports below, which take many seconds
     from transformers import TrainingArguments
 
     from polycorpus.recipes.run import Run, training_defaults
+    from polycorpus.recipes.running.precision import implied_precision
 
     _add_training_flags(parser)
     parser.argv = ["--help" if word == "--help-all" else word for word in parser.argv]
@@ -83,15 +88,16 @@ def parse_run(parser: Parser, family: Family, spec: RecipeSpec, *, will_train: b
         parser.given.pop("family", None)  # run.yaml names the kind whose recipe it is
     parser.read_values()
 
+    options, given = parser.options(RunOptions), parser.values(TrainingArguments)
     try:
-        arguments = TrainingArguments(**training_defaults() | parser.values(TrainingArguments))
+        arguments = TrainingArguments(**training_defaults() | given | implied_precision(options, given))
     except ValueError as error:
         raise OptionError(str(error)) from error
     return Run(
         family,
         corpora_of(parser, spec.kind),
         arguments,
-        parser.options(RunOptions),
+        options,
         parser.options(spec.options),
         _settings(parser, spec.kind),
         will_train=will_train,
@@ -110,6 +116,7 @@ def _add_recipe_flags(parser: Parser, family: Family, spec: RecipeSpec) -> None:
     add_corpus_flags(parser, spec.kind, without={"seed", *own})  # --seed is the run's, and decides the split too
     unused = unused_options(family.name) + ([] if "padding_free" in own else ["pack"])
     parser.add_options(RunOptions, _RECIPE, without=unused)
+    parser.add(dataclasses.replace(parser.flags["lora_target_modules"], form=Form.SEVERAL))  # as in TRL
     if spec.default_model:
         parser.describe("model", f"{parser.flags['model'].help} (default: {spec.default_model})")
     parser.add_options(spec.options, _RECIPE, without=spec.without, list_form=Form.REPEATED)

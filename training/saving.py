@@ -20,6 +20,7 @@ from polycorpus.processors.base import CorpusProcessor
 from polycorpus.training.adapter_base import Sample, checked_base, first_difference
 from polycorpus.training.class_names import name_classes
 from polycorpus.training.ownership import TrainerMixin, outer_modules
+from polycorpus.training.quantization import was_loaded_in_4bit
 from polycorpus.training.ranks.sharded import saving_whole_model
 
 # Not config.json: with that beside an adapter, transformers looks for the base model's weights there too.
@@ -152,6 +153,8 @@ def _save_beside_adapter(model: torch.nn.Module, base_sample: Sample, folder: Pa
         "config": {name: config[name] for name in _CHANGED_BY_A_RUN if config.get(name) is not None},
         "base_sample": base_sample,
     }
+    if was_loaded_in_4bit(model):
+        settings["load_in_4bit"] = True
     (folder / MODEL_SETTINGS_NAME).write_text(json.dumps(settings, indent=2, ensure_ascii=False), encoding="utf-8")
 
 

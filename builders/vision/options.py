@@ -35,12 +35,17 @@ class VisionOptions(NearOptions, WebOptions):
     keep_rejected: bool | None = option(None, "give preference pairs; if false, messages with the chosen answer")
     shard_members: list[str] | None = option(None, "of a shard sample's media, read those with these endings")
     unlabelled: bool = option(False, "give rows to predict from: keep those without an answer, and add `references`")
+    prompt_only: bool = option(False, "give rows for TRL's GRPOTrainer: a `prompt`, and its answer as `solution`")
     all_columns: bool = option(False, "give rows the columns for videos, tools, reasoning and marks, needed or not")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.image_base_url is not None and not is_web_url(self.image_base_url):
             raise OptionError("image_base_url must start with http:// or https://; for a folder, give image_dir.")
+        if self.prompt_only and self.keep_rejected:
+            raise OptionError("prompt_only=True gives prompts, not pairs: leave out keep_rejected.")
+        if self.prompt_only:  # the same records are read, and the same references are kept
+            object.__setattr__(self, "unlabelled", True)
         if self.unlabelled and self.keep_rejected:
             raise OptionError("unlabelled=True gives conversations, not pairs: leave out keep_rejected.")
         words = self.require_keywords

@@ -74,6 +74,8 @@ class Vision(CorpusBuilder):
 
     def configure(self) -> None:
         options = self.options
+        if options.prompt_only and self.processor is not None:
+            raise OptionError("prompt_only=True gives rows that the trainer encodes itself: leave out processor=.")
         if options.unlabelled and self.processor is not None:
             raise OptionError("unlabelled=True gives rows to predict from, not to train on: leave out processor=.")
         pixel_bytes = 0
@@ -136,7 +138,8 @@ class Vision(CorpusBuilder):
 
         are_pairs = self._are_pairs(survey)
         needed = survey.needed_by_pairs if are_pairs else survey.needed_by_messages
-        self.schema = RowSchema(OPTIONAL_COLUMNS if options.all_columns else needed, are_pairs, options.unlabelled)
+        optional = OPTIONAL_COLUMNS if options.all_columns else needed
+        self.schema = RowSchema(optional, are_pairs, options.unlabelled, options.prompt_only)
 
     def arranger(self) -> Arranger | None:
         return join_captions if self.options.unlabelled else None

@@ -26,7 +26,7 @@ from polycorpus.digest import digest
 from polycorpus.errors import BadRecord, CorpusError, OptionError
 from polycorpus.processors.base import Checkpoint, CorpusProcessor
 from polycorpus.processors.fingerprints import tokenizer_digest, vocabulary_digest
-from polycorpus.processors.vision.call import model_inputs
+from polycorpus.processors.vision.call import CallOptions, model_inputs, render
 from polycorpus.processors.vision.parts import Parts
 from polycorpus.processors.vision.template import DEFAULT_TEMPLATE
 from polycorpus.processors.vision.tokens import ANSWER
@@ -113,43 +113,49 @@ class VisionChatProcessor(CorpusProcessor):
         text: str | Sequence[str] | None = None,
         videos: Any = None,
         tools: list[dict[str, Any]] | None = None,
-        add_generation_prompt: bool = False,
-        padding: bool | str = True,
-        return_tensors: str = "pt",
+        **options: Any,
     ) -> BatchFeature:
         """Return model inputs for one conversation and its images and videos, or for a list of each.
 
         With answers and no `add_generation_prompt` there are `labels`; prompts are padded on the left.
-        `text` takes prompts that `apply_chat_template` has rendered, in place of `messages`.
+        `text` takes prompts that `apply_chat_template` has rendered, in place of `messages`. The options are
+        `add_generation_prompt`, `continue_final_message`, `add_special_tokens`, `padding`, `padding_side` and
+        `return_tensors`, as in transformers. By default the result is padded, and holds tensors.
         """
-        if return_tensors != "pt" or padding not in (True, "longest") or (messages is None) == (text is None):
-            raise OptionError('Give either `messages` or `text`; return_tensors must be "pt", and padding True.')
+        if (messages is None) == (text is None):
+            raise OptionError("Give either `messages` or `text`.")
         given = messages if text is None else text
-        options = {"is_rendered": text is not None, "prompt": add_generation_prompt}
-        return BatchFeature(model_inputs(self._parts(), given, images, videos, tools, **options))
+        call = CallOptions.of(options)
+        return BatchFeature(
+            model_inputs(self._parts(), given, images, videos, tools, call, is_rendered=text is not None)
+        )
 
     def apply_chat_template(
         self,
         conversation: Any,
         *,
-        add_generation_prompt: bool = False,
         tokenize: bool = False,
         return_dict: bool = False,
-        return_tensors: str = "pt",
         tools: list[dict[str, Any]] | None = None,
         chat_template: str | None = None,
+        processor_kwargs: Mapping[str, Any] | None = None,
+        **options: Any,
     ) -> Any:
-        """Return the prompt as text. With `tokenize`, return its ids or all inputs: image parts then hold images."""
+        """Return the prompt as text. With `tokenize`, return its ids or all inputs: image parts then hold images.
+
+        The options, and `processor_kwargs`, are those of calling the processor.
+        """
         if chat_template not in (None, self.chat_template):
             raise OptionError("To use another template, set the processor's chat_template before building the rows.")
+        options |= processor_kwargs or {}
         if tokenize:
-            options: dict[str, Any] = {"add_generation_prompt": add_generation_prompt, "return_tensors": return_tensors}
             inputs = self(conversation, tools=tools, **options)
             return inputs if return_dict else inputs["input_ids"]
+        call = CallOptions.of(options)
         is_batch = len(conversation) and not isinstance(conversation[0], Mapping)
         conversations = conversation if is_batch else [conversation]
         chats = (Chat(parse_messages(messages), [], [], parse_tools(tools)) for messages in conversations)
-        texts = [self._parts().render(chat, add_generation_prompt).text for chat in chats]
+        texts = [render(self._parts(), chat, call).text for chat in chats]
         return texts if is_batch else texts[0]
 
     def _set_up(

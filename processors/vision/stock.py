@@ -162,7 +162,7 @@ class StockProcessor:
             moved(rendered.untrained),
             prompt_end=new_edges[rendered.prompt_end] if rendered.prompt_end else 0,
         )
-        return Expanded(expanded, media, prompt.add_special_tokens)
+        return Expanded(expanded, media, prompt.add_special_tokens and rendered.add_special_tokens)
 
     def _cached_prompt(self, outline: str, pictures: Sequence[Picture], videos: Sequence[Video]) -> _Prompt:
         sizes = tuple(picture.size for picture in pictures)

@@ -64,7 +64,7 @@ class ChatTokenizer:
 
     def encode(self, rendered: Rendered, images: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         """Return ids and types. `images` has the ids that replace each placeholder."""
-        ids, offsets = self._tokenize(rendered, not self.has_bos(rendered.text))
+        ids, offsets = self._tokenize(rendered, rendered.add_special_tokens and not self.has_bos(rendered.text))
         places = np.flatnonzero((ids == self.image_id) & ~_overlap(offsets, rendered.written)).tolist()
         if len(places) != len(images):
             raise BadRecord("images do not match the prompt", f"{len(places)} placeholders for {len(images)} images")

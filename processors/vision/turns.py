@@ -26,6 +26,7 @@ class Rendered(NamedTuple):
     untrained: Sequence[Span] = ()  # the turns that are marked so
     left_out: Sequence[BadRecord] = ()
     prompt_end: int = 0  # where the last answer starts, if the tokenizer would not end a token there by itself
+    add_special_tokens: bool = True  # False for a part of a sequence, which gets no BOS
 
 
 class Reading(NamedTuple):

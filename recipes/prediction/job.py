@@ -71,6 +71,11 @@ class Job:
             model = loader.load_model(self.family, options.model, processor, arguments)
         except OSError as error:
             raise CorpusError(f"Cannot load --model {options.model}: {error}") from error
+        except (ImportError, ValueError) as error:
+            if isinstance(error, CorpusError) or not options.attn_implementation:
+                raise
+            flags = f"--model {options.model} with --attn-implementation {options.attn_implementation}"
+            raise OptionError(f"Cannot load {flags}: {error}") from error
         if not is_quantized(model) or was_loaded_in_4bit(model):  # other quantised models cannot be moved
             model.to(device)
         for part in () if processor is None else processor.models():  # such as a codec
@@ -85,7 +90,7 @@ class Job:
         `defaults` are for the builder.
         """
         paths = self.corpora.paths
-        splits = {}
+        splits: dict[str, Rows] = {}
         for name, path in zip(corpus_names(paths), paths, strict=True):
             prefix = f"{name}/" if len(paths) > 1 else ""
             loaded = self._load(path, predictor, defaults)

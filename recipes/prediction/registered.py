@@ -14,7 +14,7 @@ from polycorpus.errors import BadRecord, CorpusError, OptionError
 from polycorpus.families.base import Family
 from polycorpus.processors.tokens import IGNORE
 from polycorpus.protocol import Row
-from polycorpus.recipes.prediction.base import Piece, Predictor, processor_of_model
+from polycorpus.recipes.prediction.base import Piece, Predictor
 from polycorpus.recipes.prediction.collated import CollatedPredictor, LabelPredictor, has_label_head
 from polycorpus.recipes.prediction.generation import ContinuingPredictor, Start
 
@@ -34,10 +34,6 @@ class RegisteredPredictor(CollatedPredictor):
         if getattr(inner, "can_generate", bool)() and not inner.config.is_encoder_decoder:
             return TokenPredictor(family, model, processor, settings)
         raise _needs_function(family, f"{type(inner).__name__} is neither a classifier nor a causal language model")
-
-    @classmethod
-    def load_processor(cls, family: Family, source: str, given: Mapping[str, Any], options: Any) -> Any:
-        return processor_of_model(family, source)
 
     @classmethod
     def load_model(cls, family: Family, name: str, processor: Any, arguments: Mapping[str, Any]) -> Any:

@@ -16,6 +16,8 @@ class Adapter:
     source: str  # a folder or a Hub name, as peft loads it
     base: str  # an absolute path or a Hub name
     rank: int
+    alpha: float
+    dropout: float
 
 
 def find_adapter(model: str | None) -> Adapter | None:
@@ -39,7 +41,9 @@ def find_adapter(model: str | None) -> Adapter | None:
     if not base or (os.path.isabs(base) and not os.path.isdir(base)):
         missing = f"{base}, which does not exist" if base else "a model that it does not name"
         raise CorpusError(f"{model} is an adapter for {missing}. Set base_model_name_or_path in {path} to that model.")
-    return Adapter(from_any_folder(model), base, config["r"])
+    return Adapter(
+        from_any_folder(model), base, config["r"], config.get("lora_alpha", 8), config.get("lora_dropout", 0.0)
+    )
 
 
 def set_base(folder: Path, base: str) -> None:

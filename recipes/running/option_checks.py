@@ -3,9 +3,10 @@
 from transformers import TrainingArguments
 
 from polycorpus.errors import OptionError
+from polycorpus.families.base import Family
 from polycorpus.recipes.options import RunOptions
-from polycorpus.recipes.running.adapter_folder import Adapter
-from polycorpus.recipes.running.lora import import_peft
+from polycorpus.recipes.running.precision import MIXED_PRECISION
+from polycorpus.training.quantization import require_bitsandbytes
 from polycorpus.training.ranks.sharded import will_shard
 
 
@@ -37,15 +38,27 @@ def refuse_several_gpus(arguments: TrainingArguments) -> None:
         )
 
 
-def choose_lora_rank(asked: int | None, adapter: Adapter | None) -> int:
-    """Return the rank of the adapter that will train, or 0 if all the weights will."""
-    if adapter and asked and asked != adapter.rank:
+def check_lora(
+    family: Family, arguments: TrainingArguments, options: RunOptions, *, load_in_4bit: bool, caches_features: bool
+) -> None:
+    """Refuse the options of an adapter that this run cannot honour."""
+    if family.load_model is not None:
+        asked = {
+            "--load-in-4bit": load_in_4bit,
+            "--merge-lora": options.merge_lora,
+            f"--dtype {options.dtype}": options.dtype in MIXED_PRECISION,
+        }
+        for flag in filter(asked.get, asked):
+            raise OptionError(f"The family {family.name} loads its model with a function of its own: leave out {flag}.")
+    if options.merge_lora and arguments.push_to_hub:
         raise OptionError(
-            f"{adapter.source} holds an adapter of rank {adapter.rank}, which cannot go on at --lora-rank {asked}. "
-            "Leave out --lora-rank to continue it, or give --lora-rank 0 to merge it and train all the weights."
+            "--push-to-hub sends the adapter as it trains, which would be loaded on top of the model of --merge-lora. "
+            "Leave out --push-to-hub, and upload the output folder afterwards."
         )
-    if adapter or asked:
-        import_peft()  # now, and not after the build
-    if adapter and asked is None:
-        return adapter.rank
-    return asked or 0
+    if not load_in_4bit:
+        return
+    require_bitsandbytes()
+    if will_shard(arguments):
+        raise OptionError("--load-in-4bit is not supported with FSDP or DeepSpeed. Launch with plain torchrun.")
+    if caches_features:
+        raise OptionError("--cache-features needs the weights as they are stored: leave out --load-in-4bit.")

@@ -77,6 +77,10 @@ class OutputFolder:
         is_inside = folder.is_dir() and folder.is_relative_to(root)
         return is_inside and any(Path(name).is_relative_to(folder.relative_to(root)) for name in self._old)
 
+    def has_users_files(self, subfolder: str) -> bool:
+        """Return whether a subfolder holds anything that `clear` would leave."""
+        return bool(self._files_in([self.path / subfolder]) - self._old)
+
     def unused_path(self, name: str) -> Path:
         """Return a path in the folder that nothing has: `name`, or `name` with a number."""
         names = (name if number == 1 else f"{name}-{number}" for number in count(1))

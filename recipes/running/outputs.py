@@ -13,6 +13,7 @@ from transformers import Trainer, TrainerCallback, TrainerControl, TrainerState,
 from polycorpus.errors import CorpusError, OptionError
 from polycorpus.recipes.running.adapter_folder import set_base
 from polycorpus.recipes.running.locations import Location
+from polycorpus.recipes.running.merging import ADAPTER_FOLDER
 from polycorpus.recipes.running.output_folder import OutputFolder
 from polycorpus.recipes.running.saved_run import RUN_NAME, is_saved_run, read_run, run_text, save_run
 
@@ -44,6 +45,11 @@ class Outputs(TrainerCallback):
         checkpoint, path = self._arguments.resume_from_checkpoint, self.folder.path
         if checkpoint and not Path(checkpoint, "trainer_state.json").is_file():
             raise OptionError(f"--resume-from-checkpoint {checkpoint} is no checkpoint: it has no trainer_state.json.")
+        if self._settings.get("merge_lora") and self.folder.has_users_files(ADAPTER_FOLDER):
+            raise OptionError(
+                f"--merge-lora saves the adapter in {path / ADAPTER_FOLDER}, which holds other files. Move them, or "
+                "give another --output-dir."
+            )
         if self._is_continued:
             if any(name and Path(name).resolve() == path.resolve() for name in (self._model, self.base)):
                 raise OptionError(
@@ -87,7 +93,8 @@ class Outputs(TrainerCallback):
         arguments = self._arguments
         # As it starts, `Trainer` refuses a folder with another run's model, which goes only after the first step.
         # So until `on_train_begin`, which precedes the loggers' and any writing, it is shown a folder with none.
-        if not self._is_continued:
+        # It would also refuse to resume an adapter beside that adapter's merged model.
+        if not self._is_continued or self._settings.get("merge_lora"):
             arguments.output_dir = os.fspath(self.folder.unused_path("pending"))
         trainer.callback_handler.callbacks.insert(0, self)
         try:
