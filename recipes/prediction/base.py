@@ -60,7 +60,7 @@ class Predictor:
     @classmethod
     def load_processor(cls, family: Family, source: str, given: Mapping[str, Any], options: Any) -> Any:
         """Load a checkpoint's processor, for a command. `given` are the flags for it, and `options` the predictor's."""
-        return resolve(family.processor).from_pretrained(source, **given)
+        return processor_of_model(family, source)
 
     @classmethod
     def load_model(cls, family: Family, name: str, processor: Any, arguments: Mapping[str, Any]) -> Any:

@@ -59,6 +59,7 @@ def write_predictions(job: Job, prompts: Sequence[str], output: Output) -> Summa
     if output.takes_one_row and sum(1 for rows in splits.values() for _ in islice(rows, 2)) != 1:
         raise OptionError(f"{output.path} can hold one prediction. Give --out a folder, for a file for each row.")
 
+    batch_size = job.options.batch_size
     is_first = current_ranks()[0] == 0
     with Journal(output.journal_folder, _key(job, predictor, splits, wanted)) if is_first else nullcontext() as journal:
         done = _from_first_rank({} if journal is None else dict(journal.done))
@@ -66,13 +67,13 @@ def write_predictions(job: Job, prompts: Sequence[str], output: Output) -> Summa
             print(f"Going on after the {sum(done.values()):,} rows of an interrupted run.", file=sys.stderr)
         for name, rows in splits.items():
             describe = partial(_kept, _kept_columns(job, predictor, rows, wanted), getattr(rows, "features", None))
-            start = done.get(name, 0)
-            arguments = {"batch_size": job.options.batch_size, "describe": describe, "start": start}
-            for _, columns, problem in iter_predictions(predictor, rows, progress=True, **arguments):
+            predictions = iter_predictions(
+                predictor, rows, batch_size=batch_size, describe=describe, start=done.get(name, 0), progress=True
+            )
+            split_column = {"split": name} if len(splits) > 1 else {}
+            for _, columns, problem in predictions:
                 if journal is not None:
-                    journal.add(
-                        name, columns | {"split": name} if len(splits) > 1 else columns, problem and str(problem)
-                    )
+                    journal.add(name, columns | split_column, None if problem is None else str(problem))
         if journal is None:
             return None
         summary = _summary(journal, sum(done.values()), splits)

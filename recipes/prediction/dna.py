@@ -52,7 +52,7 @@ class DNAPredictor(CollatedPredictor):
 
     @cached_property
     def collator(self) -> DataCollatorForDNA:
-        return DataCollatorForDNA(self.processor, "classification", max_length=self.options.max_length)
+        return DataCollatorForDNA(self.processor, objective="classification", max_length=self.options.max_length)
 
     def row_for(self, prompt: str) -> Row:
         return {"seq": prompt}

@@ -42,7 +42,7 @@ class RowSampler(LogitsProcessor):
                 self._warpers.append(warper(settings[name] if name == "top_k" else float(settings[name])))
         self._generators = [torch.Generator().manual_seed(seed) for seed in seeds]
 
-    def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:  # type: ignore[override]
+    def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
         probabilities = self._warpers(input_ids, scores).float().softmax(-1)
         totals = probabilities.cumsum(-1)
         draws = torch.stack([torch.rand(1, generator=generator, device="cpu") for generator in self._generators])
@@ -159,7 +159,7 @@ class ContinuingPredictor(GeneratingPredictor):
         room = self.room_after(len(starts[0].ids))
         return self.generate(self._inputs(starts), [start.seed for start in starts], room)
 
-    def hidden_states(self, contents: list[Start], trial: ModelTrial) -> Sequence[torch.Tensor]:
+    def hidden_states(self, contents: list[Any], trial: ModelTrial) -> Sequence[torch.Tensor]:
         inputs = self.on_device(self._inputs(contents))
         return last_hidden_states(trial, accepted_inputs(self.model, inputs), inputs["attention_mask"])
 

@@ -9,6 +9,7 @@ from polycorpus.builders.corpus.listing import Corpus
 from polycorpus.builders.formats.tables.columns import Columns
 from polycorpus.builders.formats.tables.table import TABLE_SUFFIXES, NotThisTable, read_table
 from polycorpus.errors import BadRecord
+from polycorpus.media.audio import AUDIO_SUFFIXES
 from polycorpus.protocol import Row
 from polycorpus.recipes.prediction.base import Predictor
 from polycorpus.reports import Skip
@@ -27,7 +28,7 @@ def read_prompts(path: str, predictor: Predictor, encoding: str | None) -> list[
 
 def _lines(file: File, predictor: Predictor) -> list[Row] | None:
     lines = [(number, line.strip()) for number, line in enumerate(file.lines(), 1) if line.strip()]
-    if all("|" in line for _, line in lines):  # a list of clips and their texts
+    if all("|" in line or line.split()[0].lower().endswith(AUDIO_SUFFIXES) for _, line in lines):  # a list of clips
         return None
     return [{"id": str(number), "prompt": line, **predictor.row_for(line)} for number, line in lines]
 

@@ -157,6 +157,10 @@ class CSMPredictor(SynthesisPredictor):
 
     processor: CSMProcessor
 
+    @classmethod
+    def load_processor(cls, family: Family, source: str, given: Mapping[str, Any], options: Any) -> CSMProcessor:
+        return CSMProcessor.from_pretrained(source, **given)
+
     def model_settings(self) -> dict[str, Any]:
         if not isinstance(self.model, CsmForConditionalGeneration):
             raise OptionError(f"A CSMProcessor is for CSM, but the model is a {type(self.model).__name__}.")
