@@ -52,6 +52,7 @@ def test_a_batch_answers_as_single_rows_do_and_never_sees_their_answers(name):
     assert answers(model, processor, [{"image": picture(0), "question": "What is it?"}]) == found[:1]
 
 
+@pytest.mark.slow
 def test_generation_settings_and_embeddings():
     model, processor = loaded("llava")
     rows = [{"messages": messages, "images": images} for messages, images in CONVERSATIONS]

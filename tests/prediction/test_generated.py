@@ -42,6 +42,7 @@ def codec_lm():
     return llama(processor.vocab_size), processor
 
 
+@pytest.mark.slow
 def test_a_codec_lm_speaks_what_generate_does_whatever_the_batch(codec_lm):
     model, processor = codec_lm
     texts = ["Hi.", "A longer sentence."]

@@ -87,6 +87,7 @@ def test_each_row_of_a_batch_has_its_own_language_and_a_missing_one_is_detected(
 
 
 @pytest.mark.parametrize("masks", [False, True])
+@pytest.mark.slow
 def test_a_ctc_transcript_and_its_embedding_do_not_depend_on_the_batch(masks, tmp_path, clips):
     save_tiny_ctc(tmp_path / "model", masks)
     model, processor = (

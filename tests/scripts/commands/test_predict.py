@@ -100,6 +100,7 @@ def test_each_table_holds_the_same_predictions_and_the_kept_columns(expected):
 
 
 @pytest.mark.parametrize("changed", [False, True])
+@pytest.mark.slow
 def test_an_interrupted_command_goes_on_unless_its_rows_have_changed(expected, monkeypatch, changed):
     predict, seen = LabelPredictor.predict, []
 
@@ -125,6 +126,7 @@ def test_an_interrupted_command_goes_on_unless_its_rows_have_changed(expected, m
     assert_same(lines_of("p.jsonl"), expected)
 
 
+@pytest.mark.slow
 def test_refusals_leave_the_users_files_alone(expected):
     before = Path("new.csv").read_bytes()
     assert "new.csv exists. Give --overwrite" in refusal(*CLASSIFY, "--out=new.csv")
@@ -136,6 +138,7 @@ def test_refusals_leave_the_users_files_alone(expected):
     assert Path("new.csv").read_bytes() == before and not Path("p.csv").exists()
 
 
+@pytest.mark.slow
 def test_a_fasta_file_gives_a_prediction_for_each_record_and_a_genome_one_for_each_window(expected):
     write_fasta(Path("new.fa"), {f"s{number}": bases for number, bases in enumerate(SEQUENCES)})
     write_fasta(Path("genome.fa"), {"chr1": random_bases(10_240)})
@@ -146,6 +149,7 @@ def test_a_fasta_file_gives_a_prediction_for_each_record_and_a_genome_one_for_ea
     assert [row["start"] for row in lines_of("p.jsonl")] == list(range(0, 10_240, 512))
 
 
+@pytest.mark.slow
 def test_a_plugins_own_model_gets_its_saved_weights():
     Path("letters.py").write_text(PLUGIN)
     Path("new.csv").write_text("sequence\nAC\nACG\n")
@@ -155,6 +159,7 @@ def test_a_plugins_own_model_gets_its_saved_weights():
     assert [row["prediction"] for row in lines_of("p.jsonl")] == [12, 18]
 
 
+@pytest.mark.slow
 def test_prompts_go_to_a_fasta_file():
     tiny_causal_lm().save_pretrained("model")
     run("predict", "dna", "--model=model", "--prompt=ACGT", "--prompt=GG", "--max-new-tokens=90", "--out=new.fa")
@@ -162,6 +167,7 @@ def test_prompts_go_to_a_fasta_file():
     assert [len(line) for line in lines] == [2, 80, 14, 2, 80, 12] and lines[1].startswith("ACGT") and lines[3] == ">1"
 
 
+@pytest.mark.slow
 def test_recordings_without_transcripts_get_subtitles_and_a_table_beside_them():
     save_tiny_ctc(Path("model"))
     write_clip(Path("talks/day 1/long.wav"), 0, 11, RATE)
@@ -183,6 +189,7 @@ def test_recordings_without_transcripts_get_subtitles_and_a_table_beside_them():
     assert Path("one.srt").read_text() == Path("subtitles/short.srt").read_text()
 
 
+@pytest.mark.slow
 def test_generated_files_in_a_corpus_are_not_read_back_as_data(load):
     save_tiny_llama(Path("model"))
     write(Path("tunes"), {"a.mid": song(0), "new/mine.mid": song(1)})
@@ -199,6 +206,7 @@ def test_generated_files_in_a_corpus_are_not_read_back_as_data(load):
     assert sorted(load("midi", "tunes/new")["train"]["source"]) == ["0.mid", "mine.mid"]
 
 
+@pytest.mark.slow
 def test_mms_gets_the_adapter_of_the_language():
     save_tiny_mms(Path("model"))
     clip = str(write_clip(Path("a.wav"), 0, 1, RATE))
