@@ -19,21 +19,6 @@ from polycorpus.recipes.metrics.labels import CLASSIFICATION_METRICS, REGRESSION
 from polycorpus.recipes.metrics.ngrams import BLEU_AND_CHRF, CIDER
 
 WORDS = ["Mr.", "Smith's", "colour", "isn't", "seven,", "twenty-one", "7", "the", "of", "and", "(laughs)", "um"]
-    "Mr.",
-    "Smith's",
-    "colour",
-    "isn't",
-    "seven,",
-    "twenty-one",
-    "7",
-    "the",
-    "of",
-    "and",
-    "(laughs)",
-    "um",
-    "it",
-    "was",
-]
 LOGITS = np.random.default_rng(0).normal(size=(60, 3))
 
 
