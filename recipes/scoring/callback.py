@@ -12,7 +12,7 @@ from datasets import Dataset
 from transformers import Trainer, TrainerControl, TrainerState, TrainingArguments
 
 from polycorpus.checks.trial.state import same_random_numbers
-from polycorpus.errors import CorpusWarning, OptionError
+from polycorpus.errors import CorpusError, CorpusWarning, OptionError
 from polycorpus.evaluation import is_held_out, split_role
 from polycorpus.mixing import by_corpus
 from polycorpus.recipes.metrics.base import Metric
@@ -96,9 +96,10 @@ class Scores(MetricsCallback):
         self._best = (run.arguments.metric_for_best_model or "").removeprefix("eval_")
         self._choose_direction()
 
-    def on_train_begin(self, args: TrainingArguments, state: TrainerState, *more: object, **given: object) -> None:
+    def on_train_begin(self, *given: object, **named: object) -> None:
         """Evaluate the starting model, now that it is on its device or sharded. A resumed run has that in its log."""
-        super().on_train_begin(args, state, *more, **given)
+        super().on_train_begin(*given, **named)
+        state = self._trainer.state
         if state.global_step:
             logged = (item for entry in state.log_history for item in entry.items())
             self._before = {name: value for name, value in logged if name.endswith(_BEFORE)}
@@ -133,7 +134,7 @@ class Scores(MetricsCallback):
         if "eval" in results and trainer.eval_dataset is not None and len(self._run.corpora.paths) > 1:
             results["eval"] |= self._evaluate_by_corpus()
         for file, metrics in results.items():
-            metrics |= {name + _BEFORE: self._before[name + _BEFORE] for name in metrics if self._was_scored(name)}
+            metrics |= {name: value for name, value in self._before.items() if name.removesuffix(_BEFORE) in metrics}
             trainer.log_metrics(file, metrics)
             trainer.save_metrics(file, metrics)
         if self._before:
@@ -157,9 +158,8 @@ class Scores(MetricsCallback):
         if trainer.eval_dataset is not None:
             results["eval"] = trainer.evaluate()
         else:
-            metrics = {}
-            for scored in self._sets:
-                metrics |= {} if scored.is_test else self._metrics(scored)
+            others = [self._metrics(scored) for scored in self._sets if not scored.is_test]
+            metrics = {name: value for each in others for name, value in each.items()}
             if metrics:
                 trainer.log(dict(metrics))
                 results["eval"] = metrics
@@ -172,7 +172,7 @@ class Scores(MetricsCallback):
         """Return the loss of each corpus of a mix, such as `eval_books_loss`."""
         joined = self._trainer.eval_dataset
         splits = {f"{split}_": rows for split, rows in joined.items()} if isinstance(joined, dict) else {"": joined}
-        metrics = {}
+        metrics: dict[str, float] = {}
         for split, rows in splits.items():
             for corpus, own in by_corpus(rows).items():
                 metrics |= self._evaluate_other(own, f"eval_{split}{corpus}")
@@ -191,16 +191,26 @@ class Scores(MetricsCallback):
 
     def _outcome(self, scored: ScoredSet) -> Outcome:
         if scored.prefix not in self._outcomes:
-            trainer, arguments = self._trainer, self._run.arguments
-            # Every rank must run a sharded model on the same batches, or the others would wait for ever.
-            loop = {"batch_size": arguments.per_device_eval_batch_size, "share": not is_sharded(trainer)}
+            self._outcomes[scored.prefix] = self._predict(scored)
+        return self._outcomes[scored.prefix]
+
+    def _predict(self, scored: ScoredSet) -> Outcome:
+        """Run a set's task. Rows that can be trained on but not predicted from do not end the run."""
+        trainer, arguments = self._trainer, self._run.arguments
+        # Every rank must run a sharded model on the same batches, or the others would wait for ever.
+        loop = {"batch_size": arguments.per_device_eval_batch_size, "share": not is_sharded(trainer)}
+        try:
             with predicting(trainer):
                 outcome = scored.task.run(scored.rows, progress=not arguments.disable_tqdm, **loop)
-            if outcome.problems:
-                problems = describe_problems(len(outcome.problems), outcome.problems[0])
-                warnings.warn(f"In {scored.name}, {problems}", CorpusWarning, stacklevel=2)
-            self._outcomes[scored.prefix] = outcome
-        return self._outcomes[scored.prefix]
+        except CorpusError as error:
+            if isinstance(error, OptionError) or not scored.is_split:
+                raise
+            warnings.warn(f"The split {scored.name} has only its loss: {error}", CorpusWarning, stacklevel=2)
+            return Outcome({}, 0, [])
+        if outcome.problems:
+            problems = describe_problems(len(outcome.problems), outcome.problems[0])
+            warnings.warn(f"In {scored.name}, {problems}", CorpusWarning, stacklevel=2)
+        return outcome
 
     def _metrics(self, scored: ScoredSet) -> dict[str, float]:
         examples = scored.task.scorable(self._outcome(scored).examples.values()) if scored.has_metrics else []
@@ -226,9 +236,6 @@ class Scores(MetricsCallback):
             known = [name.removeprefix("eval_") for name in metrics if name.startswith("eval_") and _is_score(name)]
             raise OptionError(f"--metric-for-best-model {self._best} is none of this run's: {', '.join(known)}.")
 
-    def _was_scored(self, name: str) -> bool:
-        return name + _BEFORE in self._before
-
     def _print_change(self, scored: ScoredSet, metrics: dict[str, float]) -> None:
         changes = []
         for metric in scored.task.all_metrics():
@@ -245,7 +252,7 @@ class Scores(MetricsCallback):
             return
         for scored in self._sets:
             outcome = self._outcomes.get(scored.prefix)
-            if outcome is None:
+            if outcome is None or not outcome.examples:
                 continue
             path = folder / f"{scored.task.file_stem}_{scored.name}{scored.suffix}"
             if scored.write is None:

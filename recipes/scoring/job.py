@@ -41,9 +41,10 @@ def evaluate_job(
     for chosen in _candidates(splits):
         with suppress(NoReferences):  # as in a test set whose answers are withheld
             result = evaluate_splits(task, chosen, baseline=other, group_by=group_by, batch_size=job.options.batch_size)
-            result.notes.insert(0, f"Splits scored: {', '.join(chosen)}.")
+            models = f"Model: {job.options.model}." + (f" Baseline: {baseline}." if baseline else "")
+            result.notes.insert(0, f"{models} Splits: {', '.join(chosen)}.")
             if run and any(name.rpartition("/")[2] == "train" for name in chosen):
-                result.notes.insert(1, "The model was trained on these rows, so it will do worse on new ones.")
+                result.notes.insert(1, "The model was trained on these rows, so expect worse figures on new ones.")
             return list(chosen), result
     raise NoReferences(f"No row of {', '.join(job.corpora.paths)} has a reference. For such rows, use predict.")
 

@@ -27,6 +27,7 @@ class LabelTask(Task):
     """Pairs the rows' classes or targets with the model's outputs by name, since two corpora may number them apart."""
 
     predictor: LabelPredictor
+    _row_names: list[str]  # of the classes or targets, as the rows that are being run number them
 
     def run(self, rows: Iterable[Any], **settings: Any) -> Outcome:
         self._row_names = class_names(rows) or []

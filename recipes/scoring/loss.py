@@ -79,12 +79,12 @@ class LossPredictor(Predictor):
     def columns(self, outputs: list[np.ndarray]) -> Row:
         return {"prediction": np.sum(outputs, axis=0)}
 
-    def _check_vocabulary(self, row: Row) -> None:
+    def _check_vocabulary(self, row: Mapping[str, Any]) -> None:
         if self.family.name in _WITH_ADDED_TOKENS and np.max(row["input_ids"]) >= self.model.config.vocab_size:
             raise BadRecord("token that the model lacks", "it was not trained with this processor's vocabulary")
 
     def _make_collator(self, settings: Mapping[str, Any]) -> CorpusCollator:
-        declared = {field.name: field.default for field, _ in options_of(self.family.options)}
+        declared: dict[str, Any] = {field.name: field.default for field, _ in options_of(self.family.options)}
         unknown = sorted(settings.keys() - declared.keys())
         if unknown:
             raise OptionError(

@@ -59,7 +59,8 @@ def _marked_words(example: Example) -> list[tuple[str, bool]]:
     words, right = (_shown(each).split()[:_MOST_WORDS] for each in (example.prediction, example.reference))
     if not isinstance(example.prediction, str) or len(set(example.references)) > 1:
         return [(word, False) for word in words]
-    matcher = SequenceMatcher(None, *([normalise_answer(word) for word in each] for each in (words, right)), False)
+    said, wanted = ([normalise_answer(word) for word in each] for each in (words, right))
+    matcher = SequenceMatcher(None, said, wanted, autojunk=False)
     shared = {start + step for start, _, size in matcher.get_matching_blocks() for step in range(size)}
     return [(word, place not in shared) for place, word in enumerate(words)]
 

@@ -95,3 +95,14 @@ def test_two_ranks_of_fsdp_save_the_model_that_ddp_trains(name, way, two_ranks):
     values = [key for key in sharded if key.endswith(VALUE_PROJECTIONS)]
     difference, update = (sum((each[key] - replicated[key]).norm() for key in values) for each in (sharded, start))
     assert difference < 0.01 * update
+
+
+@pytest.mark.parametrize("name", ["whisper", "ctc", "vision", "dna", "regions"])
+def test_two_ranks_report_the_scores_of_one(name, two_ranks):
+    recipe = two_ranks[0][name]
+    alone = recipe.train("--use-cpu", "--lora-rank=0", "--max-steps=1", out="alone").metrics
+    first = {key: value for key, value in alone.items() if key.endswith("_before") and "loss" not in key}
+    ddp, fsdp = (json.loads((recipe.folder / f"{each}-full/all_results.json").read_text()) for each in ("ddp", "fsdp"))
+    assert first and all({key: each[key] for key in first} == pytest.approx(first, abs=1e-3) for each in (ddp, fsdp))
+    last = [key.removesuffix("_before") for key in first]
+    assert [fsdp[key] for key in last] == pytest.approx([ddp[key] for key in last], abs=0.02)

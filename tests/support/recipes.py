@@ -16,7 +16,7 @@ RECIPES = {
     "codec_lm": ("codec_lm", "CodecLMProcessor", "sample.wav", ["--num-codebooks=2", "--sample-tokens=6"]),
     "whisper": ("asr", "ASRProcessor", "transcripts_validation.jsonl", ["--max-scored-rows=1"]),
     "ctc": ("asr", "ASRProcessor", "transcripts_validation.jsonl", ["--max-scored-rows=2"]),
-    "vision": ("vision", "VisionChatProcessor", "sample.txt", ["--sample-tokens=2"]),
+    "vision": ("vision", "VisionChatProcessor", "sample.txt", ["--sample-tokens=2", "--max-scored-tokens=2"]),
     "midi": ("midi", "MidiProcessor", "sample.mid", ["--sample-tokens=8"]),
     "dna": ("dna", "DNAProcessor", "scores_variants.tsv", []),
     "regions": ("regions", "DNAProcessor", "eval_results.json", []),
@@ -44,7 +44,7 @@ class Recipe:
             self.change_config(max_target_positions=24)
             self._change_weights(lambda key, each: each[:24] if "decoder.embed_positions" in key else each)
         self.flags = [*flags, *short, *_QUIET, f"--cache-dir={folder}/cache", "--max-steps=2"]
-        self.flags += ["--validation-fraction=0.3"] if self.script == "asr" else []
+        self.flags += ["--validation-fraction=0.3"] if self.script in ("asr", "vision") else []
 
     def train(self, *flags, out="out"):
         main = import_module(f"polycorpus.scripts.train_{self.script}").main

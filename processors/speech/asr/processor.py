@@ -1,5 +1,6 @@
 """Speech and its transcripts to what a recogniser hears and should write."""
 
+import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -298,6 +299,9 @@ class ASRProcessor(CorpusProcessor):
 
     def save_parts(self, folder: Path) -> None:
         self._wrapped.save_pretrained(folder)
+        spellings = getattr(self.tokenizer, "english_spelling_normalizer", None)
+        if spellings:  # Whisper's tokenizer loads this file, but does not save it, and WER depends on it
+            (folder / "normalizer.json").write_text(json.dumps(spellings), encoding="utf-8")
         if self._frozen:
             self._frozen.save(folder)
 

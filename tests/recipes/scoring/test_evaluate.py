@@ -28,6 +28,7 @@ from polycorpus import (
 from polycorpus.recipes.metrics.answers import ANSWER_METRICS
 from polycorpus.recipes.metrics.base import Example
 from polycorpus.recipes.scoring.results import Evaluation
+from polycorpus.scripts.demos.asr import tiny_whisper_processor
 from polycorpus.scripts.demos.dna import tiny_causal_lm, tiny_masked_lm
 from polycorpus.scripts.demos.vision import tiny_llava, tiny_llava_processor
 from support.dna import random_bases, variant_rows
@@ -84,6 +85,13 @@ def test_transcripts_score_alike_from_plain_rows_processed_rows_and_a_stream(tmp
     ]:
         with pytest.raises(CorpusError, match=message):
             evaluate(model, processor, **wrong)
+
+
+def test_a_saved_processor_keeps_whispers_spellings(tmp_path):
+    stock = tiny_whisper_processor()
+    stock.tokenizer.english_spelling_normalizer = {"colour": "color"}
+    ASRProcessor.wrap(stock).save_pretrained(tmp_path)
+    assert ASRProcessor.from_pretrained(tmp_path).tokenizer.normalize("Colour!").strip() == "color"
 
 
 def test_answers_get_the_metrics_that_suit_their_references(tmp_path):

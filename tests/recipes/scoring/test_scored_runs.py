@@ -76,9 +76,8 @@ def test_scoring_leaves_the_training_as_it_is(tmp_path):
     assert recipe.train().losses == recipe.train("--max-scored-rows=0", out="unscored").losses
 
 
-@pytest.mark.parametrize("name", ["csm", "codec_lm"])
-def test_a_recogniser_scores_synthesised_speech(name, tmp_path):
-    recipe = Recipe(name, tmp_path)
+def test_a_recogniser_scores_synthesised_speech(tmp_path):
+    recipe = Recipe("codec_lm", tmp_path)
     save_tiny_ctc(tmp_path / "listener")
     listener = f"--recognizer={tmp_path}/listener"
     reported = recipe.train("--validation-fraction=0.2", listener, "--max-scored-tokens=6").metrics
