@@ -32,6 +32,11 @@ class ShardedExamples(iterable_dataset.ExamplesIterable):
     def num_shards(self) -> int:
         return len(self.kwargs["shards"])
 
+    def contents(self) -> str:
+        """Return a text that is the same for streams of the same rows, in whatever order their shards lie."""
+        builder = self.generate_examples_fn.__self__
+        return f"{builder.config_id} {self.kwargs['split']} {sorted(map(repr, self.kwargs['shards']))}"
+
     def shuffle_data_sources(self, generator: np.random.Generator) -> "ShardedExamples":
         return self._with_shards(deepcopy(generator).permutation(self.num_shards))
 

@@ -27,3 +27,11 @@ def __dir__() -> list[str]:
 _import_module("polycorpus.builders.bridge").install()
 # Runs when transformers' `Trainer` is imported, or now if it has been.
 _import_module("wrapt").register_post_import_hook("polycorpus.training.trainer:install", "transformers.trainer")
+# The same for Lightning, under both of its names.
+for _module, _hook in {
+    "lightning.pytorch.trainer.connectors.data_connector": "wrap_trainer",
+    "pytorch_lightning.trainer.connectors.data_connector": "wrap_trainer",
+    "lightning.fabric.fabric": "wrap_fabric",
+    "lightning_fabric.fabric": "wrap_fabric",
+}.items():
+    _import_module("wrapt").register_post_import_hook(f"polycorpus.training.loader.lightning_hook:{_hook}", _module)

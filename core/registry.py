@@ -59,6 +59,7 @@ _NAMES = (
     "training.callbacks.exact_resume:ExactResume",
     "training.callbacks.variant_scores:VariantScoreCallback",
     "training.callbacks.variant_scores:score_variants",
+    "training.loader.api:dataloader",
     "training.loading:load_model",
     "training.models.acestep:AceStepForTraining",
     "training.models.csm:CSMForTraining",

@@ -1,6 +1,5 @@
 """One run of a recipe: what it was asked to do, and the services that every recipe needs."""
 
-import pickle
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
@@ -34,11 +33,11 @@ from polycorpus.recipes.running.stored_rows import load_stored
 from polycorpus.registry import builder_class
 from polycorpus.training.data_fingerprint import data_fingerprint
 from polycorpus.training.quantization import from_pretrained
+from polycorpus.training.shuffling import buffer_size
 
 Rows: TypeAlias = Dataset | IterableDataset
 Splits = Mapping[str, Rows]
 
-_SHUFFLED_BYTES = 2**30
 
 
 def training_defaults() -> dict[str, Any]:
@@ -244,9 +243,8 @@ class Run:
         """Return a stream that is shuffled among `--shuffle-buffer` rows."""
         size = self.options.shuffle_buffer
         if size is None:
-            usual = 10_000 if self.kind == "dna" else 1000  # others cost far more to encode before the first step
             first_row = next(iter(stream.take(1)), None)
-            size = min(usual, _SHUFFLED_BYTES // len(pickle.dumps(first_row)) + 1)
+            size = buffer_size(first_row, is_dna=self.kind == "dna")
         return stream.shuffle(seed=self.arguments.seed, buffer_size=size)
 
     @contextmanager

@@ -24,22 +24,31 @@ from polycorpus.training.ranks.sharded import is_sharded
 
 def check_packing(trainer: "transformers.Trainer", dataset: Any) -> None:
     """Give the run's model to a collator that packs, and try a tiny batch on it, unless that has been done."""
-    stock = stock_model(trainer.model)
     sharded = is_sharded(trainer)
-    for collator in collators_in(trainer.data_collator):
-        if not (isinstance(collator, SequenceCollator) and collator.padding_free and give_model(collator, stock)):
-            continue
+    for collator in untried_collators(trainer.data_collator, trainer.model):
         if isinstance(dataset, IterableDataset) and not (trainer.args.dataloader_num_workers or sharded):
             continue  # the collator tries its first batch by itself, which saves reading the stream's start twice
         with same_random_numbers():
-            rows = _some_rows(dataset)
+            rows = some_rows(dataset)
             if sharded:  # every rank must run the same layers
                 [rows] = broadcast_object_list([rows])
-            if rows and (collator is trainer.data_collator or _takes(collator, rows[0])):
-                try_packing(collator, trainer.model_wrapped if sharded else trainer.model, rows)
+            model = trainer.model_wrapped if sharded else trainer.model
+            try_packing_rows(collator, trainer.data_collator, model, rows)
 
 
-def _some_rows(dataset: Any) -> list[Any]:
+def untried_collators(collate: object, model: torch.nn.Module) -> list[SequenceCollator]:
+    """Give the model to each collator in `collate` that packs, and return those that have yet to try it."""
+    sequences = [collator for collator in collators_in(collate) if isinstance(collator, SequenceCollator)]
+    return [collator for collator in sequences if collator.padding_free and give_model(collator, stock_model(model))]
+
+
+def try_packing_rows(collator: SequenceCollator, collate: object, model: torch.nn.Module, rows: list[Any]) -> None:
+    """Try packing on the rows, if `collator` can take them. It is `collate` itself, or lies inside it."""
+    if rows and (collator is collate or _takes(collator, rows[0])):
+        try_packing(collator, model, rows)
+
+
+def some_rows(dataset: Any) -> list[Any]:
     """Return a stream's first rows, or rows spread evenly over any other dataset."""
     if isinstance(dataset, IterableDataset):
         return list(islice(dataset, ROWS_SEEN))
@@ -54,20 +63,20 @@ def _takes(collator: SequenceCollator, row: Any) -> bool:
     return hasattr(row, "keys") and any(name in row for name in (*collator.processed_columns, *collator.plain_columns))
 
 
-def refuse_training_what_is_cached(trainer: "transformers.Trainer") -> None:
+def refuse_training_what_is_cached(collate: object, model: torch.nn.Module) -> None:
     """Refuse to train a part whose outputs are cached. The model may be another instance than `frozen` was."""
-    for collator in collators_in(trainer.data_collator):
+    for collator in collators_in(collate):
         frozen = None if collator.processor is None else collator.processor.frozen_part()
         if frozen is not None:
-            stock = stock_model(trainer.model)
+            stock = stock_model(model)
             frozen.check(stock)
             frozen.check_weights(stock)
 
 
-def refuse_unsuited_model(trainer: "transformers.Trainer") -> None:
+def refuse_unsuited_model(collate: object, model: torch.nn.Module) -> None:
     """Let each processor refuse a model that would misread its rows."""
-    model = stock_model(trainer.model)
-    for collator in collators_in(trainer.data_collator):
+    model = stock_model(model)
+    for collator in collators_in(collate):
         if collator.processor is not None and isinstance(model, transformers.PreTrainedModel):
             collator.processor.check_model(model)
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import torch
 import xxhash
 from datasets import Dataset
 
@@ -33,6 +34,15 @@ def data_fingerprint(data: Mapping[str, Any]) -> str:
             if hashed > _HASHED_BYTES:
                 break
     return f"rows-{total.hexdigest()}"
+
+
+def row_fingerprint(row: object) -> str:
+    """Return a hash of one row's content. Its cells may be tensors."""
+    if isinstance(row, Mapping):
+        row = {name: cell.tolist() if isinstance(cell, torch.Tensor) else cell for name, cell in row.items()}
+    total = xxhash.xxh3_64()
+    _add(total, row)
+    return total.hexdigest()
 
 
 def _add_small_columns(total: xxhash.xxh3_64, rows: Dataset) -> None:

@@ -13,7 +13,7 @@ from polycorpus.training.ranks.sharded import is_sharded, keep_towers_in_root
 
 
 @dataclass
-class _Evaluating:
+class Evaluating:
     """Marks the rows as they are collated, which takes no pass over them and goes with them to the workers."""
 
     collate: Callable[[Any], Any]
@@ -37,7 +37,7 @@ def evaluating_rows(trainer: "transformers.Trainer", rows: object) -> Iterator[N
     if not is_sharded(trainer):  # a sharded model cannot run before `Trainer` has prepared it
         check_packing(trainer, rows)
     collate = trainer.data_collator
-    trainer.data_collator = _Evaluating(collate, bool(collators_in(collate)))
+    trainer.data_collator = Evaluating(collate, bool(collators_in(collate)))
     try:
         yield
     finally:

@@ -35,7 +35,7 @@ class CorpusMixin(LossMixin, SavingMixin):
     def train(self, resume_from_checkpoint: str | bool | None = None, *more: Any, **named: Any) -> Any:
         if self._is_ours():
             refuse_data_parallel(self)
-            refuse_unsuited_model(self)
+            refuse_unsuited_model(self.data_collator, self.model)
             self._require_methods(is_resumed=bool(resume_from_checkpoint))
         processor = self.processing_class
         if is_ours(processor) and not hasattr(getattr(processor, "tokenizer", None), "eos_token_id"):
@@ -92,7 +92,7 @@ class CorpusMixin(LossMixin, SavingMixin):
         # After an `evaluate()`, accelerate takes the model for prepared and leaves out DDP: each rank trains alone.
         if self.args.world_size > 1 and self.model_wrapped is self.model and not is_sharded(self):
             self.model._is_accelerate_prepared = False
-        refuse_training_what_is_cached(self)
+        refuse_training_what_is_cached(self.data_collator, self.model)
         with sharding(self):
             prepared = super()._prepare_for_training(*given, **named)
         check_packing(self, self.train_dataset)

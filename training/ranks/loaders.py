@@ -7,8 +7,7 @@ from accelerate.data_loader import BatchSamplerShard, DataLoaderAdapter, Seedabl
 from torch.utils.data import DataLoader, IterableDataset
 from transformers import Trainer, TrainingArguments
 
-from polycorpus.errors import CorpusError
-from polycorpus.training.ranks.rounds import EvenBatches, SeededByEpoch
+from polycorpus.training.ranks.rounds import EvenBatches, SeededByEpoch, even_cuts, refuse_too_few_rows
 from polycorpus.training.ranks.stream_loader import stream_loader
 
 
@@ -55,8 +54,7 @@ def _deal_rows(loader: Any, size: int, args: TrainingArguments) -> None:
         return
     shard.sampler = sampler  # where a resumed loader looks for it, to set the epoch
     if not args.dataloader_drop_last:
-        if len(sampler) < shard.num_processes:
-            raise CorpusError(f"{len(sampler)} training row(s) cannot be shared among {shard.num_processes} ranks.")
-        shard.batch_sampler = EvenBatches(sampler, size, shard.num_processes)
+        refuse_too_few_rows(len(sampler), shard.num_processes)
+        shard.batch_sampler = EvenBatches(sampler, even_cuts(len(sampler), size, shard.num_processes))
         shard.batch_size = None
         shard.split_batches = False

@@ -10,6 +10,8 @@ from typing import Any
 
 import torch
 
+from polycorpus.errors import CorpusError
+
 
 def even_cuts(rows: int, size: int, ranks: int, begun: int = 0) -> list[slice]:
     """Cut the rows into batches of 1 to `size` which, after `begun` other batches, end on a whole round.
@@ -34,12 +36,29 @@ def even_cuts(rows: int, size: int, ranks: int, begun: int = 0) -> list[slice]:
     return [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
 
 
-class EvenBatches:
-    """A batch sampler for all the ranks, who take its batches in turn."""
+def complete_cuts(rows: int, size: int, ranks: int, begun: int = 0) -> list[slice]:
+    """Return `even_cuts`, and then a batch for each row that those leave out. Only some ranks get one of these.
 
-    def __init__(self, sampler: Any, size: int, ranks: int) -> None:
+    >>> len(complete_cuts(3, size=1, ranks=2))
+    3
+    """
+    cuts = even_cuts(rows, size, ranks, begun)
+    kept = cuts[-1].stop if cuts else 0
+    return cuts + [slice(row, row + 1) for row in range(kept, rows)]
+
+
+def refuse_too_few_rows(rows: int, ranks: int) -> None:
+    """Refuse training rows that cannot fill one round."""
+    if rows < ranks:
+        raise CorpusError(f"{rows} training row(s) cannot be shared among {ranks} ranks.")
+
+
+class EvenBatches:
+    """A batch sampler that cuts each of a sampler's orders at the same places."""
+
+    def __init__(self, sampler: Any, cuts: list[slice]) -> None:
         self.sampler = sampler
-        self._cuts = even_cuts(len(sampler), size, ranks)
+        self._cuts = cuts
 
     def __len__(self) -> int:
         return len(self._cuts)

@@ -5,7 +5,7 @@ pixel inputs, or gives each rank a shard and hangs when one runs out. Here a bat
 """
 
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import cycle, islice
 from typing import Any
@@ -13,11 +13,11 @@ from typing import Any
 import datasets
 from accelerate import Accelerator
 from accelerate.data_loader import DataLoaderShard
-from accelerate.utils import gather_object
 from datasets.distributed import split_dataset_by_node
 from torch.utils.data import DataLoader, IterableDataset
 
-from polycorpus.training.ranks.rounds import even_cuts
+from polycorpus.training.ranks.group import Ranks
+from polycorpus.training.ranks.rounds import complete_cuts, even_cuts
 
 _WORKER_SETTINGS = (
     *("num_workers", "pin_memory", "persistent_workers", "multiprocessing_context"),
@@ -53,42 +53,38 @@ class _Batches(IterableDataset):
         yield _Tail(held)
 
 
-class _Rounds(IterableDataset):
+class Rounds(IterableDataset):
     """This rank's batch of each round.
 
     For training, each rank reads its own shards, and one that runs out is handed the others' batches. For evaluation,
-    each reads the whole stream, which keeps its order.
+    each reads the whole stream, which keeps its order, and no row is left out.
     """
 
     def __init__(
         self,
         stream: IterableDataset,
-        stock: DataLoader,
+        collate: Callable[[list[Any]], Any],
         size: int,
-        rank: int,
-        ranks: int,
+        ranks: Ranks,
+        worker_settings: Mapping[str, Any],
         *,
         training: bool,
         drop_last: bool,
     ):
         self._size = size
-        self._rank = rank
         self._ranks = ranks
         self._training = training
         self._drop_last = drop_last
-        self._sharded = ranks > 1 and getattr(stream, "_distributed", None) is not None  # by the user
+        self._sharded = ranks.size > 1 and is_split_by_user(stream)
         shards = stream.num_shards if isinstance(stream, datasets.IterableDataset) else 1
-        if training and 1 < ranks <= shards and not self._sharded:
-            stream = split_dataset_by_node(stream, rank, ranks, strategy="shards")
+        if training and 1 < ranks.size <= shards and not self._sharded:
+            stream = split_dataset_by_node(stream, ranks.rank, ranks.size, strategy="shards")
             self._sharded = True
         self._stream = stream
-        self._collate = stock.collate_fn
-        turn, readers = (0, 1) if self._sharded else (rank, ranks)
-        reserve = 2 * (ranks - 1) if training or self._sharded else 0  # enough rows to finish any round
-        batches = _Batches(stream, self._collate, size, turn, readers, reserve)
-        settings = {name: getattr(stock, name) for name in _WORKER_SETTINGS}
-        self._workers = DataLoader(batches, batch_size=None, collate_fn=_unchanged, **settings)
-        self.loader: Any = None
+        self._collate = collate
+        turn, readers = (0, 1) if self._sharded else (ranks.rank, ranks.size)
+        batches = _Batches(stream, collate, size, turn, readers, self._reserve())
+        self._workers = DataLoader(batches, batch_size=None, collate_fn=unchanged, **worker_settings)
 
     def set_epoch(self, epoch: int) -> None:
         if self._training and hasattr(self._stream, "set_epoch"):
@@ -100,16 +96,28 @@ class _Rounds(IterableDataset):
         batches = self._full_batches(rows)
         if self._sharded:
             yield from self._shared(batches, spare)
-            rows = gather_object(rows)
+            rows = self._ranks.gather(rows)
         else:
             yield from batches
-        if self._drop_last:
-            rows = rows[: max(len(rows) - self._in_last_round(rows, spare), 0)]
-        elif not self._training and self._ranks > 1:
-            rows = self._filled(rows, spare)
-        parts = [rows[cut] for cut in even_cuts(len(rows), self._size, self._ranks, len(spare))]
-        for place in range(self._rank, (len(spare) + len(parts)) // self._ranks * self._ranks, self._ranks):
+        rows = self._last_rows(rows, spare)
+        is_complete = not (self._training or self._drop_last)
+        cutting = complete_cuts if is_complete else even_cuts
+        parts = [rows[cut] for cut in cutting(len(rows), self._size, self._ranks.size, len(spare))]
+        places = len(spare) + len(parts)
+        if not is_complete:
+            places -= places % self._ranks.size
+        for place in range(self._ranks.rank, places, self._ranks.size):
             yield spare[place] if place < len(spare) else self._collate(parts[place - len(spare)])
+
+    def _reserve(self) -> int:
+        """Return how many rows a worker holds back: enough to finish any round."""
+        return 2 * (self._ranks.size - 1)
+
+    def _last_rows(self, rows: list[Any], spare: list[Any]) -> list[Any]:
+        """Return the rows of the last batches, given those that the workers have left over."""
+        if self._drop_last:
+            return rows[: max(len(rows) - self._in_last_round(rows, spare), 0)]
+        return rows
 
     def _full_batches(self, rows: list[Any]) -> Iterator[Any]:
         """Yield the workers' batches, and add the rows that they have left over to `rows`."""
@@ -123,24 +131,39 @@ class _Rounds(IterableDataset):
         """Yield a batch for each round. Once a rank has run out, the others' batches are pooled in `spare`."""
         while True:
             batch = next(batches, None)
-            ready = gather_object([batch is not None])
+            ready = self._ranks.gather([batch is not None])
             if all(ready):
                 yield batch
             elif not any(ready):
                 return
             else:
-                spare += gather_object([] if batch is None else [batch])
-                if len(spare) >= self._ranks:
-                    yield spare[self._rank]
-                    del spare[: self._ranks]
-
-    def _filled(self, rows: list[Any], spare: list[Any]) -> list[Any]:
-        """Repeat rows to fill the last round, as gathering needs. `Trainer` drops those past the `remainder`."""
-        self.loader.remainder = self._in_last_round(rows, spare)
-        return list(islice(cycle(rows), len(rows) + -self.loader.remainder % (self._size * self._ranks)))
+                spare += self._ranks.gather([] if batch is None else [batch])
+                if len(spare) >= self._ranks.size:
+                    yield spare[self._ranks.rank]
+                    del spare[: self._ranks.size]
 
     def _in_last_round(self, rows: list[Any], spare: list[Any]) -> int:
-        return (len(spare) * self._size + len(rows)) % (self._size * self._ranks)
+        return (len(spare) * self._size + len(rows)) % (self._size * self._ranks.size)
+
+
+class _FilledRounds(Rounds):
+    """For `Trainer`'s evaluation, whose gathering needs a full last round. It drops the rows past the `remainder`."""
+
+    loader: Any = None
+
+    def _reserve(self) -> int:
+        return super()._reserve() if self._sharded else 0
+
+    def _last_rows(self, rows: list[Any], spare: list[Any]) -> list[Any]:
+        if self._drop_last or self._ranks.size == 1:
+            return super()._last_rows(rows, spare)
+        self.loader.remainder = self._in_last_round(rows, spare)
+        return list(islice(cycle(rows), len(rows) + -self.loader.remainder % (self._size * self._ranks.size)))
+
+
+def is_split_by_user(stream: object) -> bool:
+    """Return whether the stream has been through `split_dataset_by_node`."""
+    return getattr(stream, "_distributed", None) is not None
 
 
 def stream_loader(
@@ -150,14 +173,18 @@ def stream_loader(
 
     The work is in a dataset, not in a loader class, since a resumed run makes a new loader around the dataset.
     """
-    place = accelerator.process_index, accelerator.num_processes
-    rounds = _Rounds(stream, stock, size, *place, training=training, drop_last=drop_last)
+    ranks = Ranks(accelerator.process_index, accelerator.num_processes)
+    settings = {name: getattr(stock, name) for name in _WORKER_SETTINGS}
+    rounds_class = Rounds if training else _FilledRounds
+    rounds = rounds_class(stream, stock.collate_fn, size, ranks, settings, training=training, drop_last=drop_last)
     loader = DataLoaderShard(
-        rounds, accelerator.device, batch_size=None, collate_fn=_unchanged, _non_blocking=accelerator.non_blocking
+        rounds, accelerator.device, batch_size=None, collate_fn=unchanged, _non_blocking=accelerator.non_blocking
     )
-    rounds.loader = weakref.proxy(loader)  # a cycle would keep persistent workers alive
+    if isinstance(rounds, _FilledRounds):
+        rounds.loader = weakref.proxy(loader)  # a cycle would keep persistent workers alive
     return loader
 
 
-def _unchanged(batch: Any) -> Any:
+def unchanged(batch: Any) -> Any:
+    """Return the batch as it is, as the `collate_fn` of a loader whose dataset yields whole batches."""
     return batch

@@ -2,18 +2,14 @@
 
 import json
 import math
-import os
 import re
-import socket
-import subprocess
-import sys
 from importlib import import_module
 from itertools import chain
-from pathlib import Path
 
 import pytest
 
 from support import losses, mixed_ranks, runs, two_ranks, vision
+from support.launching import launch_two_ranks
 
 pytestmark = pytest.mark.slow
 
@@ -40,33 +36,7 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def outcome(folder):
     """`outcome(name)`: that scenario's result on each rank."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    address = ["--master-addr", "127.0.0.1", "--master-port", str(port), "--local-addr", "127.0.0.1"]
-    command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2", *address]
-    loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
-    settings = {
-        "GLOO_SOCKET_IFNAME": loopback,
-        "PYTHONPATH": str(Path(__file__).parents[2]),
-        "OMP_NUM_THREADS": "1",
-        "CUDA_VISIBLE_DEVICES": "",
-        "HF_HUB_OFFLINE": "1",
-    }
-    launch = subprocess.run(
-        [*command, "-m", "support.two_ranks", str(folder)],
-        cwd=folder,
-        env={**os.environ, **settings},
-        capture_output=True,
-        text=True,
-    )
-    ranks = [json.loads(path.read_text()) for path in sorted(folder.glob("rank?.json"))]
-
-    def results(name):
-        assert [name in rank for rank in ranks] == [True, True], launch.stderr[-6000:]
-        return [rank[name] for rank in ranks]
-
-    results.launch = launch
-    return results
+    return launch_two_ranks("support.two_ranks", folder)
 
 
 def epochs_of(results, size=2):
@@ -81,7 +51,7 @@ def epochs_of(results, size=2):
 
 
 def test_the_launch_ends_cleanly(outcome):
-    assert outcome.launch.returncode == 0, outcome.launch.stderr[-6000:]
+    assert outcome.returncode == 0, outcome.log
 
 
 def test_one_rank_builds_while_the_other_waits(outcome):

@@ -1,0 +1,1 @@
+"""`polycorpus.dataloader`: ranks and exact resume, for loops other than `Trainer`."""
