@@ -1,5 +1,6 @@
 """Broken chords over a drum beat, and a tiny Llama."""
 
+import random
 from pathlib import Path
 
 from symusic import Note, Score, Tempo, Track
@@ -26,8 +27,9 @@ def prepare(folder: Path) -> list[str]:
 
 def _tune(key: int, tempo: int) -> bytes:
     piano, drums = Track("piano"), Track("drums", is_drum=True)
+    figure = random.Random(key).choices((0, 4, 7, 12), k=8)  # or all would be one tune in several keys
     for eighth in range(64):
-        pitch = key + (0, 5, 7, 0)[eighth // 8 % 4] + (0, 4, 7, 12)[eighth % 4]
+        pitch = key + (0, 5, 7, 0)[eighth // 8 % 4] + figure[eighth % 8]
         piano.notes.append(Note(eighth * _TICKS // 2, _TICKS // 2, pitch, 80))
     for beat in range(32):
         drums.notes.append(Note(beat * _TICKS, _TICKS // 4, (36, 38)[beat % 2], 100))

@@ -181,7 +181,7 @@ def test_a_renamed_clip_is_a_duplicate(load, tmp_path):
     shutil.copy(tmp_path / "train/clip1.wav", tmp_path / "train/clip2.wav")
     processor = speech.toy_processor()
     for options in ({}, {"processor": processor}, {"processor": processor, "streaming": True}):
-        preview = show(load("speech", tmp_path, **options), DataCollatorForCSM(processor))
+        preview = show(load("speech", tmp_path, check_leaks=False, **options), DataCollatorForCSM(processor))
         assert "test/other" in str(preview.summary["warnings"]) and "test/own" not in str(preview.summary["warnings"])
         assert list(codes(preview)) == ["duplicates"]
 

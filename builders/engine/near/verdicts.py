@@ -7,10 +7,18 @@ import numpy as np
 
 from polycorpus.builders.engine.convert import Job
 from polycorpus.builders.engine.near.duplicates import Losses, leading_draws
+from polycorpus.builders.engine.near.leaks import NEAR
 from polycorpus.builders.engine.near.sketch_table import SketchTable
 from polycorpus.builders.engine.near.sketches import Deduplicator
+from polycorpus.builders.options import Options
 from polycorpus.errors import OptionError
 from polycorpus.reports import Skip
+
+_ONE_GROUP = (
+    "All the rows belong to one group (one recording, picture, tune or stretch of genome), which cannot be on both "
+    "sides of a split. Add data, give the splits in data_files, or set validation_fraction=0."
+)
+_FEW_ROWS = 50  # with fewer, one family of copies may well be most of train
 
 
 @dataclass
@@ -39,6 +47,8 @@ def settle(job: Job, sketches: SketchTable, *, fills_sides: bool) -> Verdicts:
     if options.near_mode == "drop":
         losses.leave_out_copies()
     _add_skips(verdicts, losses)
+    if options.compares_near and not options.near_mode:
+        _check_train_is_left(options, sketches, verdicts, losses)
     if options.validation_fraction and not options.group_by:
         _review_draw(deduplicator, sketches, verdicts)
     return verdicts
@@ -58,19 +68,31 @@ def _choose_sides(job: Job, sketches: SketchTable, splits: np.ndarray, fills_sid
     if fills_sides and len(filled):
         has_other_train = bool((has_rows & ~is_drawn & (splits == train)).any())
         if filled.min() == filled.max() and not has_other_train:
-            raise _one_group(has_copies=bool(leaders))
+            raise OptionError(_ONE_GROUP + (_all_the_same(job.plan.options) if leaders else ""))
         is_held |= draws == filled.min()
         if not has_other_train:
             is_held &= draws != filled.max()
     splits[is_drawn] = np.where(is_held, validation, train)
 
 
-def _one_group(*, has_copies: bool) -> OptionError:
-    copies = " They are copies of each other; check_leaks=False divides them all the same." if has_copies else ""
-    return OptionError(
-        "All the rows belong to one group (one recording, picture, tune or stretch of genome), which cannot be "
-        f"on both sides of a split. Add data, give the splits in data_files, or set validation_fraction=0.{copies}"
-    )
+def _all_the_same(options: Options) -> str:
+    if options.compares_near:
+        return " To divide rows that are nearly the same, such as variants of one sequence, pass near_duplicates=False."
+    return " To divide rows that have the same content, pass check_leaks=False."
+
+
+def _check_train_is_left(options: Options, sketches: SketchTable, verdicts: Verdicts, losses: Losses) -> None:
+    """Stop where near-duplicates, which the user has not asked about, take most of train with them."""
+    train = sketches.split_names.index("train")
+    were_trained = sketches.records["split"][sketches.record] == train
+    near_units = [unit for unit, (reason, _) in losses.by_unit.items() if reason == NEAR]
+    are_trained = (verdicts.splits[sketches.record] == train) & ~np.isin(losses.unit, near_units)
+    before, after = int(were_trained.sum()), int(are_trained.sum())
+    if before >= _FEW_ROWS and 2 * after < before:
+        raise OptionError(
+            f"Most of the corpus is nearly the same as what validation_fraction holds out: train would keep {after} "
+            f'of its {before} rows. To accept that, pass near_duplicates="group".{_all_the_same(options)}'
+        )
 
 
 def _add_skips(verdicts: Verdicts, losses: Losses) -> None:

@@ -189,6 +189,18 @@ def test_seeking_copies_opens_no_file_again(load, tmp_path):
     assert counts[0] == counts[1] <= 3
 
 
+def test_a_library_of_variants_is_not_gutted_in_silence(load, tmp_path):
+    bases = dna.random_bases(400)
+    variants = [bases[:at] + "N" + bases[at + 1 :] + dna.random_bases(8, at) for at in range(0, 400, 4)]
+    write_table(
+        tmp_path / "a.csv", [{"seq": each} for each in [*variants, *map(dna.random_bases, (99,) * 3, (1, 2, 3))]]
+    )
+    with pytest.raises(CorpusError, match="Most of the corpus.*near_duplicates=False"):
+        for seed in range(8):  # until the family's draw holds it out
+            load("dna", tmp_path, validation_fraction=0.3, seed=seed)
+    assert report(load("dna", tmp_path, validation_fraction=0.3, near_duplicates=False)).kept == 103
+
+
 def test_versions_of_a_piece_stop_the_draw_until_they_are_grouped(load, tmp_path):
     names = [f"{n:03}/{name}.mid" for n in range(8) for name in (f"{n:03}", f"versions/{n:03}-v1")]
     midi.write(tmp_path, {name: midi.song(seed, bars=6) for seed, name in enumerate(names)})
