@@ -9,10 +9,10 @@ import numpy as np
 
 from polycorpus.builders.corpus.file import File
 from polycorpus.builders.corpus.records import Record, Source
+from polycorpus.builders.formats.spans import END, START
 from polycorpus.builders.formats.tables.columns import first_present
 from polycorpus.builders.formats.tables.table import TableRow
 from polycorpus.builders.midi.columns import ConditionColumns, condition_cells
-from polycorpus.builders.speech.spans import END, START
 from polycorpus.digest import digest_bytes
 from polycorpus.errors import BadRecord
 from polycorpus.media.midi import Piece

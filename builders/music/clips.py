@@ -4,10 +4,9 @@ import io
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+from polycorpus.builders.formats.spans import END, START, AudioSpan, read_span, span_questions
 from polycorpus.builders.formats.tables.table import TableRow
 from polycorpus.builders.music.fields import WHOLE_LYRICS
-from polycorpus.builders.speech.spans import END, START, read_span, span_questions
-from polycorpus.builders.speech.turns import Clip
 from polycorpus.errors import InvalidRecord
 from polycorpus.media.audio import audio_seconds, decode_audio, encode_wav
 from polycorpus.media.audio_track import PAST_THE_END
@@ -27,7 +26,7 @@ class Span(NamedTuple):
 
 def span_of(cells: Mapping[str, Any], place: str) -> Span | None:
     """Return the stretch that a song's cells name, or None for all of the file."""
-    clip = Clip(place)
+    clip = AudioSpan(place)
     read_span(clip, TableRow(place, dict(cells)), is_cut_elsewhere=False)
     if not clip.is_segment:
         return None

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from polycorpus.builders.formats.spans import END, START
 from polycorpus.builders.formats.tables.table import by_column_name
-from polycorpus.builders.speech.spans import END, START
 from polycorpus.errors import BadRecord
 from polycorpus.reports import Question
 from polycorpus.rows.literals import as_collection

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
-from polycorpus.builders.speech.layouts.subtitles import subtitle_cues, subtitle_format
+from polycorpus.builders.formats.subtitles import subtitle_cues, subtitle_format
 from polycorpus.errors import BadRecord, InvalidRecord
 from polycorpus.rows.lyrics import INSTRUMENTAL, has_words, timed_cells
 from polycorpus.rows.unsung import says_instrumental, unsung_lines, without_page

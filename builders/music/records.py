@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 from polycorpus.builders.corpus.file import File, format_suffix, stem
 from polycorpus.builders.corpus.listing import Corpus
 from polycorpus.builders.corpus.records import CHUNK_BYTES, Record
+from polycorpus.builders.formats.spans import END, START
 from polycorpus.builders.formats.tables.table import TableRow
 from polycorpus.builders.music.clips import Span, span_of, unread_times
 from polycorpus.builders.music.fields import (
@@ -21,7 +22,6 @@ from polycorpus.builders.music.fields import (
 )
 from polycorpus.builders.music.lrc import read_lyrics
 from polycorpus.builders.music.voice import Voice, voice_in
-from polycorpus.builders.speech.spans import END, START
 from polycorpus.digest import hash_text
 from polycorpus.errors import BadRecord, InvalidRecord
 from polycorpus.media.audio import AUDIO_SUFFIXES

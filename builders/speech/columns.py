@@ -2,8 +2,8 @@
 
 from collections.abc import Set
 
+from polycorpus.builders.formats import spans
 from polycorpus.builders.formats.tables.table import TableRow
-from polycorpus.builders.speech import spans
 from polycorpus.builders.speech.cells import name_in
 from polycorpus.rows.speech import AUDIO_COLUMNS, SPEAKER_COLUMNS, TEXT_COLUMNS
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from polycorpus.builders.speech.cues import clock_seconds
+from polycorpus.builders.formats.cue import clock_seconds
 
 _SHELL_SYNTAX = re.compile(r"[$`;&<>*?]")
 _SILENCED = re.compile(r"\s2> ?/dev/null")

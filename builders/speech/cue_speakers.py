@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import pairwise
 
-from polycorpus.builders.speech.cue import SEVERAL_SPEAKERS, Cue
+from polycorpus.builders.formats.cue import SEVERAL_SPEAKERS, Cue
 from polycorpus.builders.speech.transcripts import labels
 from polycorpus.reports import Invalid, Question
 from polycorpus.rows.sound_words import mentions_sound

@@ -1,13 +1,12 @@
 """From the cues of subtitles, or a recogniser's segments, to turns."""
 
-import html
 import math
 import re
-from dataclasses import replace
 from itertools import pairwise
 
 from polycorpus.builders.corpus.file import File
-from polycorpus.builders.speech.cue import SEVERAL_SPEAKERS, TO_THE_END, Cue
+from polycorpus.builders.formats.cue import SEVERAL_SPEAKERS, TO_THE_END, Cue
+from polycorpus.builders.formats.cue_text import is_credit, plain_line, without_repeats
 from polycorpus.builders.speech.cue_speakers import take_speakers
 from polycorpus.builders.speech.transcripts.conventions import UNSPACED
 from polycorpus.builders.speech.transcripts.markup import TranscriptCleaner
@@ -19,28 +18,13 @@ from polycorpus.rows.sound_words import names_sound
 MAX_TURN_SECONDS = 20.0  # up to which fragments are joined; Whisper hears 30
 _MAX_PAUSE = 0.6  # inside a turn
 _SLACK = 0.25  # seconds by which cues may overlap without their speech doing so
-_FLASH = 0.05  # rolling captions show a finished line for so long
 _SPARE_LETTERS = 10  # that a cue may have beyond what can be said in its time
 
 _VOICE = re.compile(r"<v(?:\.[^\s<>]*)?\s++([^<>]*+)>", re.IGNORECASE)
-_MARKUP = re.compile(
-    r"<rt>[^<]*</rt>|</?(?:[biusvc]|font|span|lang|ruby|rt|em|strong)(?:[.\s][^<>]*)?>|<[\d:.]+>|\{\\[^{}]*\}|\{/?[biu]\}",
-    re.IGNORECASE,
-)
 _SPEAKER_TURN = "[SPEAKER_TURN]"  # whisper.cpp ends a segment with it where another speaker follows
 _SOUND = re.compile(r"(?:\[[^\[\]]*\]|\([^()]*\)|\*[^*]*\*|[♪♫\s.-])*+")
-_CREDIT = re.compile(
-    r"(?i)\W*+(?:(?:sub(?:title)?s|subtitled|caption(?:s|ed|ing)|sync(?:ed|hronized)?|transcri(?:bed|ption|pt)|ripped)"
-    r"(?: (?:and|&) \w+| provided| made possible)? by\b|(?:transcriber|translator|reviewer): |downloaded from www)"
-    r"|.{0,80}\b(?:amara\.org|opensubtitles\.|addic7ed\.)|untertitel(?:ung)? (?:im auftrag )?des |sous-titrage st"
-)
 _NOT_LATIN = re.compile(r"[^\W\x00-\u036f\u1e00-\u1eff]")
 _SENTENCE_END = re.compile(r"(?:(?<!\.\.)\.|[!?。！？؟।])[\"'”’»)\]」]*$")
-
-
-def clock_seconds(hours: str | None, minutes: str, seconds: str) -> float:
-    """Return the seconds for the parts of a time such as 01:02:03,500."""
-    return round(3600 * int(hours or 0) + 60 * int(minutes) + float(seconds.replace(",", ".")), 6)
 
 
 def cue_turns(
@@ -59,11 +43,11 @@ def cue_turns(
             cue.leave_out("impossible segment", f"start={cue.start:g} s, end={cue.end:g} s", fault=True)
             cue.start = cue.end = before
         before = cue.start
-        plain_lines = (_plain(_VOICE.sub(r"[\1]: ", line)) for line in cue.lines)
+        plain_lines = (plain_line(_VOICE.sub(r"[\1]: ", line)) for line in cue.lines)
         cue.lines = _whole_brackets(list(filter(None, plain_lines)))
-    cues = _unrolled(_without_layers(sorted(cues, key=lambda cue: cue.start)))
+    cues = without_repeats(cues)
     for cue in cues:
-        if _CREDIT.match(join_text(cue.lines)):
+        if is_credit(join_text(cue.lines)):
             cue.leave_out("cue without speech", f"it is a credit: {cue.lines[0][:60]}")
             cue.lines = []
     questions = list(take_speakers(cues))
@@ -123,14 +107,6 @@ def _whole_brackets(lines: list[str]) -> list[str]:
     return lines
 
 
-def _without_layers(cues: list[Cue]) -> list[Cue]:
-    """Return each cue once. One that is drawn in several layers, or that was saved twice, is said only once."""
-    distinct: dict[object, Cue] = {}
-    for cue in cues:
-        distinct.setdefault(id(cue) if cue.skip else (cue.start, cue.end, cue.speaker, *cue.lines), cue)
-    return list(distinct.values())
-
-
 def join_text(texts: list[str]) -> str:
     """Join texts with a space, except in scripts that have none.
 
@@ -139,41 +115,6 @@ def join_text(texts: list[str]) -> str:
     """
     spaced = ("" if UNSPACED.match(a[-1:]) and UNSPACED.match(b) else " " for a, b in pairwise(texts))
     return "".join(texts[:1]) + "".join(space + text for space, text in zip(spaced, texts[1:], strict=True))
-
-
-def _plain(line: str) -> str:
-    text = html.unescape(_MARKUP.sub("", line)) if ";" in line else _MARKUP.sub("", line)
-    return " ".join(re.sub(r"<br ?/?>|\\[Nh]|[\u200e\u200f]", " ", text).split())
-
-
-def _repeated(before: Cue, cue: Cue) -> list[str] | None:
-    """Return the cue's own lines, if it begins with what the one before it ends with."""
-    if before.skip or cue.skip or not (before.lines and cue.lines) or cue.start - before.end > _FLASH:
-        return None
-    for count in range(min(len(before.lines), len(cue.lines), 4), 0, -1):
-        if before.lines[-count:] == cue.lines[:count]:
-            return cue.lines[count:]
-    old, new = " ".join(before.lines) + " ", " ".join(cue.lines)
-    return [new.removeprefix(old)] if new.startswith(old) else None
-
-
-def _unrolled(cues: list[Cue]) -> list[Cue]:
-    """Return the cues without the lines that rolling captions repeat. Elsewhere a repeated line was said twice."""
-    fresh = [None, *(_repeated(*pair) for pair in pairwise(cues))][: len(cues)]
-    sure = 0.0
-    for before, cue, lines in zip(cues, cues[1:], fresh[1:], strict=False):
-        grows = bool(lines) and cue.lines[0] not in before.lines
-        if lines or (lines is not None and cue.end - cue.start <= _FLASH):
-            sure += 0.5 if grows else 1
-    if sure < max(1, len(cues) / 5):
-        return cues
-    kept: list[Cue] = []
-    for cue, lines in zip(cues, fresh, strict=True):
-        if lines == [] and kept:
-            kept[-1].end = max(kept[-1].end, cue.end)
-        elif cue.lines or cue.skip:
-            kept.append(cue if lines is None else replace(cue, lines=lines))
-    return kept
 
 
 def _settle_overlaps(cues: list[Cue]) -> None:

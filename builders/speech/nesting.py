@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from polycorpus.builders.formats import spans
 from polycorpus.builders.formats.tables.rows import TableRow
 from polycorpus.builders.formats.tables.table import by_column_name
-from polycorpus.builders.speech import spans
 from polycorpus.builders.speech.cells import parsed
 from polycorpus.builders.speech.turns import with_cells
 from polycorpus.errors import InvalidRecord

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 from polycorpus.builders.corpus.file import File, fold, stem
 from polycorpus.builders.corpus.listing import Corpus
+from polycorpus.builders.formats.subtitles import SUBTITLE_SUFFIXES
 from polycorpus.builders.formats.tables.json_values import read_json
 from polycorpus.builders.formats.tables.table import object_row
 from polycorpus.builders.speech.clips import without_format_folders
-from polycorpus.builders.speech.layouts.subtitles import SUBTITLE_SUFFIXES
 from polycorpus.builders.speech.layouts.vctk import without_microphone
 from polycorpus.builders.speech.layouts.whisper import SEGMENT_TABLE_SUFFIXES, is_segment_table, segments_of
 from polycorpus.errors import BadRecord, TransientError

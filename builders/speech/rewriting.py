@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from polycorpus.builders.corpus.file import File
 from polycorpus.builders.corpus.records import Record, Source, as_skip
+from polycorpus.builders.formats import spans
 from polycorpus.builders.formats.tables.rows import TableRow, transformed_rows, with_path_columns
-from polycorpus.builders.speech import spans
 from polycorpus.builders.speech.clips import ClipFinder
 from polycorpus.builders.speech.columns import COLUMNS, LANGUAGE_COLUMNS, TURN_COLUMNS, speaker_of
 from polycorpus.builders.speech.turns import Clip, Conversation, SpeechTurn, as_record, with_cells

@@ -6,31 +6,24 @@ from typing import Any
 
 from polycorpus.builders.corpus.file import File, stem
 from polycorpus.builders.corpus.records import Record
+from polycorpus.builders.formats.spans import AudioSpan
 from polycorpus.builders.formats.tables.table import TableRow
 from polycorpus.digest import digest
 from polycorpus.reports import Skip
 
 
 @dataclass(slots=True)
-class Clip:
+class Clip(AudioSpan):
     """Audio that is not yet read: a listed `file`, a manifest's `reference`, or `content` embedded in one."""
 
-    name: str
     file: File | None = None
     content: bytes | None = None
     reference: str = ""  # a web URL, or a path that led nowhere
     ambiguity: str = ""  # which files fit the reference equally well
-    start: float = 0.0
-    end: float | None = None
     channels: tuple[int, ...] | None = None
     last_channel: int = 0  # its table's highest, where none is 0 and so they were taken to count from 1
-    is_half_range: bool = False  # its row gives only one end of it
-    stated: float | None = None  # the seconds that its manifest gives for the whole file
+    may_be_mono: bool = False  # its channel may be that of the recording which it was cut from
     origin: float | None = None  # for a clip that was cut already: where it began in its recording
-
-    @property
-    def is_segment(self) -> bool:
-        return bool(self.start) or self.end is not None
 
 
 @dataclass(slots=True)

@@ -9,10 +9,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from polycorpus.builders.corpus.file import File
+from polycorpus.builders.formats import spans
 from polycorpus.builders.formats.tables.json_members import Member, read_members
 from polycorpus.builders.formats.tables.json_values import read_json
 from polycorpus.builders.formats.tables.table import RawRecord, by_column_name
-from polycorpus.builders.speech import spans
 from polycorpus.builders.speech.cells import parsed
 from polycorpus.builders.speech.columns import LANGUAGE_COLUMNS
 from polycorpus.evaluation import is_held_out, split_role

@@ -7,8 +7,8 @@ from typing import Any
 
 from polycorpus.builders.corpus.file import File
 from polycorpus.builders.corpus.records import Record
+from polycorpus.builders.formats import spans
 from polycorpus.builders.formats.tables.table import TableRow, by_column_name
-from polycorpus.builders.speech import spans
 from polycorpus.builders.speech.cells import parsed
 from polycorpus.builders.speech.columns import LANGUAGE_COLUMNS
 from polycorpus.builders.speech.rewriting import TurnRow, with_path

@@ -9,9 +9,9 @@ from typing import Any
 from polycorpus.builders.corpus.file import File
 from polycorpus.builders.corpus.notes import is_note
 from polycorpus.builders.corpus.records import Source
+from polycorpus.builders.formats import spans
 from polycorpus.builders.formats.tables.columns import Columns, first_present
 from polycorpus.builders.formats.tables.table import TABLE_SUFFIXES, NotThisTable, RawRecord, source_records
-from polycorpus.builders.speech import spans
 from polycorpus.builders.speech.columns import LANGUAGE_COLUMNS, is_speech_table
 from polycorpus.builders.speech.layouts import documents
 from polycorpus.builders.speech.layouts.headers import MANIFEST_SUFFIXES

@@ -7,7 +7,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from polycorpus.builders.corpus.file import File, stem
-from polycorpus.builders.speech.cue import SEVERAL_SPEAKERS, Cue
+from polycorpus.builders.formats.cue import SEVERAL_SPEAKERS, Cue
 from polycorpus.errors import BadRecord
 
 _SLACK_SECONDS = 0.5  # by which a diarizer and a recogniser may disagree about a change of speaker

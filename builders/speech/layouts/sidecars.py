@@ -14,14 +14,15 @@ from polycorpus.builders.corpus.layouts import Unclaimed
 from polycorpus.builders.corpus.listing import Corpus
 from polycorpus.builders.corpus.records import Record, Source, as_skip
 from polycorpus.builders.corpus.sidecars import lone_sidecars
+from polycorpus.builders.formats.cue import Cue
+from polycorpus.builders.formats.spans import stated_seconds
+from polycorpus.builders.formats.subtitles import SUBTITLE_SUFFIXES
 from polycorpus.builders.formats.tables.table import TableRow
 from polycorpus.builders.speech.cells import transcript_of
 from polycorpus.builders.speech.clips import RECORDING_SUFFIXES, ClipFinder
 from polycorpus.builders.speech.columns import LANGUAGE_COLUMNS, speaker_of
-from polycorpus.builders.speech.cue import Cue
 from polycorpus.builders.speech.cues import cue_turns
 from polycorpus.builders.speech.layouts.rttm import name_speakers
-from polycorpus.builders.speech.layouts.subtitles import SUBTITLE_SUFFIXES
 from polycorpus.builders.speech.layouts.timit import is_timit, timit_cells
 from polycorpus.builders.speech.layouts.transcript_files import is_plain_sentence, read_transcript
 from polycorpus.builders.speech.layouts.vctk import one_microphone, vctk_speaker
@@ -37,7 +38,6 @@ from polycorpus.builders.speech.rewriting import (
     rewrite_conversation,
     turn_columns,
 )
-from polycorpus.builders.speech.spans import stated_seconds
 from polycorpus.builders.speech.subtitle_languages import SubtitleLanguages
 from polycorpus.builders.speech.transcripts.markup import TranscriptCleaner
 from polycorpus.builders.speech.turns import Clip, Conversation, SpeechTurn, as_record, clips_of, with_cells

@@ -13,12 +13,12 @@ from polycorpus.builders.corpus.file import File
 from polycorpus.builders.corpus.layouts import ManifestLayout, Unclaimed
 from polycorpus.builders.corpus.listing import Corpus
 from polycorpus.builders.corpus.records import Record, Source, as_skip
+from polycorpus.builders.formats import spans
 from polycorpus.builders.formats.tables.columns import SPLIT_COLUMNS, Columns, first_present
 from polycorpus.builders.formats.tables.json_values import JSON_SUFFIXES
 from polycorpus.builders.formats.tables.parquet import read_features
 from polycorpus.builders.formats.tables.rows import SiblingIds, with_path_columns
 from polycorpus.builders.formats.tables.table import RawRecord, TableRow, read_records, read_table, source_records
-from polycorpus.builders.speech import spans
 from polycorpus.builders.speech.cells import transcript_of
 from polycorpus.builders.speech.clips import ClipFinder
 from polycorpus.builders.speech.columns import COLUMNS, LANGUAGE_COLUMNS, MESSAGE_COLUMNS, is_speech_table, speaker_of

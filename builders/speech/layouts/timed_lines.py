@@ -4,8 +4,7 @@ import math
 import re
 from typing import NamedTuple
 
-from polycorpus.builders.speech.cue import TO_THE_END, Cue
-from polycorpus.builders.speech.cues import clock_seconds
+from polycorpus.builders.formats.cue import TO_THE_END, Cue, clock_seconds
 from polycorpus.builders.speech.transcripts.labels import is_like_a_name, sure_label
 
 _CLOCK = r"(?:\d{1,2}:)?\d{1,3}:[0-5]\d(?:[.,]\d{1,6})?(?!\d)"

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from polycorpus.builders.corpus.file import File
+from polycorpus.builders.formats.cue import Cue
+from polycorpus.builders.formats.subtitles import SUBTITLE_SUFFIXES, subtitle_cues, subtitle_format
 from polycorpus.builders.formats.tables.json_values import read_document
 from polycorpus.builders.formats.tables.table import TableRow, object_row
-from polycorpus.builders.speech.cue import Cue
-from polycorpus.builders.speech.layouts.subtitles import SUBTITLE_SUFFIXES, subtitle_cues, subtitle_format
 from polycorpus.builders.speech.layouts.timed_lines import line_cues
 from polycorpus.builders.speech.layouts.whisper import SEGMENT_TABLE_SUFFIXES, segment_cues, segments_of, table_cues
 from polycorpus.errors import InvalidRecord

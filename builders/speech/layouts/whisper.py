@@ -6,9 +6,9 @@ from statistics import median
 from typing import Any
 
 from polycorpus.builders.corpus.file import File
+from polycorpus.builders.formats.cue import TO_THE_END, Cue
 from polycorpus.builders.formats.tables.rows import object_row
 from polycorpus.builders.formats.tables.table import RawRecord, by_column_name, source_records
-from polycorpus.builders.speech.cue import TO_THE_END, Cue
 from polycorpus.builders.speech.layouts.timed_lines import seconds_of
 from polycorpus.builders.speech.transcripts.rate import is_too_fast
 from polycorpus.errors import BadRecord, TransientError

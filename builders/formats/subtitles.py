@@ -5,9 +5,8 @@ import re
 from collections.abc import Iterator
 from xml.etree.ElementTree import ParseError
 
-from polycorpus.builders.speech.cue import Cue
-from polycorpus.builders.speech.cues import clock_seconds
-from polycorpus.builders.speech.layouts.ttml import ttml_cues
+from polycorpus.builders.formats.cue import Cue, clock_seconds
+from polycorpus.builders.formats.ttml import ttml_cues
 from polycorpus.errors import BadRecord
 
 SUBTITLE_SUFFIXES = {

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 from xml.etree import ElementTree
 
-from polycorpus.builders.speech.cue import Cue
+from polycorpus.builders.formats.cue import Cue
 
 if TYPE_CHECKING:
     from ttconv.model import ContentElement

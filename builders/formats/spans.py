@@ -3,12 +3,13 @@
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
+from typing import TypeVar
 
+from polycorpus.builders.formats.cue import clock_seconds
 from polycorpus.builders.formats.tables.columns import first_present
 from polycorpus.builders.formats.tables.table import TableRow
-from polycorpus.builders.speech.cues import clock_seconds
-from polycorpus.builders.speech.turns import Clip
 from polycorpus.errors import BadRecord
 from polycorpus.reports import Question
 
@@ -39,10 +40,30 @@ _A_TIME = re.compile(r"[\[(]?[\d.,:\s-]*\d[\])s]?")
 _SIDES = {"a": 0, "b": 1, "l": 0, "r": 1, "left": 0, "right": 1}
 _ALL_CHANNELS = ("both", "all", "mix", "mixed", "mono", "stereo", "average")
 _CHANNEL_NUMBER = re.compile(r"(?:ch(?:an(?:nel)?)?[ _-]?|\[)?(\d{1,2})(?:\.0|\])?", re.IGNORECASE)
-SampleRate = Callable[[Clip], int]
 
 
-def read_span(clip: Clip, row: TableRow, *, is_cut_elsewhere: bool, sample_rate: SampleRate | None = None) -> None:
+@dataclass(slots=True)
+class AudioSpan:
+    """A stretch of the audio of this name, or all of it."""
+
+    name: str
+    _: KW_ONLY
+    start: float = 0.0
+    end: float | None = None
+    is_half_range: bool = False  # its row gives only one end of it
+    stated: float | None = None  # the seconds that its manifest gives for the whole file
+
+    @property
+    def is_segment(self) -> bool:
+        return bool(self.start) or self.end is not None
+
+
+SpanT = TypeVar("SpanT", bound=AudioSpan)
+
+
+def read_span(
+    clip: SpanT, row: TableRow, *, is_cut_elsewhere: bool, sample_rate: Callable[[SpanT], int] | None = None
+) -> None:
     """Set the clip's times. A duration with no start is that of the whole file, unless other rows cut the file.
 
     Args:

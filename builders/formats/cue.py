@@ -21,3 +21,8 @@ class Cue:
 
     def leave_out(self, reason: str, detail: str, *, fault: bool = False) -> None:
         self.skip = self.skip or Skip(self.place, reason, detail, fault)
+
+
+def clock_seconds(hours: str | None, minutes: str, seconds: str) -> float:
+    """Return the seconds for the parts of a time such as 01:02:03,500."""
+    return round(3600 * int(hours or 0) + 60 * int(minutes) + float(seconds.replace(",", ".")), 6)
