@@ -61,6 +61,7 @@ def examples(tmp_path_factory):
         "report()": polycorpus.report(rows),
         "report().skipped[]": Skip("a.wav", "missing file"),
         "check()": polycorpus.check(setups["dna"].model(), collators["dna"], rows),
+        "evaluate()": polycorpus.evaluate(setups["dna"].model(), collators["dna"].processor, rows),
         "show()": polycorpus.show(rows, collators["dna"]),
     }
 
