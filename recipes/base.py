@@ -25,7 +25,7 @@ from polycorpus.recipes.prediction.base import processor_of_model
 from polycorpus.recipes.prediction.loop import iter_predictions
 from polycorpus.recipes.run import Rows, Run, Splits
 from polycorpus.recipes.running.first_check import check_first
-from polycorpus.recipes.running.merging import make_room
+from polycorpus.recipes.running.merging import ADAPTER_FOLDER, make_room
 from polycorpus.recipes.running.overlap import overlap_batches
 from polycorpus.recipes.scoring.callback import ScoredSet, Scores, held_out_sets
 from polycorpus.reports import Report, report
@@ -86,7 +86,7 @@ class Recipe:
             with self.run.saving(), same_random_numbers(), whole_weights():
                 make_room(self.run.output_dir)
                 self.save_merged()
-                self.run.outputs.folder.record([self.run.save_dir])
+                self.run.outputs.folder.record([self.run.outputs.folder.path / ADAPTER_FOLDER])
         self.score(trainer, setup)
         self.sample(trainer, setup)
         self.run.record_results()

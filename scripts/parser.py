@@ -5,8 +5,10 @@ Which flags there are depends on the kind of corpus and on the model. So a comma
 """
 
 import argparse
+import atexit
 import copy
 import dataclasses
+import gc
 import re
 import sys
 import textwrap
@@ -189,6 +191,7 @@ class Parser:
             self.error(str(error))
 
     def error(self, message: str) -> NoReturn:
+        atexit.register(gc.freeze)  # Python's last collection of garbage would take a fifth of the command's time
         self._argparse([]).error(message)
 
     def _list_choices(self, metavar: str, choices: Mapping[str, str]) -> NoReturn:

@@ -253,9 +253,10 @@ def test_a_resumed_or_continued_adapter_agrees_with_the_flags(tmp_path, trained)
 
 
 @pytest.mark.slow
-def test_predict_evaluate_and_check_load_as_the_flags_say(tmp_path):
+def test_predict_evaluate_and_check_load_as_the_flags_say(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     recipe = Recipe("dna", tmp_path)
-    out = recipe.train(*LORA, "--load-in-4bit", "--merge-lora").output_dir
+    out = recipe.train(*LORA, "--load-in-4bit", "--merge-lora", "--output-dir=relative").output_dir
     genome, variants = recipe.flags[0], tmp_path / "variants.csv"
     common = ["--window-size=64", f"--cache-dir={tmp_path}/cache"]
 
