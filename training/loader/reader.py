@@ -126,7 +126,7 @@ class Reader:
             "group_by_length": settings.group_by_length,
         }
         if settings.is_stream:
-            return layout | {"num_workers": max(int(settings.workers["num_workers"]), 1)}  # 0 and 1 give one order
+            return layout | {"num_workers": int(settings.workers["num_workers"])}
         return layout | {"the number of rows": len(settings.rows)}
 
     def _refuse_disagreement(self, position: Position) -> None:

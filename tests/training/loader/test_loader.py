@@ -124,7 +124,7 @@ def test_reading_draws_none_of_the_model_s_random_numbers(rows):
         ("cached", {"seed": 1}, "seed"),
         ("cached", {"rows": lambda rows: rows.shuffle(0)}, "fingerprint"),
         ("stream", {"rows": lambda rows: rows.skip(1)}, "fingerprint"),
-        ("stream", {"num_workers": 2}, "num_workers"),
+        ("stream", {"num_workers": 1}, "num_workers was 0"),
         ("stream", {"shuffle_buffer": 3}, "shuffle_buffer"),
         ("list", {"rows": lambda rows: rows[1:]}, "number of rows"),
     ],
