@@ -16,8 +16,10 @@ _ROLES = {
     **dict.fromkeys(("test", "testing", "testset", "tst", "devtest", "testdev", "heldout", "holdout"), "test"),
     **dict.fromkeys(("traindata", "trainingset", "trainingdata"), "train"),
     **dict.fromkeys(("valdata", "validdata", "validationset", "evalset", "evaldata", "devdata"), "validation"),
-    **dict.fromkeys(("testdata", "testingset"), "test"),
+    **dict.fromkeys(("testdata", "testingset", "testmini", "minitest", "teststd"), "test"),
+    "validate": "validation",
 }
+_CHINESE_NAMES = {"训练集": " train ", "验证集": " validation ", "测试集": " test "}
 # Words that say nothing of what a folder holds, as in "Test Set" and "val_images".
 _PLAIN_WORDS = {
     *("data", "dataset", "set", "sets", "split", "subset", "files", "samples", "examples", "corpus", "my", "our"),
@@ -27,6 +29,9 @@ _EVERYDAY_WORDS = {"development", "evaluation", "testing"}
 
 
 def split_words(name: str) -> list[str]:
+    if not name.isascii():
+        for chinese, english in _CHINESE_NAMES.items():
+            name = name.replace(chinese, english)
     words = " ".join(re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)).lower()
     return re.sub(r"\b(held|hold) out\b", r"\1out", words).split()
 

@@ -8,8 +8,10 @@ from dataclasses import dataclass, field
 from polycorpus.builders.corpus.listing import Corpus
 from polycorpus.builders.corpus.paths import join
 from polycorpus.builders.corpus.records import Record, Source
-from polycorpus.builders.corpus.splits import OfficialSplits, split_cell, split_names
+from polycorpus.builders.corpus.split_lists import listed_splits
+from polycorpus.builders.corpus.splits import OfficialSplits, split_names
 from polycorpus.builders.formats.tables.columns import SPLIT_COLUMNS, first_present
+from polycorpus.builders.formats.tables.rows import split_cell
 from polycorpus.builders.formats.tables.table import TABLE_SUFFIXES, NotThisTable, TableRow, read_table
 from polycorpus.evaluation import is_held_out, is_surely_held_out, split_role, split_words
 from polycorpus.reports import Question, Skip
@@ -60,6 +62,9 @@ class SplitFinder:
         self._files_in_split_folders = sum(
             count for folder, count in counts.items() if self._splits.folder_mark(f"{folder}/-")
         )
+        if by_name:
+            manifests = {file.name for source in sources for file in source.files}
+            self._splits.listed = listed_splits(files, manifests.union(source.name for source in sources))
 
     def entries(self, source: Source) -> Iterator[tuple[str, Record | Skip]]:
         """Yield a source's entries with their marks, less the records that the official splits leave out.
@@ -171,7 +176,7 @@ class SplitFinder:
     def _may_be_coincidence(self) -> bool:
         splits = self._splits
         by_folders = all(splits.own_mark(source) == splits.folder_mark(source.name) for source in self._sources)
-        return by_folders and _FEW * self._files_in_split_folders < len(self._files.listed)
+        return by_folders and not splits.listed and _FEW * self._files_in_split_folders < len(self._files.listed)
 
     def _marks(self, source: Source) -> set[str]:
         """Return the marks of a source's records, with "" if any has none. It is read unless the scan has done so."""
@@ -183,9 +188,9 @@ class SplitFinder:
         return marks.of_rows or {marks.own}
 
     def _needs_folders(self, marks: _SourceMarks) -> bool:
-        """Return whether the folders of the records' media must tell some of their splits."""
+        """Return whether the folders or the lists of the records' media must tell some of their splits."""
         is_every_row_marked = bool(marks.of_rows) and "" not in marks.of_rows
-        return bool(self._files_in_split_folders) and not marks.own and not is_every_row_marked
+        return bool(self._files_in_split_folders or self._splits.listed) and not marks.own and not is_every_row_marked
 
     def _read_marks(self, source: Source) -> _SourceMarks:
         marks = _SourceMarks(self._splits.own_mark(source))

@@ -1,4 +1,4 @@
-"""The splits that a corpus was shipped with: by a column, by its manifests' names, or by its folders."""
+"""The splits that a corpus was shipped with: by a column, by its manifests' names, by lists, or by its folders."""
 
 import posixpath
 from collections import defaultdict
@@ -9,7 +9,7 @@ from typing import Any
 
 from polycorpus.builders.corpus.listing import Corpus
 from polycorpus.builders.corpus.records import Record, Source
-from polycorpus.builders.formats.tables.rows import TableRow
+from polycorpus.builders.formats.tables.rows import split_cell
 from polycorpus.evaluation import is_held_out, split_role, split_words
 from polycorpus.media.suffixes import MEDIA_SUFFIXES
 from polycorpus.reports import Question, Skip
@@ -32,6 +32,7 @@ class OfficialSplits:
     doubt: Question | None = None  # where the marks may mean something else
     takes_unmarked: bool = False  # whether the records without a mark are train, or are left out
     only_source: str = ""  # the name of the corpus's one source, which sets it apart from nothing
+    listed: dict[str, str] = field(default_factory=dict)  # by a media file's name: the split of the list that has it
 
     def plain_folders(self) -> set[str]:
         """Return `validation/` and `test/`, if beside `train/`. That is surely meant, so a stray record is a fault."""
@@ -65,14 +66,19 @@ class OfficialSplits:
     def mark(self, record: Record, own: str, column: str | None) -> str:
         """Return a record's mark, given its source's own. A conversation with one held-out turn is held out."""
         if column is None:
-            return own or self.folder_mark(record.source)
+            return own or self._media_mark(record.source)
         cells = [cell for cell in (split_cell(row, column) for row in record.rows) if split_role(cell)]
         for mark in (own, *cells):
             if is_held_out(mark):
                 return mark
         if cells:
             return cells[0]
-        return own or self.folder_mark(record.source)
+        return own or self._media_mark(record.source)
+
+    def _media_mark(self, name: str) -> str:
+        """Return the mark of a file's folder, or of the list that names it."""
+        folder = self.folder_mark(name)
+        return folder if is_held_out(folder) else self.listed.get(name, folder)
 
     def own_mark(self, source: Source) -> str:
         """Return the mark in a source's name or folder, or ""."""
@@ -107,10 +113,6 @@ class OfficialSplits:
 @lru_cache(maxsize=4096)
 def _outermost(folder: str) -> str:
     return next(filter(split_role, folder.split("/")), "")
-
-
-def split_cell(row: TableRow, column: str) -> str:
-    return str(row.get(column, class_names=True) or "").strip()
 
 
 def split_names(marks: set[str], drawing: bool) -> dict[str, str]:

@@ -1,7 +1,6 @@
 """Telling the same song in another file, whatever its tags, and a clip of a song that is held out."""
 
 import io
-import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from functools import partial
@@ -14,7 +13,8 @@ from polycorpus.builders.engine.near.sketches import PlainRows, Sketch, as_dicts
 from polycorpus.builders.latents.deduplicator import latents_hash
 from polycorpus.builders.music.clips import Span
 from polycorpus.errors import BadRecord, TransientError
-from polycorpus.media.audio import audio_seconds, decode_audio
+from polycorpus.media.audio import decode_audio, measure_audio
+from polycorpus.media.audio_track import open_track
 
 Opener = Callable[[], AbstractContextManager[IO[bytes]]]
 _EXCERPT = 2  # seconds on each side of a song's middle, which stand for all of it
@@ -47,7 +47,11 @@ def stored_song_sketches(record: Record, rows: PlainRows) -> Iterator[Sketch]:
 
 def _song_hash(stream: IO[bytes]) -> tuple[int, float]:
     """Return a hash of the song's length and of the samples in its middle, and that length."""
-    seconds = audio_seconds(stream, math.inf)
+    with open_track(stream) as track:  # a rough length will do, where the true one would take a whole decoding
+        seconds = float((track.stream.duration or 0) * track.stream.time_base)
+    if not seconds:
+        stream.seek(0)
+        seconds = measure_audio(stream)
     start = max(0, int(seconds) // 2 - _EXCERPT)
     stream.seek(0)
     samples = decode_audio(stream, start=start, end=start + 2 * _EXCERPT, may_end_early=True).samples

@@ -1,5 +1,6 @@
 """No content lies on both sides of a split by default, in any kind. The data is synthetic."""
 
+import av
 import numpy as np
 import pytest
 import soundfile
@@ -138,6 +139,21 @@ def test_segments_leak_only_where_they_overlap(load, tmp_path):
     (tmp_path / "train.csv").write_text(header + rows)
     data = load("speech", tmp_path)
     assert speech.texts(data["train"]) == [["same words"], ["later"]] and report(data).reasons == {SAME: 2}
+
+
+def test_a_real_song_is_known_by_its_sound_under_other_tags(real_data, load, tmp_path):
+    songs = sorted((real_data / "music/songs").glob("*.ogg"))
+    names = [f"train/{number}" for number in range(len(songs))]
+    for name, song in zip([*names, "test/0"], [*songs, songs[0]], strict=True):
+        midi.write(tmp_path, {f"{name}.ogg": song.read_bytes(), f"{name}.caption.txt": b"A song."})
+    with av.open(str(songs[0])) as original, av.open(str(tmp_path / "test/0.ogg"), "w") as copy:
+        track = copy.add_stream_from_template(original.streams.audio[0])
+        track.metadata["comment"] = "from another shop"
+        for packet in original.demux(audio=0):
+            if packet.dts is not None:
+                packet.stream = track
+                copy.mux(packet)
+    assert stems(load("music", tmp_path, instrumental=True)) == {"train": names[1:], "test": ["test/0"]}
 
 
 def test_one_picture_may_serve_other_questions_but_no_copy_of_it_may(load, tmp_path):
