@@ -18,7 +18,7 @@ from polycorpus.scripts.parser import Parser
 from polycorpus.scripts.user_modules import import_plugin
 
 _CORPUS = "the corpus"
-_PATH_HELP = "a folder, a manifest, an archive, a quoted glob, or hf://datasets/NAME; several are mixed"
+_PATH_HELP = "a folder, a manifest, an archive, a glob, or hf://datasets/NAME; several are mixed"
 
 
 @dataclass(kw_only=True)

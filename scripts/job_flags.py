@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from polycorpus.recipes.prediction.job import Job
 
 _MODEL = "the model"
-_PATH_HELP = "a folder, a file, an archive, a quoted glob, or hf://datasets/NAME"
+_PATH_HELP = "a folder, a file, an archive, a glob, or hf://datasets/NAME"
 
 
 def add_job_flags(parser: Parser, kind: str) -> Family:

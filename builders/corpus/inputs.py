@@ -50,7 +50,7 @@ class Location(NamedTuple):
 class Inputs(NamedTuple):
     files: Corpus
     by_split: dict[str, list[File]]
-    named_by: Literal["user", "card", "nobody", "list"]  # who named the splits; a plain list of files names none
+    named_by: Literal["user", "card", "nobody", "list"]  # who named the splits; in a "list" of files, no name marks one
 
 
 @collector_paused()
@@ -95,7 +95,8 @@ def _list_inputs(location: Location, make_files: Callable[..., Corpus], official
         by_split = {split: _expand(group, files) for split, group in patterns.items()}
         if isinstance(location.data_files, Mapping) or set(by_split) != {"train"}:
             return Inputs(files, by_split, "user")
-        return Inputs(files, by_split, "list" if all(each in files.listed for each in every_pattern) else "nobody")
+        is_list = all(each in files.listed for each in every_pattern)
+        return Inputs(files, by_split, "list" if is_list and not _holds_some_out(by_split["train"]) else "nobody")
     if archive_stem(root) is None and not files.is_folder(root):
         if files.find(root) is None:
             raise OptionError(f"data_dir={str(data_dir)!r}: there is no such folder.")
@@ -119,6 +120,11 @@ def _list_inputs(location: Location, make_files: Callable[..., Corpus], official
         raise OptionError(f"data_dir={str(data_dir)!r}: there is no such archive.")
     files.is_whole = True
     return Inputs(files, {"train": files.add(root)}, "nobody")
+
+
+def _holds_some_out(files: list[File]) -> bool:
+    """Return whether one of several files is named for a held-out split, as in a list that `glob.glob` made."""
+    return len(files) > 1 and any(is_held_out(part) for file in files for part in file.name.split("/"))
 
 
 def _by_card(card: str, files: Corpus) -> dict[str, list[File]]:

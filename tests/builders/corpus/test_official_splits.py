@@ -76,10 +76,11 @@ def test_blank_cells_beside_test_are_train_and_unknown_values_are_asked_about(in
     assert texts(named) == expected
 
 
-def test_files_that_the_user_lists_or_assigns_stay_as_given(quiz, tmp_path):
+def test_a_list_of_files_is_read_as_a_glob_and_a_dict_as_it_is(quiz, tmp_path):
     paths = [str(write(tmp_path, ["train.csv", "test.csv"]) / name) for name in ("train.csv", "test.csv")]
-    assert list(quiz(data_files=paths)) == list(quiz(data_files={"train": f"{tmp_path}/*.csv"})) == ["train"]
-    assert list(quiz(data_files=f"{tmp_path}/*.csv")) == ["train", "test"]
+    assert list(quiz(data_files=paths)) == list(quiz(data_files=f"{tmp_path}/*.csv")) == ["train", "test"]
+    assert list(quiz(data_files={"train": paths})) == list(quiz(data_files=paths, official_splits=False)) == ["train"]
+    assert list(quiz(data_files=paths[1:])) == ["train"]
 
 
 @pytest.mark.parametrize("streaming", [False, True])
