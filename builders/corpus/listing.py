@@ -50,6 +50,7 @@ class Corpus:
         self.others: list[str] = []  # the names of the files of other formats
         self.outputs: list[str] = []  # the names of the folders that polycorpus wrote, which are not read
         self.named: set[str] = set()  # the paths of those that options name
+        self.split_lists: set[str] = set()  # the names of the files whose lists of media tell the splits
         self.links: dict[str, str] = {}  # a listed folder's other name, where that tells a split
         self.is_whole = False  # whether `root` was listed as a whole
         self.skips: list[Skip] = []

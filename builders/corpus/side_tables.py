@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from polycorpus.builders.corpus.file import File, stem
 from polycorpus.builders.corpus.records import as_skip
 from polycorpus.builders.formats.tables.columns import SPLIT_COLUMNS
+from polycorpus.builders.formats.tables.rows import split_cell
 from polycorpus.builders.formats.tables.table import TableRow, read_table
 from polycorpus.errors import BadRecord, TransientError
 from polycorpus.evaluation import is_held_out, split_role
@@ -124,7 +125,7 @@ def _differ(one: object, other: object) -> bool:
 
 def split_mark(row: TableRow, table: File | None) -> str:
     """Return what tells the row's split: a cell, or else the name of `table`, if one is given, or else nothing."""
-    marks = [str(row.get(column) or "").strip() for column in SPLIT_COLUMNS]
+    marks = [split_cell(row, column) for column in SPLIT_COLUMNS if column in row.cells]
     if table is not None:
         name = posixpath.basename(table.name)
         marks.append(name[: name.lower().rfind(table.suffix)])

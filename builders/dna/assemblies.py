@@ -34,8 +34,10 @@ _MASKING = re.compile(r"[._-](?:(soft[._-]?masked|sm)|(unmasked)|((?:hard[._-]?|
 _LESSER_FORMATS = (".2bit", *GENBANK_SUFFIXES, ".ffn", ".faa")  # than FASTA, the best first
 _UCSC_GENOME = re.compile(r"(hg|mm|rn|dm|ce|[a-z]{6})\d{1,2}(\.p\d+)?")
 _UCSC_GENES = re.compile(r"(xeno)?(ref)?mrna|est|upstream\d+")
-_GENOME_WORDS = {"genome", "genomic", "assembly", "scaffolds", "contigs", "chromosomes"}
+_GENOME_WORDS = {"genome", "genomic", "assembly", "scaffolds", "contigs", "chromosomes", "chromosome", "reference"}
 _GENE_WORDS = {"cds", "cdna", "rna", "mrna", "ncrna", "transcripts", "transcript", "genes", "protein", "proteins"}
+_GENE_WORDS |= {"gene", "orf", "coding", "exon", "exons", "intron", "introns", "pep", "trna", "mirna", "pseudogene"}
+_PART_FOLDERS = ("assembly", "annotation")  # Phytozome's, beside each other
 _FILLER_WORDS = re.compile(r"from|all|pc|lncrna|gencode|v?m?\d+")
 
 
@@ -144,16 +146,29 @@ def _files_of_genes(files: Sequence[File]) -> dict[File, File]:
     for file in files:
         folder, stem = _folder_and_stem(file)
         words = set(re.split(r"[\W_]+", stem))
+        is_genome = bool(words & _GENOME_WORDS) or "chr_all" in stem or posixpath.basename(folder) == "assembly"
         if _UCSC_GENES.fullmatch(stem):
             genes.append((file, set()))
         elif words & _GENE_WORDS:
             genes.append((file, {word for word in words - _GENE_WORDS if not _FILLER_WORDS.fullmatch(word)}))
-        elif words & _GENOME_WORDS or _UCSC_GENOME.fullmatch(stem):
-            genomes[folder].append((file, words | _GENOME_WORDS))
+        elif is_genome or _UCSC_GENOME.fullmatch(stem):
+            genomes[_download_folder(file)].append((file, words | _GENOME_WORDS))
     repeated = {}
     for file, words in genes:
-        beside = genomes[posixpath.dirname(file.path)]
-        original = next((genome for genome, known in beside if words <= known), None)
+        beside = genomes[_download_folder(file)]
+        original = next((genome for genome, known in beside if _is_same_organism(words, known)), None)
         if original is not None:
             repeated[file] = original
     return repeated
+
+
+def _download_folder(file: File) -> str:
+    folder = posixpath.dirname(file.path)
+    return posixpath.dirname(folder) if posixpath.basename(folder) in _PART_FOLDERS else folder
+
+
+def _is_same_organism(of_genes: set[str], of_genome: set[str]) -> bool:
+    """Return whether two names agree. If they share a word, the genes' may add a release, such as `araport11`."""
+    others = of_genes - of_genome
+    shares_name = bool((of_genes & of_genome) - _GENOME_WORDS)
+    return not others or (shares_name and len(others) == 1 and min(others)[-1].isdigit())

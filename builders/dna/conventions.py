@@ -6,10 +6,11 @@ from polycorpus.builders.dna.coordinates import CHROMOSOME_COLUMNS, coordinate, 
 from polycorpus.builders.formats.tables.columns import first_present
 from polycorpus.builders.formats.tables.table import TableRow
 
+_ONE_BASED_STARTS = ("start_position", "gene_start_(bp)")  # of BioMart's tables
 REGION_COLUMNS = {
-    "chrom": (*CHROMOSOME_COLUMNS, "seqnames", "contig", "region"),
-    "start": ("start", "chromstart", "chrom_start"),
-    "end": ("end", "chromend", "chrom_end", "stop"),
+    "chrom": (*CHROMOSOME_COLUMNS, "seqnames", "contig", "region", "chromosome_name", "chromosome/scaffold_name"),
+    "start": ("start", "chromstart", "chrom_start", *_ONE_BASED_STARTS),
+    "end": ("end", "chromend", "chrom_end", "stop", "end_position", "gene_end_(bp)"),
 }
 _SHIFT = " shift"  # the key of a cell that says what was taken off the start; no column's key has a space
 _HOMER_IDS = ("peakid", "name_(cmd")
@@ -24,6 +25,7 @@ def is_region_header(names: Iterable[str]) -> bool:
 def as_bed(row: TableRow) -> TableRow:
     """Give a row the cells `chrom`, `start` and `end`, counted as in BED, and return it. Raises `BadRecord`."""
     cells = row.cells
+    is_biomart = first_present(REGION_COLUMNS["start"], row.header) in _ONE_BASED_STARTS
     for name, aliases in REGION_COLUMNS.items():
         if name not in cells:
             cells[name] = cells.get(first_present(aliases, cells) or name)
@@ -32,6 +34,7 @@ def as_bed(row: TableRow) -> TableRow:
         cells["strand"] = _HOMER_STRANDS[row.text("strand")]
     # R's GRanges have `seqnames`, MACS's tables `abs_summit`, and featureCounts' annotations `GeneID`.
     is_one_based = is_homer or "seqnames" in cells or "abs_summit" in cells or _starts_with(row, ("geneid",))
+    is_one_based = is_one_based or is_biomart
     has_length = "width" in cells or ("length" in cells and "input_ids" not in cells)  # processed rows count tokens
     if not (is_one_based or has_length):
         return row

@@ -39,6 +39,7 @@ from polycorpus.builders.dna.survey import (
     has_split_column,
     has_uppercase_base,
     rival_genomes,
+    second_sequence_column,
 )
 from polycorpus.builders.dna.windows import (
     Stretch,
@@ -308,6 +309,10 @@ class DNA(CorpusBuilder):
         self.labels.observe_table(file, row)
         label = self.labels.cells(row)
         self.labels.observe(label)
+        second = second_sequence_column(row)
+        if second and label is not None:
+            fix = f'pairs are not read: join them with transform=, or pass keep_columns=["{second}"]'
+            self.ask(row.place, f"the label may be that of a pair with the sequence in {second!r}", fix, (second,))
         with suppress(BadRecord):
             self._observe_row(file, parse_sequence(row))
         columns_vary = file.suffix in JSON_SUFFIXES or has_transform(file)

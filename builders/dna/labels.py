@@ -22,6 +22,8 @@ from polycorpus.rows.dna import LABEL_COLUMNS, NO_CLASS, NO_LABEL, is_unclear_la
 _BETWEEN_CLASSES = re.compile("[,;|]")
 _INTERVAL = re.compile(r"\[[^,\[]+,[^,]+[\])]")  # as pandas and R name the bins of a number
 _PRINTED_ARRAY = re.compile(r"\[[\[\s]*[-\d][^\s,]*[\s,]|(array|tensor)\(")
+_MEASURE = re.compile(r"[-+]?(?:\d+(?:[.,]\d+)? ?%|\d+\.\d+ ?[^\W\d]{1,4})")
+_SHORTEST_TRACK, _TRACK_LETTERS = 20, 6  # its length, and the most letters that it is written in
 
 Label = float | list[float] | list[list[float]] | str | None
 
@@ -201,6 +203,10 @@ class Labels:
         unclear = self.notation.unclear_cell() or self._joined_classes()
         if unclear:
             yield "label", "labels that may be one value or several", f"{unclear}; {type_fix}"
+        measure = self._measure_among_classes()
+        if measure:
+            fix = 'make numbers of them with transform=; to make each text a class, pass label_type="class"'
+            yield "label", "labels that seem to be no classes", f"{measure}; {fix}"
         if self._are_text and self._has_numbers:
             fix = f'to skip the rows with words, pass label_column="{self._word_column}"'
             fix += '; to make each text a class, pass label_type="class"'
@@ -209,6 +215,19 @@ class Labels:
         if len(tables) > 1:
             fix = "cast their label columns to one ClassLabel, or say what each number is with label_values"
             yield " and ".join(tables.values()), "tables that number their classes differently", fix
+
+    def _measure_among_classes(self) -> str | None:
+        """Return an example if most classes are numbers with a unit, or have a letter for each base."""
+        if self._word_numbers is None or self.notation.type or self._lists_classes:
+            return None
+        words = list(self._spellings.values())
+        measures = [word for word in words if _MEASURE.fullmatch(word)]
+        if 2 * len(measures) > len(words):
+            return f"{measures[0]!r} is a number with a unit"
+        tracks = [word for word in words if len(word) >= _SHORTEST_TRACK and len(set(word)) <= _TRACK_LETTERS]
+        if 2 * len(tracks) > len(words):
+            return f"{tracks[0][:40]!r} may have a letter for each base"
+        return None
 
     def _joined_classes(self) -> str | None:
         """Return an example of a class whose name lists other classes."""

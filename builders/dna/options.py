@@ -15,6 +15,7 @@ from polycorpus.rows.dna import chromosome_key, chromosome_spellings
 
 WINDOW_SIZE = 512
 MAX_WINDOW_SIZE = 2**27
+_OTHER_VERSIONS = ("_alt", "_fix", *(f"_hap{number}" for number in range(1, 8)))  # in UCSC's names
 EVERY = ""  # in place of a file's name, for an option that is not given file by file
 
 Chromosomes = list[str | int] | str
@@ -87,10 +88,13 @@ def without_suffix(name: str) -> str:
 
 
 def split_of(held_out: HeldOut, chromosome: str | None) -> str | None:
-    """Return the split that a chromosome is held out for, if any."""
+    """Return the split that a chromosome is held out for, if any. Its other haplotypes and its patches go with it."""
     if not held_out:
         return None
-    split, _ = held_out.get(chromosome_key(chromosome), (None, None))
+    key = chromosome_key(chromosome)
+    if key not in held_out and key.endswith(_OTHER_VERSIONS):
+        key = key.partition("_")[0]
+    split, _ = held_out.get(key, (None, None))
     return split
 
 

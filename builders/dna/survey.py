@@ -15,6 +15,7 @@ from polycorpus.rows.dna import BASES, chromosome_key
 _NAMES_SHOWN = 10
 _NAMES_KEPT = 100_000  # a table without coordinates has a name for each row
 _COMPARED_BYTES = 2**28
+_SECOND_SEQUENCE = re.compile(r"(?:source_)?(?:seq|sequence)(?:_?2|_b)")
 
 ReadSequences = Callable[[File], Iterator[tuple[str | None, str]]]  # yields each sequence's name and bases
 
@@ -31,6 +32,11 @@ def are_compared(tables: Sequence[File]) -> bool:
 def has_split_column(row: TableRow) -> bool:
     """Return whether a table may name its splits. One scan then finds those and the held-out rows together."""
     return any(name in row.header for name in SPLIT_COLUMNS)
+
+
+def second_sequence_column(row: TableRow) -> str | None:
+    """Return the table's own name for a column that holds the other sequence of a pair."""
+    return next((name for key, name in row.header.items() if _SECOND_SEQUENCE.fullmatch(key)), None)
 
 
 class ChromosomeNames:

@@ -85,7 +85,7 @@ class UsageTracker:
         """Return what each unused thing is, by its name. Unless `is_whole`, listed files may yet have been used."""
         unread = self._unread.items()
         columns = {name: f"a column of {table}" for (key, name), table in unread if key not in looked_at}
-        used = self._used.union(file.name for source in sources for file in source.files)
+        used = self._used.union(self.files.split_lists, (file.name for source in sources for file in source.files))
         used |= {_file_of(name) for name in used if ":" in name or "#" in name}
         listed = (file.name for path, file in self.files.listed.items() if path not in self.files.named)
         names = sorted({*self.files.others, *(listed if is_whole else ())} - used, key=lambda n: (n.count("/"), n))

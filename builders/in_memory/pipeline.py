@@ -24,7 +24,7 @@ from polycorpus.builders.engine.exclusion import Exclusion
 from polycorpus.builders.engine.near.sketches import Deduplicator
 from polycorpus.builders.engine.plan import SplitPlan
 from polycorpus.builders.engine.questions import ValidationTally
-from polycorpus.builders.formats.tables.columns import SPLIT_COLUMNS, Columns, first_present
+from polycorpus.builders.formats.tables.columns import SPLIT_COLUMNS, SPLIT_FLAGS, Columns, first_present, flagged_split
 from polycorpus.builders.formats.tables.memory import MemoryRows, MemoryTable, RowData, media_feature
 from polycorpus.builders.formats.tables.table import AllLeftOut
 from polycorpus.builders.in_memory.plain_rows import PlainRows, Reencoder, carried_sketches, made_columns
@@ -334,7 +334,7 @@ class MemoryPipeline(Pipeline):
                 record.source = kept["source"]
         elif self._numbers is not None:
             kept["source"] = self._renumbered(record.source)
-        mark = self._marked_split(row.cells.get(self._mark_key or "split"))
+        mark = self._marked_split(self._as_mark(row.cells.get(self._mark_key or "split")))
         is_overruled = self._has_official_splits or (is_held_out(split) and not is_held_out(mark))
         if mark and record.split is None and not is_overruled:
             is_divided = split == "train" and (self.options.validation_fraction or self.builder.named_splits())
@@ -401,7 +401,12 @@ class MemoryPipeline(Pipeline):
         name = names.get(self._mark_key or "split")
         if name is not None:
             for batch in train.batches(lambda _: [name]):
-                yield from batch.columns[0]
+                yield from map(self._as_mark, batch.columns[0])
+
+    def _as_mark(self, cell: Any) -> Any:
+        """Return a cell of the column of marks, with the name of its split in place of a flag."""
+        key = self._mark_key or ""
+        return flagged_split(key, cell) if key in SPLIT_FLAGS else cell
 
     def _marked_split(self, cell: Any) -> str:
         """Return the split that a cell of the column of marks stands for, or ""."""

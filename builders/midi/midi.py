@@ -13,6 +13,7 @@ from polycorpus.builders.base import CorpusBuilder
 from polycorpus.builders.corpus.file import MAX_FILE_BYTES, File
 from polycorpus.builders.corpus.layouts import Layout
 from polycorpus.builders.corpus.records import Record, Source
+from polycorpus.builders.corpus.split_lists import LIST_SUFFIX
 from polycorpus.builders.engine.encode import Output
 from polycorpus.builders.engine.near.sketches import Deduplicator
 from polycorpus.builders.engine.scan import Scan
@@ -50,7 +51,7 @@ class MidiOptions(NearOptions):
 class Midi(CorpusBuilder):
     KIND = "midi"
     READS = ".mid, .midi and .kar files, tables that name them, or Parquet with their bytes in a `midi` column"
-    SUFFIXES = (*MIDI_SUFFIXES, *TABLE_SUFFIXES)
+    SUFFIXES = (*MIDI_SUFFIXES, *TABLE_SUFFIXES, LIST_SUFFIX)
     COLUMNS = COLUMNS
     PLAIN_COLUMNS = ("midi", "duration", "num_notes", "programs")
     PROCESSORS_READ_TABLES = True

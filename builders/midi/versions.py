@@ -8,11 +8,13 @@ from polycorpus.builders.corpus.file import format_suffix
 from polycorpus.errors import OptionError
 
 PIECE_COLUMN = "piece"
-_VERSION = re.compile(r"(?:[ _.-]\(?(?:v|ver|version|take)[ _.-]?\d{1,3}\)?)$")
+_VERSION_WORD = "(?:v|ver|version|take|chunk|seg|segment)[ _.-]?"
+_MIDITOK_CHUNK = r"_t\d+_\d+"  # its track and its number
+_VERSION = re.compile(rf"(?:[ _.-]\(?{_VERSION_WORD}\d{{1,3}}\)?|{_MIDITOK_CHUNK})$")
 _NUMBERED = re.compile(r"\.\d{1,3}$")  # only beside the same name without a number: it may count movements
 _VERSION_FOLDERS = ("versions", "takes", "performances")
 _SCORES = ("midi_score", "score")  # the other files of its folder are its performances
-_ANY_SIGN = re.compile(r"(?:v|ver|version|take)[ _.-]?\d|\.\d|versions|takes|performances|score")  # a quick first test
+_ANY_SIGN = re.compile(rf"{_VERSION_WORD}\d|_t\d|\.\d|versions|takes|performances|score")  # a quick first test
 _MANY = 5  # one held-out piece in so many
 
 

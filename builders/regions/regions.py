@@ -19,12 +19,13 @@ from polycorpus.builders.dna.classes import BACKGROUND
 from polycorpus.builders.dna.conventions import REGION_COLUMNS
 from polycorpus.builders.dna.deduplicator import sequence_deduplicator
 from polycorpus.builders.dna.labels import Labels, label_key
-from polycorpus.builders.dna.layouts.base import ReadRows, RecordIds, has_transform, until_broken
+from polycorpus.builders.dna.layouts.base import ReadRows, RecordIds, first_row, has_transform, until_broken
 from polycorpus.builders.dna.layouts.bed import BED_SUFFIXES
 from polycorpus.builders.dna.layouts.gff import GFF_SUFFIXES
 from polycorpus.builders.dna.spans import Span, span_of
+from polycorpus.builders.dna.survey import has_split_column
 from polycorpus.builders.dna.windows import too_many_n
-from polycorpus.builders.engine.near.sketches import Deduplicator
+from polycorpus.builders.engine.near.sketches import Deduplicator, PlainRows, Sketch, as_dicts, number_of
 from polycorpus.builders.engine.scan import Scan
 from polycorpus.builders.engine.selection import Selection
 from polycorpus.builders.formats.tables.table import TABLE_SUFFIXES, TableRow, map_rows
@@ -34,9 +35,10 @@ from polycorpus.builders.regions.layouts.annotation import (
     TEXT_SUFFIXES,
     AnnotationFile,
     AnnotationSavedAsTable,
+    Blacklists,
     RepeatedPeaks,
 )
-from polycorpus.builders.regions.layouts.table import RegionTable
+from polycorpus.builders.regions.layouts.table import RegionTable, read_region_table
 from polycorpus.builders.regions.negatives import TOLERANCE
 from polycorpus.builders.regions.options import RegionOptions
 from polycorpus.builders.regions.signal import Track
@@ -46,7 +48,7 @@ from polycorpus.errors import BadRecord, CorpusError, OptionError
 from polycorpus.protocol import Row
 from polycorpus.reports import Skip
 from polycorpus.rows.classes import target_feature
-from polycorpus.rows.dna import checked_letters, reverse_complement
+from polycorpus.rows.dna import checked_letters, plain_number, reverse_complement
 
 _PAST_THE_END = "region past the chromosome's end"
 _LABEL_NAMES = {"class", "target", "y"}
@@ -84,7 +86,8 @@ class FileSummary:
     def possible_labels(self) -> Iterator[tuple[str, list[str]]]:
         """Yield each column whose values look like labels, with some of them."""
         for column, values in sorted(self.values.items()):
-            if values in _YES_AND_NO or (column in _LABEL_NAMES and len(values) > 1):
+            is_signal = column == "name" and any("." in each for each in values) and all(map(_is_number, values))
+            if values in _YES_AND_NO or (len(values) > 1 and (column in _LABEL_NAMES or is_signal)):
                 yield column, sorted(values)
 
 
@@ -131,7 +134,10 @@ class Regions(CorpusBuilder):
 
     def layouts(self) -> Sequence[Layout]:
         annotations = AnnotationFile(self._source, are_named=self.splits_named_by in ("list", "user"))
-        return [RepeatedPeaks(), RegionTable(self._source), annotations, AnnotationSavedAsTable(self._source)]
+        left_out: list[Layout] = (
+            [RepeatedPeaks()] if self.splits_named_by in ("list", "user") else [RepeatedPeaks(), Blacklists()]
+        )
+        return [*left_out, RegionTable(self._source), annotations, AnnotationSavedAsTable(self._source)]
 
     def _source(self, file: File, read_rows: ReadRows) -> Source:
         self.region_files[file.path] = file
@@ -141,7 +147,9 @@ class Regions(CorpusBuilder):
             roles |= self.labels.roles
         named = (*self.genomes.files.values(), *self.bigwigs)
         read = partial(self._read, file, read_rows)
-        source = Source(file.name, read, roles, named, joins_tables=has_transform(file))
+        source = Source(
+            file.name, read, roles, named, joins_tables=has_transform(file) or _tells_splits(file, read_rows)
+        )
         self.region_sources.append(source)
         return source
 
@@ -335,6 +343,12 @@ class Regions(CorpusBuilder):
         if (wrong := reasons.get(_PAST_THE_END, 0)) > kept:
             raise CorpusError(f"{wrong} regions lie past their chromosome's end: is genome= another assembly?")
 
+    def deduplicator(self) -> Deduplicator:
+        """Return one for which windows that mostly overlap are the same content."""
+        plain = super().deduplicator()
+        genomes = {path: index.genome.bases.parent.name for path, index in self.indexes.items()}
+        return plain._replace(sketch=partial(_located_sketches, plain, genomes), overlap_is_leak=True)
+
     @classmethod
     def _row_deduplicator(cls, near: bool) -> Deduplicator:
         return sequence_deduplicator(near)
@@ -378,6 +392,27 @@ class Regions(CorpusBuilder):
             label = self._signal(window)
         sequence = reverse_complement(letters) if window.strand == "-" else letters
         return {**window._asdict(), "seq": sequence.decode(), "label": label}
+
+
+def _located_sketches(
+    plain: Deduplicator, genomes: Mapping[str, str], record: Record[Region], rows: PlainRows
+) -> Iterator[Sketch]:
+    """Yield the rows' sketches with their places. `genomes` tells apart the genomes of the files, by their paths."""
+    for sketch, row in zip(plain.sketch(record, rows), as_dicts(rows), strict=True):
+        locus = number_of(f"{genomes[record.content.path]} {row['chrom']}")
+        yield sketch._replace(locus=locus, start=row["start"], end=row["end"])
+
+
+def _tells_splits(file: File, read_rows: ReadRows) -> bool:
+    """Return whether a file that is no table has a column of splits, which only its records can show."""
+    if read_rows is read_region_table:
+        return False
+    row = first_row(until_broken(file, read_rows))
+    return row is not None and has_split_column(row)
+
+
+def _is_number(text: str) -> bool:
+    return plain_number(text) is not None
 
 
 def _zeros_like(label: Any) -> Any:

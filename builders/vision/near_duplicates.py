@@ -1,5 +1,6 @@
 """Telling the same picture in another file, and a near one at another size, in another format or of another quality."""
 
+import struct
 from collections.abc import Iterator, Mapping
 from functools import cache, partial
 from typing import Any
@@ -37,8 +38,16 @@ _FIRST_BITS = np.cumsum(_BITS) - _BITS
 _BIT_VALUES = np.array([1 << bit for count in _BITS.tolist() for bit in range(count)], np.uint64)
 _PLAIN_GAP, _SPOT_GAP = 11, 36  # levels by which one spot may differ: on a plain background, and anywhere
 _EDGE_NOISE, _EDGE_ERROR = 0.9, 0.3  # in levels, and as a share of the edges' strength
+# Two plain drawings of one size and format were not resized, so a copy differs only by what the encoder lost.
+_LOSSLESS, _JPEG, _OTHER = 1, 2, 0
+_ENCODER_GAPS = np.array([255, 2, 4])  # in levels, by format
+_FORM = struct.Struct("<BII")  # a picture's format, width and height, which follow its thumbnail
+_SMALLEST_DRAWING = 4 * _SIDE  # in a smaller JPEG, the encoder's errors do not average out
+_STAMP_SPOTS = 6  # so many spots may differ in a copy, where a cursor or a small mark lies
+_PLAIN_SHARE = 0.4  # of a drawing's edges, at least so many are none
 _REMEMBERED = 2**16
 _JPEG_START = b"\xff\xd8"
+_PNG_START, _PNG_COLOUR_TYPE, _PNG_PALETTE = b"\x89PNG", 25, 3  # the second is a place in the file
 _JPEG_METADATA = {*range(0xE0, 0xF0), 0xFE}  # the markers of application segments and comments
 _CONVERSATIONS = ("messages", "prompt", "chosen", "rejected")
 
@@ -158,7 +167,14 @@ def picture_sketch(picture: Picture, near: bool) -> Sketch:
         is_blank = np.ptp(np.asarray(picture.rgb), axis=(0, 1)).max() <= _SPOT_GAP
         return Sketch("", content=content, exact=0 if is_blank else content)
     width, height = picture.size
-    return Sketch("", pixels, content, content_hash(pixels), worth=width * height)
+    form = _FORM.pack(_format_of(encoded, min(width, height)), width, height)
+    return Sketch("", pixels + form, content, content_hash(pixels), worth=width * height)
+
+
+def _format_of(encoded: bytes, shorter_side: int) -> int:
+    if encoded.startswith(_PNG_START) and encoded[_PNG_COLOUR_TYPE] != _PNG_PALETTE:
+        return _LOSSLESS
+    return _JPEG if encoded.startswith(_JPEG_START) and shorter_side >= _SMALLEST_DRAWING else _OTHER
 
 
 def _is_flat(pixels: bytes) -> bool:
@@ -178,7 +194,9 @@ def _after_metadata(jpeg: bytes) -> memoryview:
 def picture_tokens(thumbnails: list[bytes]) -> tuple[list[bytes], list[bytes]]:
     """Return each thumbnail's tokens, which similar pictures share, and its detail. An empty one gets neither."""
     numbers = [number for number, each in enumerate(thumbnails) if each]
-    stacked = Image.frombytes("YCbCr", (_SIDE, _SIDE * len(numbers)), b"".join(thumbnails))
+    stacked = Image.frombytes(
+        "YCbCr", (_SIDE, _SIDE * len(numbers)), b"".join(each[: -_FORM.size] for each in thumbnails)
+    )
     greys = np.asarray(stacked.getchannel("Y")).reshape(-1, _SIDE, _SIDE)
     colours = np.asarray(stacked.reduce(2))[..., 1:]
     planes = np.hstack([each.reshape(len(numbers), -1) for each in (greys, colours)])
@@ -189,14 +207,18 @@ def picture_tokens(thumbnails: list[bytes]) -> tuple[list[bytes], list[bytes]]:
     hashes = mixed(bits << np.uint64(8) | np.arange(TOKENS, dtype=np.uint64)).astype(np.uint32)
     tokens, details = [b""] * len(thumbnails), [b""] * len(thumbnails)
     for number, own, detail in zip(numbers, hashes, planes, strict=True):
-        tokens[number], details[number] = own.tobytes(), detail.tobytes()
+        tokens[number], details[number] = own.tobytes(), detail.tobytes() + thumbnails[number][-_FORM.size :]
     return tokens, details
 
 
 def compare_pictures(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
     """Return which pairs are near: no spot differs much, and the edges agree, which tells pages of text apart."""
     near = np.zeros((len(ours), TOKENS), bool)
+    is_one_form = (ours[:, -_FORM.size :] == theirs[:, -_FORM.size :]).all(1)
+    gaps = _ENCODER_GAPS[np.where(is_one_form, ours[:, -_FORM.size], _OTHER)]
+    ours, theirs = ours[:, : -_FORM.size], theirs[:, : -_FORM.size]
     close = np.flatnonzero(np.abs(ours.astype(np.int16) - theirs).max(1) <= _SPOT_GAP)
+    close = close[~_are_other_drawings(_planes(ours[close])[0], _planes(theirs[close])[0], gaps[close])]
     first, second = (_edges(_planes(each[close])[0]) for each in (ours, theirs))
     close = close[_rms(first - second) <= _EDGE_NOISE + _EDGE_ERROR * np.minimum(_rms(first), _rms(second))]
     near[close] = True
@@ -205,6 +227,14 @@ def compare_pictures(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
         allowed = _PLAIN_GAP + _EDGE_ERROR * np.minimum(_contrast(first), _contrast(second))
         near[close[(np.abs(first - second) > allowed).any((1, 2))]] = False
     return near
+
+
+def _are_other_drawings(ours: np.ndarray, theirs: np.ndarray, gaps: np.ndarray) -> np.ndarray:
+    """Return which pairs are mostly plain, as charts and forms are, and differ in many spots by more than `gaps`."""
+    is_plain = (np.abs(_edges(ours)) <= 1).mean(1) >= _PLAIN_SHARE
+    differences = (ours - theirs).reshape(len(ours), _GREYS)
+    differences = differences - np.median(differences, axis=1, keepdims=True)  # the whole may be a little brighter
+    return is_plain & ((np.abs(differences) > gaps[:, None]).sum(1) > _STAMP_SPOTS)
 
 
 def _planes(details: np.ndarray) -> list[np.ndarray]:

@@ -70,6 +70,7 @@ def roles_read(rows: Iterable[TableRow], path_columns: Sequence[str] = ()) -> Ro
         empty = {name for name in columns.CHAT_COLUMNS if row.get(name) is None}
         roles |= _text_roles(header - empty, _has_choices(row))
         roles |= {name: (name,) for name in row.cells.keys() - unpacked(row.cells).keys()}
+        roles |= {name: (name,) for name in columns.implied_exchange(header) or ()}
         implied = columns.implied_caption(header)
         if implied:
             roles["caption"] = (implied,)

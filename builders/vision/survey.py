@@ -9,9 +9,10 @@ from polycorpus.builders.vision.example import Example
 from polycorpus.builders.vision.schema import needed_columns
 from polycorpus.reports import Question
 from polycorpus.rows.vision import Message, texts_of
-from polycorpus.rows.vision.validation import reads_as_question
+from polycorpus.rows.vision.validation import reads_as_question, reads_as_several
 
 _MANY_INDICES = 5  # of so many right choices, one is likely to be the first
+_NEARLY_ALL = 0.9
 
 
 @dataclass
@@ -29,6 +30,8 @@ class VisionSurvey:
     caption_count: int = 0
     asking_captions: int = 0  # how many of them read as questions
     first_asking: tuple[str, str] = ("", "")  # a place and a caption
+    listing_captions: int = 0  # how many read as several, one on each line
+    first_listing: str = ""
     list_readings: dict[str, str] = field(default_factory=dict)  # the first place of each
     has_media: bool = False
     used_stems: set[str] = field(default_factory=set)  # of the pictures that records have
@@ -62,6 +65,9 @@ class VisionSurvey:
             if reads_as_question(caption):
                 self.first_asking = self.first_asking if self.asking_captions else (place, caption)
                 self.asking_captions += 1
+            if reads_as_several(caption):
+                self.first_listing = self.first_listing or place
+                self.listing_captions += 1
 
     def questions(self, media: list[File]) -> Iterator[Question]:
         """Yield the open questions. `media` are the corpus's files, or none unless all its records were seen."""
@@ -73,6 +79,14 @@ class VisionSurvey:
             place, caption = self.first_asking
             fix = 'name their column: columns={"question": "its name"}, or columns={"caption": "its name"}'
             yield Question(place, f"most captions read as questions, such as {caption[:60]!r}", fix, role="caption")
+        if self.listing_captions > _NEARLY_ALL * self.caption_count:
+            fix = (
+                'for a row of each, pass transform=lambda record: record | {"caption": record["caption"].splitlines()}'
+            )
+            fix += '; if the lines are one text, pass columns={"caption": "caption"}'
+            yield Question(
+                self.first_listing, "each line of a caption may be a caption of its own", fix, role="caption"
+            )
         if len(self.list_readings) > 1:
             reason = f"an answer lists several, but the list at {self.list_readings['text']} may be one answer"
             fix = 'pass answers="most_common" or "all" if each lists several, or answers="as_written" if none does'

@@ -17,6 +17,7 @@ _BED12 = (*_BED6, "thickStart", "thickEnd", "itemRgb", "blockCount", "blockSizes
 _PEAKS = (*_BED6, "signalValue", "pValue", "qValue", "peak")
 _SEACR = (*_BED6[:3], "totalSignal", "maxSignal", "maxSignalRegion")
 _INTERVAL_LIST = ("seqnames", "start", "end", "strand", "name")  # Picard's, which counts from 1 as R does
+_SPLIT_NAMES = ("train", "valid", "val", "validation", "test")
 _SEACR_STRETCH = re.compile(r".+:\d+-\d+")
 _LOOKS_LIKE_A_REGION = re.compile(r'[\s",;|]*[^\s,;|:"]+[\s,;|:"]+-?\d|[^\t;]*[\t;][^\t;]*[\t;]\s*\d+\s*([\t;]|$)')
 _HEADER = re.compile(r"(chr\w*|seq_?(names?|id)|contig) (chrom_?)?start (chrom_?)?(end|stop)")
@@ -120,6 +121,8 @@ def _column_names(file: File, cells: list[str]) -> tuple[str, ...]:
         return _PEAKS
     if len(cells) == len(_SEACR) and _SEACR_STRETCH.fullmatch(cells[-1]):
         return _SEACR
+    if len(cells) == 4 and cells[3].lower() in _SPLIT_NAMES:  # as in Basenji's and Enformer's sequences.bed
+        return (*_BED6[:3], "split")
     if len(cells) < 6 or cells[5] not in ("+", "-", "."):  # many files leave out the name or the score
         for place in (3, 4):
             if cells[place : place + 1] in (["+"], ["-"]):

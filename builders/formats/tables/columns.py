@@ -14,7 +14,17 @@ if TYPE_CHECKING:
     from polycorpus.builders.corpus.file import File
 
 Roles = Mapping[str, Sequence[str]]  # for each of our names, the columns that may hold it; the first one there counts
-SPLIT_COLUMNS = ("split", "set", "subset", "partition")
+# The split of a row whose cell is true, and of one whose cell is false. `is_valid` more often means "is sound".
+SPLIT_FLAGS = {
+    **dict.fromkeys(("is_train", "is_training"), ("train", "test")),
+    **dict.fromkeys(("is_val", "is_validation"), ("validation", "train")),
+    "is_test": ("test", "train"),
+}
+SPLIT_COLUMNS = (
+    *("split", "set", "subset", "partition", "data_split", "dataset_split", "split_name", "split_type", "set_type"),
+    *("train_test", "train_test_split", "fold", *SPLIT_FLAGS),
+)
+_TRUE, _FALSE = ("true", "1", "1.0", "yes"), ("false", "0", "0.0", "no")
 _REMEMBERED_HEADERS = 1024
 _MEDIA_ROLES = ("audio", "audios", "image", "images", "video", "videos", "midi")
 
@@ -92,6 +102,15 @@ class Columns:
         separator = max(reversed(SEPARATORS), key=fitting)
         fits = 2 * fitting(separator) >= len(lines) > 0
         return Header(0, separator, [name or "" for name in names], False) if fits else None
+
+
+def flagged_split(flag: str, cell: object) -> str:
+    """Return the split that a cell of one of `SPLIT_FLAGS` stands for, or ""."""
+    word = str(cell).strip().lower()
+    if_true, if_false = SPLIT_FLAGS[flag]
+    if word in _TRUE:
+        return if_true
+    return if_false if word in _FALSE else ""
 
 
 def first_present(names: Iterable[str], header: Mapping[str, object]) -> str | None:

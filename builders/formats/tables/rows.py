@@ -10,7 +10,7 @@ from typing import Any
 
 from polycorpus.builders.corpus.file import File
 from polycorpus.builders.formats.tables.class_labels import CLASS_CELLS, as_names, as_numbers
-from polycorpus.builders.formats.tables.columns import SPLIT_COLUMNS, Columns
+from polycorpus.builders.formats.tables.columns import SPLIT_COLUMNS, SPLIT_FLAGS, Columns, flagged_split
 from polycorpus.builders.formats.tables.delimited import column_name
 from polycorpus.errors import BadRecord
 from polycorpus.evaluation import is_held_out
@@ -71,6 +71,12 @@ class TableRow:
         except (TypeError, ValueError, OverflowError):
             pass
         raise BadRecord("not a number", f"{names[0]}={self.get(*names)!r}", self.place)
+
+
+def split_cell(row: TableRow, column: str) -> str:
+    """Return the mark in a column of splits. A flag, such as `is_test`, gives the name of its split."""
+    cell = row.get(column, class_names=True)
+    return flagged_split(column, cell) if column in SPLIT_FLAGS else str(cell or "").strip()
 
 
 def object_row(value: Mapping[str, Any], place: str, file: File) -> TableRow:
@@ -151,7 +157,7 @@ def with_path_columns(row: TableRow, name: str, columns: Columns | None) -> Tabl
     values = columns.pattern.columns(name)
     spelling = columns.spelling(tuple(values))
     cells: dict[str, Any] = dict(zip(spelling, values.values(), strict=True))
-    marks = [*(row.get(key, class_names=True) for key in SPLIT_COLUMNS), cells.get("split")]
+    marks = [*(split_cell(row, key) for key in SPLIT_COLUMNS if key in row.cells), cells.get("split")]
     held_out = [mark for mark in marks if is_held_out(mark)]
     if row.from_transform:
         cells |= _returned_cells(row, cells, columns)

@@ -7,6 +7,7 @@ from functools import partial
 from polycorpus.builders.corpus.layouts import Unclaimed
 from polycorpus.builders.corpus.listing import Corpus
 from polycorpus.builders.corpus.records import Record, Source, as_skip
+from polycorpus.builders.corpus.split_lists import LIST_SUFFIX
 from polycorpus.builders.formats.tables.columns import SPLIT_COLUMNS
 from polycorpus.builders.formats.tables.table import TABLE_SUFFIXES, TableRow
 from polycorpus.builders.midi.catalogue import Catalogue
@@ -26,7 +27,7 @@ class FilesLayout:
     group_by: str | None = None
 
     def claim(self, corpus: Corpus, files: Unclaimed) -> Iterator[Source]:
-        pieces = [file for file in files if file.suffix not in TABLE_SUFFIXES]
+        pieces = [file for file in files if file.suffix not in (*TABLE_SUFFIXES, LIST_SUFFIX)]
         # What else a Hub dataset holds beside its Parquet files is not about their rows.
         tables = files.with_suffix(".parquet") if files.sources else files.with_suffix(*TABLE_SUFFIXES)
         catalogue = Catalogue(corpus, pieces, tables, self.reader.condition_keys, by_name=self.by_name)

@@ -20,6 +20,8 @@ from polycorpus.reports import Skip
 TEXT_SUFFIXES = (".txt", ".xls")  # of HOMER's and MACS's tables, and of much else
 _MACS_OUTPUTS = ("_peaks.narrowpeak", "_peaks.broadpeak", "_summits.bed", "_peaks.xls", "_peaks.bed")  # best first
 _MACS_OUTPUT = re.compile(f"(.+)({'|'.join(map(re.escape, _MACS_OUTPUTS))})(\\.gz)?")
+# Only a genome's name may come first: peaks.noblacklist.bed and ctcf_blacklist_filtered.bed hold peaks.
+_BLACKLIST = re.compile(r"(?:[a-z]{2,6}\d{1,2}[._-])?(?:black|exclusion_?)list(?:[._-]v\d)?\.bed(?:\.gz)?")
 
 
 class RepeatedPeaks:
@@ -33,6 +35,17 @@ class RepeatedPeaks:
             if original is not file:
                 files.take([file])
                 files.report(Skip(file.name, "another copy of peaks", f"{original.name} is read in its place", False))
+        return iter(())
+
+
+class Blacklists:
+    """Takes the lists of regions to avoid that lie among peaks, such as ENCODE's, which would each become a label."""
+
+    def claim(self, corpus: Corpus, files: Unclaimed) -> Iterator[Source]:
+        lists = [file for file in files if _BLACKLIST.fullmatch(file.name.rpartition("/")[2].lower())]
+        if len(lists) < len(files):
+            for file in files.take(lists):
+                files.report(Skip(file.name, "a list of regions to avoid", "to read it, name it in data_files", False))
         return iter(())
 
 

@@ -15,11 +15,12 @@ from polycorpus.builders.formats.tables.json_members import Member, read_members
 from polycorpus.builders.formats.tables.rows import TableRow
 from polycorpus.builders.formats.tables.transform import MissingColumn
 from polycorpus.builders.vision.layouts.documents import RECORD_LISTS, Outlines, first_row, member_row
-from polycorpus.builders.vision.layouts.rows import RowWithId, has_transform, transformed
+from polycorpus.builders.vision.layouts.rows import RowWithId, has_transform, transformed, with_cells
 from polycorpus.builders.vision.layouts.sources import ManifestRecords
 from polycorpus.builders.vision.reader import Entry, RecordReader
 from polycorpus.builders.vision.roles import roles_read
 from polycorpus.errors import BadRecord
+from polycorpus.evaluation import is_held_out, split_role
 from polycorpus.reports import Skip
 from polycorpus.rows.vision.columns import TEXT_COLUMNS
 
@@ -50,7 +51,7 @@ class KeyedLayout(ManifestLayout):
 def _may_be_record(member: Member, file: File) -> bool:
     """Return whether records may lie under the member's key. With `transform=`, a list of any name may hold them."""
     if member.is_item and not has_transform(file):
-        return member.key in RECORD_LISTS
+        return member.key in RECORD_LISTS or split_role(member.key) is not None
     return member.key not in _NO_RECORDS
 
 
@@ -78,19 +79,27 @@ def _has_split_column(file: File, list_key: str | None) -> bool:
 
 
 def _rows(file: File, list_key: str | None) -> Iterator[RowWithId | Skip]:
-    """Yield the items of one list, or, without a `list_key`, each object with its key as its id."""
+    """Yield the items of one list, or, without a `list_key`, each object with its key as its id.
+
+    If the list is named for a split, so may others be. All those are read, and each item gets its list's split.
+    """
+    is_by_split = split_role(list_key or "") is not None
     for member in read_members(file):
         if isinstance(member, Skip):
             yield member
             continue
         is_record = member.key == list_key if list_key else member.key not in _NO_RECORDS
+        if is_by_split:
+            is_record = member.is_item and split_role(member.key) is not None
         if not is_record:
             continue
         row = member_row(member, file)
         if isinstance(row, Skip):
             yield row
-        else:
-            yield from transformed(row, file, "" if list_key else member.key)
+            continue
+        if is_by_split and not is_held_out(row.get("split")):
+            row = with_cells(row, {"split": member.key})
+        yield from transformed(row, file, "" if list_key else member.key)
 
 
 def _read(reader: RecordReader, file: File, list_key: str | None) -> Iterator[Entry]:

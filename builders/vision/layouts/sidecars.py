@@ -1,5 +1,6 @@
 """A picture or a video with a caption in a `.txt`, or a record in a `.json`, of the same name."""
 
+import re
 from collections.abc import Iterator, Set
 from dataclasses import replace
 from functools import partial
@@ -8,9 +9,12 @@ from typing import NamedTuple
 from polycorpus.builders.corpus.file import File, stem
 from polycorpus.builders.corpus.layouts import Unclaimed
 from polycorpus.builders.corpus.listing import Corpus
+from polycorpus.builders.corpus.notes import is_note
 from polycorpus.builders.corpus.records import Source
 from polycorpus.builders.corpus.sidecars import lone_sidecars
+from polycorpus.builders.corpus.split_lists import is_named_as_list
 from polycorpus.builders.formats.tables.columns import SPLIT_COLUMNS
+from polycorpus.builders.formats.tables.table import TABLE_SUFFIXES
 from polycorpus.builders.vision.layouts.file_sets import (
     FileSet,
     has_text,
@@ -29,6 +33,9 @@ from polycorpus.reports import Skip
 from polycorpus.rows.vision.columns import CAPTION_COLUMNS, has_dialogue
 
 _MAX_SIDECAR_BYTES = 2**24
+_TEXT_FOLDERS = "captions?|texts?|txts?|labels?|descriptions?"
+_TEXT_FOLDER = re.compile(rf"(?:^|/)(?:{_TEXT_FOLDERS})/", re.IGNORECASE)
+_KIND_FOLDER = re.compile(rf"/(?:images?|imgs?|photos|pictures|videos?|{_TEXT_FOLDERS})/", re.IGNORECASE)
 _USUAL_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".mp4")
 
 
@@ -58,10 +65,12 @@ class SidecarLayout:
             media = [replace(file, columns=corpus.columns) for file in media]  # listed media carry no options
         texts = files.with_suffix(".txt")
         paired = corpus.sidecars(media, (".json", ".txt"), among=candidates + texts)
+        if not paired and all(_TEXT_FOLDER.search(file.name) for file in _possible_manifests(files)):
+            paired = corpus.sidecars(media, (".json", ".txt"), among=candidates + texts, folder_key=_without_kind)
         self._media = [_inspect(file, [each for each in paired.get(file, ()) if each in files]) for file in media]
         files.take(each.files.json for each in self._media if each.files.json)
         files.take(each.files.text for each in self._media if each.files.text)
-        lone = lone_sidecars(texts, paired)
+        lone = [text for text in lone_sidecars(texts, paired) if not is_named_as_list(text.name)]
         files.report(*(Skip(text.name, "missing file", "this caption has no image") for text in lone))
 
     def claim(self, corpus: Corpus, files: Unclaimed) -> Iterator[Source]:
@@ -90,6 +99,16 @@ class SidecarLayout:
 
     def _needs_no_sidecar(self) -> bool:
         return self.reader.conventions.unlabelled or has_text({}, self.reader.path_columns)
+
+
+def _possible_manifests(files: Unclaimed) -> Iterator[File]:
+    texts = files.with_suffix(*TABLE_SUFFIXES, ".txt")
+    return (file for file in texts if not (is_note(file) or is_named_as_list(file.name)))
+
+
+def _without_kind(path: str) -> str:
+    """Return what `images/1` shares with `captions/1`."""
+    return _KIND_FOLDER.sub("/*/", path)
 
 
 def _media_files(corpus: Corpus, files: Unclaimed) -> list[File]:

@@ -24,6 +24,11 @@ def unpacked(row: Cells) -> Cells:
     >>> unpacked({"text": '{"question": "Why?", "answer": "So."}'})
     {'question': 'Why?', 'answer': 'So.'}
     """
+    exchange = columns.implied_exchange(row.keys())
+    if exchange:
+        question, answer = exchange
+        row = _moved(row, answer, {"answer": row[answer]})
+        return row if question in columns.QUESTION_COLUMNS else _moved(row, question, {"question": row[question]})
     if _NEED_A_LOOK.isdisjoint(row.keys()):
         return row
     if first_filled(row, *columns.CHAT_COLUMNS) is not None:

@@ -27,6 +27,13 @@ CHOICE_COLUMNS = ("choices", "options", "multiple_choices")
 INDEX_COLUMNS = ("correct_choice_idx", "answer_idx", "answer_index")
 KEY_COLUMNS = (*INDEX_COLUMNS, *ANSWER_COLUMNS, "answer_key", "answerkey", *REPLY_COLUMNS, "label")  # the right choice
 POSSIBLE_ANSWERS = ("labels", "target", "solution", "ground_truth", "gt_answer")  # never read unasked
+# Some corpora's names for a question and its answer, after all the columns that show them to be so.
+IMPLIED_EXCHANGES = (
+    (frozenset(("problem", "solution")), "problem", "solution"),  # R1-V
+    (frozenset(("prefix", "suffix")), "prefix", "suffix"),  # PaliGemma and Florence-2
+    (frozenset(("query", "label", "imgname")), "query", "label"),  # ChartQA
+    (frozenset(("query", "label", "human_or_machine")), "query", "label"),  # and its copy on the Hub
+)
 CHOSEN_COLUMNS = ("chosen", "chosen_messages", "chosen_response", "preferred_output")
 REJECTED_COLUMNS = ("rejected", "rejected_response", "rejected_messages", "non_preferred_output")
 SYSTEM_COLUMNS = ("system_prompt", "system", "system_message", "system_instruction", "systeminstruction")
@@ -51,6 +58,15 @@ def implied_caption(columns: Set[str]) -> str | None:
     if not columns.isdisjoint(CAPTION_COLUMNS):
         return None
     return next((name for name, beside in IMPLIED_CAPTIONS.items() if name in columns and beside in columns), None)
+
+
+def implied_exchange(columns: Set[str]) -> tuple[str, str] | None:
+    """Return the columns of a question and its answer that only their neighbours show to be so."""
+    for needed, question, answer in IMPLIED_EXCHANGES:
+        if answer in columns and needed.issubset(columns):
+            is_plain = columns.isdisjoint((*TEXT_COLUMNS, *CHOICE_COLUMNS)) and not lettered_choices(columns)
+            return (question, answer) if is_plain else None
+    return None
 
 
 def numbered_images(columns: Iterable[str]) -> dict[int, str]:
@@ -91,7 +107,7 @@ def has_pair(columns: Set[str]) -> bool:
 
 def has_dialogue(columns: Set[str]) -> bool:
     """Return whether these columns hold a conversation, a question with its answer, or a preference pair."""
-    if not columns.isdisjoint(CHAT_COLUMNS) or has_pair(columns):
+    if not columns.isdisjoint(CHAT_COLUMNS) or has_pair(columns) or implied_exchange(columns):
         return True
     answers = KEY_COLUMNS if has_choices(columns) else (*ANSWER_COLUMNS, *REPLY_COLUMNS)
     return not (columns.isdisjoint(QUESTION_COLUMNS) or columns.isdisjoint(answers))

@@ -8,6 +8,7 @@ from typing import Any, Literal
 from polycorpus.errors import BadRecord, InvalidRecord
 from polycorpus.rows.literals import as_literal, from_json, without_nulls
 from polycorpus.rows.vision import columns
+from polycorpus.rows.vision.leftovers import generated_text
 from polycorpus.rows.vision.messages import ROLES, are_messages, as_conversation, as_messages, role_of
 from polycorpus.rows.vision.parts import are_parts
 from polycorpus.rows.vision.questions import (
@@ -23,7 +24,7 @@ from polycorpus.rows.vision.questions import (
     read_choices,
     spelling_key,
 )
-from polycorpus.rows.vision.values import as_text, first_filled, is_list, listed
+from polycorpus.rows.vision.values import as_text, file_name, first_filled, is_list, listed
 
 Answers = Literal["most_common", "all", "as_written"]
 
@@ -129,13 +130,22 @@ def continued(messages: list[Any], ending: Any) -> list[Any]:
 
 def _question(row: Mapping[str, Any]) -> Any:
     asked = first_filled(row, *columns.QUESTION_COLUMNS)
-    if isinstance(asked, str) and asked is row.get("instruction") and first_filled(row, "input"):
+    if isinstance(asked, str) and asked is row.get("instruction") and _has_input(row):
         return f"{asked}\n{as_text(row['input'])}"  # Alpaca
     texts = _listed_texts(asked)
     if _are_texts(texts):
         return texts[0] if len(texts) == 1 else texts
     messages = _serialised_messages(asked)
     return asked if messages is None else messages
+
+
+def _has_input(row: Mapping[str, Any]) -> bool:
+    """Return whether Alpaca's `input` is filled, with more than the path of the record's own picture."""
+    given = first_filled(row, "input")
+    if not given:
+        return False
+    name = file_name(given)
+    return not name or name not in map(file_name, listed(first_filled(row, *columns.IMAGE_COLUMNS)))
 
 
 def _prompt_messages(row: Mapping[str, Any], question: Any) -> list[Any]:
@@ -158,6 +168,7 @@ def _several_questions(row: Mapping[str, Any], questions: list[str], conventions
 
 def _answered(asked: list[Any], cell: Any, column: str, conventions: Conventions) -> Dialogues:
     is_plural = column.endswith("answers")
+    cell = generated_text(cell)
     answer, reading = as_literal(cell) if is_plural else cell, None
     if not is_plural and isinstance(cell, str) and cell.lstrip().startswith(("[", "{")):
         if any("json" in str(each).lower() for each in asked) and _is_whole_conversation(cell):
@@ -232,6 +243,7 @@ def _are_words(texts: list[Any]) -> bool:
 
 
 def _caption_text(caption: Any) -> Any:
+    caption = generated_text(caption)
     if isinstance(caption, Mapping) and caption.keys() <= _CAPTION_KEYS:
         caption = first_filled(caption, "raw", "caption", "text") or caption
     if is_list(caption) or isinstance(caption, Mapping):

@@ -18,6 +18,7 @@ from polycorpus.rows.vision.dialogues import (
     continued,
     read_dialogues,
 )
+from polycorpus.rows.vision.leftovers import remove_template_tokens
 from polycorpus.rows.vision.messages import parse_turns, texts_of
 from polycorpus.rows.vision.pairs import NoTarget, Pair, check_desirable, split_pair
 from polycorpus.rows.vision.placement import Media
@@ -145,6 +146,8 @@ def _with_reasoning(row: Cells, messages: list[Any]) -> list[Any]:
 
 def _chat(context: _Context, messages: list[Any]) -> Chat:
     turns = parse_turns(messages)
+    if not context.is_built:
+        remove_template_tokens(turns)
     system = first_filled(context.row, *columns.SYSTEM_COLUMNS)
     has_system = any(turn.message["role"] == "system" and turn.message["content"] for turn in turns)
     if (isinstance(system, str | Mapping) or is_list(system)) and not has_system:

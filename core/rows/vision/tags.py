@@ -8,7 +8,7 @@ from polycorpus.media.image import IMAGE_SUFFIXES
 from polycorpus.media.suffixes import VIDEO_SUFFIXES
 
 # The special tokens that stand for media, and those that enclose them.
-_TOKEN = r"""(?: <\|(?:image|video|audio)\|> | <\|(?:image|img|video|vid|media|vision|audio)_?(?:pad|placeholder)\|>
+_TOKEN = r"""(?: <\|(?:image|video|audio)\|> | <\|(?:image|img|video|vid|media|vision|audio)[_@]?(?:pad|placeholder)\|>
     | <\|(?:media_content|patch|img_patch|img_line_break|endoftext10|image[ ]token)\|> | <__(?:media|image)__>
     | <(?:image|video|img|im)[_-]?(?:placeholder|here|context|soft_token|token|patch|pad)> )"""
 _OPENING = r"""(?: <\|(?:vision|image|video|vid|media|img)_(?:start|begin|bos)\|> | <\|img\|> | <im_start>

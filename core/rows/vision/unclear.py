@@ -9,7 +9,7 @@ from polycorpus.errors import BadRecord
 from polycorpus.rows.literals import as_literal
 from polycorpus.rows.vision import columns
 from polycorpus.rows.vision.messages import texts_of
-from polycorpus.rows.vision.questions import is_listing, read_choices
+from polycorpus.rows.vision.questions import EMPTY_CELL, is_listing, read_choices
 from polycorpus.rows.vision.records import ParsedRecord
 from polycorpus.rows.vision.values import first_filled
 
@@ -18,6 +18,10 @@ _POSSIBLE_QUESTIONS = ("text", "sent", "sentence", "title")
 _POSSIBLE_REASONING = ("reasoning", "thinking", "thought", "cot", "chain_of_thought")
 _TIMES = ("video_start", "video_end", "start", "end", "start_time", "end_time", "start_frame", "end_frame")
 _ASKING_COLUMNS = tuple(name for name in columns.QUESTION_COLUMNS if name not in ("prompt", "input"))
+_PROMPT_PARTS = ("prompt", *_ASKING_COLUMNS, "context")
+_RIVAL_ANSWERS = ("output_1", "response_1", "response_a", "answer_1", "answer_a")
+_BOXES = ("bbox", "box", "crop")
+_MEDIA_TAG = re.compile(r"<[^<>]{1,30}>")
 
 
 class OpenQuestion(NamedTuple):
@@ -74,6 +78,10 @@ class _RecordQuestions:
         if column:
             fix = f'if it answers that, pass columns={{"answer": "{text}"}}; for a caption, keep_columns=["{column}"]'
             yield OpenQuestion(f"{text!r} would be the target, and the question in {column!r} has no answer", fix)
+        column = self._unread(*_BOXES)
+        if column and _is_one_box(first_filled(self.cells, *_BOXES)):
+            fix = f'write the box into a question with transform=, or pass keep_columns=["{column}"]'
+            yield OpenQuestion(f"the caption may describe only the part of the picture in {column!r}", fix)
         column = self._unread(*_POSSIBLE_ANSWERS)
         if column and key in ("text", "description"):
             fix = f'pass columns={{"question": "{text}", "answer": "{column}"}}, or columns={{"caption": "{text}"}}'
@@ -84,6 +92,11 @@ class _RecordQuestions:
         if column and self.parsed.lacks_question:
             fix = f'pass columns={{"question": "{column}"}}, or keep_columns=["{column}"] if it is no question'
             yield OpenQuestion(f"an answer has no question, and {column!r} is not read", fix)
+        yield from self._about_rest_of_prompt()
+        column = self._unread("preference")
+        if column and not self.parsed.pairs and not self.cells.keys().isdisjoint(_RIVAL_ANSWERS):
+            fix = f'make `chosen` and `rejected` of them with transform=, or pass keep_columns=["{column}"]'
+            yield OpenQuestion(f"{column!r} chooses between answers that are not read", fix)
         column = self._unread(*_POSSIBLE_REASONING)
         if column:
             fix = f'to learn it, pass columns={{"reasoning_content": "{column}"}}; else keep_columns=["{column}"]'
@@ -107,6 +120,20 @@ class _RecordQuestions:
                 fix = f'{to_read}, or pass keep_columns=["{column}"]'
                 yield OpenQuestion(f"the choices in {column!r} are not in the prompt", fix)
 
+    def _about_rest_of_prompt(self) -> Iterator[OpenQuestion]:
+        """Ask about a second column of the question, whose words the prompt lacks."""
+        keys = [key for key in _PROMPT_PARTS if isinstance(self.cells.get(key), str) and self.cells[key].strip()]
+        asked = first_filled(self.cells, *columns.QUESTION_COLUMNS)
+        if len(keys) < 2 or not isinstance(asked, str) or first_filled(self.cells, *columns.CHAT_COLUMNS) is not None:
+            return
+        prompt = _letters(" ".join([asked, *texts_of(self.parsed.chats[0].messages[:-1])]))
+        for key in keys:
+            column, text = self._unread(key), _letters(self.cells[key])
+            if column and text not in prompt and text != EMPTY_CELL and not _repeats_question(key, text, asked):
+                fix = f'if it is the question, pass columns={{"question": "{column}"}}; to show it first, '
+                fix += f'columns={{"system": "{column}"}}; else keep_columns=["{column}"]'
+                yield OpenQuestion(f"the text in {column!r} is not in the prompt", fix)
+
     def _unread(self, *keys: str) -> str | None:
         """Return the corpus's own name for the first of these columns that is filled and that no option names."""
         for key in keys:
@@ -115,6 +142,20 @@ class _RecordQuestions:
                 if columns.as_key(name) not in self.named:
                     return name
         return None
+
+
+def _letters(text: str) -> str:
+    return "".join(filter(str.isalnum, _MEDIA_TAG.sub("", text).casefold()))
+
+
+def _repeats_question(key: str, letters: str, asked: str) -> bool:
+    """Return whether a column is the question in a template, as MathVista's `query` is."""
+    return key != "context" and _letters(asked) in letters
+
+
+def _is_one_box(cell: object) -> bool:
+    box = as_literal(cell)
+    return isinstance(box, list) and len(box) == 4 and all(isinstance(each, int | float) for each in box)
 
 
 @lru_cache(maxsize=256)

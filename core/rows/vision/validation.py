@@ -9,6 +9,7 @@ from polycorpus.media.image import IMAGE_SUFFIXES
 from polycorpus.media.suffixes import VIDEO_SUFFIXES
 from polycorpus.rows.literals import as_literal
 from polycorpus.rows.vision import columns
+from polycorpus.rows.vision.dialogues import CAPTION_PROMPT
 from polycorpus.rows.vision.messages import Message, as_conversation, texts_of
 from polycorpus.rows.vision.pairs import Pair
 from polycorpus.rows.vision.records import ParsedRecord
@@ -17,6 +18,8 @@ from polycorpus.rows.vision.values import file_name, first_filled, listed
 
 _FILE_SUFFIXES = (*IMAGE_SUFFIXES, *VIDEO_SUFFIXES, ".txt", ".json", ".xml", ".md", ".html", ".csv", ".npy", ".pt")
 _LONGEST_PATH = 300
+_MANY_LINES = 3
+_SHORTEST_SENTENCE = 4  # words
 _SHOWN = 80  # characters of a text
 _ASKS_FOR_A_FILE = re.compile(r"file|path|url|link|文件|路径", re.IGNORECASE)
 _ASKS_TO_READ = re.compile(r"name|address|text|read|written|say|ocr|transcri|文字", re.IGNORECASE)
@@ -34,6 +37,10 @@ _ASKER = re.compile(r"\s*+(?:<[^<>]*+>\s*+)?(?:###\s*+)?(?:user|human|question|i
 _ANSWERER = re.compile(r"\s(?:###\s?)?(?:assistant|gpt|answer|response|A)\s?:", re.IGNORECASE)
 _CONTAINER = re.compile(r"""\s*+(?:\[\s*+\{?|\{)\s*+(?:'[^'\n]*+'|"[^"\n]*+")(?:[,:]|\s++['"])""")
 _PRINTED_VALUE = re.compile(r"\[object Object\]|<[\w.]++ (?:image mode=|object at 0x)")
+_PRINTED_BYTES = re.compile(r"""b'(?:[^'\\]|\\.)++'|b"(?:[^"\\]|\\.)++\"""")
+# YOLO's class and shares of the picture, or ICDAR's four corners and any text.
+_BOX_LINE = re.compile(r"\d++(?:[ \t]++(?:[01]\.\d++(?:e-\d++)?|[01])){4,}+|(?:-?\d++, ?){7}-?\d++(?:,.*+)?")
+_GENERATION_SETTINGS = re.compile(r"^Steps: \d++, Sampler: ", re.MULTILINE)
 _QUESTION = re.compile(
     r"[?？؟]\s*+(?:\n|\Z)|\?\s++(?:Answer|Please|Reply|Respond|Options|Choose)\b"
     r"|\A(?:Please )?(?:Describe|Explain|Analy[sz]e|Transcribe|Identify|Provide|Extract|Answer) (?:the|this|a|what)\b"
@@ -49,6 +56,16 @@ def validate(parsed: ParsedRecord, is_file: Callable[[str], bool]) -> InvalidRec
 def reads_as_question(text: str) -> bool:
     """Return whether a text asks for something. Some captions do, so only most of a corpus's can show a mistake."""
     return bool(_QUESTION.search(text))
+
+
+def reads_as_several(caption: str) -> bool:
+    """Return whether each line of a text is a sentence by itself, as in the files of ten captions that CUB has."""
+    if caption.count("\n") < _MANY_LINES - 1:
+        return False
+    lines = [line.strip() for line in caption.splitlines()]
+    if not all(line[:1].isalpha() and line.count(" ") >= _SHORTEST_SENTENCE - 1 and ":" not in line for line in lines):
+        return False
+    return 2 * sum(line.endswith(".") for line in lines) > len(lines) or caption.islower()
 
 
 def _prompt_faults(parsed: ParsedRecord) -> Iterator[tuple[str, str]]:
@@ -89,6 +106,9 @@ def _target_faults(parsed: ParsedRecord, is_file: Callable[[str], bool]) -> Iter
             yield "an answer of several texts", f"{text[:_SHOWN]!r}; join them, or make a record of each"
         elif _PRINTED_VALUE.match(text) or (is_caption and _is_printed(text)):
             yield "a printed value as the target", f"{text[:_SHOWN]!r}; write the text that the model is to give"
+        elif is_caption and _is_annotation(text) and parsed.user_texts == [CAPTION_PROMPT]:
+            fix = "make a text of it with transform=, or say what is asked with caption_prompt="
+            yield "boxes or settings as the caption", f"{text[:_SHOWN]!r}; {fix}"
         elif not is_caption and is_in_column and any(part["type"] != "text" for part in message["content"]):
             yield "an answer with a tag for media", f"{text[:_SHOWN]!r}; move the tag into the question"
         elif is_caption and any(tag.is_sure for tag in find_tags(text)):
@@ -146,6 +166,15 @@ def _is_conversation(text: str, is_caption: bool) -> bool:
     return bool((_ASKER.match(text) or "USER:" in text) and _ANSWERER.search(text)) or "[/INST]" in text
 
 
+def _is_annotation(caption: str) -> bool:
+    """Return whether a caption is a detector's file of labels, or has the settings of an image generator."""
+    if caption[:1].isdigit() and all(map(_BOX_LINE.fullmatch, filter(None, map(str.strip, caption.splitlines())))):
+        return True
+    return "Sampler: " in caption and bool(_GENERATION_SETTINGS.search(caption))
+
+
 def _is_printed(caption: str) -> bool:
-    """Return whether a caption is a null, or a list or an object that was cut short or damaged."""
+    """Return whether a caption is a null, bytes, or a list or an object that was cut short or damaged."""
+    if _PRINTED_BYTES.fullmatch(caption):
+        return True
     return caption == "nan" or (bool(_CONTAINER.match(caption)) and as_literal(caption) is caption)

@@ -1,0 +1,130 @@
+"""Texts that other programs have wrapped, columns that a prompt would lack, and synthetic drawings that look alike."""
+
+import io
+
+import numpy as np
+import pytest
+from datasets import load_dataset
+from PIL import Image, ImageDraw
+
+import polycorpus
+from polycorpus.builders.vision.near_duplicates import compare_pictures, picture_sketch, picture_tokens
+from polycorpus.errors import InvalidRecord, OptionError
+from polycorpus.media.image import decode_image
+from polycorpus.rows.vision import texts_of
+from polycorpus.rows.vision.plain import read_chats
+
+DESCRIBE = "Describe this image."
+
+
+def said(**cells):
+    (chat,) = read_chats({"image": "a.jpg", **cells})
+    return texts_of(chat.messages)
+
+
+@pytest.mark.parametrize(
+    ("cells", "texts"),
+    [
+        ({"question": "What?", "answer": "A cat.<|im_end|>\n"}, ["What?", "A cat."]),
+        ({"question": "What?", "answer": "A cat. </s><eos>"}, ["What?", "A cat."]),
+        ({"question": "What?", "answer": "It costs <s>3</s>"}, ["What?", "It costs <s>3</s>"]),
+        ({"prompt": "USER: <image>\nWhat? ASSISTANT:", "completion": "A cat."}, ["What?", "A cat."]),
+        ({"question": "<|IMAGE_START|><|image@placeholder|><|IMAGE_END|>What?", "answer": "No"}, ["What?", "No"]),
+        ({"caption": "<start> a cat <end>"}, [DESCRIBE, "a cat"]),
+        ({"caption": "[{'generated_text': 'a cat'}]"}, [DESCRIBE, "a cat"]),
+        ({"caption": "{'<DETAILED_CAPTION>': 'a cat'}"}, [DESCRIBE, "a cat"]),
+        ({"caption": "12 50"}, [DESCRIBE, "12 50"]),
+        ({"instruction": "What?", "input": "a.jpg", "output": "A cat."}, ["What?", "A cat."]),
+        ({"prefix": "What?", "suffix": "A cat."}, ["What?", "A cat."]),
+        ({"problem": "How many?", "solution": "3"}, ["How many?", "3"]),
+        ({"problem": "How many?", "solution": "Count them.", "answer": "3"}, ["How many?", "3"]),
+        ({"query": "How many?", "label": ["0"], "human_or_machine": 0}, ["How many?", "0"]),
+        ({"question": "How many?", "query": "Hint: count.\nQuestion: How many?", "answer": "3"}, ["How many?", "3"]),
+    ],
+)
+def test_only_what_is_said_stays(cells, texts):
+    assert said(**cells) == texts
+
+
+@pytest.mark.parametrize(
+    "caption",
+    [
+        "b'a cat'",
+        "0 0.5 0.5 0.25 0.3\n1 0.1 0.2 0.1 1",
+        "72,25,326,25,326,64,72,64,TOTAL",
+        "a cat\nNegative prompt: blurry\nSteps: 20, Sampler: Euler a, Seed: 1",
+    ],
+)
+def test_captions_that_are_none(caption):
+    with pytest.raises(InvalidRecord):
+        said(caption=caption)
+
+
+@pytest.mark.parametrize(
+    ("cells", "column"),
+    [
+        ({"prompt": "You are a radiologist.", "question": "Which organ?", "answer": "liver"}, "question"),
+        ({"instruction": "Answer in French.", "question": "Colour?", "answer": "rouge"}, "instruction"),
+        ({"context": "She is 40.", "question": "Age?", "answer": "40"}, "context"),
+        ({"caption": "the left dog", "bbox": [1, 1, 20, 20]}, "bbox"),
+        ({"question": "What?", "answer": "a", "output_1": "a", "output_2": "b", "preference": 2}, "preference"),
+    ],
+)
+def test_unread_columns_that_change_the_meaning(cells, column):
+    with pytest.raises(OptionError, match=f"'{column}'"):
+        said(**cells)
+
+
+def test_captions_in_their_own_folder_with_one_on_each_line(tmp_path):
+    lines = [f"this bird has a {colour} belly." for colour in ("red", "pale", "dark")]
+    for folder in ("images", "text"):
+        (tmp_path / "birds" / folder).mkdir(parents=True)
+    Image.new("RGB", (16, 16)).save(tmp_path / "birds/images/1.png")
+    (tmp_path / "birds/text/1.txt").write_text("\n".join(lines))
+
+    def targets(**options):
+        rows = load_dataset("./builders/vision", data_dir=str(tmp_path / "birds"), cache_dir=str(tmp_path), **options)
+        return [texts_of(row["messages"])[-1] for row in rows["train"]]
+
+    with pytest.raises(polycorpus.CorpusError, match="each line"):
+        targets()
+    assert targets(transform=lambda record: record | {"caption": record["caption"].splitlines()}) == lines
+    assert targets(columns={"caption": "caption"}) == ["\n".join(lines)]
+
+
+def form(seed: int) -> Image.Image:
+    rng, page = np.random.default_rng(seed), Image.new("RGB", (600, 800), "white")
+    draw = ImageDraw.Draw(page)
+    draw.rectangle((0, 0, 600, 90), fill="navy")
+    for top in range(140, 620, 60):
+        draw.rectangle((40, top, 560, top + 60), outline=0)
+        draw.text((250, top + 20), "".join(rng.choice(list("abcdefghijklmnop   "), 20)), fill=0)
+    return page
+
+
+def chart(seed: int) -> Image.Image:
+    rng, page = np.random.default_rng(seed), Image.new("RGB", (640, 480), "white")
+    draw = ImageDraw.Draw(page)
+    draw.rectangle((60, 40, 600, 440), outline=0)
+    draw.line([(x, int(rng.integers(200, 300))) for x in range(70, 600, 50)], fill="#1f77b4")
+    return page
+
+
+def are_near(*files: tuple[Image.Image, str, dict]) -> bool:
+    thumbnails = []
+    for image, format, options in files:
+        with io.BytesIO() as file:
+            image.save(file, format, **options)
+            thumbnails.append(picture_sketch(decode_image(file.getvalue()), near=True).tokens)
+    ours, theirs = (np.frombuffer(each, np.uint8)[None] for each in picture_tokens(thumbnails)[1])
+    return bool(compare_pictures(ours, theirs).any())
+
+
+@pytest.mark.parametrize("draw", [form, chart])
+def test_drawings_from_one_template_are_not_near_but_their_copies_are(draw):
+    for seed in range(3):
+        page = draw(seed)
+        assert not are_near((page, "PNG", {}), (draw(seed + 10), "PNG", {}))
+        assert are_near((page, "JPEG", {"quality": 95}), (page, "JPEG", {"quality": 30}))
+        assert are_near((page, "PNG", {}), (page, "JPEG", {"quality": 60}))
+        assert are_near((page, "PNG", {}), (page.resize((page.width // 2, page.height // 2)), "PNG", {}))
