@@ -14,8 +14,12 @@ _MARKUP = re.compile(
 )
 _CREDIT = re.compile(
     r"(?i)\W*+(?:(?:sub(?:title)?s|subtitled|caption(?:s|ed|ing)|sync(?:ed|hronized)?|transcri(?:bed|ption|pt)|ripped)"
-    r"(?: (?:and|&) \w+| provided| made possible)? by\b|(?:transcriber|translator|reviewer): |downloaded from www)"
-    r"|.{0,80}\b(?:amara\.org|opensubtitles\.|addic7ed\.)|untertitel(?:ung)? (?:im auftrag )?des |sous-titrage st"
+    r"(?: (?:and|&) \w+| provided| made possible)? by\b|(?:transcriber|translator|reviewer): |downloaded from \S+\.\w)"
+    r"|.{0,80}(?<![a-z])(?:amara\.org|opensubtitles\.|addic7ed\.)"
+    r"|untertitel(?:ung)? (?:im auftrag )?des |sous-titrage st"
+    r"|субтитры (?:сделал|создавал|подготовил)|редактор субтитров|sous-titres (?:réalisés )?par "
+    r"|subtítulos (?:\w+ )?por "
+    r"|sottotitoli (?:creati|a cura|e revisione) |(?:中文)?字幕(?:由|志愿者|製作|制作|by)|altyazı m\.k|official yify "
 )
 
 

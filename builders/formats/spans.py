@@ -16,11 +16,11 @@ from polycorpus.reports import Question
 _UNITS = ("_s", "_sec", "_secs", "_seconds", "_ms", "_time_ms", "_time_s", "_time_sec", "_time_seconds")
 _SAMPLES = ("_sample", "_samples")
 START = (
-    *("start", "start_time", "offset", "begin", "begin_time", "starttime"),
+    *("start", "start_time", "offset", "begin", "begin_time", "starttime", "start_timestamp", "segment_start"),
     *(f"{name}{unit}" for name in ("start", "begin", "offset") for unit in (*_UNITS, *_SAMPLES)),
 )
 END = (
-    *("end", "end_time", "stop", "stop_time", "endtime"),
+    *("end", "end_time", "stop", "stop_time", "endtime", "end_timestamp", "segment_end"),
     *(f"{name}{unit}" for name in ("end", "stop") for unit in (*_UNITS, *_SAMPLES)),
 )
 DURATION = ("duration", *(f"duration{unit}" for unit in _UNITS))

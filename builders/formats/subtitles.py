@@ -25,6 +25,7 @@ _MEANT_AS_TIMING = re.compile(
     r"\S{0,9}\d:\d\S{0,12}\s*-->|\S{0,16}\s*-->\s*\d|\d+:\d+:\d\S{0,9}(?:\s*[-–—>→]+\s*|,)\d+:"
     r"|(?:.*?\d:\d\d?:\d\d?[.,]\d){2}+"
 )
+_WORD_TIME = re.compile(r"<[\d:.]{5,13}(?:>|\Z)")
 _NO_TIMES = "00:00:00.000 --> 00:00:00.000"
 _NO_CUE = re.compile(r"(?:WEBVTT|NOTE|STYLE|REGION)(?:\s|$)")
 _NOT_DIALOGUE = re.compile(
@@ -43,6 +44,8 @@ def subtitle_format(text: str) -> str | None:
         return "vtt"
     if head.startswith("[Script Info]"):
         return "ass"
+    if head.startswith("<") and re.search(r"<tt[\s>]", head):
+        return "ttml"
     first = [line.strip() for line in head.split("\n") if line.strip()][:3]
     timing = next(filter(_TIMING.fullmatch, first), None)
     if timing is None:
@@ -94,7 +97,7 @@ def _standardised(text: str, is_srt: bool, name: str) -> tuple[str, list[Cue]]:
     """
     raw = text.split("\n")
     lines = [line.strip().lstrip("\ufeff") for line in raw] + [""]
-    is_timing = [":" in line and bool(_MEANT_AS_TIMING.match(line[:200])) for line in lines] + [False]
+    is_timing = [":" in line and _is_meant_as_timing(line) for line in lines] + [False]
     standard: list[str] = []
     cues: list[Cue] = []
     lacks_text = False
@@ -115,6 +118,11 @@ def _standardised(text: str, is_srt: bool, name: str) -> tuple[str, list[Cue]]:
             standard.append(line.replace("-->", "--&gt;"))
             lacks_text = False
     return "\n".join(standard), cues
+
+
+def _is_meant_as_timing(line: str) -> bool:
+    """Return whether a line gives a cue's times, however badly. Those of single words are part of its text."""
+    return bool(_MEANT_AS_TIMING.match(_WORD_TIME.sub("", line[:400])[:200]))
 
 
 def _standard_timing(line: str, cue: Cue) -> str:

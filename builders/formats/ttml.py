@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 _NAMESPACE = "http://www.w3.org/ns/ttml"
 _DRAFT_NAMESPACE = re.compile(r"http://www\.w3\.org/2006/\d\d/ttaf1")
 _AGENT = f"{{{_NAMESPACE}#metadata}}agent"
+_ROLE = f"{{{_NAMESPACE}#metadata}}role"
 _ID = "{http://www.w3.org/XML/1998/namespace}id"
 _LANGUAGE = "{http://www.w3.org/XML/1998/namespace}lang"
 _TIME = re.compile(r"\d+(?:\.\d+)?(?:h|ms?|s|f|t)|\d{2,}:\d\d:\d\d(?:\.\d+|:\d{2,})?")
@@ -44,6 +45,8 @@ def _prepare(root: ElementTree.Element) -> None:
     for element in root.iter():
         for key in element.attrib.keys() & {"begin", "end", "dur"}:
             element.set(key, _standard_time(element.attrib[key].strip()))
+        if element.get(_ROLE) in ("x-translation", "x-roman"):  # Apple's lyrics have these beside the words
+            element.text, element[:] = "", []
         agent = element.get(_AGENT)
         if agent and element.tag.endswith(("}p", "}span")):
             element.text = f"[{names.get(agent) or agent}]: {element.text or ''}"

@@ -6,6 +6,7 @@ from typing import Any
 
 from polycorpus.builders.formats.spans import END, START
 from polycorpus.builders.formats.tables.table import by_column_name
+from polycorpus.builders.music.lrc import lrc_stamp
 from polycorpus.errors import BadRecord
 from polycorpus.reports import Question
 from polycorpus.rows.literals import as_collection
@@ -23,7 +24,10 @@ DESCRIPTION_COLUMNS = (
 )
 TAG_COLUMNS = ("tags", "aspect_list", "keywords")
 ALIASES = {
-    "lyrics": ("syncedlyrics", "synced_lyrics", "lrc", "plainlyrics", "plain_lyrics", "lyrics_path", "lyrics_file"),
+    "lyrics": (
+        *("syncedlyrics", "synced_lyrics", "lrc", "plainlyrics", "plain_lyrics", "lyrics_path", "lyrics_file"),
+        *("norm_lyrics", "formatted_lyrics", "raw_lyrics"),
+    ),
     "genre": ("genres", "genre_top"),
     "is_instrumental": ("instrumental",),
 }
@@ -33,7 +37,12 @@ _GROUPS = ("caption", "metadata", "meta", "segment", "clip", "span", "timestamp"
 _VIDEO_FIELDS = ("title", "artist", "album", "genre", "genres")
 _NO_VALUE = ("nan", "n/a", "#n/a", "none", "null", "unknown")
 _CATEGORY = re.compile(r"^[\w/]+---")  # as in MTG-Jamendo's mood/theme---calm
+_CAPTIONER_MARKUP = re.compile(r"(?s)\A<think>.*?</think>|(?:<\|im_end\|>|<\|eot_id\|>|<end_of_turn>|</s>)\Z")
 _MOST_WORDS_IN_A_TAG = 4
+_LONGEST_SONG = 3600  # seconds; a later time probably counts milliseconds
+_PITCHES = ("C", "C#", "D", "D#", "E", "F", "F#", "G", "G#", "A", "A#", "B")
+_MODES = {"0": "minor", "1": "major", "minor": "minor", "major": "major"}
+_AN_ID = re.compile(r"^-?\d+$|\d{3}|_\d|^\S{16,}$")
 _LIKELY_NAMES = {
     "caption": re.compile(r"^(?!album|artist).*(?:caption|descr|prompt)|^(?:text|desc|summary)$"),
     "lyrics": re.compile("lyrics|transcript"),
@@ -51,7 +60,7 @@ def song_cells(cells: Mapping[str, Any]) -> dict[str, Any]:
         cells = {name: cells.get(name) for name in _VIDEO_FIELDS}
     cells = _flattened(cells)
     is_suno = "gpt_description_prompt" in cells or "make_instrumental" in cells
-    said = stated(cells)
+    said = stated(_with_named_key(cells))
     if is_suno or _holds_lyrics(said):
         _read_as_suno(said)
     if not is_flag(said.get("instrumental")):  # it may name a stem, or be a probability
@@ -61,8 +70,46 @@ def song_cells(cells: Mapping[str, Any]) -> dict[str, Any]:
         given = [value for value in values if _is_value(value)]
         if given:
             said[name] = given[0]
+    said |= _timed_lyrics(said)
     genres = labels(said, "tags", category="genre---") if "---" in str(said.get("tags")) else []
     return {"genre": genres, **said} if genres else said
+
+
+def _with_named_key(cells: dict[str, Any]) -> dict[str, Any]:
+    """Return the cells with `key` as a musical key. Spotify numbers it and its mode, and elsewhere it may be an id."""
+    key = cells.get("key")
+    if not isinstance(key, str | int | float) or isinstance(as_collection(key), list):
+        return cells
+    key = str(key).strip().removesuffix(".0")
+    mode = _MODES.get(str(cells.get("mode", cells.get("scale"))).strip().lower().removesuffix(".0"))
+    if mode and key.isdecimal() and int(key) < len(_PITCHES):
+        key = _PITCHES[int(key)]
+    if mode and re.fullmatch("[A-G][#b♯♭]?", key):
+        key = f"{key} {mode}"
+    return cells | {"key": None if _AN_ID.search(key) else key}
+
+
+def _timed_lyrics(cells: Mapping[str, Any]) -> dict[str, str]:
+    """Return `lyrics` as LRC where they are a list of timed lines, or where the record is a recogniser's output."""
+    is_transcript = "language" in cells and not cells.keys().isdisjoint(("text", "word_segments"))
+    lines = cells.get("lyrics", cells.get("segments") if is_transcript else None)
+    if lines is None and cells.get("synctype") == "LINE_SYNCED" and isinstance(cells.get("lines"), list):  # Spotify
+        lines = list(map(_spotify_line, cells["lines"]))
+    if not (isinstance(lines, list) and lines and all(map(_is_timed_line, lines))):
+        return {}
+    return {"lyrics": "\n".join(lrc_stamp(line["start"]) + " ".join(line["text"].split()) for line in lines)}
+
+
+def _spotify_line(line: object) -> dict[str, Any] | None:
+    if not (isinstance(line, Mapping) and str(line.get("startTimeMs")).isdecimal()):
+        return None
+    return {"start": int(line["startTimeMs"]) / 1000, "text": line.get("words")}
+
+
+def _is_timed_line(line: object) -> bool:
+    if not (isinstance(line, Mapping) and isinstance(line.get("text"), str)):
+        return False
+    return isinstance(line.get("start"), int | float) and 0 <= line["start"] < _LONGEST_SONG
 
 
 def _flattened(cells: Mapping[str, Any]) -> dict[str, Any]:
@@ -153,6 +200,8 @@ def alternatives(cells: dict[str, Any]) -> list[dict[str, Any]]:
 
 def _by_caption(cells: dict[str, Any]) -> list[dict[str, Any]]:
     caption = as_collection(cells.get("caption", cells.get("description", "")))
+    if isinstance(caption, str) and "<" in caption:
+        caption = _CAPTIONER_MARKUP.sub("", caption.strip())
     if not isinstance(caption, list):
         return [cells | {"caption": caption}]
     captions = listed(caption, "caption")
@@ -171,6 +220,9 @@ def scalar_cells(cells: Mapping[str, Any]) -> dict[str, Any]:
             cell = next(iter(cell), None)
         is_bracketed_number = isinstance(cell, int | float) and isinstance(cells[name], str)  # such as the title [1]
         parsed[name] = cells[name] if is_bracketed_number else cell
+    tempo = as_collection(cells.get("bpm"))
+    if isinstance(tempo, list) and len(tempo) == 1:  # as librosa returns it
+        parsed["bpm"] = tempo[0]
     key = parsed.get("keyscale")
     if isinstance(key, list) and len(key) == 2 and str(key[1]).lower() in ("major", "minor"):
         parsed["keyscale"] = f"{key[0]} {key[1]}"

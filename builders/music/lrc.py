@@ -4,15 +4,31 @@ import re
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
+from polycorpus.builders.formats.cue_text import is_credit, plain_line, without_repeats
 from polycorpus.builders.formats.subtitles import subtitle_cues, subtitle_format
+from polycorpus.builders.music.sheets import sheet_words
 from polycorpus.errors import BadRecord, InvalidRecord
 from polycorpus.rows.lyrics import INSTRUMENTAL, has_words, timed_cells
+from polycorpus.rows.sound_words import names_sound
 from polycorpus.rows.unsung import says_instrumental, unsung_lines, without_page
 
 _TIME = r"(?:(\d{1,2}):(?=\d\d:\d\d[.,]))?(\d{1,3}):(\d{1,2})(?:[.,:](\d{1,6}))?"
 _STAMP = re.compile(rf"\s*\[{_TIME}(?:-\d| ?(?:-->|-) ?[\d:.,]{{4,12}})?\]")
 _MILLISECOND_STAMP = re.compile(r"\s*\[(\d{1,8}),\d{1,8}\]")  # the start and length of a line in QRC, KRC and YRC
 _BARE_STAMP = re.compile(rf"^\(?({_TIME})\)?(?:[ \t]+-)?(?:[ \t]+|$)", re.MULTILINE)
+# A start and an end in seconds, as Audacity and recognisers write them.
+_SECONDS_STAMP = re.compile(
+    r"^\[?(\d{1,4}\.\d{1,6})s?(?:[\t ,:]| ?-{1,2}>? ?)\d{1,4}\.\d{1,6}s?(?:\][:\t ]*|[\t ,:]+)", re.MULTILINE
+)
+_MILLISECOND_TABLE = re.compile(r"^(\d{1,8})\t\d{1,8}\t", re.MULTILINE)  # Whisper's, below its header
+_WHISPER_SEGMENT = re.compile(r"<\|(\d{1,4}\.\d\d)\|>([^<]+)(?:<\|\d{1,4}\.\d\d\|>)?")
+_MODEL_TOKEN = re.compile(r"<\|[\w.]{1,30}\|>")
+_DIARIZED = re.compile(r"^ *\[?SPEAKER_\d\d\]?: *")
+_LONE_LABEL = re.compile(r"[^\W\d][\w./&]{0,15}(?: [A-Z]\w{0,15})?：")  # a singer's name above their lines
+_FURIGANA = re.compile(r"(?<=[\u3400-\u9fff々])[(（][\u3041-\u309f]{1,8}[)）]")
+_CUE_MARK = re.compile(r"^(?:>>+|-(?= )|\[[^\[\]]{1,60}\]:) *")  # of a change of singer
+_CUE_ASIDE = re.compile(r"[\[(]([^\[\]()]{1,40})[\])]")
+_NOTES = re.compile(r"[♪♫♬♩🎵🎶]\ufe0f?")
 _WORD_STAMP = re.compile(rf"[<\[]{_TIME}[>\]]|<-?\d{{1,8}}(?:,-?\d{{1,8}}){{1,2}}>")
 _WORD_SPAN = re.compile(r"\(\d{1,8},\d{1,8}(?:,\d)?\)|<\d{1,8}>")
 _HEADER = re.compile(r"\s*\[([A-Za-z_#][\w -]{0,19}):((?:[^\[\]]|\[[^\[\]]*\])*+)\]")
@@ -26,12 +42,14 @@ _ATTACHMENT = re.compile(r"\s*\[(?:tr(?::[\w-]{1,20})?|tt|fu|ro)\]")  # LRCX's t
 _NETEASE_CREDIT = re.compile(r'\{"t": ?-?\d+, ?"c": ?\[')
 _SINGER = re.compile(r"(?:v\d{1,4}|[MFD]|[男女合])[:：]\s*|[(（][男女合][)）]\s*")
 _OTHER_FORMAT = re.compile(
-    r"\AWEBVTT|\A<\?xml|\A<tt[ >]|\A<!DOCTYPE|\A\[Script Info\]|^[\d:.,]{5,12} --> \d", re.MULTILINE
+    r"\AWEBVTT|\A<\?xml|\A<tt[ >]|\A<!(?i:doctype)|\A<html|\A\[Script Info\]|^[\d:.,]{5,12} --> \d", re.MULTILINE
 )
 
 _HAN = "\u3400-\u9fff"
 _SCRIPTS = [re.compile(f"[{letters}]") for letters in ("\u3040-\u30ff", "\uac00-\ud7af", _HAN, "\u0400-\u04ff")]
-_BESIDE = re.compile(rf"(?: [/|] |[(（「【])(?=[{_HAN}])")  # what leads to a translation within the line
+_CHINESE = 2  # among those scripts
+# What leads to a translation within the line. A mere space does only if the rest of the line is all Chinese.
+_BESIDE = re.compile(rf"(?: [/|] |[(（「【])(?=[{_HAN}])| (?=[{_HAN}]{{2}}[{_HAN}\W]{{0,100}}$)")
 _MOST_VERSIONS = 3  # of one line: the original, its translation and its reading
 
 
@@ -61,8 +79,10 @@ def read_lyrics(text: str, times: Sequence[float] | None = None, names: Collecti
         raise InvalidRecord(
             "lyrics in another format", "they hold XML or stray clock times; save them as LRC or as plain text"
         )
+    if len(_FURIGANA.findall(text)) > 2:  # one alone may be an answering voice
+        text = _FURIGANA.sub("", text)
     headers: dict[str, str] = {}
-    lines = _parse_lines(_with_stamps_in_brackets(without_page(text)), headers)
+    lines = _parse_lines(_with_stamps_in_brackets(sheet_words(without_page(text))), headers)
     if any(line.start is not None for line in lines):
         lines = _in_order(_without_translations(lines), headers.get("offset") or "0")
     elif times is not None:
@@ -70,30 +90,57 @@ def read_lyrics(text: str, times: Sequence[float] | None = None, names: Collecti
             detail = f"{len(lines)} lines have {len(times)} times; correct `lyric_times`, or leave it empty"
             raise InvalidRecord("lyrics and their times disagree", detail)
         lines = [Line(float(start), line.words) for start, line in zip(times, lines, strict=True)]
+    else:
+        lines = _without_translations_below(lines)
     title = headers.get("ti") or headers.get("title")
     unsung = unsung_lines([line.words for line in lines], [*names, title or "", headers.get("ar", "")])
     cells = _cells([line for number, line in enumerate(lines) if number not in unsung])
     is_marked = headers.get("au", "").lower() == "instrumental" or any(
         says_instrumental(lines[n].words) for n in unsung
     )
-    if is_marked and not has_words(cells["lyrics"]):
+    is_only_notes = not unsung and bool(_NOTES.search(text))
+    if (is_marked or is_only_notes) and not has_words(cells["lyrics"]):
         cells = {"lyrics": INSTRUMENTAL}
     return cells | ({"title": title} if title else {})
 
 
 def _subtitles_as_lrc(text: str, format: str) -> str:
-    rows = []
-    for cue in subtitle_cues(text, format, ""):
-        if cue.skip is not None or not 0 <= cue.start <= cue.end:
+    cues = subtitle_cues(text, format, "")
+    for cue in cues:
+        is_malformed = cue.skip is not None and cue.skip.fault  # what speech leaves out as a song is wanted here
+        if is_malformed or not 0 <= cue.start <= cue.end:
             raise InvalidRecord("malformed lyrics", "a cue of their subtitles has no possible times")
-        minutes, seconds = divmod(cue.start, 60)
-        rows.append(f"[{minutes:.0f}:{seconds:06.3f}]" + " ".join(line.strip(" ♪♫") for line in cue.lines))
+        cue.lines = list(filter(None, map(plain_line, cue.lines)))
+    cues = without_repeats(cues)
+    translated = sum(len(cue.lines) == 2 and _script(cue.lines[0]) != _script(cue.lines[1]) for cue in cues)
+    is_bilingual = translated > max(1, 0.8 * len(cues))
+    rows = []
+    for cue in cues:
+        words = " ".join(_CUE_MARK.sub("", line) for line in cue.lines[: 1 if is_bilingual else None])
+        words = _CUE_ASIDE.sub(lambda aside: "♪" if _is_about_sound(aside[1]) else aside[0], words)
+        rows.append(lrc_stamp(cue.start) + ("" if is_credit(words) else words))
     return "\n".join(rows)
+
+
+def _is_about_sound(words: str) -> bool:
+    return names_sound(words) and not _SECTION.search(words.lower())
+
+
+def lrc_stamp(seconds: float) -> str:
+    """Return a time as LRC writes it."""
+    minutes, rest = divmod(round(seconds, 3), 60)
+    return f"[{minutes:.0f}:{rest:06.3f}]"
 
 
 def _with_stamps_in_brackets(text: str) -> str:
     """Return the text as LRC if most of its lines start with a bare time, such as 0:12."""
-    stamped, count = _BARE_STAMP.subn(r"[\1]", text)
+    if text.startswith("start\tend\ttext\n"):
+        return _MILLISECOND_TABLE.sub(lambda row: lrc_stamp(int(row[1]) / 1000), text.partition("\n")[2])
+    if _WHISPER_SEGMENT.search(text):
+        return _MODEL_TOKEN.sub("", _WHISPER_SEGMENT.sub(lambda part: f"{lrc_stamp(float(part[1]))}{part[2]}\n", text))
+    stamped, count = _SECONDS_STAMP.subn(lambda stamp: lrc_stamp(float(stamp[1])), text)
+    if not count:
+        stamped, count = _BARE_STAMP.subn(r"[\1]", text)
     filled = sum(has_words(line) for line in text.splitlines())
     return stamped if count > 1 and 2 * count > filled else text
 
@@ -109,7 +156,11 @@ def _parse_lines(text: str, headers: dict[str, str]) -> list[Line]:
             starts, words = _start_times(words)
         if (row.strip() and not words.strip()) or _ATTACHMENT.match(words) or _NETEASE_CREDIT.match(words):
             continue
-        words = _WORD_STAMP.sub("", words)
+        words = _DIARIZED.sub("", _WORD_STAMP.sub("", words))
+        if _LONE_LABEL.fullmatch(words.strip()):
+            continue
+        if _NOTES.search(words):
+            words = " ".join(_NOTES.sub(" ", words).split())
         if is_timed:
             words = " ".join(_WORD_SPAN.sub("", words).split())
             singer = _SINGER.match(words)
@@ -179,11 +230,24 @@ def _without_translations_beside(lines: list[Line]) -> list[Line]:
     return [Line(line.start, original) for original, line in zip(originals, lines, strict=True)]
 
 
+def _without_translations_below(lines: list[Line]) -> list[Line]:
+    """Return untimed lines without their Chinese translations, if every one of them has one below it."""
+    worded = [number for number, line in enumerate(lines) if has_words(line.words)]
+    is_chinese = [_script(lines[number].words) == _CHINESE for number in worded]
+    if len(worded) < 8 or any(is_chinese[::2]) or not all(is_chinese[1::2]):
+        return lines
+    translations = set(worded[1::2])
+    return [line for number, line in enumerate(lines) if number not in translations]
+
+
 def _original(words: str) -> str:
     """Return the words before a Chinese translation, or else all of them."""
     mark = _BESIDE.search(words)
     original = words[: mark.start()].strip() if mark else ""
-    return original if mark and original and _script(original) != _script(words[mark.end() :]) else words
+    if not (mark and original) or _script(original) == _script(words[mark.end() :]):
+        return words
+    is_one_loanword = mark[0] == " " and _script(original) < 0 and " " not in original  # as in "Baby 我爱你"
+    return words if is_one_loanword else original
 
 
 def _script(words: str) -> int:

@@ -2,26 +2,30 @@
 
 import posixpath
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from polycorpus.builders.corpus.file import File
+from polycorpus.builders.corpus.file import File, stem
 from polycorpus.builders.corpus.listing import Corpus
 from polycorpus.builders.corpus.records import Record
+from polycorpus.builders.formats.subtitles import SUBTITLE_SUFFIXES
 from polycorpus.builders.formats.tables.json_values import read_document
 from polycorpus.builders.formats.tables.table import TableRow, object_row
 from polycorpus.builders.music.fields import WHOLE_LYRICS, song_cells
 from polycorpus.builders.music.tags import read_tags
+from polycorpus.builders.music.voice import describes_music
 from polycorpus.errors import BadRecord
 from polycorpus.media.audio import AUDIO_SUFFIXES
+from polycorpus.rows.languages import language_code
 from polycorpus.rows.song import SPELLINGS, Song, parse_flag, stated
 
-SIDECAR_SUFFIXES = (".txt", ".lrc", ".srt", ".vtt", ".json")
+_TIMED = (".lrc", ".elrc", ".lrcx", *SUBTITLE_SUFFIXES, ".yrc", ".qrc", ".krc")
+SIDECAR_SUFFIXES = (".txt", ".lyrics", ".caption", *_TIMED, ".json")
 Endings = tuple[str, ...]
-LYRICS = (".lyrics.txt", "_lyrics.txt", ".txt", ".lrc", ".srt", ".vtt")
-CAPTIONS = (".caption.txt", "_prompt.txt")
+LYRICS = (".lyrics.txt", "_lyrics.txt", ".lyrics", ".txt", *_TIMED)
+CAPTIONS = (".caption.txt", "_prompt.txt", "_caption.txt", ".prompt.txt", ".caption")
 JSON = (".json", ".info.json")  # the second is yt-dlp's
 
 _FIELDS = "|".join((*Song._fields, *SPELLINGS, "genre", "title", "duration", "custom_tag", "prompt_override"))
@@ -29,6 +33,7 @@ _KNOWN_TAG = re.compile(rf"</?(?:{_FIELDS})>", re.IGNORECASE)
 _NOT_LYRICS = re.compile(r"(readme|licen[cs]e|copying)\.txt", re.IGNORECASE)
 _TEXT_FILE = re.compile(r"(?!\w+://)[^\n]{1,1000}\.(?:txt|lrc)", re.IGNORECASE)
 _FOLDER_OF_A_FORMAT = re.compile(r"/(?:lyrics?|lrcs?|audios?|songs?|mp3s?|wavs?|flacs?)(?=/[^/]*$)", re.IGNORECASE)
+_LANGUAGE_TAG = re.compile(r"\.([a-z]{2}(?:[-_][A-Za-z0-9]{2,8}){0,3})$")  # as in a.en.vtt and a.pt-BR-orig.srt
 _OPENING = re.compile(r"\s*<(\w{1,40})>")
 _LABEL = re.compile(rf"^({_FIELDS})[ \t]*:", re.IGNORECASE | re.MULTILINE)
 
@@ -48,7 +53,9 @@ class Sidecars:
     def paired(self, endings: Endings) -> dict[File, list[File]]:
         """Return the listed songs' sidecars with these endings."""
         if endings not in self._paired:
-            self._paired[endings] = self._corpus.sidecars(self.listed_songs, endings, folder_key=_without_format_folder)
+            self._paired[endings] = self._corpus.sidecars(
+                self.listed_songs, endings, sidecar_stems=_without_language, folder_key=_without_format_folder
+            )
         return self._paired[endings]
 
     def find(self, audio: File, endings: Endings) -> list[File]:
@@ -73,7 +80,7 @@ class Sidecars:
     def lyrics(self, audio: File) -> dict[File, TableRow]:
         """Return the lyrics files up to the first that has lyrics, in rising precedence."""
         rows: dict[File, TableRow] = {}
-        for file in self.find(audio, LYRICS):
+        for file in _in_sung_language(self.find(audio, LYRICS), audio):
             if not _NOT_LYRICS.fullmatch(posixpath.basename(file.name)):
                 rows = {file: _text_row(file, "lyrics"), **rows}
                 if "lyrics" in rows[file].cells:
@@ -128,6 +135,31 @@ def _json_row(file: File) -> TableRow:
     return object_row(read_object(file), file.name, file)
 
 
+def _language_tag(file: File) -> str:
+    tag = _LANGUAGE_TAG.search(stem(file.name)) if file.suffix in _TIMED else None
+    return tag[1] if tag else ""
+
+
+def _without_language(file: File) -> list[str]:
+    return [stem(stem(file.path))] if _language_tag(file) else []
+
+
+def _in_sung_language(files: list[File], audio: File) -> Iterator[File]:
+    """Yield the files of lyrics, those with a language in their name last. YouTube marks the sung one as `-orig`.
+
+    Raises:
+        BadRecord: Those are needed, and all but one of them must be translations.
+    """
+    tags = {file: "" if stem(audio.name).endswith(f".{_language_tag(file)}") else _language_tag(file) for file in files}
+    yield from (file for file in files if not tags[file])
+    tagged = [file for file in files if tags[file].endswith("-orig")] or [file for file in files if tags[file]]
+    languages = sorted({language_code(tags[file]) for file in tagged})
+    if len(languages) > 1:
+        detail = f"it has {', '.join(languages)}; take the language out of the name of the file that is sung"
+        raise BadRecord("lyrics in several languages", detail, audio.name)
+    yield from tagged
+
+
 def _without_format_folder(path: str) -> str:
     """Return what `mp3/a` and `lyrics/a` share."""
     return _FOLDER_OF_A_FORMAT.sub("", path)
@@ -139,14 +171,17 @@ def _text_row(file: File, field: str) -> TableRow:
 
 def _cells(file: File, field: str) -> dict[str, str]:
     """Return the fields that a text file names, or else all of its text as `field`."""
-    text = "\n".join(map(str.rstrip, file.read_text().strip().split("\n")))
-    if _KNOWN_TAG.search(text):
+    text = file.read_text().strip()
+    if not text.startswith(("#", "WEBVTT")):  # in UltraStar and WebVTT, a space at the end of a line counts
+        text = "\n".join(map(str.rstrip, text.split("\n")))
+    if _KNOWN_TAG.search(text) and not text.lower().startswith(("<html", "<!doctype", "<?xml", "<tt")):
         return _tagged(text, file.name)
     if _LABEL.match(text):
         cells = _labelled(text, file.name)
         if "caption" in cells or "lyrics" in cells:
             return cells
-    return {field: text}
+    may_be_caption = file.suffix == ".txt" and "lyric" not in file.name.lower()  # as other trainers name it
+    return {"caption" if may_be_caption and describes_music(text) else field: text}
 
 
 def _tagged(text: str, name: str) -> dict[str, str]:

@@ -12,6 +12,22 @@ _DENIED = re.compile(
 _SINGING = re.compile(r"\b(?:vocals?|vocalists?|singers?|singing|sings|sung|rapping|rapper|raps)\b")
 _OTHER_VOICE = re.compile(r"\b(?:voices?|vocali[sz]\w+|choirs?|chant\w*|a ?capp?ella|opera|lyrics|spoken|talking)\b")
 _CALLED_INSTRUMENTAL = re.compile(r"(?:^|[,;] ?|\bis an? )instrumental(?: version| music| piece| track)?(?:[,;.]|$)")
+_ABOUT_MUSIC = re.compile(
+    r"\b(?:\d+ ?bpm|tempo|genre|instrumental|vocals?|vocalist|melod(?:y|ies|ic)|synth\w*|guitars?|piano|drums?|bass\w*"
+    r"|strings|percussion|acoustic|electronic|orchestral|ambient|cinematic|lo-?fi|hip.hop|jazz|rock|pop|folk|metal"
+    r"|techno|edm|funk|reggae|ballad|upbeat|mellow|energetic|melanchol\w+|atmospheric|features|featuring|track)\b"
+)
+_PERSONAL = re.compile(r"\b(?:i|me|my|you|your|we|our)\b")
+
+
+def describes_music(text: str) -> bool:
+    """Return whether a text is surely a caption, and not lyrics: one line, with several terms of music and no "I".
+
+    >>> [describes_music(each) for each in ("lofi, piano, 80 bpm", "Play my piano, play that jazz")]
+    [True, False]
+    """
+    text = text.lower()
+    return "\n" not in text and not _PERSONAL.search(text) and len(set(_ABOUT_MUSIC.findall(text))) > 1
 
 
 def voice_in(description: str) -> Voice:

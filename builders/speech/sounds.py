@@ -154,12 +154,12 @@ class Sounds:
         waveform, channels = whole, len(whole.samples)
         shift = 1 if clip.last_channel and self.options.first_channel == 0 else 0
         wanted = [number + shift for number in clip.channels or ()]
-        if wanted and max(wanted) >= channels:
+        if wanted and max(wanted) >= channels and not (clip.may_be_mono and channels == 1):
             raise BadRecord("missing channel", f"the file has only {channels}", clip.name)
         if wanted and channels > 1:
             waveform = Waveform(whole.samples[wanted], whole.rate)
             if 0 < clip.last_channel < channels and self.options.first_channel is None:
-                fix = f"the table has no channel 0, nor {channels}; pass first_channel=0 or first_channel=1"
+                fix = f"no channel 0 is named, nor {channels}; pass first_channel=0 or first_channel=1"
                 problem = Question(clip.name, "channels that may count from 0 or from 1", fix)
         waveform, lead = trimmed(waveform) if self.options.trim_silence else (waveform, 0.0)
         return Sound(waveform, lead, waveform is whole and not clip.is_segment, problem)

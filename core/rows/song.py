@@ -22,6 +22,7 @@ _FILE = re.compile(
     r"[^\n,]*\w\.(?:txt|lrc|json|csv|srt|vtt|mp3|wav|flac|ogg|opus|m4a)|\w+://\S+|www\.\S+", re.IGNORECASE
 )
 _JSON = re.compile(r"""(?:```\w*\s*)?(?:\[\s*)?\{\s*["'][^"'\n]{1,80}["']\s*:|\[\s*["'][^\n]*?["']\s*,\s*["']""")
+_REFUSAL = re.compile(r"(?:(?:I'm|I am) sorry|Sorry),? (?:but )?I (?:can't|cannot|am unable|don't)|As an AI\b")
 SECTION_TAG = re.compile(r"^\[(?:verse|chorus|intro|hook)[^\]\n]{0,40}\][ \t]*\n", re.IGNORECASE | re.MULTILINE)
 
 
@@ -74,16 +75,18 @@ def parse_song(cells: Mapping[str, Any], all_instrumental: bool | None = None) -
         caption=parse_text(cells, "caption"),
         lyrics=lyrics,
         bpm=parse_bpm(cells.get("bpm")),
-        keyscale=" ".join(parse_text(cells, "keyscale").split()),
-        timesignature=parse_text(cells, "timesignature"),
+        keyscale=" ".join(_known_text(cells, "keyscale").split()),
+        timesignature=_known_text(cells, "timesignature"),
         language=language or "instrumental",
         is_instrumental=instrumental,
     )
 
 
 def check_caption(caption: str) -> None:
-    """Raise `InvalidRecord` for a caption that is a path, a URL, JSON or lyrics."""
+    """Raise `InvalidRecord` for a caption that is a path, a URL, JSON, lyrics, or a captioner's refusal."""
     check_is_prose(caption, "caption")
+    if _REFUSAL.match(caption):
+        raise InvalidRecord("a model's refusal as the caption", f"{caption[:80]!r}; caption the song again")
     if SECTION_TAG.search(caption):
         raise InvalidRecord("lyrics as a caption", "it has tags such as [Verse]; give the lyrics and the style apart")
 
@@ -108,6 +111,11 @@ def parse_text(cells: Mapping[str, Any], name: str) -> str:
     if isinstance(value, bool) or not isinstance(value, str | int | float):
         raise BadRecord("malformed record", f"`{name}` must be text, not {type(value).__name__}")
     return str(_whole(value)).replace("\r\n", "\n").strip()
+
+
+def _known_text(cells: Mapping[str, Any], name: str) -> str:
+    text = parse_text(cells, name)
+    return "" if text.lower() in _UNKNOWN else text
 
 
 def is_flag(cell: Any) -> bool:

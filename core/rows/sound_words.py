@@ -34,6 +34,7 @@ _NAMES = _inflected("cheer clap click beep noise overlap") | word_set(
     rire rires soupir toux musique applaudissements bruit bruits risa risas ríe suspira música musica aplausos ruido
     risos ruído risate applausi rumore gelach muziek skratt śmiech muzyka oklaski müzik alkış gülüşmeler tertawa
     смех смеётся смеется музыка аплодисменты шум кашель неразборчиво сміх музика оплески موسيقى تصفيق ضحك संगीत हँसी
+    咳嗽声 叹气声 呼吸声 音乐声 背景音乐 杂音 噪声 听不清 咳払い ため息
     笑 笑声 笑聲 掌声 掌聲 音乐 音樂 咳嗽 噪音 叹气 拍手 音楽 笑い 笑い声 咳 음악 박수 웃음 기침 한숨 เพลง
     """
 )

@@ -49,7 +49,7 @@ def parse_message(message: Any) -> Message:
         raise BadRecord("malformed message", "`content` must be a list of parts, each with a `type`")
     parts: dict[str, list[Mapping[str, Any]]] = {"text": [], "audio": []}
     for part in content:
-        kind = str(part.get("type")).lower()
+        kind = str(part.get("type")).lower().replace("audio_url", "audio")
         if kind not in parts:
             raise BadRecord("malformed message", f"a part's type must be text or audio, not {part.get('type')!r}")
         parts[kind].append(part)

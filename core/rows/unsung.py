@@ -48,15 +48,17 @@ _BY_NAME = re.compile(rf"(.{{1,{_LONGEST_LABEL}}}?) (?i:by) (.+)")
 _NAME_PARTICLES = frozenset(("and", "de", "van", "von", "der", "da", "la", "feat.", "ft."))
 
 _NOTICE = re.compile(
-    r"https?://|^\W*(?:\w+ ){0,4}www\.[\w-]+\.\w+\S*\W*$|^\W*[\w-]*lyric[\w-]*\.(?:com|net|org)\W*$"
-    r"|^\W*(?:lyrics )?[©℗]|^\W*(?:copyright|\(c\)) (?:[©℗]|\(c\)|\d{4})|\d{4}.{0,80}all rights reserved"
+    r"https?://|^\W*(?:\w+ ){0,4}www\.[\w-]+\.\w+\S*\W*$|^\W*(?:by )?[\w-]{4,}\.(?:com|net|org)\W*$"
+    r"|[©℗]|^\W*(?:copyright|\(c\)) (?:\(c\)|\d{4})|\d{4}.{0,80}all rights reserved"
     r"|^\W*(?:lyrics?|lrc) (?:powered|provided|licensed|courtesy|downloaded|generated|(?:taken )?from \S+\.\w)"
     r"|^\W*source: ?(?:musixmatch|lyricfind|genius)|^submit corrections$|^thanks to .{1,80} these lyrics\W*$"
     r"|lyrics is not for commercial use|^\(\d{10,}\)$|^[~=*-]+ ?(?:the )?end ?[~=*-]+$"
     r"|未经.{0,12}(?:许可|授权).{0,4}不得|未經.{0,12}(?:許可|授權).{0,4}不得"
     r"|享有本.{0,6}著作权|^\W*版权所有|歌词(?:来源|贡献者)|^\W*(?:以下)?歌词(?:翻译)?由.{1,20}(?:提供|生成)"
     r"|^\W*(?:sorry\W+)?(?:no lyrics(?: (?:found|available|yet))?|lyrics (?:are )?(?:not |un)(?:found|available))\W*$"
-    r"|^\W*lyrics for this song have yet to be|^\W*(?:we are|we're) not licensed to display"
+    r"|^\W*lyrics for this song have yet to be|^\W*lyrics:\W*$|^#+ lyrics$|^```\w*$"
+    r"|\b(?:not|n't) (?:licensed|authori[sz]ed|in a position|able) to (?:display|show) (?:the|these)(?: full)? lyrics"
+    r"|^\W*(?:we are|we're) not licensed to display|^\W*we (?:do not|don't) have (?:the )?lyrics for"
     r"|^\W*[暂暫][无無]歌[词詞]\W*$",
     re.IGNORECASE,
 )
@@ -69,6 +71,11 @@ _SAYS_INSTRUMENTAL = re.compile(
 _PAGE_HEADER = re.compile(
     r"\A\d+ ?Contributors?(?:[^\[]{0,1000}?Lyrics)?(?:[^\[]{0,2000}?… ?Read More)?\s*"
     r"|\A[^\n\[]{1,200} Lyrics(?=\[)"
+    r'|\A"[^\n]{1,100}" lyrics\n+[^\n]{1,100} Lyrics\n+"[^\n]{1,100}"\n'  # AZLyrics
+    r"|\A\[(?:Letra d[eo]|Paroles de|Songtext zu|Testo di|Текст песни|Tekst piosenki) [^\n\]]{1,200}\]"  # Genius
+    r"|\A(?:Sure\W+)?Here (?:are|is) the [^\n]{0,40}(?:lyrics|transcription)[^\n]{0,100}:\n"  # a chat model
+    r"|\A(?:[a-z]{3}|XXX)\|\|"  # the language of a tag, as Mp3tag shows it
+    r"|\A# Languages?\n[\w, -]{1,40}\n+(?=# Lyrics)"  # as ACE-Step's transcriber answers
 )
 _PAGE_FOOTER = re.compile(r"(?<!\d)\d{0,6}(?:\.\dK)?Embed(?:Share URLCopyEmbedCopy)?\Z")
 _ADVERT = re.compile(
@@ -77,14 +84,12 @@ _ADVERT = re.compile(
 _CUT_SHORT = re.compile(r"\n\.\.\.\n+\*+ This Lyrics is NOT for Commercial use")
 _LINE_BREAK = re.compile(r"<br ?/?>\n?|</p>\n?", re.IGNORECASE)
 _STYLE_TAG = re.compile(r"</?(?:i|b|u|em|strong|p|div|span|font)(?: [a-z-]+=[^<>\n]{1,200})?>", re.IGNORECASE)
+_BOLD_LINE = re.compile(r"^\*\*([^*\n]{1,100})\*\*$", re.MULTILINE)
 _ENTITY = re.compile(r"&(?:[a-zA-Z]{2,8}|#\d{2,6}|#x[\da-fA-F]{2,5});")
-_CHORD = r"[A-G][#b]?(?:maj|min|m|dim|aug)?\d{0,2}(?:sus\d?|add\d)?(?:/[A-G][#b]?)?"
-_INLINE_CHORD = re.compile(rf"\[{_CHORD}\]")
-_CHORD_IN_A_WORD = re.compile(rf"\[{_CHORD}\]\w")
 
 
 def without_page(text: str) -> str:
-    """Return lyrics without the HTML, chords, header, footer and adverts of the page that they were copied from.
+    """Return lyrics without the HTML, header, footer and adverts of the page that they were copied from.
 
     >>> without_page("3 ContributorsRain Lyrics[Verse]<br>I&#39;m here\\nYou might also likeAnd wait12Embed")
     "[Verse]\\nI'm here\\nAnd wait"
@@ -97,9 +102,8 @@ def without_page(text: str) -> str:
     if _CUT_SHORT.search(text):
         raise InvalidRecord("lyrics cut short", "the site gave only their start; fetch the whole lyrics")
     text = _STYLE_TAG.sub("", _LINE_BREAK.sub("\n", text))
+    text = _BOLD_LINE.sub(r"\1", text)
     text = _ENTITY.sub(lambda entity: html.unescape(entity[0]), text)
-    if len(_CHORD_IN_A_WORD.findall(text)) > 1:
-        text = _INLINE_CHORD.sub("", text)
     lines = (_ADVERT.sub("\0", text)).split("\n")
     text = "\n".join(line.replace("\0", "") for line in lines if not line or line.strip("\0"))
     return _PAGE_FOOTER.sub("", _PAGE_HEADER.sub("", text)).strip()

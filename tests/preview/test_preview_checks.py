@@ -87,7 +87,7 @@ def test_faults_in_speech(processed, load, tmp_path):
     opening = speech.message(1, "So?", "long.wav")
     records = [{"id": name, "messages": [opening, speech.message(0, "Hi.", f"{name}.wav")]} for name in clips]
     records += [
-        {"id": "rushed", "messages": [opening, speech.message(0, "word " * 20, "fine.wav")]},
+        {"id": "rushed", "messages": [opening, speech.message(0, "word " * 14, "fine.wav")]},
         {
             "id": "wordy",
             "messages": [speech.message(1, "word " * 99, False), speech.message(0, "word " * 20, "long.wav")],

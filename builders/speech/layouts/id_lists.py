@@ -3,6 +3,7 @@
 AISHELL, VIVOS  id text                   OpenSLR's line_index.tsv  id<tab>text, or id<tab>speaker<tab>text
 JSUT            id:text                   CMU ARCTIC                ( id "text" )
 a spreadsheet   path,text                 CMU Sphinx, sclite        <s> text </s> (id)
+Flashlight      id path length text       ESD                       id<tab>text<tab>emotion
 
 Many lists of other things look the same, so the file's name or its sentences must show that these are transcripts.
 """
@@ -42,10 +43,16 @@ _FESTIVAL = re.compile(r'\(\s*(\S+)\s+"(.*)"\s*\)')
 _SPHINX = re.compile(r"(.*)\(([^\s()]+)\)")
 _AISHELL_SPEAKER = re.compile(r"BAC009(S\d{4})W\d{4}|(SSB\d{4})\d{4}(?:\.wav)?")
 _PINYIN = re.compile(r"[a-z]+[1-6]")
+_PINYIN_LINE = re.compile(r"\t[a-z]+[1-6](?: [A-Za-z]+\d?)*\s*")  # Baker has one below each sentence
+_FLASHLIGHT = re.compile(r"(\S+)\s+(\S+\.(?:wav|flac|ogg|mp3))\s+\d+(?:\.\d+)?\s+(.*)")
+_SECONDS = re.compile(r"\d+\.\d+")
+_EMOTION = re.compile(
+    r"neutral|angry|happy|sad|surprised?|fear(?:ful)?|disgust(?:ed)?|中立|生气|快乐|伤心|惊喜", re.IGNORECASE
+)
 
 
 class IdLists(LeftoverLayout):
-    SUFFIXES = (".txt", ".tsv", ".csv", ".list", ".trn", ".data", ".transcription", "")
+    SUFFIXES = (".txt", ".tsv", ".csv", ".list", ".lst", ".trn", ".data", ".transcription", "")
 
     def reserve(self, corpus: Corpus, files: Unclaimed) -> None:
         """Take AISHELL-3's list of prosody labels, which has pipes and repeats `content.txt`."""
@@ -88,17 +95,25 @@ class IdLists(LeftoverLayout):
             later = (row["audio"] for _, line in _lines(file) if (row := parse(line)))
             clips = list(islice((id for id in later if self.finder.names_clip(id, file)), 1))
         texts = [row["text"] for row in rows]
-        are_sentences = 2 * sum(bool(_SENTENCE.search(text[:200])) for text in texts) > len(texts)
+        are_sentences = 2 * sum(map(_may_be_transcript, texts)) > len(texts)
         if not clips or not (is_meant or (are_sentences and 2 * len(clips) >= len(rows))):
             return False
         if 2 * sum(bool(_TIMES.match(text)) or self.finder.names_clip(text, file) for text in texts) > len(texts):
             return False
+        is_ambiguous = not any(self.finder.by_path(clip, file).file for clip in clips)
+        if is_ambiguous and any(map(self.has_sidecar, self.finder.corpus.listed.values())):
+            return False  # it lists the prompts that several speakers read, as in TIMIT
         return not self.are_transcribed(clips, file, by_manifests=True)
+
+
+def _may_be_transcript(text: str) -> bool:
+    """Return whether a cell holds a sentence, or names a file that may."""
+    return bool(_SENTENCE.search(text[:200])) or text.endswith(".txt")
 
 
 def _lines(file: File) -> Iterator[tuple[str, str]]:
     for number, line in enumerate(file.lines(), 1):
-        if line.strip(" \t\n,;") and not line.startswith("# "):
+        if line.strip(" \t\n,;") and not (line.startswith("# ") or _PINYIN_LINE.fullmatch(line)):
             yield f"{file.name}:{number}", line.strip()
 
 
@@ -147,6 +162,12 @@ def _by_tabs(line: str) -> Cells | None:
     cells = [cell.strip() for cell in (is_quoted and parse_cells(line, "\t")) or line.split("\t")]
     if len(cells) == 3 and not cells[1]:  # OpenSLR's Khmer has two tabs
         del cells[1]
+    if len(cells) == 3 and not re.fullmatch(r"[\w-]+", cells[1], re.ASCII):  # or else it may be the speaker
+        for name, pattern in (("duration", _SECONDS), ("emotion", _EMOTION)):
+            if pattern.fullmatch(cells[2]):
+                return {"audio": cells[0], "text": cells[1], name: cells[2]}
+    if len(cells) == 3 and _SECONDS.fullmatch(cells[1]):
+        return {"audio": cells[0], "duration": cells[1], "text": cells[2]}
     if len(cells) == 3 and re.fullmatch(r"[\w-]+", cells[1]) and not re.fullmatch(r"[\w.-]{0,20}", cells[2], re.ASCII):
         return {"audio": cells[0], "speaker": cells[1], "text": cells[2]}
     return {"audio": cells[0], "text": cells[1]} if len(cells) == 2 else None
@@ -169,6 +190,11 @@ def _after_prompt_id(line: str) -> Cells | None:
     return match and {"audio": match[1], "text": match[2]}
 
 
+def _flashlight(line: str) -> Cells | None:
+    match = _FLASHLIGHT.fullmatch(line)
+    return match and {"id": match[1], "audio": match[2], "text": match[3]}
+
+
 def _festival(line: str) -> Cells | None:
     match = _FESTIVAL.fullmatch(line)
     return match and {"audio": match[1], "text": match[2].replace('\\"', '"')}
@@ -180,6 +206,7 @@ def _sphinx(line: str) -> Cells | None:
 
 
 _FORMS: tuple[ParseLine, ...] = (
+    _flashlight,
     _by_tabs,
     partial(_by_separator, ","),
     partial(_by_separator, ";"),

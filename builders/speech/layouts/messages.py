@@ -23,10 +23,20 @@ _UNREAD_KEYS = ("tool_calls", "function_call", "reasoning", "reasoning_content",
 _LIST_COLUMNS = ("messages", "audios", "starts", "durations", "speakers", "training_mask")
 _SPAN_KEYS = frozenset((*spans.START, *spans.END, *spans.DURATION, *spans.CHANNEL))
 _ASKING, _ANSWERING = ("user", "human"), ("assistant", "gpt", "model")
-_THE_CLIP = r"(?:(?:this|the)(?: following| given)? )?(?:audio|speech|recording|clip)(?: clip| file| recording)?"
+_THE_CLIP = (
+    r"(?:(?:this|the)(?: following| given| provided)? )?(?:\w+ speech|audio|speech|recording|clip)"
+    r"(?: clip| file| recording| segment)?"
+)
 _TRANSCRIBE = re.compile(
-    rf"(?:please |can you )?transcribe(?: this| {_THE_CLIP})?(?: (?:in)?to text| verbatim)?[.:?]?|语音转写[：:]?",
+    rf"(?:please |can you )?(?:transcribe|recognize)(?: this| {_THE_CLIP})?(?: in {_THE_CLIP})?"
+    r"(?: (?:in)?to (?:text|a written format)| verbatim| accurately| exactly)?[.:?]?"
+    rf"|what (?:did|does) {_THE_CLIP} say\?"
+    r"|(?:语音转写|语音转文[本字]|语音识别|请?(?:转写|转录)(?:这段)?(?:音频|语音))[：:。]?",
     re.IGNORECASE,
+)
+# How ms-swift and LLaMA-Factory, Qwen-Audio and Fun-ASR put a clip into a message's text.
+_CLIP_IN_TEXT = re.compile(
+    r"(?:Audio \d: ?)?<audio>(?:([^<>\n]{1,1000})</audio>)?|<\|startofspeech\|>!([^<>\n]{1,1000})<\|endofspeech\|>"
 )
 
 
@@ -112,6 +122,10 @@ def _read_durations(clips: list[Clip], row: TableRow) -> None:
 def _parsed_message(written: Any) -> Message:
     """Return a message, with any times or channel that stand beside its `content` moved to its audio part."""
     message = parse_message(written)
+    clips = list(_CLIP_IN_TEXT.finditer(message.text)) if "<" in message.text and message.audio_part is None else []
+    if len(clips) == 1:
+        text = _CLIP_IN_TEXT.sub(" ", message.text).strip()
+        message = message._replace(text=text, audio_part={"url": clips[0][1] or clips[0][2]})
     if message.audio_part is None or written.keys() <= {"role", "content"}:
         return message
     own = {key: cell for key, cell in _filled(written).items() if key in _SPAN_KEYS}
@@ -143,8 +157,13 @@ def _as_transcription(messages: list[Message]) -> Message | None:
     requests = [message.text.strip() for message in asked if message.speaker != "system" and message.text.strip()]
     requests = requests or [message.text.strip() for message in asked if message.text.strip()]
     if len(parts) == len(requests) == 1 and _TRANSCRIBE.fullmatch(requests[0]):
-        return Message("", answer.text, parts[0], answer.trained)
+        return Message("", answer.text.strip(), parts[0], answer.trained)
     return None
+
+
+def asks_for_transcript(text: str) -> bool:
+    """Return whether a user's message asks for nothing but the words of its clip."""
+    return bool(_TRANSCRIBE.fullmatch(_CLIP_IN_TEXT.sub(" ", text).strip()))
 
 
 def _refuse_questions(messages: list[Message]) -> None:

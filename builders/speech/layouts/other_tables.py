@@ -13,7 +13,7 @@ from polycorpus.builders.formats import spans
 from polycorpus.builders.formats.tables.columns import Columns, first_present
 from polycorpus.builders.formats.tables.table import TABLE_SUFFIXES, NotThisTable, RawRecord, source_records
 from polycorpus.builders.speech.columns import LANGUAGE_COLUMNS, is_speech_table
-from polycorpus.builders.speech.layouts import documents
+from polycorpus.builders.speech.layouts import chats, documents
 from polycorpus.builders.speech.layouts.headers import MANIFEST_SUFFIXES
 from polycorpus.builders.speech.layouts.leftovers import LeftoverLayout
 from polycorpus.builders.speech.layouts.table import ReadRecords, TableReader
@@ -44,6 +44,9 @@ class OtherTables(LeftoverLayout):
         records = [each for each in islice(shape(file), _RECORDS_TRIED) if isinstance(each, RawRecord)]
         if not records:
             return None
+        is_as_shipped = shape is source_records and self.finder.needs_text and not options.transformer
+        if is_as_shipped and any(chats.is_transcription_chat(record.cells) for record in records):
+            return TableReader(file, self.finder, self.validates, chats.chat_records).source()
         rows = [_keyed(record, options) for record in records]
         if shape is documents.dictionary_records and not self._names_clips(rows, "audio", file):
             return None
@@ -105,6 +108,8 @@ def _text_column(row: Cells, audio: str | None, file: File) -> dict[str, str]:
     """Return the transcript's column, where a toolkit gives it a name that could mean something else elsewhere."""
     if audio == "wav" and isinstance(row.get("words"), str):  # SpeechBrain
         return {"text": "words"}
+    if isinstance(row.get("utterance"), str) and " " in row["utterance"].strip():  # elsewhere it is an id
+        return {"text": "utterance"}
     if audio == "source" and "target" in row:  # FunASR
         return {"text": "target"}
     if "n_frames" in row and row.get("src_text"):  # fairseq, whose `tgt_text` may be a translation or phonemes

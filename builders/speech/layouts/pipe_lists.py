@@ -4,6 +4,7 @@ LJSpeech      id|text|normalized          Piper, VITS        id|speaker|text
 Tacotron      path|text                   StyleTTS, Flowtron path|text|speaker
 GPT-SoVITS    path|speaker|language|text  KSS                path|text|normalized|jamo|seconds|English
 CSS10         path|text|normalized|seconds
+Bert-VITS2    path|speaker|language|text|phones|tones|word2ph
 """
 
 import re
@@ -30,6 +31,7 @@ _LJSPEECH = ("audio", "original", "text")
 _CSS10 = (*_LJSPEECH, "duration")
 _CSS10_ROMANISED = ("audio", "text", "romanised", "duration")  # its Japanese and Chinese
 _KSS = ("audio", "original", "text", "decomposed", "duration", "translation")
+_BERT_VITS2 = ("audio", "speaker", "language", "text", "phones", "tones", "word2ph")
 _TWO_WAYS = "list that can be read in several ways"
 _LINES_TRIED = 1000
 _NUMBER = re.compile(r"\d+(?:\.\d+)?")
@@ -138,6 +140,12 @@ def _by_cells(rows: list[list[str]], manifest: File) -> tuple[Sequence[str], Ski
             return _CSS10, None
         if any(map(_UNSPACED_SENTENCE.search, columns[0])) and not any(map(_UNSPACED_SENTENCE.search, columns[1])):
             return _CSS10_ROMANISED, None
+    if width == 7 and kinds[:3] == ["speaker", "language", "text"]:
+        return _BERT_VITS2, None
+    if kinds[-1] in ("duration", "filler"):
+        names, note = _by_cells([row[: width - 1] for row in rows], manifest)
+        if note is None and len(names) == width - 1 and kinds[-1] not in names:
+            return (*names, kinds[-1]), None
     numbered = [all(map(str.isdigit, column)) for column in columns]
     if kinds == ["speaker", "speaker"] and numbered == [False, True]:
         kinds = ["text", "speaker"]
@@ -164,5 +172,9 @@ def _are_alike(pairs: Iterable[Sequence[str]]) -> bool:
 def _kind(cells: Sequence[str]) -> str:
     if all(map(_LANGUAGE.fullmatch, cells)):
         return "language"
+    if all(map(_SECONDS.fullmatch, cells)):
+        return "duration"
+    if all(cell in ("_", "-") for cell in cells):
+        return "filler"
     names = sum(bool(_NAME.fullmatch(cell)) and not _UNSPACED_SENTENCE.search(cell) for cell in cells)
     return "speaker" if names > 0.9 * len(cells) else "text"

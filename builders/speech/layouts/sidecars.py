@@ -6,6 +6,7 @@ DailyTalk names its clips `{turn}_{speaker}_d{dialogue}`.
 import posixpath
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 
@@ -14,13 +15,13 @@ from polycorpus.builders.corpus.layouts import Unclaimed
 from polycorpus.builders.corpus.listing import Corpus
 from polycorpus.builders.corpus.records import Record, Source, as_skip
 from polycorpus.builders.corpus.sidecars import lone_sidecars
+from polycorpus.builders.formats import spans
 from polycorpus.builders.formats.cue import Cue
-from polycorpus.builders.formats.spans import stated_seconds
 from polycorpus.builders.formats.subtitles import SUBTITLE_SUFFIXES
 from polycorpus.builders.formats.tables.table import TableRow
 from polycorpus.builders.speech.cells import transcript_of
 from polycorpus.builders.speech.clips import RECORDING_SUFFIXES, ClipFinder
-from polycorpus.builders.speech.columns import LANGUAGE_COLUMNS, speaker_of
+from polycorpus.builders.speech.columns import COLUMNS, LANGUAGE_COLUMNS, speaker_of
 from polycorpus.builders.speech.cues import cue_turns
 from polycorpus.builders.speech.layouts.rttm import name_speakers
 from polycorpus.builders.speech.layouts.timit import is_timit, timit_cells
@@ -78,7 +79,7 @@ class Sidecars:
         yield Source(
             "",
             reader.read,
-            turn_columns(self.finder),
+            turn_columns(self.finder) | {role: COLUMNS[role] for role in ("start", "end", "channel")},
             joins_tables=has_json or is_rewritten(self.finder),
             skim=partial(reader.read, skim=not is_rewritten(self.finder)),
         )
@@ -236,8 +237,30 @@ def _clip_turn(audio: File, speaker: str, text: str | None, row: TableRow) -> Tu
     """Return the turn of a whole clip. The speaker in its name and the text in its .txt win over its JSON `row`."""
     cells = {"speaker": speaker or speaker_of(row) or vctk_speaker(audio), "text": text or transcript_of(row)}
     cells |= timit_cells(audio, cells["text"])
-    turn = SpeechTurn(cells["speaker"], cells["text"], Clip(audio.name, audio, stated=stated_seconds(unnested(row))))
+    turn = SpeechTurn(cells["speaker"], cells["text"], _clip(audio, unnested(row)))
     return TurnRow(turn, with_cells(row, **cells))
+
+
+def _clip(audio: File, row: TableRow) -> Clip:
+    """Return the stretch and the channel that a JSON sidecar names. A lone time, or a date, names no stretch."""
+    clip = Clip(audio.name, audio, stated=spans.stated_seconds(row))
+    if not row.cells:
+        return clip
+    if clip.stated and row.get(*spans.START) is not None:
+        with suppress(BadRecord):
+            stretch = Clip(audio.name, audio)
+            spans.read_span(stretch, row, is_cut_elsewhere=False)
+            clip = stretch if stretch.start or row.get(*spans.END) is not None else clip
+    cell = str(row.get(*spans.CHANNEL)).strip()
+    channel = spans.channel_numbers([cell]).get(cell)
+    if channel is not None:
+        number = spans.written_channel(cell)
+        clip.may_be_mono = True
+        if number is None or row.get(*spans.CHANNELS_FROM_0) is not None:
+            clip.channels = (channel if number is None else number,)
+        else:
+            clip.channels, clip.last_channel = (max(number - 1, 0),), number
+    return clip
 
 
 def _no_transcript(audio: File, name: str, row: TableRow, text: str | None) -> BadRecord:

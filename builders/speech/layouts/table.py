@@ -1,5 +1,6 @@
 """Tables with a turn in each row, or a conversation's `messages`: CSV, TSV, JSON, JSON Lines, Parquet."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
@@ -34,6 +35,7 @@ from polycorpus.digest import digest_bytes
 from polycorpus.errors import BadRecord
 from polycorpus.media.audio import encode_wav, read_audio
 from polycorpus.reports import Question, Skip
+from polycorpus.rows.languages import language_code
 from polycorpus.rows.marks import TURN_MARKS, is_trained, read_flag
 from polycorpus.rows.speech import AUDIO_COLUMNS, TEXT_COLUMNS
 
@@ -42,6 +44,7 @@ _MEDIA_COLUMNS = {*AUDIO_COLUMNS, "audios"}
 _FILE_KEYS = {"bytes", "path", "array", "sampling_rate"}
 _ANSWER_COLUMNS = ("answer", "answers", "response", "output")
 _QUESTION_COLUMNS = ("question", "instruction", "prompt", "query")
+_RIVAL_TEXT_COLUMNS = ("transcription", "transcript", "sentence", "label", "target")
 ReadRecords = Callable[[File], Iterator[RawRecord | Skip]]
 
 
@@ -362,16 +365,45 @@ def _questions(row: TableRow, *, is_new: bool) -> Iterator[Question]:
             if whole.get(*spans.START) is None:
                 yield from nested_questions(row)
         yield from _answer_questions(row)
+        yield from _translation_questions(row)
+        yield from _rival_text_questions(row)
 
 
 def _answer_questions(row: TableRow) -> Iterator[Question]:
     """Ask about a `text` beside an answer and no question, since the text may then be a question about the clip."""
     answer = first_present(_ANSWER_COLUMNS, row.header)
-    is_chosen = row.header.get("text", "").lower() != "text" or "text" in row.from_transform
-    if answer and not is_chosen and not first_present(_QUESTION_COLUMNS, row.header):
+    if answer is None or _is_text_chosen(row) or row.get(answer) == row.get("text"):
+        return
+    if not first_present(_QUESTION_COLUMNS, row.header):
         name = row.header[answer]
         fix = f'name the column of spoken words: columns={{"text": "text"}} or columns={{"text": "{name}"}}'
         yield Question(row.place, "text that may be a question about its clip", fix, columns=(name,), role="text")
+
+
+def _translation_questions(row: TableRow) -> Iterator[Question]:
+    """Ask about a `text` whose language is not the spoken one, as in NeMo's manifests for Canary."""
+    spoken, written = row.get("source_lang"), row.get("target_lang")
+    if spoken and written and language_code(spoken) != language_code(written) and not _is_text_chosen(row):
+        fix = f"the clip is in {spoken} and the target in {written}; name the column to train on, as in "
+        fix += 'columns={"text": "text"}'
+        yield Question(row.place, "text that may be a translation", fix, columns=("target_lang",), role="text")
+
+
+def _rival_text_questions(row: TableRow) -> Iterator[Question]:
+    """Ask about a `text` beside another sentence with none of its words. One may be a prompt or a description."""
+    for name in _RIVAL_TEXT_COLUMNS:
+        texts = [cell for cell in (row.cells.get("text"), row.cells.get(name)) if isinstance(cell, str)]
+        if len(texts) < 2 or _is_text_chosen(row):
+            continue
+        own, other = (set(re.findall("[a-z]+", text.lower())) if text.isascii() else set() for text in texts)
+        if min(len(own), len(other)) > 2 and not (own & other) - {"the", "a"} and not re.search(r"\d", "".join(texts)):
+            column = row.header[name]
+            fix = f'name the column of spoken words: columns={{"text": "text"}} or columns={{"text": "{column}"}}'
+            yield Question(row.place, "two columns that may be the transcript", fix, columns=(column,), role="text")
+
+
+def _is_text_chosen(row: TableRow) -> bool:
+    return row.header.get("text", "").lower() != "text" or "text" in row.from_transform
 
 
 def _in_order(spoken: list[TurnRow]) -> list[TurnRow]:

@@ -51,7 +51,10 @@ _FORMS = (
 _TRACK = re.compile(r"\A(?:[A-Z]{1,2}|\d+|_) (?=SPEAKER_\d)")  # pyannote's name for a segment
 _UTTERANCE_ID = re.compile(r"\S{8,}[-_]\d{4,}")
 _HAS_TIME = re.compile(r"\d[:.,s]\d|\ds")
-_NOT_SPOKEN = re.compile(r"Transcribed by https?://\S+|\\\t.*|[=_*-]{3,}|.{1,60} (?:started|stopped) transcription")
+_NOT_SPOKEN = re.compile(
+    r"Transcribed by https?://\S+|\\\t.*|[=_*-]{3,}|.{1,60} (?:started|stopped) transcription"
+    r"|(?:whisper|ggml|output)_[a-z_]+ ?: .*"  # the log of whisper.cpp
+)
 _MOST_HEADING_LINES = 12  # such as a title, a date, and Otter's keywords
 
 

@@ -15,6 +15,7 @@ from polycorpus.errors import InvalidRecord
 
 _MAX_JSON_BYTES = 2**27  # a day of speech with the time of each word
 _HTK_LABEL = re.compile(r"\s*\d[\d.]* +\d[\d.]* +[^\s.!?。]+ *\n\s*\d[\d.]* +\d[\d.]* +\S+ *(?:\n|\Z)")
+_LRS_SENTENCE = re.compile(r"Text: (.*)\nConf: ")  # LRS2 and LRS3; a table of words may follow
 _TABLE_HEADER = re.compile(r"(?i)start([\t,;])end\1")
 _MAY_BE_MORE = re.compile(rb"[:<\[(\t\x15]|\d[.,]\d|\xef\xbc\x9a|SPEAKER|\A(?i:start)")  # with a full-width colon
 
@@ -40,6 +41,9 @@ def read_transcript(file: File) -> Transcript:
     format = subtitle_format(text) or SUBTITLE_SUFFIXES.get(file.suffix)
     if format:
         return Transcript(subtitle_cues(text, format, file.name))
+    labelled = _LRS_SENTENCE.match(text)
+    if labelled:
+        return Transcript(text=labelled[1].strip())
     if _HTK_LABEL.match(text):
         detail = "it is an alignment; give the words alone, or SRT"
         raise InvalidRecord("transcript that holds times", detail, file.name)

@@ -17,14 +17,15 @@ from polycorpus.rows.speech import AUDIO_COLUMNS, TEXT_COLUMNS
 
 SEGMENT_TABLE_SUFFIXES = (".tsv", ".csv", ".jsonl")
 
-# Of insanely-fast-whisper, Whisper, whisper.cpp, transformers, AssemblyAI and Deepgram, FunASR, NeMo, AWS, YouTube.
+# Of insanely-fast-whisper, Whisper, whisper.cpp, transformers, AssemblyAI and Deepgram, FunASR, NeMo, AWS, YouTube,
+# Bilibili.
 _LISTS = (
     *("speakers", "segments", "transcription", "chunks", "utterances", "sentence_info", "sentences", "audio_segments"),
-    "events",
+    *("events", "body"),
 )
-_STARTS = ("start", "start_time", "starttime", "begin", "begin_time", "start_ms")
-_ENDS = ("end", "end_time", "endtime", "stop", "end_ms")
-_TEXTS = (*TEXT_COLUMNS, "segs")
+_STARTS = ("start", "start_time", "starttime", "begin", "begin_time", "start_ms", "start_timestamp", "from")
+_ENDS = ("end", "end_time", "endtime", "stop", "end_ms", "end_timestamp", "to")
+_TEXTS = (*TEXT_COLUMNS, "segs", "content", "words")
 _SPEAKERS = ("speaker", "speaker_id", "speaker_name", "speaker_label", "spk")
 _SHORTEST_IN_MS = 100  # a usual segment lasts more milliseconds than this, and fewer seconds
 
@@ -62,7 +63,7 @@ def _is_segment(value: Any) -> bool:
 
 
 def _has_segment_columns(names: Set[str]) -> bool:
-    return not any(names.isdisjoint(wanted) for wanted in (_STARTS, _ENDS, _TEXTS))
+    return not any(names.isdisjoint(wanted) for wanted in (_STARTS, (*_ENDS, "duration"), _TEXTS))
 
 
 def is_segment_table(file: File) -> bool:
@@ -123,6 +124,8 @@ def _cue(cells: Mapping[str, Any], place: str, *, is_last: bool = False) -> Cue:
 def _span(cells: Mapping[str, Any]) -> tuple[Any, Any]:
     if "offsets" in cells:
         return cells["offsets"]["from"] / 1000, cells["offsets"]["to"] / 1000
+    if isinstance(cells.get("timestamps"), Mapping):
+        return cells["timestamps"]["from"], cells["timestamps"]["to"]
     if "tstartms" in cells:
         return cells["tstartms"] / 1000, (cells["tstartms"] + cells["ddurationms"]) / 1000
     if "start_ms" in cells:
@@ -130,7 +133,10 @@ def _span(cells: Mapping[str, Any]) -> tuple[Any, Any]:
     if cells.keys().isdisjoint(_STARTS):
         start, end = cells["timestamp"]
         return start, end
-    return _first(cells, _STARTS), _first(cells, _ENDS)
+    start = _first(cells, _STARTS)
+    if cells.keys().isdisjoint(_ENDS) and "duration" in cells:
+        return start, round(_seconds(start) + _seconds(cells["duration"]), 6)
+    return start, _first(cells, _ENDS)
 
 
 def _first(cells: Mapping[str, Any], names: tuple[str, ...]) -> Any:

@@ -15,9 +15,9 @@ KEEP_AS_WRITTEN = "or keep all text as it is with validate_clips=False"
 TEXT_SUFFIXES = (".txt", ".lab", ".json", ".srt", ".vtt", ".ass", ".ssa", ".sbv", ".ttml", ".dfxp", ".trn")
 
 # Most transcripts have none of these, and are looked at no further.
-_SIGNS = re.compile(r"[<>\[{(（【*&%+_\\/|@#:：♪♫♬♩▁\t\x15🎼-🤧]")
+_SIGNS = re.compile(r"[<>\[{(（【*&%+_\\/|@#:：♪♫♬♩▁《€ÃÐ⁇\ufeff\t\x15🎵-🤧]")
 _POINTED_SIGN = re.compile(r"[.,!?\";-](?:[A-Z]{3}|\d\d+ \d)")  # as in ,COMMA and 0.10 0.30
-_OPENING_SIGNS = (*"0123456789", "b'", 'b"', "NaN", "NULL")
+_OPENING_SIGNS = (*"0123456789", "b'", 'b"', "NaN", "nan", "NULL")
 _TAG = re.compile(
     r"\[[^\[\]]{0,200}\]|【[^【】]{1,80}】|(?<!<)<(?=\S)[^<>]{1,80}(?<=\S)>(?!>)|\{[^{}]{1,200}\}"
     r"|\([^()]{1,200}\)|（[^（）]{1,80}）|(?<![\w*])\*(?=\S)[^*]{1,60}(?<=\S)\*(?![\w*])"
@@ -26,20 +26,20 @@ _TAG = re.compile(
 _NOISE_TAGS = word_set(
     """
     unk oov sil sp spn nsn lau spk fil int sta hes mn nps ens sonant system eps blank pad sos eos bos sos/eos cls sep
-    other garbage gap disfmarker vocnoise v-noise no-speech nospeech no_speech blank_audio speaker_turn dtmf prompt
-    a_aside b_aside e_aside affirmative ppb ppc ppl ppo disfluency sic ph phonetic * + % $ # - _
+    eou eob other garbage gap disfmarker vocnoise v-noise no-speech nospeech no_speech blank_audio speaker_turn
+    dtmf prompt a_aside b_aside e_aside affirmative ppb ppc ppl ppo disfluency sic ph phonetic * + % $ # - _
     """
 )
 _NOT_TAUGHT = word_set(
     "noise music applause static beep silence inaudible unintelligible unclear crosstalk overlap"
     " vocalsound nonvocalsound"
 )
-_PLACEHOLDERS = word_set("audio speech sound image video text transcript think answer")
+_PLACEHOLDERS = word_set("audio speech sound image video text transcript think answer asr sc spk_change speaker_change")
 _UNWRITTEN = re.compile(
     r"(?i)\W*+(?:_+\W*|(?:redacted|censored|expletive|pii|name|foreign|speak(?:s|ing) (?:in )?\w+)\b.*)"
 )
 _FUNCTION_WORDS = word_set("a an the of to in on at and or his her their is was as this its your")
-_PHONES = re.compile(r"\{[A-Za-z\d ]+\}")
+_PHONES = re.compile(r"\{[A-Za-z][A-Za-z\d ]*\}")
 _PROSODY_MARK = re.compile(r"(?<=[\u3400-\u9fff”）])#[1-4]")
 _NOTES = re.compile(r"[♪♫♬♩]")
 _TUNE = re.compile(r"[♪♫♬♩](?:[\s\x00~]{0,9}[♪♫♬♩])+|\A[\s\x00]*+[♪♫♬♩][\s\x00~]*+\Z")
@@ -49,7 +49,9 @@ _TIMES = re.compile(
     r"|\A\d+:\d\d:\d\d|(?<![\d:])00?:\d\d:\d\d|(?<![\d:])00:\d\d[.,]\d|\A\d\d:\d\d[.,]\d"  # more exact than speech
     r"|\A(?:0|\d{3,}) \d{4,} \D|\d\.\d{2,9} \d+\.\d\d|\A\d+\.\d+[\s,;|]+\d+\.\d+[\s,;|]+\D|\d\t[\d.]+\t"  # columns
 )
-_SUNG = re.compile(r"[♪♫♬♩]|\A#(?= .* #\Z)")
+_MISDECODED = re.compile(r"â€|Ã[\xa1-\xaa\xac-\xba\xbc]|Ð[\xb0-\xbf][ÐÑ]")  # UTF-8 that was read as Windows-1252
+_URL = re.compile(r"\w{2,5}://\S+")
+_SUNG = re.compile(r"[♪♫♬♩🎵🎶]|\A#(?= .* #\Z)")
 _PATH_ENDINGS = (
     *MEDIA_SUFFIXES,
     *TEXT_SUFFIXES,
@@ -64,7 +66,8 @@ _PATH_ENDINGS = (
     ".docx",
 )
 _SERIALISED = re.compile(
-    r"""\[\s*["'{].*["'}]\s*\]|\{\s*["'].*\}|b'.*'|b".*"|NaN|NULL|<NA>|#N/A|#[A-Z]+[?!]""", re.DOTALL
+    r"""\[\s*["'{].*["'}]\s*\]|\{\s*["'].*\}|b'.*'|b".*"|NaN|nan|NULL|<NA>|#N/A|#[A-Z]+[?!]|\d{4,6}(?: \d+){7,}""",
+    re.DOTALL,
 )
 _FIRST_PLACEHOLDER = 0xF0000  # a private plane of Unicode, whose characters stand in for the tags to keep
 
@@ -129,11 +132,14 @@ class TranscriptCleaner:
         if self.is_plain(text):
             return None
         text = self._masked(text)[0]
-        if is_path(text):
+        if is_path(text) or _URL.fullmatch(text):
             return Problem("transcript that is a file's path", f"it is {text[-80:]!r}; give the words themselves")
         if _SERIALISED.fullmatch(text):
             fix = "give the words alone, with transform= if need be"
             return Problem("transcript that is not plain text", f"it is {text[:60]!r}; {fix}")
+        if _MISDECODED.search(text):
+            fix = "it was decoded wrongly before it was saved, so export it again as UTF-8"
+            return Problem("transcript that has garbled letters", f"it is {text[:60]!r}; {fix}")
         times = _TIMES.search(text)
         if times:
             fix = f"remove it, give subtitles or a table with start and end, {KEEP_AS_WRITTEN}"
@@ -145,6 +151,8 @@ class TranscriptCleaner:
         for tag in _TAG.finditer(text):
             if self._verdict(tag, is_caption=False) is Verdict.REPORT:
                 return _tag_problem(tag[0])
+        if "⁇" in text:  # SentencePiece writes it for what its vocabulary lacks
+            return Problem("transcript that leaves out spoken words", "it has '⁇' in their place")
         note = _SUNG.search(text)
         if note:
             return Problem("sung words", f'to train on them, pass keep_tags=["{note[0]}"]', is_fault=False)
@@ -186,7 +194,9 @@ class TranscriptCleaner:
 
     def _angled_verdict(self, inner: str) -> Verdict:
         """Judge `<inner>`. In lower case it is a tag of speech synthesis, unless it names a noise of the room."""
-        is_word = bool(re.fullmatch(r"[^\W\d][\w' -]*", inner)) and inner not in _PLACEHOLDERS
+        if names_sound(inner):
+            inner = inner.removeprefix("/")  # a closing tag shares the fate of the opening one
+        is_word = bool(re.fullmatch(r"[^\W\d][\w' -]*", inner)) and not _is_placeholder(inner)
         is_noise = not _NOT_TAUGHT.isdisjoint(words_of(inner))
         if is_word and inner == inner.lower() and not (is_noise or self.for_recognition):
             return Verdict.KEEP
@@ -208,6 +218,11 @@ def is_path(text: str) -> bool:
     if not text[-12:].lower().endswith(_PATH_ENDINGS):
         return False
     return " " not in text or bool(re.match(r"\S*[/\\]", text))
+
+
+def _is_placeholder(word: str) -> bool:
+    """Return whether `<word>` is a model's token. ESPnet's `<st_deu>` says that a translation follows."""
+    return word in _PLACEHOLDERS or word.startswith("st_")
 
 
 def _is_wordless(tune: re.Match[str]) -> bool:

@@ -145,7 +145,10 @@ def _without_id(text: str, clip: Clip) -> str:
     first = text[:200].partition(" ")[0]
     if not (text.endswith(")") or "\t" in first or "|" in first or (len(first) > 4 and first in clip.name)):
         return text
-    id = stem(posixpath.basename(clip.name))
+    name = posixpath.basename(clip.name)
+    if text.startswith((f"{name}|", f"{name}\t")) and text.count("|") + text.count("\t") == 1:
+        return text[len(name) + 1 :].strip()
+    id = stem(name)
     if not _ID.fullmatch(id):
         return text
     if text.startswith(id) and text[len(id) : len(id) + 1] in ("", " ", "\t", "|") and text.count("|") < 2:

@@ -31,6 +31,16 @@ TIMED = "[00:02.00]Rain on glass\n[00:04.00]I wait"
         "[00:02.000 --> 00:04.000] Rain on glass\n[00:04.000 --> 00:05.000] I wait",
         "1\n00:00:02,000 --> 00:00:04,000\n♪ Rain on\n<i>glass</i> ♪\n\n2\n00:00:04,000 --> 00:00:05,000\nI wait",
         "0:02 Rain on glass\n0:04 I wait",
+        "2.0\t3.5\tRain on glass\n4.0\t5.0\tI wait",
+        "start\tend\ttext\n2000\t3500\tRain on glass\n4000\t5000\tI wait",
+        "<|en|><|2.00|> Rain on glass<|3.50|><|4.00|> I wait<|5.00|>",
+        "[00:00.00]♪\n[00:01.00]Ann：\n[00:02.00]♪ Rain on glass ♪\n[00:04.00]I wait\n[00:09.00]by Example.com",
+        "[00:02.00]Rain on glass 雨打玻璃\n[00:04.00]I wait 我等",
+        "WEBVTT\n\n00:00.000 --> 00:02.000\n[Music]\n\n00:02.000 --> 00:03.990\n \nRain<00:02.5><c> on glass</c>\n\n"
+        "00:03.990 --> 00:04.000\nRain on glass\n \n\n00:04.000 --> 00:05.000\nRain on glass\nI wait",
+        '<tt xmlns="http://www.w3.org/ns/ttml" xmlns:m="http://www.w3.org/ns/ttml#metadata"><body><div>'
+        '<p begin="2s" end="3s" m:agent="v1">Rain on glass<span m:role="x-translation">Regen</span></p>'
+        '<p begin="4s" end="5s">I wait</p></div></body></tt>',
     ],
 )
 def test_timed_lyrics(text):
@@ -51,6 +61,13 @@ def test_timed_lyrics(text):
         "<p>Rain on <i>glass</i><br />\nI&#32;wait</p>",
         "[Am]Rain on [G7]glass\nI [C]wait",
         "Rain on glass\\nI wait",
+        f"{SUNG}\n\nSongwriters: Ann / Bo\nRain lyrics © Example",
+        "Capo 2\nAm     G\nRain on glass\nF  C/E\nI wait\ne|---0---3---|",
+        "{title: Rain}\n{soc}\n[G]Rain on [C]glass\nI wait\n{eoc}",
+        "#TITLE:Rain\n#BPM:200\n: 0 4 5 Rain \n: 4 4 5 on gla\n* 8 4 5 ~ss\n- 14\n: 16 4 5 I\n: 20 4 5  wait\nE",
+        f"# Languages\nen\n\n# Lyrics\n{SUNG}",
+        f"Here are the lyrics of the song:\n\n{SUNG}",
+        f"eng||{SUNG}",
     ],
 )
 def test_lyrics_from_a_page(text):
@@ -64,6 +81,8 @@ def test_lyrics_from_a_page(text):
         "Written by the wind\nMusic: all I need\nAnd I said: stay\nYou might also like me\nProduced by my fears",
         "3:15 in the morning\nI wait\nand wait",
         "Rain - my only rain\nla la",
+        "A B C\nD E F G\nAm I wrong",
+        "Oh baby\n我爱你\n下雨了\nI wait",
         "制作人说：再唱一次\n我在录音室里等你",
     ],
 )

@@ -32,6 +32,10 @@ def each(make):
     return [make("@1", ONE), make("@2", TWO)]
 
 
+def asked(request, answer, **cells):
+    return {"messages": [{"role": "user", "content": request}, {"role": "assistant", "content": answer}], **cells}
+
+
 # Each lists two clips, whose names begin with the `@`.
 MANIFESTS = {
     "speechbrain": {"m.json": dict(each(lambda id, text: (id, {"wav": f"{{data_root}}/{id}.wav", "words": text})))},
@@ -61,6 +65,20 @@ MANIFESTS = {
     "stm": {"a.stm": ";; comment\n" + both("{id} 1 ann 0 1 <o,f0,male> {{NOISE}} {text} <sil>")},
     "listed_text": {"m.jsonl": each(lambda id, text: {"audio": [f"x/{id}.wav"], "text": [text]})},
     "exported": {"m.csv": "audio,text\n" + both("\"{{'bytes': None, 'path': '{id}.wav'}}\",\"['{text}']\"")},
+    "bert_vits": {"m.list": both("x/{id}.wav|jo|EN|{text}|_ w eh l _|0 1 1 1 0|1 3 1")},
+    "vosk": {"m.txt": both("x/{id}.wav|0|{text}|_")},
+    "pipe_seconds": {"m.txt": both("x/{id}.wav|{text}|1.00")},
+    "tab_seconds": {"transcripts.txt": both("{id}\t{text}\t1.00")},
+    "esd": {"0011.txt": both("{id}\t{text}\tSad")},
+    "baker": {"m.txt": both("{id}\t{text}\n\tni2 hao3")},
+    "flashlight": {"m.lst": both("u{id} /old/{id}.wav 1000.0 {text}")},
+    "named_texts": {"m.csv": both("x/{id}.wav,t/of{id}.txt"), "t/of@1.txt": ONE, "t/of@2.txt": TWO},
+    "utterance": {"m.csv": "file,Utterance\n" + both('{id}.wav,"{text}"')},
+    "canary": {"m.jsonl": each(lambda id, text: {"audio_filepath": f"x/{id}.wav", "text": text, "answer": text})},
+    "swift": {"m.jsonl": each(lambda id, text: asked("<audio>Transcribe the audio.", text, audios=[f"x/{id}.wav"]))},
+    "fun_asr": {"m.jsonl": each(lambda id, text: asked(f"语音转写：<|startofspeech|>!{id}.wav<|endofspeech|>", text))},
+    "alpaca": {"m.jsonl": each(lambda id, text: {"instruction": "Transcribe.", "output": text, "audio": f"{id}.wav"})},
+    "lrs": {"x/@1.txt": f"Text:  {ONE}\nConf:  4\n", "x/@2.txt": f"Text:  {TWO}\nConf:  4\n\nWORD START END\n"},
 }
 
 
@@ -320,3 +338,58 @@ def test_kaldi_segments_count_from_what_the_command_gives(load, tmp_path):
 def test_a_manifest_whose_name_only_begins_like_a_note_is_none():
     assert all(map(is_note, ["LICENSE", "LICENSE-AUDIO.txt", "Readme_de.txt", "license.json", "a/speakers.csv"]))
     assert not any(map(is_note, ["license_plates.json", "license_plates.txt", "notes_train.csv", "CREDITS_1.tsv"]))
+
+
+def test_of_a_mixture_of_tasks_only_the_transcripts_are_read(load, tmp_path):
+    tasks = [("Transcribe the audio.", ONE), ("Who speaks?", "A child."), ("Transcribe the audio.", TWO)]
+    records = [
+        {
+            "conversations": [{"from": "human", "value": f"<audio>{request}"}, {"from": "gpt", "value": answer}],
+            "audios": [f"{number}.wav"],
+        }
+        for number, (request, answer) in enumerate(tasks)
+    ]
+    data = load("speech", write_files(tmp_path, {"0.wav": 1, "1.wav": 1, "2.wav": 1, "m.jsonl": records}))
+    assert said(data) == {"train": [ONE, TWO]}
+    assert report(data).reasons == {"chat about a sound": 1}
+
+
+@pytest.mark.parametrize(
+    ("cells", "question"),
+    [
+        ({"source_lang": "de", "target_lang": "en"}, "may be a translation"),
+        ({"transcription": "Rain came early today."}, "two columns that may be the transcript"),
+    ],
+)
+def test_a_text_that_may_not_be_what_is_said_is_asked_about(cells, question, load, tmp_path):
+    write_files(tmp_path, {"a.wav": 1, "m.jsonl": [{"audio": "a.wav", "text": TWO, **cells}]})
+    with pytest.raises(CorpusError, match=question):
+        load("speech", tmp_path)
+    assert said(load("speech", tmp_path, columns={"text": "text"})) == {"train": [TWO]}
+
+
+def test_a_json_sidecar_chooses_its_stretch_and_its_channel(load, tmp_path):
+    stereo = np.stack([noise(7, 3), noise(8, 3)], axis=1)
+    soundfile.write(tmp_path / "a.wav", stereo, RATE)
+    sidecars = {
+        "a.json": {"text": ONE, "offset": 1, "duration": 1.5, "channel": "B"},
+        "cut.json": {"text": TWO, "start_time": 60, "end_time": 61, "channel": 2},
+        "dated.json": {"text": TWO, "start_time": "2020-01-02", "duration": 1, "channel": "BBC"},
+    }
+    rows = load("speech", write_files(tmp_path, {"cut.wav": 1, "dated.wav": 1, **sidecars}))["train"]
+    assert rows["duration"] == [1.5, 1, 1] and not skips(rows)
+    heard = samples_of(rows[0]["audios"][0])
+    np.testing.assert_allclose(heard, stereo[RATE : int(2.5 * RATE), 1], atol=1e-4)
+
+
+def test_segments_under_other_names(load, tmp_path):
+    spans = [(0, ONE), (2, TWO)]
+    files = {
+        "a.json": json.dumps([{"text": text, "start": start, "duration": 1} for start, text in spans]),
+        "b.json": {"body": [{"from": start, "to": start + 1, "content": text} for start, text in spans]},
+        "c.json": json.dumps([{"start_time": start, "end_time": start + 1, "words": text} for start, text in spans]),
+        "d.txt": f"[00:00.0 --> 00:01.0] {ONE}\n[00:02.0 --> 00:03.0] {TWO}\nwhisper_print_timings: load time = 1 ms",
+    }
+    rows = load("speech", write_files(tmp_path, files | {f"{name}.wav": 4 for name in "abcd"}))["train"]
+    assert texts(rows) == [[ONE, TWO]] * 4
+    assert rows["starts"] == [[0, 2]] * 4 and rows["durations"] == [[1, 1]] * 4

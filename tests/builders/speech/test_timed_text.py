@@ -13,7 +13,7 @@ from polycorpus.builders.speech.layouts.timed_lines import line_cues
 from polycorpus.builders.speech.layouts.transcript_files import read_transcript
 from polycorpus.builders.speech.transcripts.markup import TranscriptCleaner
 from polycorpus.errors import BadRecord
-from support.speech import srt, texts, write_files
+from support.speech import skips, srt, texts, write_files
 
 pytestmark = pytest.mark.filterwarnings("ignore::polycorpus.errors.CorpusWarning")
 
@@ -204,3 +204,18 @@ def test_each_programs_files_find_their_recording(load, tmp_path):
     assert (rows["duration"], rows["speakers"][3:]) == ([1, 2, 1, 1, 1], [["d/x"], ["d/y"]])
     assert report(rows).reasons == {"several speakers in one cue": 1}
     assert list(report(rows).unused) == ["GMT1_Recording.cc.vtt"]
+
+
+def test_youtubes_automatic_captions_have_a_time_before_each_word(load, tmp_path):
+    def timed(first, *words, second):
+        return first + "".join(f"<00:00:0{second}.{n}00><c> {word}</c>" for n, word in enumerate(words, 1))
+
+    cues = [
+        ("00.000", "01.990", " \n" + timed("welcome", "to", "the", "series", second=0)),
+        ("01.990", "02.000", "welcome to the series\n "),
+        ("02.000", "04.000", "welcome to the series\n" + timed("on", "neural", "networks", second=2)),
+    ]
+    blocks = (f"00:00:{start} --> 00:00:{end} align:start position:0%\n{text}\n\n" for start, end, text in cues)
+    write_files(tmp_path, {"a.wav": 4, "a.en.vtt": "WEBVTT\nKind: captions\nLanguage: en\n\n" + "".join(blocks)})
+    rows = load("speech", tmp_path)["train"]
+    assert texts(rows) == [["welcome to the series on neural networks"]] and not skips(rows)

@@ -39,6 +39,15 @@ MAPPED = {
     "i [um] want xxx [disfluency] it .": "i um want it.",
     "漢字(かんじ)です": "漢字です",
     "▁HE LL O ▁YOU": "HELLO YOU",
+    "<eng><asr><0.00> It rained.<2.50>": "It rained.",
+    "[en_us] It ra@@ ined.": "It rained.",
+    "[ZH]你好[ZH] [EN]there[EN]": "你好 there",
+    "H I | Y O U |": "HI YOU",
+    "h i <space> y o u": "hi you",
+    "\ufeffTranscript: a **big**\\Nold caf\\u00e9": "a big old café",
+    "okay [lah] we saw &John in #Bedok#": "okay lah we saw John in Bedok",
+    "so (.) we went (0.5) /inaudible/ home ((laughs))": "so we went home",
+    "｜今日《きょう》は晴《は》れ（咳払い）": "今日は晴れ",
 }
 SPOKEN = [
     "Note: at 10:30, go.",
@@ -54,6 +63,9 @@ SPOKEN = [
     "C++ and C# are <<Neu>> here.",
     "10:30 - 11:00 is lunch.",
     "...",
+    "NÃO, a MAÇÃ custa 5 €.",
+    "[he] read 《红楼梦》 (0.5) times.",
+    "1 2 3 4 5 6 7 8 9",
 ]
 REPORTED = {
     "clips/a.wav": "is a file's path",
@@ -76,6 +88,14 @@ REPORTED = {
     "so [lorry reversing] we left": "holds markup",
     "<audio> Hi <X1>": "holds markup",
     "<|im_start|>assistant Hi.": "holds markup",
+    "<eng><st_deu> Es regnet.": "holds markup",
+    "{0}{75}Hi.": "holds markup",
+    "Itâ€™s late.": "has garbled letters",
+    "nan": "is not plain text",
+    "50258 50259 50359 440 4830 1361 2440 13": "is not plain text",
+    "https://example.com/a": "is a file's path",
+    "the ⁇ came": "leaves out spoken words",
+    "we met /RD-NAME-2/ there": "leaves out spoken words",
 }
 
 
