@@ -21,7 +21,7 @@ from polycorpus.rows.dna import LABEL_COLUMNS, NO_CLASS, NO_LABEL, is_unclear_la
 
 _BETWEEN_CLASSES = re.compile("[,;|]")
 _INTERVAL = re.compile(r"\[[^,\[]+,[^,]+[\])]")  # as pandas and R name the bins of a number
-_PRINTED_ARRAY = re.compile(r"\[[\[\s]*[-\d][^\s,]*[\s,]|(array|tensor)\(")
+_PRINTED_ARRAY = re.compile(r"\[[\[\s]*[-\d][^\s,]*[\s,]|(array|tensor)\(|\{.*\}$")
 _MEASURE = re.compile(r"[-+]?(?:\d+(?:[.,]\d+)? ?%|\d+\.\d+ ?[^\W\d]{1,4})")
 _SHORTEST_TRACK, _TRACK_LETTERS = 20, 6  # its length, and the most letters that it is written in
 

@@ -41,7 +41,8 @@ _EDGE_NOISE, _EDGE_ERROR = 0.9, 0.3  # in levels, and as a share of the edges' s
 # Two plain drawings of one size and format were not resized, so a copy differs only by what the encoder lost.
 _LOSSLESS, _JPEG, _OTHER = 1, 2, 0
 _ENCODER_GAPS = np.array([255, 2, 4])  # in levels, by format
-_FORM = struct.Struct("<BII")  # a picture's format, width and height, which follow its thumbnail
+_FORM = struct.Struct("<iii")  # a picture's format, width and height, which follow its thumbnail
+_TRIMMED = 0.04  # the share by which sizes vary where a program trims its margins
 _SMALLEST_DRAWING = 4 * _SIDE  # in a smaller JPEG, the encoder's errors do not average out
 _STAMP_SPOTS = 6  # so many spots may differ in a copy, where a cursor or a small mark lies
 _PLAIN_SHARE = 0.4  # of a drawing's edges, at least so many are none
@@ -214,8 +215,7 @@ def picture_tokens(thumbnails: list[bytes]) -> tuple[list[bytes], list[bytes]]:
 def compare_pictures(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
     """Return which pairs are near: no spot differs much, and the edges agree, which tells pages of text apart."""
     near = np.zeros((len(ours), TOKENS), bool)
-    is_one_form = (ours[:, -_FORM.size :] == theirs[:, -_FORM.size :]).all(1)
-    gaps = _ENCODER_GAPS[np.where(is_one_form, ours[:, -_FORM.size], _OTHER)]
+    gaps = _encoder_gaps(ours, theirs)
     ours, theirs = ours[:, : -_FORM.size], theirs[:, : -_FORM.size]
     close = np.flatnonzero(np.abs(ours.astype(np.int16) - theirs).max(1) <= _SPOT_GAP)
     close = close[~_are_other_drawings(_planes(ours[close])[0], _planes(theirs[close])[0], gaps[close])]
@@ -227,6 +227,13 @@ def compare_pictures(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
         allowed = _PLAIN_GAP + _EDGE_ERROR * np.minimum(_contrast(first), _contrast(second))
         near[close[(np.abs(first - second) > allowed).any((1, 2))]] = False
     return near
+
+
+def _encoder_gaps(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+    """Return by how many levels each pair may differ, by the formats and the sizes that end their details."""
+    first, second = (np.ascontiguousarray(each[:, -_FORM.size :]).view("<i4") for each in (ours, theirs))
+    is_one_size = (np.abs(first - second) <= _TRIMMED * first)[:, 1:].all(1)
+    return _ENCODER_GAPS[np.where(is_one_size & (first[:, 0] == second[:, 0]), first[:, 0], _OTHER)]
 
 
 def _are_other_drawings(ours: np.ndarray, theirs: np.ndarray, gaps: np.ndarray) -> np.ndarray:

@@ -60,6 +60,8 @@ def sequence_text(cell: object) -> str:
     text = (cell or "").strip()
     if text in _NO_SEQUENCE:
         raise BadRecord("empty sequence")
+    if "..." in text and text.count(".") == len("..."):  # an alignment has dots in other places too
+        raise InvalidRecord("sequence that was cut short", f"{text[:60]!r} has the dots of a printed table")
     words = text.split()
     if len(words) == 1:
         return text

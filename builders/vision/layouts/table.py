@@ -37,7 +37,7 @@ from polycorpus.rows.vision.questions import is_listing, read_choices
 
 _ROWS_TRIED = 20
 _BYTES_IN_MEMORY = 6  # about what a record's objects take for each byte of its table
-_LETTERED_CHOICES = [prefix + mark for prefix in CHOICE_PREFIXES for mark in "ab012"]
+_LETTERED_CHOICES = [prefix + mark for prefix in (*CHOICE_PREFIXES, "a") for mark in "ab012"]
 _ANSWER_COLUMNS = (*ANSWER_COLUMNS, *REPLY_COLUMNS)
 _TEXT_COLUMNS = {*_ANSWER_COLUMNS, *CAPTION_COLUMNS, *QUESTION_COLUMNS, *SYSTEM_COLUMNS, *CHOICE_COLUMNS, "hint"}
 _TELLING_COLUMNS = {

@@ -44,7 +44,7 @@ TEXT_COLUMNS = (
 )
 
 _NUMBERED_IMAGE = re.compile(r"image_?(\d{1,3})")
-CHOICE_PREFIXES = ("", "choice_", "option_", "choice", "option")
+CHOICE_PREFIXES = ("", "choice_", "option_", "choice", "option", "op")
 
 
 @lru_cache(maxsize=1024)
@@ -94,7 +94,8 @@ def _lettered_choices(columns: tuple[str, ...]) -> list[str]:
             names = list(takewhile(present.__contains__, (prefix + mark for mark in alphabet)))
             if len(names) > 1:
                 return [present[name] for name in names]
-    return []
+    names = list(takewhile(present.__contains__, (f"a{digit}" for digit in range(10))))  # as NExT-QA and TVQA have them
+    return [present[name] for name in names] if len(names) > 1 else []
 
 
 def has_choices(columns: Set[str]) -> bool:

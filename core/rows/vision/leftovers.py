@@ -9,9 +9,11 @@ from polycorpus.rows.vision.messages import ParsedMessage
 _END_TOKENS = (
     *("<|im_end|>", "<|endoftext|>", "<|eot_id|>", "<|end_of_text|>", "<|end|>", "<|eos|>", "<|eot|>"),
     *("<end_of_turn>", "<end_of_utterance>", "<eos>", "<EOS>", "<\uff5cend\u2581of\u2581sentence\uff5c>"),
+    *("<|endofchunk|>", "<pad>", "[SEP]", "[PAD]"),
 )
+_START_TOKENS = re.compile(r"(?:\s*+(?:</?s>|<pad>|<bos>|<sos>|\[CLS\]|<\|(?:startoftext|begin_of_text)\|>))++\s*+")
 _PAIRED_END = "</s>"  # also HTML's, where it closes a text that is struck out
-_ANSWER_FRAMES = (("<start>", "<end>"), ("startseq ", " endseq"), ("<sos>", "<eos>"), ("<bos>", "<eos>"))
+_ANSWER_FRAMES = (("<start>", "<end>"), ("startseq ", " endseq"))
 _PROMPT_FRAMES = (("USER:", "ASSISTANT:"), ("[INST]", "[/INST]"), ("<s>[INST]", "[/INST]"))
 _LAST_CHARACTERS = frozenset(">q:]")
 _RESULT_KEY = re.compile(r"generated_text|<(?:(?:MORE_)?DETAILED_)?CAPTION>|<OCR>")  # transformers' and Florence-2's
@@ -26,7 +28,7 @@ def remove_template_tokens(turns: list[ParsedMessage]) -> None:
         if not text or text.rstrip()[-1:] not in _LAST_CHARACTERS:
             continue
         if role == "assistant":
-            bare = _without_end_tokens(_unframed(text, _ANSWER_FRAMES))
+            bare = _without_outer_tokens(_unframed(text, _ANSWER_FRAMES))
         else:
             bare = _unframed(text, _PROMPT_FRAMES) if role == "user" else text
         if bare and bare != text:
@@ -59,12 +61,15 @@ def _unframed(text: str, frames: tuple[tuple[str, str], ...]) -> str:
     return text
 
 
-def _without_end_tokens(text: str) -> str:
-    """Return an answer without its closing tokens."""
-    tokens = _END_TOKENS if "<s>" in text else (*_END_TOKENS, _PAIRED_END)
-    end = len(text.rstrip())
-    while token := next((each for each in tokens if text.endswith(each, 0, end)), None):
+def _without_outer_tokens(text: str) -> str:
+    """Return an answer without the special tokens at its two ends."""
+    start = _START_TOKENS.match(text)
+    inner = text[start.end() :] if start else text
+    tokens = _END_TOKENS if "<s>" in inner else (*_END_TOKENS, _PAIRED_END)
+    whole = end = len(inner.rstrip())
+    while token := next((each for each in tokens if inner.endswith(each, 0, end)), None):
         end -= len(token)
-        while end and text[end - 1].isspace():
+        while end and inner[end - 1].isspace():
             end -= 1
-    return text if end == len(text.rstrip()) else text[:end]
+    is_struck_out = _PAIRED_END in inner[:end] and "<s>" in text
+    return text if end == whole or is_struck_out else inner[:end]

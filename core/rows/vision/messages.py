@@ -22,6 +22,7 @@ ROLES = {
     **dict.fromkeys(("function_call", "tool_call"), _CALL),
 }
 _CONTENT_KEYS = ("content", "value", "parts")
+_IMAGE_KEYS = ("images", "image", "image_path", "image_paths", "image_url", "image_urls")
 _EXCHANGES = (("user", "assistant"), ("human", "assistant"), ("human", "gpt"), ("question", "answer"))
 
 
@@ -173,7 +174,7 @@ def _turns(given: Any) -> list[ParsedMessage]:
     results = [turn for part in parts if part["type"] == "result" for turn in _turns(part["message"])]
     if results and not message["content"]:
         return results
-    return [*results, ParsedMessage(message, is_list(content), listed(first_filled(given, "images", "image")))]
+    return [*results, ParsedMessage(message, is_list(content), listed(first_filled(given, *_IMAGE_KEYS)))]
 
 
 def _parts(content: Any) -> list[Part]:

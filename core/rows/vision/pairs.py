@@ -26,7 +26,9 @@ def check_desirable(row: Mapping[str, Any]) -> None:
 
     `label: 0` does so only if the record has a `completion`, as TRL's unpaired preferences do. Otherwise it is a class.
     """
-    marks = dict.fromkeys(("desirable", "kto_tag", "weight", "train", "loss"), _NO) | {"rejected": ("true",)}
+    marks = dict.fromkeys(("desirable", "kto_tag", "weight", "train", "loss", "is_correct"), _NO) | {
+        "rejected": ("true",)
+    }
     if "label" in row and "desirable" not in row and row.keys().isdisjoint(("choices", "options", *CAPTION_COLUMNS)):
         marks["label"] = _NO if "completion" in row else ("false",)
     for name in marks.keys() & row.keys():

@@ -5,6 +5,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from polycorpus.errors import BadRecord
+from polycorpus.media.image import IMAGE_SUFFIXES
 from polycorpus.rows.vision.messages import Message, ParsedMessage
 from polycorpus.rows.vision.parts import Part, text_part
 from polycorpus.rows.vision.tags import Tag, find_tags
@@ -210,7 +211,8 @@ def _cells(turns: list[ParsedMessage], kind: str, given: list[Any]) -> list[Any]
     positions = _positions(parts, own, given)
     taken = set(positions)
     rest = [cell for position, cell in enumerate(given) if position not in taken]
-    if len(given) == len(parts) and len(rest) == positions.count(None):  # a column may embed what the parts name
+    fits_parts = len(given) == len(parts) and len(rest) == positions.count(None)
+    if fits_parts and not _are_other_files(own, rest):  # a column may embed what the parts name
         own = [None] * len(parts)
     empty = sum(cell is None and position is None for cell, position in zip(own, positions, strict=True))
     spare = len(rest) - empty
@@ -226,6 +228,15 @@ def _cells(turns: list[ParsedMessage], kind: str, given: list[Any]) -> list[Any]
             cell = given[position]
         cells.append(next(unplaced) if cell is None else cell)
     return cells if not spare else _in_order_of_parts(turns, kind, cells, spare)
+
+
+def _are_other_files(own: list[Any], rest: list[Any]) -> bool:
+    """Return whether the parts and the column both give local paths of pictures, and no two have one name."""
+    cells = [*own, *rest]
+    if not all(isinstance(cell, str) and "://" not in cell and cell.lower().endswith(IMAGE_SUFFIXES) for cell in cells):
+        return False
+    ours, theirs = ({file_name(cell).rpartition("/")[2].lower() for cell in side} for side in (own, rest))
+    return ours.isdisjoint(theirs)
 
 
 def _in_order_of_parts(turns: list[ParsedMessage], kind: str, cells: list[Any], spare: int) -> list[Any]:

@@ -179,6 +179,11 @@ def _check_answers(chat: Chat, row: Cells) -> None:
         raise BadRecord("no assistant turn", "it has no answer or caption to learn from")
     if not all(said) or not all(message["content"] for message in chat.messages if message["role"] == "user"):
         raise BadRecord("empty message", "fill it in, or remove its turn")
+    roles = [message["role"] for message in chat.messages]
+    if "user" in roles and "assistant" not in roles[roles.index("user") :]:
+        raise InvalidRecord(
+            "no answer after a question", "the assistant speaks only before the user; are the roles swapped?"
+        )
     if all("train" in message for message in answers):
         raise NoTarget("marked as not to be learned", "each of its answers is")
 

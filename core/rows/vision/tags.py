@@ -16,7 +16,7 @@ _OPENING = r"""(?: <\|(?:vision|image|video|vid|media|img)_(?:start|begin|bos)\|
 _CLOSING = r"""(?: <\|(?:vision|image|video|vid|media|img)_(?:end|eos)\|> | <\|endofimg\|> | <im_end>
     | <\|end_of_(?:image|video|img)\|> | <end_of_image> | <image\|> | <fake_token_around_image> )"""
 _TAG = re.compile(
-    rf"""(?=[<\[(!{{])(?:
+    rf"""(?=[<\[(!{{&])(?:
       (?P<plain> (?-i:<(?:image|video|audio)>) (?! [^<>\n]*+ </(?:image|video)> | <image></image> ) )
     | (?P<enclosed> {_OPENING} (?: (?:{_TOKEN}|<image>|<video>|<global-img>|(?:image|video)(?=<)|\s)*+
                                  | (?P<enclosed_path>[^<>\n]++) ) {_CLOSING} )
@@ -28,7 +28,7 @@ _TAG = re.compile(
     | (?P<stray> {_OPENING} | {_CLOSING} | \[IMG_(?:BREAK|END)\] )
     | (?P<link> !\[[^\[\]\n]*+\]\((?P<link_path>[^()\s\[]++)\)
               | <img\s[^<>]{{0,300}}?src=["'](?P<src>[^"'<>]++)["'][^<>]*+> )
-    | (?P<word> <(?:image|img|video|picture|photo)[ ]?/?> | \{{\{{?image\}}\}}?
+    | (?P<word> <[ ]?(?:images?|img|video|picture|photo)[ ]?/?> | &lt;image&gt; | \{{\{{?image\}}\}}?
               | \[(?:image|img)(?:[ _-]?(?P<word_number>\d{{1,3}}))?\](?!\() )
     )""",
     re.IGNORECASE | re.VERBOSE,
@@ -65,7 +65,7 @@ def find_tags(text: str) -> list[Tag]:
     >>> [(tag.number, tag.path) for tag in find_tags("<|image_2|>Is `<image>` in <img>a.png</img>?")]
     [(2, ''), (None, 'a.png')]
     """
-    if "<" not in text and "[" not in text and "{" not in text:
+    if "<" not in text and "[" not in text and "{" not in text and "&lt;" not in text:
         return []
     tags = []
     fences = seen = 0

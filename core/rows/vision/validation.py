@@ -36,7 +36,21 @@ _URL = re.compile(r"https?://\S++")
 _ASKER = re.compile(r"\s*+(?:<[^<>]*+>\s*+)?(?:###\s*+)?(?:user|human|question|instruction|Q)\s?:", re.IGNORECASE)
 _ANSWERER = re.compile(r"\s(?:###\s?)?(?:assistant|gpt|answer|response|A)\s?:", re.IGNORECASE)
 _CONTAINER = re.compile(r"""\s*+(?:\[\s*+\{?|\{)\s*+(?:'[^'\n]*+'|"[^"\n]*+")(?:[,:]|\s++['"])""")
-_PRINTED_VALUE = re.compile(r"\[object Object\]|<[\w.]++ (?:image mode=|object at 0x)")
+_PRINTED_VALUE = re.compile(
+    r"""\[object\ Object\] | <[\w.]++\ (?:image\ mode=|object\ at\ 0x)
+    | (?:Chat)?(?:Completion|AI|Text|GenerateContent)\w*+\(\s*+[a-z_]++=  # a client library's reply
+    | (?:Error\ code:\ \d{3}\ -\ )?\{['"]error['"]:\ ?\{\s*+['"](?:message|code)['"]  # or its error
+    | \d++\ {4}.*+\nName:\ .*?,\ dtype:\ \w++\Z  # a cell of pandas
+    | (?:data:image/\w++;base64,|/9j/|iVBORw0K)[\w+/]{100}""",
+    re.VERBOSE,
+)
+# As Python prints them: one sentence in a list or a tuple, or the parts of a message.
+_WRAPPED_TEXT = re.compile(
+    r"""\['(?:[^'\s]++\s){3}[^']*+'\]\Z | \('[^']++',\)\Z | \[\{'type':\ 'text',\ 'text':""",
+    re.VERBOSE,
+)
+_ASKS_FOR_A_STRUCTURE = re.compile(r"json|python|list|tuple|array|format|列表|格式", re.IGNORECASE)
+_DECODED_CHAT = re.compile(r"(?:system\n.*+\n)?user\n(?s:.*?)\n(?:assistant|model)\n")  # less its special tokens
 _PRINTED_BYTES = re.compile(r"""b'(?:[^'\\]|\\.)++'|b"(?:[^"\\]|\\.)++\"""")
 # YOLO's class and shares of the picture, or ICDAR's four corners and any text.
 _BOX_LINE = re.compile(r"\d++(?:[ \t]++(?:[01]\.\d++(?:e-\d++)?|[01])){4,}+|(?:-?\d++, ?){7}-?\d++(?:,.*+)?")
@@ -104,7 +118,7 @@ def _target_faults(parsed: ParsedRecord, is_file: Callable[[str], bool]) -> Iter
             yield "a whole conversation as the target", f"{text[:_SHOWN]!r}; {fix}"
         elif _are_glued(message):
             yield "an answer of several texts", f"{text[:_SHOWN]!r}; join them, or make a record of each"
-        elif _PRINTED_VALUE.match(text) or (is_caption and _is_printed(text)):
+        elif _PRINTED_VALUE.match(text) or _is_wrapped(text, parsed) or (is_caption and _is_printed(text)):
             yield "a printed value as the target", f"{text[:_SHOWN]!r}; write the text that the model is to give"
         elif is_caption and _is_annotation(text) and parsed.user_texts == [CAPTION_PROMPT]:
             fix = "make a text of it with transform=, or say what is asked with caption_prompt="
@@ -157,6 +171,8 @@ def _is_path(text: str, parsed: ParsedRecord, is_file: Callable[[str], bool]) ->
 
 def _is_conversation(text: str, is_caption: bool) -> bool:
     """Return whether a target has both sides of a chat. An answer may be the text of a screenshot of one."""
+    if is_caption and _DECODED_CHAT.match(text):
+        return True
     if "<" not in text and ":" not in text and "[" not in text:
         return False
     if _TEMPLATE_START.match(text) and _TEMPLATE_TURN.search(text):
@@ -164,6 +180,14 @@ def _is_conversation(text: str, is_caption: bool) -> bool:
     if not is_caption:
         return False
     return bool((_ASKER.match(text) or "USER:" in text) and _ANSWERER.search(text)) or "[/INST]" in text
+
+
+def _is_wrapped(text: str, parsed: ParsedRecord) -> bool:
+    """Return whether a target is one text inside a printed list, which no prompt asks for."""
+    if not _WRAPPED_TEXT.match(text):
+        return False
+    prompts = texts_of(message for message in parsed.chats[0].messages if message["role"] != "assistant")
+    return not any(map(_ASKS_FOR_A_STRUCTURE.search, prompts))
 
 
 def _is_annotation(caption: str) -> bool:
@@ -175,6 +199,6 @@ def _is_annotation(caption: str) -> bool:
 
 def _is_printed(caption: str) -> bool:
     """Return whether a caption is a null, bytes, or a list or an object that was cut short or damaged."""
-    if _PRINTED_BYTES.fullmatch(caption):
+    if caption == "nan" or _PRINTED_BYTES.fullmatch(caption):
         return True
-    return caption == "nan" or (bool(_CONTAINER.match(caption)) and as_literal(caption) is caption)
+    return bool(_CONTAINER.match(caption)) and as_literal(caption) is caption

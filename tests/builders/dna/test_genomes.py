@@ -2,6 +2,7 @@
 
 import gzip
 import pickle
+import random
 import tracemalloc
 import warnings
 import zipfile
@@ -167,10 +168,12 @@ def test_windows_that_do_not_overlap_all_stay_in_a_split(load, fasta):
 
 @pytest.mark.slow
 def test_a_large_chromosome_splits_in_megabases_and_bounded_memory(load, tmp_path):
-    length, piece = 2**25, random_bases(2**16) + "\n"
-    with gzip.open(tmp_path / "large.fa.gz", "wt", compresslevel=0) as file:
-        for name in ("a", "b", "c"):
-            file.write(f">{name}\n" + piece * (length // 2**16))
+    length, rng = 2**25, random.Random(0)
+    as_bases = bytes.maketrans(bytes(range(256)), b"ACGT" * 64)
+    with gzip.open(tmp_path / "large.fa.gz", "wb", compresslevel=0) as file:
+        for name in (b"a", b"b", b"c"):
+            file.write(b">%s\n" % name)
+            file.writelines(rng.randbytes(2**16).translate(as_bases) + b"\n" for _ in range(length // 2**16))
     tracemalloc.start()
     data = load("dna", tmp_path, window_size=512, step=2**14, validation_fraction=0.3)
     peak = tracemalloc.get_traced_memory()[1]

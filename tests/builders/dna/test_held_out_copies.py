@@ -66,6 +66,12 @@ def test_biomart_counts_from_one(tmp_path):
     assert regions(tmp_path, {"genes.tsv": table}) == {"train": [(1000, "-"), (1950, "+")]}
 
 
+@pytest.mark.parametrize("rows", ["ACGTACGT...,1\n", 'ACGT,"{1, 2}"\nGGCA,{3}\n'])
+def test_printed_cells_stop_the_load(tmp_path, rows):
+    with pytest.raises(polycorpus.CorpusError, match="fail validation"):
+        load("dna", tmp_path, {"data.csv": f"sequence,label\n{rows}"})
+
+
 def test_values_of_a_bedgraph_may_be_labels(tmp_path):
     with pytest.raises(polycorpus.CorpusError, match='label_column="name"'):
         regions(tmp_path, {"a.bed": "chr1\t100\t200\t0.53\nchr1\t500\t600\t0\n"})

@@ -33,6 +33,13 @@ def said(**cells):
         ({"caption": "<start> a cat <end>"}, [DESCRIBE, "a cat"]),
         ({"caption": "[{'generated_text': 'a cat'}]"}, [DESCRIBE, "a cat"]),
         ({"caption": "{'<DETAILED_CAPTION>': 'a cat'}"}, [DESCRIBE, "a cat"]),
+        ({"caption": "</s><s>a cat</s><pad>"}, [DESCRIBE, "a cat"]),
+        ({"caption": "[CLS] a cat [SEP]"}, [DESCRIBE, "a cat"]),
+        ({"caption": "<s>3</s> or <s>4</s>"}, [DESCRIBE, "<s>3</s> or <s>4</s>"]),
+        ({"question": "&lt;image&gt;\nWhat?", "answer": "No"}, ["What?", "No"]),
+        ({"question": "What?", "opa": "cat", "opb": "dog", "answer": "B"}, ["What?\nA. cat\nB. dog", "B. dog"]),
+        ({"question": "What?", "a0": "cat", "a1": "dog", "answer": 1}, ["What?\nA. cat\nB. dog", "B. dog"]),
+        ({"question": "As a list?", "answer": "['a cat on a mat']"}, ["As a list?", "['a cat on a mat']"]),
         ({"caption": "12 50"}, [DESCRIBE, "12 50"]),
         ({"instruction": "What?", "input": "a.jpg", "output": "A cat."}, ["What?", "A cat."]),
         ({"prefix": "What?", "suffix": "A cat."}, ["What?", "A cat."]),
@@ -50,6 +57,12 @@ def test_only_what_is_said_stays(cells, texts):
     "caption",
     [
         "b'a cat'",
+        "('a cat',)",
+        "0    a cat\nName: caption, dtype: object",
+        "ChatCompletionMessage(content='a cat', role='assistant')",
+        "{'error': {'message': 'Rate limit reached'}}",
+        "system\nBe kind.\nuser\nWhat?\nassistant\na cat",
+        "/9j/" + "A" * 200,
         "0 0.5 0.5 0.25 0.3\n1 0.1 0.2 0.1 1",
         "72,25,326,25,326,64,72,64,TOTAL",
         "a cat\nNegative prompt: blurry\nSteps: 20, Sampler: Euler a, Seed: 1",
@@ -73,6 +86,25 @@ def test_captions_that_are_none(caption):
 def test_unread_columns_that_change_the_meaning(cells, column):
     with pytest.raises(OptionError, match=f"'{column}'"):
         said(**cells)
+
+
+@pytest.mark.parametrize(
+    "turns",
+    [
+        [("human", "What?"), ("gpt", "['A cat on a mat.']")],
+        [("human", "What?"), ("gpt", "[{'type': 'text', 'text': 'A cat.'}]")],
+        [("gpt", "What?"), ("human", "A cat.")],
+    ],
+)
+def test_answers_that_are_none(turns):
+    with pytest.raises(InvalidRecord):
+        said(conversations=[{"from": role, "value": text} for role, text in turns])
+
+
+def test_a_message_may_name_its_own_picture():
+    messages = [{"role": "user", "content": "What?", "image_path": "b.jpg"}, {"role": "assistant", "content": "A cat."}]
+    assert read_chats({"messages": messages})[0].images == ["b.jpg"]
+    assert read_chats({"messages": messages, "image": "a.jpg"})[0].images == ["a.jpg", "b.jpg"]
 
 
 def test_captions_in_their_own_folder_with_one_on_each_line(tmp_path):
@@ -125,6 +157,7 @@ def test_drawings_from_one_template_are_not_near_but_their_copies_are(draw):
     for seed in range(3):
         page = draw(seed)
         assert not are_near((page, "PNG", {}), (draw(seed + 10), "PNG", {}))
+        assert not are_near((page, "PNG", {}), (draw(seed + 10).crop((0, 0, page.width - 1, page.height)), "PNG", {}))
         assert are_near((page, "JPEG", {"quality": 95}), (page, "JPEG", {"quality": 30}))
         assert are_near((page, "PNG", {}), (page, "JPEG", {"quality": 60}))
         assert are_near((page, "PNG", {}), (page.resize((page.width // 2, page.height // 2)), "PNG", {}))
