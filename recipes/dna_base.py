@@ -25,8 +25,8 @@ from polycorpus.processors.base import Checkpoint
 from polycorpus.processors.dna.processor import DNAProcessor, NoTokenizer
 from polycorpus.recipes.base import Recipe
 from polycorpus.recipes.run import Run, Splits
-from polycorpus.recipes.running.gpn import register_gpn
 from polycorpus.training.accumulation import accumulation_steps
+from polycorpus.training.gpn import register_gpn
 from polycorpus.training.saving import MODEL_SETTINGS_NAME
 
 _TASKS = {"mlm": "masked language modelling", "clm": "causal language modelling"}

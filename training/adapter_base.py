@@ -5,6 +5,7 @@ PEFT saves the adapter and the name of its base model, and takes that name to st
 
 import copy
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 import transformers
@@ -70,22 +71,29 @@ def first_difference(expected: Sample, found: Sample) -> str | None:
     return None
 
 
+@contextmanager
+def no_load_report() -> Iterator[None]:
+    """Keep `from_pretrained` from listing the weights that a checkpoint lacks or has too many of."""
+    verbosity = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        transformers.logging.set_verbosity(verbosity)
+
+
 def _load_base(model: PreTrainedModel, base: str) -> tuple[Sample, set[str]] | None:
     """Return a sample of the stored weights, and the names of those that it lacks. None if it cannot be loaded."""
     config = copy.deepcopy(model.config)
     config._attn_implementation = "eager"  # it is never run
     loader = getattr(model, "_stock_class", type(model))
-    verbosity = transformers.logging.get_verbosity()
-    transformers.logging.set_verbosity_error()  # the user has seen this load's report once
     try:
-        with same_random_numbers(), whole_weights():
+        with same_random_numbers(), whole_weights(), no_load_report():  # the user has seen this load's report once
             stored, loading = loader.from_pretrained(
                 base, config=config, dtype="auto", ignore_mismatched_sizes=True, output_loading_info=True
             )
     except OSError:  # moved, or not to be reached now: whatever loads the adapter will say so
         return None
-    finally:
-        transformers.logging.set_verbosity(verbosity)
     resized = {name for name, *_ in loading["mismatched_keys"]}  # PEFT saves resized embeddings itself
     weights = {name: weight for name, weight in stored.named_parameters() if name not in resized}
     return sample_weights(weights), set(loading["missing_keys"])

@@ -2,6 +2,7 @@
 
 import json
 import os
+from contextlib import nullcontext
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -9,11 +10,13 @@ from typing import Any
 import torch
 import transformers
 from transformers import AutoConfig, GenerationConfig, PreTrainedConfig, PreTrainedModel
+from transformers.models.auto import modeling_auto
 from transformers.utils import ADAPTER_CONFIG_NAME, CONFIG_NAME, GENERATION_CONFIG_NAME
 
 from polycorpus.errors import CorpusError
 from polycorpus.processors.base import Checkpoint
-from polycorpus.training.adapter_base import first_difference, sample_weights
+from polycorpus.training.adapter_base import first_difference, no_load_report, sample_weights
+from polycorpus.training.gpn import register_gpn
 from polycorpus.training.quantization import from_pretrained, is_quantized
 from polycorpus.training.saving import MODEL_SETTINGS_NAME
 
@@ -40,6 +43,7 @@ def load_model(name: str | os.PathLike[str], *, load_in_4bit: bool | None = None
             return _with_adapter(_load_base(saved, hub, load_in_4bit, arguments), saved)
         if saved.file(CONFIG_NAME) is None:
             raise CorpusError(f"{name} holds no model: it has neither {CONFIG_NAME} nor {ADAPTER_CONFIG_NAME}.")
+        register_gpn(name, **saved.hub)
         config = saved.load(AutoConfig)
         loader = _model_class(name, config, (config.architectures or [None])[0])
         return from_pretrained(loader, name, load_in_4bit=bool(load_in_4bit), **{**saved.hub, **arguments})
@@ -88,6 +92,7 @@ def _load_base(
             "peft.PeftModel.from_pretrained, or for ACE-Step with pipeline.load_lora_weights."
         )
     settings = _read_json(saved, MODEL_SETTINGS_NAME)
+    register_gpn(base, **hub)
     config = AutoConfig.from_pretrained(base, **hub)
     changes = dict(settings.get("config", {}))
     if "id2label" in changes:
@@ -97,9 +102,10 @@ def _load_base(
     loader = _model_class(saved.name, config, settings.get("architecture") or (config.architectures or [None])[0])
     if load_in_4bit is None:
         load_in_4bit = trained_in_4bit(saved) and "quantization_config" not in arguments
-    model = from_pretrained(
-        loader, base, load_in_4bit=load_in_4bit, config=config, ignore_mismatched_sizes=has_new_head, **arguments
-    )
+    with no_load_report() if settings else nullcontext():  # our adapters hold the head that it would call missing
+        model = from_pretrained(
+            loader, base, load_in_4bit=load_in_4bit, config=config, ignore_mismatched_sizes=has_new_head, **arguments
+        )
     expected = settings.get("base_sample", {})
     weights = {name: weight for name, weight in model.named_parameters() if name in expected}
     changed = None if is_quantized(model) else first_difference(expected, sample_weights(weights))
@@ -135,12 +141,17 @@ def _model_class(name: str, config: PreTrainedConfig, architecture: str | None) 
     for auto_class, target in getattr(config, "auto_map", {}).items():
         if str(target).endswith(f".{architecture}"):
             return getattr(transformers, auto_class)
-    if not hasattr(transformers, str(architecture)):
-        raise CorpusError(
-            f"{name} holds a model of the class {architecture}, which transformers does not have. "
-            "Load it with that class's own from_pretrained."
-        )
-    return getattr(transformers, str(architecture))
+    if hasattr(transformers, str(architecture)):
+        return getattr(transformers, str(architecture))
+    mappings = (each for key, each in vars(modeling_auto).items() if key.endswith("_MAPPING"))
+    for mapping in mappings:  # a package such as GPN's adds its classes to these
+        registered = mapping.get(type(config), None)
+        if isinstance(registered, type) and registered.__name__ == architecture:
+            return registered
+    raise CorpusError(
+        f"{name} holds a model of the class {architecture}, which transformers does not have. Import the code that "
+        "registers that class with an auto class (for a command, with --plugin), or use its own from_pretrained."
+    )
 
 
 def _read_json(saved: Checkpoint, file: str) -> dict[str, Any]:

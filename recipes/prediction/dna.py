@@ -19,9 +19,9 @@ from polycorpus.protocol import Row
 from polycorpus.recipes.prediction.base import Piece, Predictor
 from polycorpus.recipes.prediction.collated import CollatedPredictor, LabelPredictor, has_label_head
 from polycorpus.recipes.prediction.generation import ContinuingPredictor, Start
-from polycorpus.recipes.running.gpn import register_gpn
 from polycorpus.rows.dna import LABEL_COLUMNS, sequence_text
 from polycorpus.training.callbacks.variant_scores import batch_scores, suited_collator
+from polycorpus.training.gpn import register_gpn
 from polycorpus.training.models.causality import is_causal
 
 
