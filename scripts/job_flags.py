@@ -1,6 +1,7 @@
 """The flags of the commands that run a trained model, and the `Job` that they ask for."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -47,7 +48,7 @@ def parse_job(
     parser.read_texts()
     parser.require("model", *required)
     spec = family.predictor_spec()
-    trained = _run_of(last(parser.given["model"]) or "")
+    trained = run_of(last(parser.given["model"]) or "")
     rivals = {"window_size", "whole_records"}  # of which a user's choice of one overrules the other
     overruled = rivals if rivals & parser.given.keys() else set()
     for name in set(spec.inherited) - overruled:
@@ -65,7 +66,24 @@ def parse_job(
     return Job(family, corpora, parser.options(JobOptions), parser.values(spec.options), processor_settings)
 
 
-def _run_of(model: str) -> Mapping[str, Any]:
+def baseline_job(parser: Parser, job: "Job", model: str, typed: Collection[str]) -> "Job":
+    """Return the job for another model, on the same rows.
+
+    If a run made that model, its inputs are built as in its own training, but for the flags that the user has `typed`.
+    """
+    spec, trained = job.family.predictor_spec(), run_of(model)
+    settings = dict(job.settings)
+    for name in spec.inherited if trained else ():
+        flag = parser.flags.get(name)
+        if flag is None or flag.owner is not spec.options or name in typed:
+            continue
+        settings.pop(name, None)
+        if trained.get(name) is not None:
+            settings[name] = flag.read([str(trained[name])])
+    return replace(job, options=replace(job.options, model=model), settings=settings)
+
+
+def run_of(model: str) -> Mapping[str, Any]:
     """Return the settings of the run that saved a model or a checkpoint, if they are at hand."""
     folder = Path(model)
     if folder.is_dir():

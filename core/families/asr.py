@@ -44,6 +44,7 @@ _PREDICTOR = PredictorSpec(
     "recipes.prediction.asr:ASRPredictor",
     ASRPredictorOptions,
     ASRProcessorOptions,
+    inherited=("loudness",),
     without=("max_length",),
     optional_columns=("duration",),
 )

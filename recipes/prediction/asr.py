@@ -39,6 +39,7 @@ _CTC_SECONDS = 40  # attention over a longer clip needs much memory, and few mod
 _CTC_MIN_SECONDS = 0.1  # its convolutions raise on a clip that is shorter than their kernels
 _SUBTITLE_SECONDS = 8
 _SILENCE = 1e-3  # -60 dB of full scale. Whisper invents words for a window of silence.
+_CLIP_SILENCE = 1e-4  # for a whole clip, which may be speech that was recorded too quietly
 _MIN_REST_SECONDS = 0.5
 
 
@@ -77,6 +78,13 @@ class ASRPredictor(GeneratingPredictor):
         if processor.is_ctc == predictor.model.config.is_encoder_decoder:
             wanted = "a CTC model" if processor.is_ctc else "Whisper"
             raise OptionError(f"This processor is for {wanted}, but the model is a {type(predictor.model).__name__}.")
+        name = type(predictor.model).__name__
+        has_no_head = predictor.model.base_model is predictor.model or name.endswith("ForPreTraining")
+        if has_no_head and not predictor.options.embeddings:
+            raise OptionError(
+                f"A {name} has no head that writes text. Fine-tune it first with "
+                "`polycorpus train`, or ask for its vectors with embeddings=True (--embeddings)."
+            )
         return predictor
 
     @classmethod
@@ -207,8 +215,8 @@ class ASRPredictor(GeneratingPredictor):
                 continue
             for part, is_cut in self._parts(turn.audio):
                 samples = resample(torch.tensor(part.samples[0]), part.rate, rate).numpy()
-                is_left_out = is_cut and not self.options.embeddings and np.abs(samples).max() < _SILENCE
-                if not is_left_out:
+                is_silent = np.abs(samples).max() < (_SILENCE if is_cut else _CLIP_SILENCE)
+                if self.options.embeddings or not is_silent:
                     yield Segment(number, samples, clock, [])
                 clock += len(samples) / rate
 

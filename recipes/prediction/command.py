@@ -1,5 +1,6 @@
 """The work of `polycorpus predict`: a job's predictions, noted as they come, and then written to `--out`."""
 
+import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
@@ -59,6 +60,10 @@ def write_predictions(job: Job, prompts: Sequence[str], output: Output) -> Summa
     if output.takes_one_row and sum(1 for rows in splits.values() for _ in islice(rows, 2)) != 1:
         raise OptionError(f"{output.path} can hold one prediction. Give --out a folder, for a file for each row.")
 
+    kept = {name: _kept_columns(job, predictor, rows, wanted) for name, rows in splits.items()}
+    output.check_columns({*predictor.features(), *(shown for each in kept.values() for shown in each.values())})
+    earlier = _sources_of(output.table, job)
+
     batch_size = job.options.batch_size
     is_first = current_ranks()[0] == 0
     with Journal(output.journal_folder, _key(job, predictor, splits, wanted)) if is_first else nullcontext() as journal:
@@ -66,7 +71,7 @@ def write_predictions(job: Job, prompts: Sequence[str], output: Output) -> Summa
         if done and is_first:
             print(f"Going on after the {sum(done.values()):,} rows of an interrupted run.", file=sys.stderr)
         for name, rows in splits.items():
-            describe = partial(_kept, _kept_columns(job, predictor, rows, wanted), getattr(rows, "features", None))
+            describe = partial(_describe, kept[name], getattr(rows, "features", None), earlier)
             predictions = iter_predictions(
                 predictor, rows, batch_size=batch_size, describe=describe, start=done.get(name, 0), progress=True
             )
@@ -85,8 +90,31 @@ def write_predictions(job: Job, prompts: Sequence[str], output: Output) -> Summa
 def _load_splits(job: Job, predictor: Predictor, prompts: Sequence[str]) -> Splits:
     if prompts:
         return {"": [{"prompt": prompt, **predictor.row_for(prompt)} for prompt in prompts]}
-    reading = job.family.predictor_spec().reading
-    return job.load_splits(predictor, **({} if reading is None else reading(job.corpora.builder_options)))
+    reading, given = job.family.predictor_spec().reading, job.corpora.builder_options
+    defaults = {} if reading is None else reading(given)
+    if not (given.get("validation_fraction") or given.get("near_duplicates")):
+        defaults["check_leaks"] = False  # a row of `train` that is like a held-out row gets its prediction too
+    return job.load_splits(predictor, **defaults)
+
+
+def _sources_of(table: Path, job: Job) -> set[str]:
+    """Return the names that an existing table has in the `source` of rows, if it lies in a corpus's folder."""
+    if not table.is_file():
+        return set()
+    place = table.resolve()
+    folders = (Path(path).resolve() for path in job.corpora.paths)
+    return {place.relative_to(folder).as_posix() for folder in folders if folder in place.parents}
+
+
+def _describe(kept: Mapping[str, str], features: Mapping[str, Any] | None, earlier: set[str], row: Row) -> Row:
+    """Return a row's kept cells. Refuse a row that the builder has read from the `earlier` predictions."""
+    file = re.sub(r"[:#]\d+$", "", str(row.get("source")))
+    if file in earlier:
+        raise OptionError(
+            f"The earlier predictions in {file} lie in the corpus, and have been read as rows of it. "
+            "Move or delete that file, and choose an --out outside the corpus."
+        )
+    return _kept(kept, features, row)
 
 
 def _keeping_source_columns(job: Job, wanted: bool | list[str]) -> Job:

@@ -97,10 +97,6 @@ class Job:
             splits |= {prefix + split: rows for split, rows in self._chosen(path, loaded).items()}
         return splits
 
-    def with_model(self, model: str) -> "Job":
-        """Return the same job for another model of the family."""
-        return replace(self, options=replace(self.options, model=model))
-
     def _load(self, path: str, predictor: Predictor, defaults: dict[str, Any]) -> Mapping[str, Rows]:
         corpora, streaming = self.corpora, self.options.streaming
         prompts = read_prompts(path, predictor, corpora.builder_options.get("encoding"))
@@ -127,9 +123,9 @@ class Job:
     def _processor_source(self) -> str:
         """Return `--model`, or its base if it is an adapter that was saved without a processor."""
         model = self.options.model
-        is_path = os.path.isabs(model) or model.startswith(".")
+        is_path = os.path.isabs(model) or model.startswith((".", "~")) or model.endswith("/") or model.count("/") > 1
         if is_path and not Path(model).is_dir():
-            raise CorpusError(f"--model {model} is no folder.")
+            raise CorpusError(f"The model {model} is no folder.")
         adapter = find_adapter(model)
         return adapter.base if adapter and Checkpoint(model).file(CONFIG_NAME) is None else model
 

@@ -1,5 +1,6 @@
 """The one loop of prediction: it batches the rows by length, shares them among ranks, and keeps their order."""
 
+import os
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -200,7 +201,7 @@ def _own_rows(predictor: Predictor, rows: Iterable[Any], first: int, step: int) 
     """Yield every `step`-th row from `first` on, with its position. Each is a dict of its own, with an `id`."""
     if isinstance(rows, Mapping):
         raise OptionError(f"predict takes one split or a list of rows, not a dict of {', '.join(map(str, rows))}.")
-    if isinstance(rows, str):
+    if isinstance(rows, str | os.PathLike):
         rows = [rows]
     if isinstance(rows, Dataset | IterableDataset):
         rows = _readable(rows)
@@ -211,6 +212,8 @@ def _own_rows(predictor: Predictor, rows: Iterable[Any], first: int, step: int) 
         members = (each for row in rows for each in (unpack(row) if isinstance(row, Mapping) else [row]))
         numbered = islice(enumerate(members), first, None, step)
     for position, given in numbered:
+        if isinstance(given, os.PathLike):
+            given = os.fspath(given)
         if not isinstance(given, Mapping | str):
             raise OptionError(f"A row is a dict of columns or a prompt, not a {type(given).__name__}.")
         row = predictor.row_for(given) if isinstance(given, str) else dict(given)

@@ -1,10 +1,11 @@
 """What `--out` names: a table, one file, or a folder of files with their table. Nothing here imports torch."""
 
+import csv
 import json
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
@@ -60,6 +61,20 @@ class Output:
             fitting = ", ".join(filter(None, [own, *TABLE_WRITERS]))
             raise OptionError(f"These predictions cannot be written as {self.suffix}: give --out one of {fitting}.")
 
+    def check_columns(self, names: Collection[str]) -> None:
+        """Refuse to replace a CSV file that has other columns, which may be notes that someone added to it."""
+        if self.suffix not in (".csv", ".tsv") or self._overwrite or not self.table.exists():
+            return
+        with self.table.open(encoding="utf-8", errors="replace", newline="") as file:
+            header = next(csv.reader(file, delimiter="," if self.suffix == ".csv" else "\t"), [])
+        written = {"id", "split", "subtitles", *names}
+        lost = [name for name in header if written.isdisjoint((name, name.partition(".")[0], name.removeprefix("'")))]
+        if lost:
+            raise OptionError(
+                f"{self.table} has the column {lost[0]!r}, which the new predictions lack. "
+                "Give --overwrite to replace it, or choose another --out."
+            )
+
     def write(self, journal: Journal, own: str) -> None:
         """Write the journal's predictions. A file appears under its name only once it is whole."""
         draft = journal.folder / "draft"
@@ -80,8 +95,12 @@ class Output:
     def _write_files(self, journal: Journal, suffix: str) -> None:
         earlier = self._earlier_files()
         for _, name in self._named(journal, suffix):
-            if name is not None and name not in earlier and (self.table.parent / name).exists():
-                self._refuse_replacing(self.table.parent / name)
+            if name is None or not (self.table.parent / name).exists():
+                continue
+            path = self.table.parent / name
+            # The table was written last, so a newer file has been edited, as subtitles are.
+            if name not in earlier or path.stat().st_mtime_ns > self.table.stat().st_mtime_ns:
+                self._refuse_replacing(path)
         draft = journal.folder / "draft"
         for entry, name in self._named(journal, suffix):
             if name is not None and _write_file(entry, journal, draft):

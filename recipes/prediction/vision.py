@@ -1,6 +1,7 @@
 """Answering questions about images and videos."""
 
 import json
+import os
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -9,6 +10,8 @@ import torch
 from polycorpus.checks.trial.model_trial import ModelTrial
 from polycorpus.errors import OptionError
 from polycorpus.families.base import Family
+from polycorpus.media.image import IMAGE_SUFFIXES
+from polycorpus.media.video import VIDEO_SUFFIXES
 from polycorpus.processors.vision.parts import first_messages
 from polycorpus.processors.vision.processor import VisionChatProcessor
 from polycorpus.protocol import Row
@@ -36,6 +39,10 @@ class VisionPredictor(GeneratingPredictor):
         return processor
 
     def row_for(self, prompt: str) -> Row:
+        """Take a text for a question, unless it is the path of a picture or a video."""
+        for column, suffixes in (("image", IMAGE_SUFFIXES), ("video", VIDEO_SUFFIXES)):
+            if prompt.lower().endswith(suffixes) and os.path.isfile(prompt):
+                return {"id": prompt, column: prompt}
         return {"question": prompt}
 
     def pieces(self, row: Row) -> Iterator[Piece]:

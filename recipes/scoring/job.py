@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -22,7 +23,13 @@ _LATENTS_A_SECOND = 25
 
 
 def evaluate_job(
-    job: Job, options: EvaluationOptions, run: Mapping[str, Any], *, baseline: str | None, group_by: str | None
+    job: Job,
+    options: EvaluationOptions,
+    run: Mapping[str, Any],
+    *,
+    baseline: Job | None,
+    group_by: str | None,
+    labels: Mapping[str, Any],
 ) -> tuple[list[str], Evaluation]:
     """Return the names of the splits that were scored, and their figures.
 
@@ -30,23 +37,31 @@ def evaluate_job(
         job: The model and the corpora.
         options: The metrics'.
         run: The settings of the run that trained the model on these corpora, if there was one.
-        baseline: The name or the folder of another model.
+        baseline: The same job for another model.
         group_by: A column of the rows, or of their source.
+        labels: The builder's options that found the labels in training. They hold if they find labels here too.
     """
     task = _load_task(job, options, run)
-    other = None if baseline is None else _load_task(job.with_model(baseline), options, run)
-    if other is not None:
+    other = None
+    if baseline is not None:
+        if task_class(job.family, task.model, options) is None:  # two losses are over the same labels
+            baseline = replace(baseline, settings=job.settings)
+        other = _load_task(baseline, options, run)
         task.check_baseline(other)  # before the build
-    splits = job.load_splits(task, **{"keep_columns": True} if group_by else {})
-    for chosen in _candidates(splits):
+    kept = {"keep_columns": True} if group_by else {}
+    readings = [kept | dict(labels), kept] if labels else [kept]
+    for chosen in (each for reading in readings for each in _candidates(job.load_splits(task, **reading))):
         with suppress(NoReferences):  # as in a test set whose answers are withheld
             result = evaluate_splits(task, chosen, baseline=other, group_by=group_by, batch_size=job.options.batch_size)
-            models = f"Model: {job.options.model}." + (f" Baseline: {baseline}." if baseline else "")
+            models = f"Model: {job.options.model}." + (f" Baseline: {baseline.options.model}." if baseline else "")
             result.notes.insert(0, f"{models} Splits: {', '.join(chosen)}.")
             if run and any(name.rpartition("/")[2] == "train" for name in chosen):
                 result.notes.insert(1, "The model was trained on these rows, so expect worse figures on new ones.")
             return list(chosen), result
-    raise NoReferences(f"No row of {', '.join(job.corpora.paths)} has a reference. For such rows, use predict.")
+    advice = "For such rows, use predict."
+    if job.corpora.kind in ("dna", "regions", "variants"):
+        advice += " If a column holds their labels, name it with --label-column."
+    raise NoReferences(f"No row of {', '.join(job.corpora.paths)} has a reference. {advice}")
 
 
 def _load_task(job: Job, options: EvaluationOptions, run: Mapping[str, Any]) -> Task:

@@ -87,7 +87,12 @@ class LabelTask(Task):
         targets, names = _numbers(cell), self.predictor.class_names
         if len(targets) != len(names):
             raise BadRecord("wrong number of labels", f"{len(targets)}, where the model has {len(names)} outputs")
-        if self._row_names == names or set(self._row_names) != set(names):
+        if self._row_names == names:
+            return targets
+        if set(self._row_names) != set(names):  # other names pair by their order, unless a shared name contradicts it
+            if any(own != name and own in names for own, name in zip(self._row_names, names, strict=False)):
+                rows, model = ", ".join(self._row_names), ", ".join(names)
+                raise OptionError(f"The rows have the labels {rows}, but the model predicts {model}.")
             return targets
         by_name = dict(zip(self._row_names, targets, strict=True))
         return [by_name[name] for name in names]

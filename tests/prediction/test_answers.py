@@ -65,3 +65,10 @@ def test_generation_settings_and_embeddings():
         states = model(**processor(*CONVERSATIONS[0], add_generation_prompt=True), output_hidden_states=True)
     vector = answers(model, processor, rows, embeddings=True)[0]
     np.testing.assert_allclose(vector, states.hidden_states[-1][0].mean(0), atol=1e-5)
+
+
+def test_a_path_stands_for_its_picture(tmp_path):
+    model, processor = loaded("llava")
+    picture(0).save(tmp_path / "a.png")
+    expected = answers(model, processor, [{"image": str(tmp_path / "a.png")}])
+    assert answers(model, processor, [tmp_path / "a.png", str(tmp_path / "a.png")]) == expected * 2

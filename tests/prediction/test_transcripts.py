@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
+import soundfile
 import torch
 from datasets import Audio, Dataset
-from transformers import AutoModelForCTC, AutoModelForSpeechSeq2Seq
+from transformers import AutoModel, AutoModelForCTC, AutoModelForSpeechSeq2Seq
 
 import polycorpus
 from polycorpus import ASRProcessor, CorpusError, CorpusWarning
@@ -111,6 +112,22 @@ def test_a_users_processor_changes_the_sound_as_in_training(whisper, clips):
     model, stock = whisper
     (piece,) = make_predictor(model, Backwards.wrap(stock._wrapped)).pieces({"id": "a", "audio": clips[0]})
     np.testing.assert_array_equal(piece.content.samples, noise(0, SECONDS[0], RATE)[::-1])
+
+
+def test_a_silent_clip_has_no_words_and_a_quiet_one_is_heard(whisper, tmp_path):
+    soundfile.write(tmp_path / "silent.wav", np.zeros(RATE // 2), RATE)
+    soundfile.write(tmp_path / "quiet.wav", np.resize([5e-4, -5e-4], RATE // 2), RATE)
+    found = polycorpus.predict(*whisper, [tmp_path / "silent.wav", tmp_path / "quiet.wav"], max_new_tokens=3)
+    assert [bool(text) for text in found["prediction"]] == [False, True]
+
+
+def test_a_model_without_a_head_gives_only_embeddings(tmp_path):
+    save_tiny_ctc(tmp_path)
+    model, processor = AutoModel.from_pretrained(tmp_path), polycorpus.ASRProcessor.from_pretrained(tmp_path)
+    rows = [{"audio": {"array": noise(0, 0.5, RATE), "sampling_rate": RATE}}]
+    with pytest.raises(CorpusError, match="no head that writes text"):
+        polycorpus.predict(model, processor, rows)
+    assert len(polycorpus.predict(model, processor, rows, embeddings=True)[0]["prediction"]) == model.config.hidden_size
 
 
 def test_a_long_recording_is_cut_in_its_pauses_and_its_silence_is_not_heard(whisper):

@@ -139,6 +139,53 @@ def test_refusals_leave_the_users_files_alone(expected):
 
 
 @pytest.mark.slow
+def test_notes_in_an_earlier_table_are_kept(expected):
+    run(*CLASSIFY, "--out=p.csv")
+    noted = "".join(f"{line},checked\n" for line in Path("p.csv").read_text().splitlines())
+    Path("p.csv").write_text(noted)
+    assert "has the column 'checked'" in refusal(*CLASSIFY, "--out=p.csv") and Path("p.csv").read_text() == noted
+    run(*CLASSIFY, "--out=p.csv", "--overwrite")
+    assert "checked" not in Path("p.csv").read_text()
+
+
+@pytest.mark.slow
+def test_copies_of_held_out_rows_are_predicted_and_earlier_predictions_are_not(expected):
+    Path("task").mkdir()
+    for name, sequences in (("train", SEQUENCES[:4]), ("test", SEQUENCES[2:6])):
+        Path(f"task/{name}.csv").write_text("\n".join(["sequence", *sequences]))
+    flags = ["--model=model", "--cache-dir=cache", "--keep-columns"]
+    run("predict", "dna", "task", *flags, "--out=p.jsonl")
+    assert [row["prediction"] for row in lines_of("p.jsonl")] == expected["prediction"][:4] + expected["prediction"][
+        2:6
+    ]
+    Path("task/train.csv").unlink()
+    Path("task/test.csv").rename("task/new.csv")
+    assert run_json("predict", "dna", "task", *flags, "--out=task/p.jsonl")["rows"] == 4
+    assert "p.jsonl lie in the corpus" in refusal("predict", "dna", "task", *flags, "--out=task/p.jsonl")
+
+
+@pytest.mark.slow
+def test_recordings_are_as_loud_as_in_training_and_corrected_subtitles_are_kept():
+    save_tiny_ctc(Path("model"))
+    write_clip(Path("talks/a.wav"), 0, 1, RATE)
+    transcribe = ["predict", "speech", "talks", "--model=model", "--cache-dir=cache"]
+    run(*transcribe, "--out=subtitles")
+    Path("subtitles/a.srt").write_text("corrected")
+    later = Path("subtitles/predictions.jsonl").stat().st_mtime + 60
+    os.utime("subtitles/a.srt", (later, later))
+    assert "a.srt exists" in refusal(*transcribe, "--out=subtitles")
+    assert Path("subtitles/a.srt").read_text() == "corrected"
+
+    def vector(*flags):
+        run(*transcribe, "--embeddings", "--out=p.jsonl", *flags)
+        return lines_of("p.jsonl")[0]["prediction"]
+
+    plain, quiet = vector(), vector("--loudness=-65")
+    Path("model/run.yaml").write_text("# Written by polycorpus\nkind: speech\nloudness: -65\n")
+    assert vector() == quiet != plain
+
+
+@pytest.mark.slow
 def test_a_fasta_file_gives_a_prediction_for_each_record_and_a_genome_one_for_each_window(expected):
     write_fasta(Path("new.fa"), {f"s{number}": bases for number, bases in enumerate(SEQUENCES)})
     write_fasta(Path("genome.fa"), {"chr1": random_bases(10_240)})
