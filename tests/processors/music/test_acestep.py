@@ -93,10 +93,10 @@ def test_a_prompt_that_is_cut_warns(load, tmp_path, pipeline):
 
 def test_special_tokens_in_a_caption_stay_text(load, tmp_path, pipeline):
     calls = inputs_of(pipeline.text_encoder)
-    encoded(load, tmp_path, MusicProcessor.from_acestep(pipeline, min_duration=0), caption="a<|endoftext|></s>")
+    encoded(load, tmp_path, MusicProcessor.from_acestep(pipeline, min_duration=0), caption="a<|endoftext|></s>b")
     ids = calls[0]["input_ids"][0].tolist()
     assert [ids.count(pipeline.tokenizer.convert_tokens_to_ids(token)) for token in ("<|endoftext|>", "</s>")] == [1, 1]
-    assert "# Caption\na<|endoftext|></s>\n" in pipeline.tokenizer.decode(ids)
+    assert "# Caption\na<|endoftext|></s>b\n" in pipeline.tokenizer.decode(ids)
 
 
 @pytest.mark.slow

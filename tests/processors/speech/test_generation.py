@@ -40,6 +40,13 @@ def random_texts(count):
     return ["7", " 7", *filter(str.strip, joined)]
 
 
+def built_row(speaker, text, audio):
+    """A row as the builder gives it with `validate_clips=False`. A collator would clean the text of any other."""
+    said = message(speaker, text) | {"role": str(speaker)}
+    turn = {"messages": [said], "speakers": [str(speaker)], "training_mask": [True], "audios": [audio]}
+    return {"id": "a", "source": "a.wav", "split": "train", **turn}
+
+
 def merging_tokenizer(style):
     """A BPE whose merges cross the edges of words, as bytes or with SentencePiece's marks for spaces."""
     core = Tokenizer(models.BPE(unk_token="<unk>"))
@@ -69,8 +76,7 @@ def test_a_codec_lm_has_labels_from_its_prompt_to_its_end(tokenizer, layout, wid
     collator = DataCollatorForCodecLM(processor)
     for number, text in enumerate(random_texts(12)):
         speaker = "tara" if layout == "orpheus" else number
-        said = message(speaker, text) | {"role": str(speaker)}  # a message keeps the spaces that a table's cell loses
-        batch = collator([{"id": "a", "messages": [said], "audios": [noise(number)]}])
+        batch = collator([built_row(speaker, text, noise(number))])
         ids, labels = batch["input_ids"][0].tolist(), batch["labels"][0].tolist()
         prompt = processor(text, speaker)["input_ids"][0].tolist()
         answer = slice(len(prompt), ids.index(config.eos_token_id) + 1)
@@ -82,7 +88,7 @@ def test_csm_has_labels_from_its_prompt_to_its_end_frame(tokenizer):
     processor = CSMProcessor(tokenizer, SizedCodec())
     collator = DataCollatorForCSM(processor, amortization_ratio=1)
     for number, text in enumerate(random_texts(12)):
-        batch = collator([{"id": "a", "messages": [message(number, text)], "audios": [noise(number)]}])
+        batch = collator([built_row(number, text, noise(number))])
         prompt = processor(text=text, speaker_id=number)["input_ids"][0]
         ids, labels = batch["input_ids"][0], batch["labels"][0]
         assert torch.equal(ids[: len(prompt)], prompt) and (labels[: len(prompt)] == -100).all()
