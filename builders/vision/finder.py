@@ -16,6 +16,7 @@ from polycorpus.builders.corpus.resolving import AmbiguousFile, MissingFile
 from polycorpus.builders.formats.archives import archive_stem
 from polycorpus.builders.formats.downloads import is_web_url, shown_url
 from polycorpus.builders.vision.example import MediaReference
+from polycorpus.credentials import without_credentials
 from polycorpus.digest import digest_bytes
 from polycorpus.errors import BadRecord, OptionError, TransientError
 from polycorpus.evaluation import split_role
@@ -45,7 +46,7 @@ class MediaFinder:
         if is_web_url(path):
             return self._on_the_web(path)
         if path.startswith(_BUCKETS) and not is_url(self.corpus.root):  # an export for a cloud, beside local copies
-            path = path.partition("://")[2]
+            path = without_credentials(path).partition("://")[2]
         try:
             return self._reference(self.corpus.resolve(path, manifest, folders=self.folders))
         except MissingFile as error:
