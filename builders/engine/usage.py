@@ -2,7 +2,7 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Mapping, Set
+from collections.abc import Collection, Mapping, Set
 from contextlib import suppress
 from typing import Any
 
@@ -25,13 +25,14 @@ _CELLS_TRIED = 100  # of an unread column, to see whether it names media
 class UsageTracker:
     """Notes what the records have used, and collects the doubts and the questions of one load."""
 
-    def __init__(self, files: Corpus, roles: Roles, options: Options) -> None:
+    def __init__(self, files: Corpus, roles: Roles, options: Options, idle_media_columns: Collection[str] = ()) -> None:
         self.questions = Questions(options)
         self.files, self.roles = files, roles
         self.doubts: dict[str, Doubt] = {}  # the first for each reason
         self.warns = False  # at once, since a stream has no report
         self._media = tuple(set(files.suffixes) & set(MEDIA_SUFFIXES))
         self._media += VIDEO_SUFFIXES if ".jpg" in self._media else ()
+        self._idle_media_columns = idle_media_columns
         self._used: set[str] = set()  # files, by name
         self._unread: dict[tuple[str, str], str] = {}  # by key and own name: the first table that has it
         self._tried: Counter[tuple[str, str]] = Counter()
@@ -76,6 +77,8 @@ class UsageTracker:
 
     def _look_for_media(self, source: Source, record: Record, row: TableRow) -> None:
         for key in self._unread_keys:
+            if key in self._idle_media_columns:
+                continue
             cell = row.cells.get(key)
             if self._tried[source.name, key] < _CELLS_TRIED and isinstance(cell, str | list | dict) and cell:
                 self._tried[source.name, key] += 1

@@ -6,12 +6,14 @@ from dataclasses import replace
 from itertools import pairwise
 
 from polycorpus.builders.formats.cue import Cue
+from polycorpus.rows.invisible import without_invisibles
 
 _FLASH = 0.05  # rolling captions show a finished line for so long
 _MARKUP = re.compile(
     r"<rt>[^<]*</rt>|</?(?:[biusvc]|font|span|lang|ruby|rt|em|strong)(?:[.\s][^<>]*)?>|<[\d:.]+>|\{\\[^{}]*\}|\{/?[biu]\}",
     re.IGNORECASE,
 )
+_LINE_BREAK = re.compile(r"<br ?/?>|\\[Nh]")
 _CREDIT = re.compile(
     r"(?i)\W*+(?:(?:sub(?:title)?s|subtitled|caption(?:s|ed|ing)|sync(?:ed|hronized)?|transcri(?:bed|ption|pt)|ripped)"
     r"(?: (?:and|&) \w+| provided| made possible)? by\b|(?:transcriber|translator|reviewer): |downloaded from \S+\.\w)"
@@ -35,8 +37,8 @@ def without_repeats(cues: list[Cue]) -> list[Cue]:
 
 def plain_line(line: str) -> str:
     """Return a line without its styling."""
-    text = html.unescape(_MARKUP.sub("", line)) if ";" in line else _MARKUP.sub("", line)
-    return " ".join(re.sub(r"<br ?/?>|\\[Nh]|[\u200e\u200f]", " ", text).split())
+    text = html.unescape(_MARKUP.sub("", line))
+    return " ".join(_LINE_BREAK.sub(" ", without_invisibles(text)).split())
 
 
 def _repeated(before: Cue, cue: Cue) -> list[str] | None:

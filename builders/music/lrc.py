@@ -93,7 +93,8 @@ def read_lyrics(text: str, times: Sequence[float] | None = None, names: Collecti
     else:
         lines = _without_translations_below(lines)
     title = headers.get("ti") or headers.get("title")
-    unsung = unsung_lines([line.words for line in lines], [*names, title or "", headers.get("ar", "")])
+    names = [*names, title or "", headers.get("ar", ""), *_opening_names(lines)]
+    unsung = unsung_lines([line.words for line in lines], names)
     cells = _cells([line for number, line in enumerate(lines) if number not in unsung])
     is_marked = headers.get("au", "").lower() == "instrumental" or any(
         says_instrumental(lines[n].words) for n in unsung
@@ -102,6 +103,15 @@ def read_lyrics(text: str, times: Sequence[float] | None = None, names: Collecti
     if (is_marked or is_only_notes) and not has_words(cells["lyrics"]):
         cells = {"lyrics": INSTRUMENTAL}
     return cells | ({"title": title} if title else {})
+
+
+def _opening_names(lines: list[Line]) -> list[str]:
+    """Return the parts of a line such as `Ann Lee - Rain`, if it is shown in the song's first second."""
+    first = next((line for line in lines if line.words), None)
+    if first is None or first.start is None or first.start >= 1:
+        return []
+    parts = first.words.split(" - ")
+    return parts if len(set(parts)) == 2 else []
 
 
 def _subtitles_as_lrc(text: str, format: str) -> str:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 
 from polycorpus.builders.corpus.file import File, format_suffix, stem
 from polycorpus.builders.corpus.listing import Corpus
-from polycorpus.builders.corpus.records import CHUNK_BYTES, Record
+from polycorpus.builders.corpus.records import CHUNK_BYTES, Record, as_skip
 from polycorpus.builders.formats.spans import END, START
 from polycorpus.builders.formats.tables.table import TableRow
 from polycorpus.builders.music.clips import Span, span_of, unread_times
@@ -130,7 +130,12 @@ class Prompting:
         spans = [span_of(version, place) for version in versions]
         may_be_cut = not context.has_other_clips and len(set(spans)) == 1
         for number, (version, span) in enumerate(zip(versions, spans, strict=True), 1):
-            entry = self._entry(record, scalar_cells(version), context)
+            try:
+                entry = self._entry(record, scalar_cells(version), context)
+            except BadRecord as error:
+                if not any(isinstance(each, Question) for each in entries):
+                    raise
+                entry = as_skip(error, record.source, record.place)  # an answer may give what the song lacks
             if isinstance(entry, Record) and len(versions) > 1:
                 entry.id = f"{record.id}/{number}"
             if isinstance(entry, Record) and span is not None:

@@ -15,7 +15,9 @@ _CALLED_INSTRUMENTAL = re.compile(r"(?:^|[,;] ?|\bis an? )instrumental(?: versio
 _ABOUT_MUSIC = re.compile(
     r"\b(?:\d+ ?bpm|tempo|genre|instrumental|vocals?|vocalist|melod(?:y|ies|ic)|synth\w*|guitars?|piano|drums?|bass\w*"
     r"|strings|percussion|acoustic|electronic|orchestral|ambient|cinematic|lo-?fi|hip.hop|jazz|rock|pop|folk|metal"
-    r"|techno|edm|funk|reggae|ballad|upbeat|mellow|energetic|melanchol\w+|atmospheric|features|featuring|track)\b"
+    r"|techno|edm|funk|reggae|ballad|upbeat|mellow|energetic|melanchol\w+|atmospheric|features|featuring|track"
+    r"|waltz|tango|polka|bossa|trance|dubstep|trap|disco|classical|blues|r&b|downtempo|chords?|riffs?|arpeggi\w+"
+    r"|accordions?|violins?|cellos?|flutes?|saxophones?|trumpets?|brass|banjos?|ukuleles?|harps?|pads|808s?|orchestra)\b"
 )
 _PERSONAL = re.compile(r"\b(?:i|me|my|you|your|we|our)\b")
 

@@ -4,7 +4,7 @@ import io
 import posixpath
 import re
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from polycorpus.builders.corpus.file import File, fold, stem
 from polycorpus.builders.corpus.listing import Corpus
@@ -35,8 +35,13 @@ def without_format_folders(path: str) -> str:
     >>> without_format_folders("corpus/wav48/p225/a"), without_format_folders("corpus/txt/p225/a")
     ('corpus/p225/a', 'corpus/p225/a')
     """
-    *folders, name = path.split("/")
-    return "/".join([*(each for each in folders if not _FORMAT_FOLDER.fullmatch(each)), name])
+    name_start = path.rfind("/") + 1
+    return _telling_parts(path[:name_start]) + path[name_start:]
+
+
+@lru_cache(maxsize=1024)
+def _telling_parts(folder: str) -> str:
+    return "/".join(each for each in folder.split("/") if not _FORMAT_FOLDER.fullmatch(each))
 
 
 def telling_folder(name: str) -> str:
@@ -121,8 +126,17 @@ class ClipFinder:
         except AmbiguousFile as error:
             return Clip(self.corpus.shown(reference), reference=reference, ambiguity=error.detail)
         except BadRecord:
+            if self._is_converted(reference):
+                return self._resolve(stem(reference.strip()), manifest, folders, self._suffixes, missing)
             return Clip(self.corpus.shown(missing), reference=missing)
         return Clip(file.name, file)
+
+    def _is_converted(self, reference: str) -> bool:
+        """Return whether the corpus has a missing clip's name, and no clip at all in its format."""
+        name = fold(reference.strip().replace("\\", "/").rpartition("/")[2])
+        suffix = posixpath.splitext(name)[1]
+        is_gone = suffix in RECORDING_SUFFIXES and suffix not in self._listed_suffixes
+        return is_gone and self.corpus.is_whole and stem(name) in self._stems
 
     def _audio_folders(self, manifest: File, home: str) -> list[str]:
         """Return the manifest's folder and the usual ones beside it, or nothing if there are none of those."""
@@ -139,8 +153,12 @@ class ClipFinder:
     @cached_property
     def _suffixes(self) -> list[str]:
         """The suffixes that an id's clip may have: those in the listing, and then the usual ones."""
-        listed = {file.suffix for file in self.corpus.listed.values()}
-        return list(dict.fromkeys([*(suffix for suffix in AUDIO_SUFFIXES if suffix in listed), *_USUAL_SUFFIXES]))
+        listed = (suffix for suffix in AUDIO_SUFFIXES if suffix in self._listed_suffixes)
+        return list(dict.fromkeys([*listed, *_USUAL_SUFFIXES]))
+
+    @cached_property
+    def _listed_suffixes(self) -> set[str]:
+        return {file.suffix for file in self.corpus.listed.values()}
 
     @cached_property
     def _stems(self) -> set[str]:

@@ -10,6 +10,13 @@ from polycorpus.rows.speech import AUDIO_COLUMNS, SPEAKER_COLUMNS, TEXT_COLUMNS
 _SPEAKER_NAMES = (*(name for name in SPEAKER_COLUMNS if name != "source"), "client_id", "spk", "spk_id")
 LANGUAGE_COLUMNS = ("language", "locale", "lang")
 MESSAGE_COLUMNS = {name: (name,) for name in ("messages", "audios", "training_mask", "speakers", "starts", "durations")}
+# A clip of the voice to imitate, as in the data of Qwen3-TTS, F5-TTS, CosyVoice and XTTS.
+VOICE_PROMPT_COLUMNS = tuple(
+    f"{role}_{sound}{ending}"
+    for role in ("ref", "reference", "prompt", "speaker")
+    for sound in ("audio", "wav", "speech")
+    for ending in ("", "_path", "_file")
+)
 COLUMNS = {
     "audio": AUDIO_COLUMNS,
     "text": TEXT_COLUMNS,

@@ -7,6 +7,7 @@ from itertools import pairwise
 
 from polycorpus.builders.formats.cue import SEVERAL_SPEAKERS, Cue
 from polycorpus.builders.speech.transcripts import labels
+from polycorpus.builders.speech.transcripts.conventions import UNSPACED
 from polycorpus.reports import Invalid, Question
 from polycorpus.rows.sound_words import mentions_sound
 
@@ -28,7 +29,9 @@ def take_speakers(cues: list[Cue]) -> Iterator[Question]:
     # "Ann: ..." may be speech. Names are labels where most cues have one, or where they take turns from the first on.
     usual, count = counts.most_common(1)[0] if counts else ("", 0)
     opens_a_talk = len(counts) > 1 and bool(names[0])
+    is_scripted = [bool(name) and _is_scripted(cue.lines[0]) for cue, name in zip(spoken, names, strict=True)]
     names_are_labels = counts.total() > max(1, len(spoken) / 2) or (opens_a_talk and count > 1)
+    names_are_labels |= bool(spoken) and is_scripted[0] and " " in names[0]  # a full name opens the file
     for cue in spoken:
         _take_labels(cue, counts if names_are_labels else Counter())
     # Labels that come only where the speaker changes hold until the next.
@@ -39,11 +42,22 @@ def take_speakers(cues: list[Cue]) -> Iterator[Question]:
     if marked:
         fix = 'a new speaker has no name; tag cues as in [Ann]: ..., or accept it with speakers_per="recording"'
         yield Question(marked.place, UNNAMED_CHANGE, fix)
-    for cue, name in zip(spoken, names, strict=True):
+    for cue, name, may_be_label in zip(spoken, names, is_scripted, strict=True):
         is_left = bool(name) and not names_are_labels and name != cue.speaker and not labels.is_evident(name)
-        if is_left and (opens_a_talk or counts[name] > 1):
+        if is_left and (opens_a_talk or counts[name] > 1 or may_be_label):
             fix = f"if '{name}:' is a tag, write [{name}]:; if it is spoken, remove the colon"
             cue.skip = cue.skip or Invalid(cue.place, "transcript that holds speaker tags", fix)
+
+
+def _is_scripted(line: str) -> bool:
+    """Return whether a name opens a line and a new sentence follows, as in `Ann: Go.` but not `Paris: a city`."""
+    words = _parts(line)[1]
+    label = labels.name_label(words)
+    if label is None or label.name[0].islower():
+        return False
+    if UNSPACED.match(label.name):
+        return len(label.name) <= 3
+    return bool(re.match(r"[^\W\d]{2}", words[label.end :])) and words[label.end].isupper()
 
 
 def _take_headings(cues: list[Cue]) -> None:

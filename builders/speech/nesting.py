@@ -33,8 +33,7 @@ def unnested(row: TableRow) -> TableRow:
         InvalidRecord: The audio cell has other times than the row.
     """
     audio = row.get(*AUDIO_COLUMNS)
-    is_plain_path = type(audio) is str and audio[-4:].lower() in (".wav", ".mp3", "flac")
-    inner = {} if is_plain_path else _audio_span(audio, is_speechbrain="wav" in row.cells)
+    inner = {} if _is_plain_path(audio) else _audio_span(audio, is_speechbrain="wav" in row.cells)
     if inner:
         own, nested = spans.written_range(row), spans.written_range(TableRow(row.place, inner))
         if any(None not in pair and pair[0] != pair[1] for pair in zip(own, nested, strict=True)):
@@ -44,6 +43,10 @@ def unnested(row: TableRow) -> TableRow:
     for cells in held_spans(row).values():
         row = with_cells(row, **cells)
     return row
+
+
+def _is_plain_path(cell: Any) -> bool:
+    return type(cell) is str and cell[-4:].lower() in (".wav", ".mp3", "flac")
 
 
 def held_spans(row: TableRow) -> dict[str, dict[str, Any]]:
@@ -69,6 +72,8 @@ def held_spans(row: TableRow) -> dict[str, dict[str, Any]]:
 
 def audio_cell(cell: Any) -> Any:
     """Return a clip's path, its bytes, or an object with `path` and perhaps `bytes` or `array`, without any times."""
+    if _is_plain_path(cell):
+        return cell
     cell = _one_clip(cell)
     if isinstance(cell, str):
         timed = cell[-1:].isdigit() and (_SAMPLE_RANGE.fullmatch(cell) or _MEDIA_FRAGMENT.fullmatch(cell))

@@ -15,11 +15,12 @@ from polycorpus.builders.corpus.media import Media
 from polycorpus.builders.corpus.records import Record, Source
 from polycorpus.builders.engine.near.sketches import Deduplicator
 from polycorpus.builders.engine.scan import Scan
+from polycorpus.builders.engine.selection import Selection
 from polycorpus.builders.formats.archives.shards import SHARD_SUFFIX
 from polycorpus.builders.formats.tables.table import TABLE_SUFFIXES
 from polycorpus.builders.speech.arranging import Arranger
 from polycorpus.builders.speech.clips import RECORDING_SUFFIXES, ClipFinder
-from polycorpus.builders.speech.columns import COLUMNS
+from polycorpus.builders.speech.columns import COLUMNS, VOICE_PROMPT_COLUMNS
 from polycorpus.builders.speech.cue_speakers import UNNAMED_CHANGE
 from polycorpus.builders.speech.deduplicator import SKETCHES_KEY, ClipSketcher, clip_deduplicator
 from polycorpus.builders.speech.layouts.commonvoice import CommonVoice
@@ -46,8 +47,9 @@ from polycorpus.builders.speech.speakers import Speakers, qualify_speakers
 from polycorpus.builders.speech.subtitle_languages import SubtitleLanguages
 from polycorpus.builders.speech.survey import SpeechSurvey, has_times
 from polycorpus.builders.speech.transcripts.markup import TranscriptCleaner
+from polycorpus.builders.speech.transcripts.rivals import RivalTranscripts
 from polycorpus.builders.speech.transcripts.validation import TranscriptValidator
-from polycorpus.builders.speech.turns import Conversation, SpeechTurn, clips_of
+from polycorpus.builders.speech.turns import Conversation, SpeechTurn, clips_of, record_bytes
 from polycorpus.errors import BadRecord, OptionError
 from polycorpus.media.levels import Levels
 from polycorpus.protocol import Row, RowProcessor, length_limits, recogniser_tags, speech_task
@@ -65,6 +67,7 @@ class Speech(CorpusBuilder):
     READS = "tables and lists of audio and text, the standard corpora, or recordings with a .txt, .srt or .json each"
     SUFFIXES = (*RECORDING_SUFFIXES, *TABLE_SUFFIXES, *SIDECAR_SUFFIXES, SHARD_SUFFIX, *_LIST_SUFFIXES)
     COLUMNS = COLUMNS
+    IDLE_MEDIA_COLUMNS = VOICE_PROMPT_COLUMNS
     PLAIN_COLUMNS = ("messages", "speakers", "training_mask", "audios")
     OPTIONS = SpeechOptions
     options: SpeechOptions
@@ -91,6 +94,7 @@ class Speech(CorpusBuilder):
         self._arranger = Arranger(self._sounds) if self.options.join_clips or self.options.max_speaker_hours else None
         self._shards_skimmed = 0
         self._has_segments = False
+        self._rivals = RivalTranscripts()
         own_tags = recogniser_tags(self.processor)
         kept_tags = (*(self.options.keep_tags or ()), *(own_tags or ()))
         cleaner = TranscriptCleaner(kept_tags, for_recognition=own_tags is not None)
@@ -130,12 +134,17 @@ class Speech(CorpusBuilder):
         answered = {unread_key_reason(key) for key in self.options.ignore_message_keys or ()}
         if self.options.speakers_per or not self._needs_voices:
             answered.add(UNNAMED_CHANGE)
+        manifests = {file.name: file for file in files if file.suffix != SHARD_SUFFIX}
         sources = []
         for source in super().sources(files):
             if self._cleaner:
                 source = TranscriptValidator(self._cleaner, self.files, source.read).validated(source)
             read = partial(_with_options, source.read, self.options, answered)
-            sources.append(replace(source, read=read, skim=self._skim(source, answered)))
+            source = replace(source, read=read, skim=self._skim(source, answered))
+            if source.name in manifests:
+                text_files = (manifests[source.name], *source.files)
+                source = replace(source, content_bytes=record_bytes(text_files))
+            sources.append(source)
         return sources
 
     def _skim(self, source: Source, answered: set[str]) -> Read | None:
@@ -158,6 +167,7 @@ class Speech(CorpusBuilder):
     def survey(self, records: Scan) -> None:
         given = self.options.speakers
         is_partial = self.is_sample or (self.is_stream and given is not None)
+        is_compared = self._rival_filter()
         source, source_number = None, 0
         for record in records:
             if records.source is not source:
@@ -166,11 +176,24 @@ class Speech(CorpusBuilder):
                     self._survey.observe_header(record.rows[0])
             self._survey.observe(source_number, record)
             self._has_segments = self._has_segments or any(clip.is_segment for clip in clips_of(record))
+            if is_compared(record):
+                self._rivals.observe(record.content)
+        self._rivals.finish()
         if given is None:
             self._speakers = Speakers.found(self._survey.names)
         if self._needs_voices:
             for question in self._survey.speaker_questions(self._speakers, is_settled=bool(self.options.speakers_per)):
                 self.ask(question.source, question.reason, question.detail, question.columns, question.role)
+
+    def _rival_filter(self) -> Callable[[Record], bool]:
+        """Return which records may be rivals. The user's functions may choose among a clip's texts, or add some."""
+        options = self.options
+        if self.is_batch or not options.validate_clips or options.transform or callable(options.where):
+            return lambda record: False
+        if not options.where:
+            return lambda record: True
+        selection = Selection(options, COLUMNS, own_where=False)
+        return lambda record: isinstance(selection.apply(record), Record)
 
     def _survey_changed_records(self) -> bool:
         return False
@@ -215,6 +238,7 @@ class Speech(CorpusBuilder):
         talk = record.content
         if not any(turn.clip for turn in talk.turns):
             raise BadRecord("no audio", "none of its messages has an audio part")
+        self._rivals.check(talk)
         if self.processor is not None:
             check_text_size(*(turn.text for turn in talk.turns))
         runs: list[list[DecodedTurn]] = [[]]

@@ -1,6 +1,6 @@
 """The one shape into which every speech layout is read."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,6 +10,8 @@ from polycorpus.builders.formats.spans import AudioSpan
 from polycorpus.builders.formats.tables.table import TableRow
 from polycorpus.digest import digest
 from polycorpus.reports import Skip
+
+_BYTES_A_CHARACTER = 16  # a record has several objects for each short line of its file
 
 
 @dataclass(slots=True)
@@ -90,6 +92,17 @@ def _file_weight(clip: Clip) -> int:
     if clip.end is not None:
         return int(min(max(clip.end - clip.start, 0), 2**20) * 2**17)
     return clip.file.size if clip.file else 0
+
+
+def record_bytes(text_files: Iterable[File]) -> int | None:
+    """Return about how much memory the records take that are read from these files, or None if that is not known."""
+    total = 0
+    for file in text_files:
+        size = file.content_size
+        if size is None:
+            return None
+        total += size
+    return _BYTES_A_CHARACTER * total
 
 
 def with_cells(row: TableRow, **cells: Any) -> TableRow:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from polycorpus.errors import BadRecord, InvalidRecord
+from polycorpus.rows.invisible import without_invisibles
 from polycorpus.rows.languages import language_code
 from polycorpus.rows.lyrics import INSTRUMENTAL, has_words
 
@@ -110,7 +111,7 @@ def parse_text(cells: Mapping[str, Any], name: str) -> str:
     value = cells.get(name, "")
     if isinstance(value, bool) or not isinstance(value, str | int | float):
         raise BadRecord("malformed record", f"`{name}` must be text, not {type(value).__name__}")
-    return str(_whole(value)).replace("\r\n", "\n").strip()
+    return without_invisibles(str(_whole(value))).replace("\r\n", "\n").strip()
 
 
 def _known_text(cells: Mapping[str, Any], name: str) -> str:

@@ -23,6 +23,7 @@ from polycorpus.builders.formats.tables.delimited import parse_cells
 from polycorpus.builders.formats.tables.table import RawRecord
 from polycorpus.builders.speech.clips import ClipFinder
 from polycorpus.builders.speech.layouts.leftovers import LeftoverLayout
+from polycorpus.builders.speech.layouts.list_lines import list_lines
 from polycorpus.builders.speech.layouts.table import TableReader
 from polycorpus.builders.speech.turns import base_name
 from polycorpus.reports import Question, Skip
@@ -112,7 +113,7 @@ def _may_be_transcript(text: str) -> bool:
 
 
 def _lines(file: File) -> Iterator[tuple[str, str]]:
-    for number, line in enumerate(file.lines(), 1):
+    for number, line in list_lines(file):
         if line.strip(" \t\n,;") and not (line.startswith("# ") or _PINYIN_LINE.fullmatch(line)):
             yield f"{file.name}:{number}", line.strip()
 
@@ -210,7 +211,7 @@ _FORMS: tuple[ParseLine, ...] = (
     _by_tabs,
     partial(_by_separator, ","),
     partial(_by_separator, ";"),
-    partial(_by_first, r"\s+(?:::\s+)?"),
+    partial(_by_first, r"\s+(?:(?:::?|[-–—=]>?)\s+)?"),
     partial(_by_first, r":\s*"),
     _after_prompt_id,
     _festival,

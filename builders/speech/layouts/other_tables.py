@@ -1,7 +1,7 @@
 """Tables that only their cells can explain: other toolkits' column names, and JSON in other shapes."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import replace
+import re
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -14,7 +14,7 @@ from polycorpus.builders.formats.tables.columns import Columns, first_present
 from polycorpus.builders.formats.tables.table import TABLE_SUFFIXES, NotThisTable, RawRecord, source_records
 from polycorpus.builders.speech.columns import LANGUAGE_COLUMNS, is_speech_table
 from polycorpus.builders.speech.layouts import chats, documents
-from polycorpus.builders.speech.layouts.headers import MANIFEST_SUFFIXES
+from polycorpus.builders.speech.layouts.headers import MANIFEST_SUFFIXES, with_columns
 from polycorpus.builders.speech.layouts.leftovers import LeftoverLayout
 from polycorpus.builders.speech.layouts.table import ReadRecords, TableReader
 from polycorpus.builders.speech.nesting import audio_cell
@@ -22,6 +22,8 @@ from polycorpus.evaluation import split_words
 from polycorpus.rows.speech import AUDIO_COLUMNS, TEXT_COLUMNS
 
 _RECORDS_TRIED = 20
+# A file of text, as in NeMo's `text_filepath`, or ModelScope's `Text:LABEL`.
+_TEXT_BY_NAME = re.compile(r"(?:text|txt|transcript|transcription)(?:_(?:file|path|file_?path|file_?name)|:label)")
 Cells = dict[str, Any]
 
 
@@ -66,7 +68,7 @@ class OtherTables(LeftoverLayout):
             return None
         try:
             read = None if shape is source_records else shape
-            table = TableReader(_with_columns(file, found), self.finder, self.validates, read, may_lack_text=True)
+            table = TableReader(with_columns(file, found), self.finder, self.validates, read, may_lack_text=True)
         except NotThisTable:  # the layout of ordinary tables has said what it lacks
             return None
         # A table with no text would only take the clips from the files that have it.
@@ -106,6 +108,9 @@ class OtherTables(LeftoverLayout):
 
 def _text_column(row: Cells, audio: str | None, file: File) -> dict[str, str]:
     """Return the transcript's column, where a toolkit gives it a name that could mean something else elsewhere."""
+    named = [key for key in row if _TEXT_BY_NAME.fullmatch(key)]
+    if len(named) == 1:
+        return {"text": named[0]}
     if audio == "wav" and isinstance(row.get("words"), str):  # SpeechBrain
         return {"text": "words"}
     if isinstance(row.get("utterance"), str) and " " in row["utterance"].strip():  # elsewhere it is an id
@@ -141,13 +146,3 @@ def _segments(shape: Callable[[File], Iterable[Any]], file: File) -> documents.R
 
 def _keyed(record: RawRecord, options: Columns) -> Cells:
     return dict(zip(options.spelling(tuple(map(str, record.cells))), record.cells.values(), strict=True))
-
-
-def _with_columns(file: File, found: Mapping[str, str]) -> File:
-    """Return the file as if `columns=` had also named these."""
-    if not found or file.columns is None:
-        return file
-    given = file.columns.given if isinstance(file.columns.given, Mapping) else {}
-    options = replace(file.columns, given={**given, **found}, _headers={})
-    options.kept, options.media_name = file.columns.kept, file.columns.media_name
-    return replace(file, columns=options)

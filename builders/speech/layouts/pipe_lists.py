@@ -23,6 +23,7 @@ from polycorpus.builders.formats.tables.delimited import HEADER_SEARCH_LINES, co
 from polycorpus.builders.formats.tables.table import object_row
 from polycorpus.builders.speech.clips import RECORDING_SUFFIXES, ClipFinder
 from polycorpus.builders.speech.columns import COLUMNS
+from polycorpus.builders.speech.layouts.list_lines import list_lines
 from polycorpus.builders.speech.rewriting import row_turn, turn_source, utterances
 from polycorpus.builders.speech.turns import with_cells
 from polycorpus.reports import Question, Skip
@@ -50,7 +51,7 @@ class PipeList(ManifestLayout):
     def source(self, corpus: Corpus, file: File) -> Source | None:
         if is_note(file) or not _is_pipe_list(file):
             return None
-        lines = [line.strip() for line in islice(file.lines(), _LINES_TRIED) if "|" in line]
+        lines = [line.strip() for _, line in islice(list_lines(file), _LINES_TRIED) if "|" in line]
         padded = _is_padded(lines)
         rows = [_cells(line, padded) for line in lines]
         header = next(filter(_is_header, rows), [])
@@ -60,7 +61,7 @@ class PipeList(ManifestLayout):
 
 
 def _is_pipe_list(manifest: File) -> bool:
-    lines = [line for line in islice(manifest.lines(), HEADER_SEARCH_LINES) if line.strip()]
+    lines = [line for _, line in islice(list_lines(manifest), HEADER_SEARCH_LINES) if line.strip()]
     return 2 * sum("|" in line for line in lines) >= len(lines) > 0
 
 
@@ -78,7 +79,7 @@ def _read(
     if not names:
         return
     started = False
-    for number, line in enumerate(manifest.lines(), 1):
+    for number, line in list_lines(manifest):
         place, cells = f"{manifest.name}:{number}", _cells(line.strip(), padded)
         if not cells or _is_header(cells):
             continue

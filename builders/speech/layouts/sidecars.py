@@ -41,7 +41,15 @@ from polycorpus.builders.speech.rewriting import (
 )
 from polycorpus.builders.speech.subtitle_languages import SubtitleLanguages
 from polycorpus.builders.speech.transcripts.markup import TranscriptCleaner
-from polycorpus.builders.speech.turns import Clip, Conversation, SpeechTurn, as_record, clips_of, with_cells
+from polycorpus.builders.speech.turns import (
+    Clip,
+    Conversation,
+    SpeechTurn,
+    as_record,
+    clips_of,
+    record_bytes,
+    with_cells,
+)
 from polycorpus.errors import BadRecord, TransientError
 from polycorpus.reports import Question, Skip
 from polycorpus.rows.speech import TEXT_COLUMNS
@@ -82,6 +90,7 @@ class Sidecars:
             turn_columns(self.finder) | {role: COLUMNS[role] for role in ("start", "end", "channel")},
             joins_tables=has_json or is_rewritten(self.finder),
             skim=partial(reader.read, skim=not is_rewritten(self.finder)),
+            content_bytes=record_bytes(each.file for pair in pairs for each in pair.sidecars),
         )
 
     def _lone_transcripts(self, files: Unclaimed) -> list[File]:

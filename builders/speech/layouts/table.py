@@ -15,16 +15,23 @@ from polycorpus.builders.corpus.layouts import ManifestLayout, Unclaimed
 from polycorpus.builders.corpus.listing import Corpus
 from polycorpus.builders.corpus.records import Record, Source, as_skip
 from polycorpus.builders.formats import spans
-from polycorpus.builders.formats.tables.columns import SPLIT_COLUMNS, Columns, first_present
+from polycorpus.builders.formats.tables.columns import SPLIT_HINTS, Columns, first_present
 from polycorpus.builders.formats.tables.json_values import JSON_SUFFIXES
 from polycorpus.builders.formats.tables.parquet import read_features
 from polycorpus.builders.formats.tables.rows import SiblingIds, with_path_columns
-from polycorpus.builders.formats.tables.table import RawRecord, TableRow, read_records, read_table, source_records
+from polycorpus.builders.formats.tables.table import (
+    RawRecord,
+    TableRow,
+    by_column_name,
+    read_records,
+    read_table,
+    source_records,
+)
 from polycorpus.builders.speech.cells import transcript_of
 from polycorpus.builders.speech.clips import ClipFinder
 from polycorpus.builders.speech.columns import COLUMNS, LANGUAGE_COLUMNS, MESSAGE_COLUMNS, is_speech_table, speaker_of
 from polycorpus.builders.speech.layouts.documents import has_segments, segment_records
-from polycorpus.builders.speech.layouts.headers import MANIFEST_SUFFIXES
+from polycorpus.builders.speech.layouts.headers import MANIFEST_SUFFIXES, with_columns
 from polycorpus.builders.speech.layouts.messages import message_questions, messages_record
 from polycorpus.builders.speech.nesting import HOLDERS, audio_cell, held_spans, nested_questions, unnested
 from polycorpus.builders.speech.rewriting import TurnRow, is_rewritten
@@ -41,6 +48,8 @@ from polycorpus.rows.speech import AUDIO_COLUMNS, TEXT_COLUMNS
 
 _ROWS_ASKED = 100  # about unread times; later, only rows with half of a time range are
 _MEDIA_COLUMNS = {*AUDIO_COLUMNS, "audios"}
+_START_KEYS = frozenset(spans.START)
+_SEGMENT_ID_COLUMNS = ("sid", "segment_id")
 _FILE_KEYS = {"bytes", "path", "array", "sampling_rate"}
 _ANSWER_COLUMNS = ("answer", "answers", "response", "output")
 _QUESTION_COLUMNS = ("question", "instruction", "prompt", "query")
@@ -68,7 +77,19 @@ class SpeechTables(ManifestLayout):
         table = TableReader(file, self.finder, self.validates)
         if has_segments(table.first.cells) and not (file.columns and file.columns.transformer):
             table = TableReader(file, self.finder, self.validates, _segments)
+        id_column = self._cut_clip_column(table.first, file)
+        if id_column:
+            table = TableReader(with_columns(file, {"audio": id_column}), self.finder, self.validates)
         return table.source()
+
+    def _cut_clip_column(self, row: TableRow, file: File) -> str | None:
+        """Return the column of ids, if those name clips that were cut from recordings which are not there."""
+        column, path = first_present(_SEGMENT_ID_COLUMNS, row.header), row.get(*AUDIO_COLUMNS)
+        if column is None or not isinstance(path, str) or is_rewritten(self.finder):
+            return None
+        whole_row = next((each for each in source_records(file) if isinstance(each, RawRecord)), None)
+        id = whole_row and by_column_name(whole_row.cells).get(column)
+        return column if self.finder.names_clip(id, file) and not self.finder.names_clip(path, file) else None
 
 
 class ParsedTable(ManifestLayout):
@@ -131,7 +152,7 @@ class TableReader:
     def source(self) -> Source:
         """Return the table's source. Only its own records can show the splits of a table that needs parsing."""
         is_parsed = self._records is not None
-        has_split = not self.header.isdisjoint(SPLIT_COLUMNS) or is_rewritten(self.finder)
+        has_split = not self.header.isdisjoint(SPLIT_HINTS) or is_rewritten(self.finder)
         return Source(
             self.manifest.name,
             self.read,
@@ -162,19 +183,24 @@ class TableReader:
     def read(self, *, skim: bool = False) -> Iterator[Record | Skip]:
         """Yield the records. A conversation comes at its last row, so only unfinished ones are held in memory.
 
-        With `skim`, yield only one single turn of each speaker, folder and language, and no embedded audio.
+        With `skim`, yield only one single turn of each speaker, folder and language, and no embedded audio. The rows
+        that name the same whole file come too, since their texts may differ.
         """
         is_silent = skim and self._embeds_audio
         unfinished: dict[str, list[tuple[int, TableRow]]] = {}
         seen: set[tuple[object, ...]] = set()
         siblings = SiblingIds()
+        paths: list[str] = []
         last_header = None
         for number, row in enumerate(self._rows(without_audio=is_silent)):
             if isinstance(row, Skip):
                 yield row
                 continue
             key = _conversation_key(row)
-            likeness = _likeness(row) if skim and not (key or row.get("messages")) else None
+            likeness = None
+            if skim and not (key or row.get("messages")):
+                likeness = _likeness(row)
+                paths.append(_whole_path(row))
             if likeness in seen:
                 continue
             yield from _questions(row, is_new=number < _ROWS_ASKED or row.spelling is not last_header)
@@ -191,6 +217,10 @@ class TableReader:
                 if likeness is not None and not any(clip.reference for clip in clips_of(entry)):
                     seen.add(likeness)
             yield entry
+        repeated = {path for path, count in Counter(paths).items() if path and count > 1}
+        for number, row in enumerate(self._rows(without_audio=is_silent) if repeated else ()):
+            if isinstance(row, TableRow) and _whole_path(row) in repeated and not _conversation_key(row):
+                yield self._entry([(number, row)], "", is_silent)
 
     def _is_header(self, names: Set[str]) -> bool:
         return is_speech_table({*names, *self._path_keys}, needs_text=self._needs_text)
@@ -436,6 +466,12 @@ def _likeness(row: TableRow) -> tuple[object, ...]:
     where = path if speaker.startswith("SPEAKER_") else path.replace("\\", "/").rpartition("/")[0]
     voices = () if speaker else tuple(str(cell) for key, cell in row.cells.items() if is_like_a_speaker(key))
     return speaker, where, voices, row.get(*LANGUAGE_COLUMNS) is None, survey_key(row.get(*TEXT_COLUMNS))
+
+
+def _whole_path(row: TableRow) -> str:
+    """Return the path that a row names, or "" if it has a start or names none."""
+    path = row.get(*AUDIO_COLUMNS)
+    return path if isinstance(path, str) and _START_KEYS.isdisjoint(row.cells) else ""
 
 
 def _conversation_key(row: TableRow) -> str:

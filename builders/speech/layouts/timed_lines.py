@@ -2,6 +2,7 @@
 
 import math
 import re
+from itertools import takewhile
 from typing import NamedTuple
 
 from polycorpus.builders.formats.cue import TO_THE_END, Cue, clock_seconds
@@ -38,6 +39,8 @@ _FORMS = (
     _form(rf"(?P<start>{_TIME})s? *-+> *(?P<end>{_TIME})s?{_TEXT}"),
     _form(rf"(?=\d+:\d\d[:.]\d)(?P<start>{_CLOCK})(?:{_TO}|\s+)(?P<end>{_CLOCK}){_TEXT}"),
     _form(rf"(?P<start>{_CLOCK}|{_DECIMAL})s?(?:{_TO}|\s+)(?P<end>{_CLOCK}|{_DECIMAL})s?{_TEXT}", is_sure=False),
+    _form(rf"\[(?P<start>\d{{1,3}}) ?- ?(?P<end>\d{{1,3}})\]{_TEXT}", is_sure=False),
+    _form(rf"(?P<start>{_TIME})s *[-–] *(?P<end>{_TIME})s{_TEXT}", is_sure=False),
     # Ann [1.0 - 2.5]: ...
     _form(rf"{_NAME}:? *[\[(] *(?=\d+[:.s])(?P<start>{_TIME})s?{_TO}(?P<end>{_TIME})s? *[\])]{_TEXT}", is_sure=False),
     _form(rf"{_NAME}:?\s+(?P<start>{_CLOCK}|{_DECIMAL})s?(?:{_TO}|\s+)(?P<end>{_TIME})s?{_TEXT}", is_sure=False),
@@ -50,7 +53,14 @@ _FORMS = (
 )
 _TRACK = re.compile(r"\A(?:[A-Z]{1,2}|\d+|_) (?=SPEAKER_\d)")  # pyannote's name for a segment
 _UTTERANCE_ID = re.compile(r"\S{8,}[-_]\d{4,}")
-_HAS_TIME = re.compile(r"\d[:.,s]\d|\ds")
+_HAS_TIME = re.compile(r"\d[:.,s]\d|\ds|\d ?- ?\d+\]")
+_TWO_NUMBERS = re.compile(r"\W{0,3}(\d+(?:[hms:.]\d+){0,3})(?:m?s)?\W{1,6}(\d+(?:[hms:.]\d+){0,3})(?:m?s)?\W")
+# What may fill a column of speakers between the times and the words. All but the first need a sentence after them.
+_SPEAKER_CELL = re.compile(
+    r"(?i:(?:speaker|spkr?)[_-]?\d{1,3})[ ,;|:]+"
+    r"|(?:[A-H]|S?\d{1,2}|None|UNKNOWN) +(?=[A-Z][a-z']|I |[\u3040-\ud7a3])"
+    r"|[A-Z][\w.'-]{0,20}(?: [A-Z\d][\w.'-]{0,20})?[,;](?=[A-Z\"])"
+)
 _NOT_SPOKEN = re.compile(
     r"Transcribed by https?://\S+|\\\t.*|[=_*-]{3,}|.{1,60} (?:started|stopped) transcription"
     r"|(?:whisper|ggml|output)_[a-z_]+ ?: .*"  # the log of whisper.cpp
@@ -79,7 +89,40 @@ def line_cues(text: str, name: str) -> list[Cue]:
             cues[-1].lines.append(line)
     if "end" not in form.pattern.groupindex:
         _end_at_next_start(cues)
+    _take_speaker_column(cues)
     return cues
+
+
+def opens_with_ranges(lines: list[str]) -> bool:
+    """Return whether each of several lines opens with two rising numbers, which are times in whatever unit.
+
+    >>> opens_with_ranges(["(0, 3, 'Hi.')", "(4, 7, 'Bye.')"]), opens_with_ranges(["1,000 came", "2,000 left"])
+    (True, False)
+    """
+    if len(lines) < 2:
+        return False
+    previous: list[int] = []
+    for line in lines:
+        numbers = _TWO_NUMBERS.match(line[:200])
+        if numbers is None:
+            return False
+        start, end = ([int(part) for part in re.findall(r"\d+", number)] for number in numbers.groups())
+        if not previous <= start < end:
+            return False
+        previous = start
+    return True
+
+
+def _take_speaker_column(cues: list[Cue]) -> None:
+    """Move the first word of each cue to its `speaker`, if in every cue that word is like a speaker's cell."""
+    spoken = [cue for cue in cues if cue.lines and cue.lines[0]]
+    if len(spoken) < 2 or any(cue.speaker for cue in spoken):
+        return
+    cells = list(takewhile(bool, (_SPEAKER_CELL.match(cue.lines[0]) for cue in spoken)))
+    if len(cells) < len(spoken):
+        return
+    for cue, cell in zip(spoken, filter(None, cells), strict=True):
+        cue.speaker, cue.lines[0] = cell[0].strip(" ,;|:"), cue.lines[0][cell.end() :]
 
 
 def _form_of(lines: list[str]) -> Form | None:

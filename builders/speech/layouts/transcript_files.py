@@ -9,15 +9,18 @@ from polycorpus.builders.formats.cue import Cue
 from polycorpus.builders.formats.subtitles import SUBTITLE_SUFFIXES, subtitle_cues, subtitle_format
 from polycorpus.builders.formats.tables.json_values import read_document
 from polycorpus.builders.formats.tables.table import TableRow, object_row
-from polycorpus.builders.speech.layouts.timed_lines import line_cues
+from polycorpus.builders.speech.layouts.timed_lines import line_cues, opens_with_ranges
 from polycorpus.builders.speech.layouts.whisper import SEGMENT_TABLE_SUFFIXES, segment_cues, segments_of, table_cues
+from polycorpus.builders.speech.transcripts.labels import sure_label
 from polycorpus.errors import InvalidRecord
 
 _MAX_JSON_BYTES = 2**27  # a day of speech with the time of each word
 _HTK_LABEL = re.compile(r"\s*\d[\d.]* +\d[\d.]* +[^\s.!?。]+ *\n\s*\d[\d.]* +\d[\d.]* +\S+ *(?:\n|\Z)")
 _LRS_SENTENCE = re.compile(r"Text: (.*)\nConf: ")  # LRS2 and LRS3; a table of words may follow
 _TABLE_HEADER = re.compile(r"(?i)start([\t,;])end\1")
-_MAY_BE_MORE = re.compile(rb"[:<\[(\t\x15]|\d[.,]\d|\xef\xbc\x9a|SPEAKER|\A(?i:start)")  # with a full-width colon
+_MAY_BE_MORE = re.compile(
+    rb"[:<\[(\t\x15]|\d[.,]\d|\xef\xbc\x9a|SPEAKER|peaker.{0,5}\n|\A(?i:start)"
+)  # with a full-width colon
 
 
 class Transcript(NamedTuple):
@@ -50,7 +53,17 @@ def read_transcript(file: File) -> Transcript:
     cues = line_cues(text, file.name)
     if cues:
         return Transcript(cues)
-    return Transcript(text=" ".join(filter(None, map(str.strip, text.splitlines()))))
+    lines = list(filter(None, map(str.strip, text.splitlines())))
+    if opens_with_ranges(lines):
+        detail = f"its lines open as in {lines[0][:40]!r}; give SRT, or a table with start and end in seconds"
+        raise InvalidRecord("transcript that holds times", detail, file.name)
+    return Transcript(text=" ".join([*map(_as_label, lines[:-1]), *lines[-1:]]))
+
+
+def _as_label(line: str) -> str:
+    """Return a line with a colon if it is only a label, such as `Speaker 1` above that speaker's words."""
+    label = sure_label(f"{line}:")
+    return f"{line}:" if label and label.end > len(line) else line
 
 
 def is_plain_sentence(content: bytes) -> bool:

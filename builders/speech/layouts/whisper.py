@@ -1,17 +1,23 @@
 """A recogniser's segments, as JSON or as a table: those of Whisper and its ports, and of services that diarize."""
 
 import math
-from collections.abc import Mapping, Set
+import re
+from collections.abc import Iterator, Mapping, Set
+from itertools import islice
 from statistics import median
 from typing import Any
 
 from polycorpus.builders.corpus.file import File
 from polycorpus.builders.formats.cue import TO_THE_END, Cue
+from polycorpus.builders.formats.tables.delimited import SEPARATORS, Header, parse_cells, read_cells
 from polycorpus.builders.formats.tables.rows import object_row
 from polycorpus.builders.formats.tables.table import RawRecord, by_column_name, source_records
 from polycorpus.builders.speech.layouts.timed_lines import seconds_of
+from polycorpus.builders.speech.transcripts.conventions import UNSPACED
+from polycorpus.builders.speech.transcripts.labels import sure_label
 from polycorpus.builders.speech.transcripts.rate import is_too_fast
 from polycorpus.errors import BadRecord, TransientError
+from polycorpus.media.suffixes import MEDIA_SUFFIXES
 from polycorpus.reports import Skip
 from polycorpus.rows.speech import AUDIO_COLUMNS, TEXT_COLUMNS
 
@@ -27,6 +33,18 @@ _STARTS = ("start", "start_time", "starttime", "begin", "begin_time", "start_ms"
 _ENDS = ("end", "end_time", "endtime", "stop", "end_ms", "end_timestamp", "to")
 _TEXTS = (*TEXT_COLUMNS, "segs", "content", "words")
 _SPEAKERS = ("speaker", "speaker_id", "speaker_name", "speaker_label", "spk")
+_LOOSE_TEXTS = ("segment", "utterance", "dialogue", "subtitle", "speech")  # these may also hold an id
+_UNIT = re.compile(r"_?[(\[](?:(ms)|s|secs?|seconds)[)\]]$")  # as in `Start (s)`
+_TIME = re.compile(r"\d[\d:]*(?:\.\d+)?")
+# The columns of tables with no header, by which of their cells are times: whisper.cpp's, diarizers', and
+# whisper-timestamped's.
+_HEADERLESS = {
+    (True, True, False): ["start", "end", "text"],
+    (True, True, False, False): ["start", "end", "speaker", "text"],
+    (False, True, True, False): ["speaker", "start", "end", "text"],
+    (False, True, True): ["text", "start", "end"],
+}
+_ROWS_TRIED = 20
 _SHORTEST_IN_MS = 100  # a usual segment lasts more milliseconds than this, and fewer seconds
 
 
@@ -71,26 +89,70 @@ def is_segment_table(file: File) -> bool:
     if file.columns and file.columns.transformer:  # the function gets the table's own rows, and names the audio
         return False
     try:
-        first = next((record for record in source_records(file) if isinstance(record, RawRecord)), None)
+        first = next((record for record in _table_records(file) if isinstance(record, RawRecord)), None)
     except TransientError:
         raise
     except BadRecord:
         return False
     if first is None:
         return False
-    names = object_row(first.cells, first.place, file).cells.keys()
+    names = _table_cells(first, file).keys()
     return _has_segment_columns(names) and names.isdisjoint(AUDIO_COLUMNS)
 
 
 def table_cues(file: File) -> list[Cue]:
     """Return the cues of a table of segments."""
     cues = []
-    for record in source_records(file):
+    for record in _table_records(file):
         if isinstance(record, Skip):
             cues.append(Cue(record.source, math.nan, math.nan, skip=record))
         else:
-            cues.append(_cue(object_row(record.cells, record.place, file).cells, record.place))
+            cues.append(_cue(_table_cells(record, file), record.place))
     return _in_seconds(cues)
+
+
+def _table_records(file: File) -> Iterator[RawRecord | Skip]:
+    is_named = file.suffix == ".jsonl" or bool(file.columns and isinstance(file.columns.given, list))
+    header = None if is_named else _implied_header(file)
+    if header is None:
+        yield from source_records(file)
+        return
+    for number, cells in read_cells(file.lines(), header):
+        place = f"{file.name}:{number}"
+        if len(cells) > len(header.columns):
+            yield Skip(place, "row with too many cells", f"the others are {', '.join(header.columns)}")
+        else:
+            yield RawRecord(place, dict(zip(header.columns, cells, strict=False)), is_text=True)
+
+
+def _implied_header(file: File) -> Header | None:
+    """Return the columns of a table that opens with a start, an end and words, and has sentences in most rows."""
+    lines = [line for line in islice(file.lines(), _ROWS_TRIED) if line.strip()]
+    for separator in SEPARATORS if lines else ():
+        first = [cell.strip() for cell in parse_cells(lines[0], separator) or ()]
+        columns = _HEADERLESS.get(tuple(bool(_TIME.fullmatch(cell)) for cell in first))
+        if columns is None or any(cell.lower().endswith(MEDIA_SUFFIXES) for cell in first):
+            continue
+        header = Header(0, separator, columns, all_quoted=False)
+        texts = [dict(zip(columns, cells, strict=False)).get("text") for _, cells in read_cells(lines, header)]
+        if 2 * sum(map(_holds_words, texts)) >= len(texts):
+            return header
+    return None
+
+
+def _table_cells(record: RawRecord, file: File) -> dict[str, Any]:
+    """Return a row's cells, without the units in their names, and with its `text` if that has a looser name."""
+    cells = object_row(record.cells, record.place, file).cells
+    cells = {_UNIT.sub(lambda unit: "_ms" if unit[1] else "", name): cell for name, cell in cells.items()}
+    loose = _first(cells, _LOOSE_TEXTS)
+    if cells.keys().isdisjoint(_TEXTS) and isinstance(loose, str) and not re.fullmatch(r"[\w.-]*\d[\w.-]*", loose):
+        cells["text"] = loose
+    return cells
+
+
+def _holds_words(cell: str | None) -> bool:
+    """Return whether a cell holds several words, unlike a speaker's label or the name of a class."""
+    return bool(cell and (" " in cell or UNSPACED.search(cell)) and not sure_label(f"{cell}:"))
 
 
 def segment_cues(segments: list[Any], name: str) -> list[Cue]:

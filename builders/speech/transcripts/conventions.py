@@ -60,10 +60,8 @@ _RULES = (
     _rule("<", r"(?i)<(?:br ?/?|/p|/div|break\b[^<>]{0,80})>"),
     _rule("<", rf"<rt>[^<]{{0,80}}</rt>|</?(?:{_HTML})(?:\.[\w.]{{1,40}}|\s[^<>=]{{1,20}}=[^<>]{{0,200}})?/?>", ""),
     _rule("{\\", r"\{\\[^{}]{1,200}\}", ""),
-    _rule("\x1b", r"\x1b\[[\d;]{0,20}m", ""),  # a terminal's colours
     _rule("\\", r"(?<![:\\])\\[Nn](?![^\s\\]*[\\.]\w)", " "),  # a line break that is spelled out, and no part of a path
     _rule("**", r"(?<![\w*])\*\*([^\W\d][^*:]{0,80})\*\*(?![\w*:])", r"\1"),
-    _rule("\ufeff", "\ufeff", ""),
     _rule("\\u", r"\\u(?![dD][89a-fA-F]|00[01])([\da-fA-F]{4})", lambda match: chr(int(match[1], 16))),
     _rule(":", r"\A\s*Transcript(?:ion)?: "),
     _rule(">>", r"\A\s*>>+"),
@@ -115,7 +113,7 @@ _RULES = (
         rf"[{{\[]({_FILLERS})[}}\]]|\+\+({_FILLERS})\+\+|(?<!\S)%({_FILLERS})\b",
         lambda match: match[match.lastindex or 0],
     ),
-    _rule("", r"\+\+[A-Za-z_]{2,30}\+\+|(?<!\S)(?:!SIL|%HESITATION|(?i:ignore_time_segment_in_scoring))(?!\S)"),
+    _rule("", r"\+\+[A-Za-z_]{2,30}\+\+|(?<!\S)(?:!SIL|(?i:%hesitation|ignore_time_segment_in_scoring))(?!\S)"),
     _rule("<", r"\A<o,f\d,(?:male|female|unknown)>"),
     # KsponSpeech: the written and the spoken form, and noises. CSJ: fillers and fragments.
     _rule(")/(", r"\([^()]{1,80}\)/\(([^()]{1,80})\)", r"\1"),

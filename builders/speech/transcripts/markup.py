@@ -9,13 +9,14 @@ from polycorpus.builders.speech.transcripts.conventions import GAP, close_gaps, 
 from polycorpus.builders.speech.transcripts.labels import find_label
 from polycorpus.media.suffixes import MEDIA_SUFFIXES
 from polycorpus.reports import Invalid, Skip
+from polycorpus.rows.invisible import INVISIBLE_CHARACTERS, without_invisibles
 from polycorpus.rows.sound_words import is_sentence, mentions_sound, names_delivery, names_sound, word_set, words_of
 
 KEEP_AS_WRITTEN = "or keep all text as it is with validate_clips=False"
 TEXT_SUFFIXES = (".txt", ".lab", ".json", ".srt", ".vtt", ".ass", ".ssa", ".sbv", ".ttml", ".dfxp", ".trn")
 
 # Most transcripts have none of these, and are looked at no further.
-_SIGNS = re.compile(r"[<>\[{(（【*&%+_\\/|@#:：♪♫♬♩▁《€ÃÐ⁇\ufeff\t\x15🎵-🤧]")
+_SIGNS = re.compile(rf"[<>\[{{(（【*&%+_\\/|@#:：♪♫♬♩▁《€ÃÐ⁇\t\x15🎵-🤧{INVISIBLE_CHARACTERS}]")
 _POINTED_SIGN = re.compile(r"[.,!?\";-](?:[A-Z]{3}|\d\d+ \d)")  # as in ,COMMA and 0.10 0.30
 _OPENING_SIGNS = (*"0123456789", "b'", 'b"', "NaN", "nan", "NULL")
 _TAG = re.compile(
@@ -119,6 +120,7 @@ class TranscriptCleaner:
         """
         if self.is_plain(text):
             return text
+        text = without_invisibles(text)
         masked, tags = self._masked(text)
         cleaned = without_conventions(masked)
         cleaned = _TAG.sub(lambda tag: GAP if self._verdict(tag, is_caption) is Verdict.REMOVE else tag[0], cleaned)

@@ -117,7 +117,7 @@ def meanwhile(monkeypatch):
 
 
 def manifest(word, clip="a.wav"):
-    return "file_name,text\n" + "".join(f"{clip},{word} {number}\n" for number in range(40))
+    return "file_name,text\n" + f"{clip},{word} line\n" * 40
 
 
 def texts(data):

@@ -42,8 +42,8 @@ def test_a_late_question_stops_a_build_before_any_clip_is_decoded(load, tmp_path
 
 @pytest.mark.parametrize("streaming", [False, True])
 def test_a_few_invalid_records_are_skipped_and_most_stop_the_load(streaming, load, tmp_path):
-    table = "audio,text,part\na.wav,One.,x\na.wav,Two.,y\na.wav,[S1] Three.,x\na.wav,[S1] Four.,x\n"
-    speech.write_files(tmp_path, {"a.wav": 0.2, "m.csv": table})
+    table = "audio,text,part\na.wav,One.,x\nb.wav,Two.,y\na.wav,[S1] Three.,x\na.wav,[S1] Four.,x\n"
+    speech.write_files(tmp_path, {"a.wav": 0.2, "b.wav": 0.2, "m.csv": table})
     assert speech.texts(load("speech", tmp_path, streaming=streaming)["train"]) == [["One."], ["Two."]]
     with pytest.raises(CorpusError, match="2 of 3 records fail validation.*m.csv:4"):
         list(load("speech", tmp_path, streaming=streaming, where={"part": "x"})["train"])

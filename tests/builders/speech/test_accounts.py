@@ -207,7 +207,7 @@ def test_an_embedded_clip_that_is_held_out_leaves_train(load, tmp_path):
 
 @pytest.mark.slow
 def test_a_transcript_too_long_to_tokenize_is_refused_first(load, tmp_path):
-    write_files(tmp_path, {"a.wav": 0.1, "m.csv": "audio,text\na.wav,ok\na.wav," + "word " * 500_000})
+    write_files(tmp_path, {"a.wav": 0.1, "b.wav": 0.1, "m.csv": "audio,text\na.wav,ok\nb.wav," + "word " * 500_000})
     assert report(load("speech", tmp_path, processor=toy_processor())).reasons == {"text too long": 1}
 
 
