@@ -227,6 +227,9 @@ class Pipeline:
         if self._may_reuse_records() and not self.options.limit:
             sources = {split: list(map(recorder.recorded, own)) for split, own in sources.items()}
             keeps_all = recorder.has_room_for(chain(*sources.values()))
+        elif builder.is_stream and not self.options.limit:
+            for own in sources.values():
+                own[:] = [recorder.recorded(each) if each.is_kept_for_streams else each for each in own]
         with collector_paused() if keeps_all and self.options.transform is None else nullcontext():
             plan = self._scan(self._plan(sources))
         is_outdated = builder._survey_changed_records()

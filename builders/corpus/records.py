@@ -49,6 +49,7 @@ class Source:
     may_have_split_column: bool = True  # False spares a pass over its records
     skim: Callable[[], Iterable[Record | Skip]] | None = None  # quicker than `read`, and tells the survey as much
     content_bytes: int | None = None  # about what its records hold; if given, the scan may keep them for the build
+    is_kept_for_streams: bool = False  # whether it may keep them for a stream's first pass too
 
 
 def as_skip(error: BadRecord, source: str, place: str = "") -> Skip:

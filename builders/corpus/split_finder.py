@@ -1,22 +1,26 @@
 """Finding a corpus's official splits, if possible in the pass that the scan makes anyway."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Callable, Iterable, Iterator, Set
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain, islice
 
 from polycorpus.builders.corpus.listing import Corpus
 from polycorpus.builders.corpus.paths import join
 from polycorpus.builders.corpus.records import Record, Source
+from polycorpus.builders.corpus.split_columns import tells_splits
 from polycorpus.builders.corpus.split_lists import listed_splits
 from polycorpus.builders.corpus.splits import OfficialSplits, split_names
-from polycorpus.builders.formats.tables.columns import SPLIT_COLUMNS, first_present
+from polycorpus.builders.formats.tables.columns import POSSIBLE_SPLIT_COLUMNS, SPLIT_COLUMNS, SPLIT_HINTS, first_present
 from polycorpus.builders.formats.tables.rows import split_cell
 from polycorpus.builders.formats.tables.table import TABLE_SUFFIXES, NotThisTable, TableRow, read_table
 from polycorpus.evaluation import is_held_out, is_surely_held_out, split_role, split_words
 from polycorpus.reports import Question, Skip
 
 _CELLS_SHOWN = 5
+_ROWS_TRIED = 50
 _FEW = 10  # split folders with under one in so many of the files may be a coincidence, such as a band called Train
 
 
@@ -25,6 +29,7 @@ class _SourceMarks:
     """What one source has shown of its splits. "" stands for a row or a record without a mark."""
 
     own: str  # the mark in its name or its folder
+    find_column: Callable[[TableRow], str | None] | None  # tries the first row's other columns, once
     column: str | None = None
     of_rows: set[str] = field(default_factory=set)
     of_records: set[str] = field(default_factory=set)
@@ -36,6 +41,9 @@ class _SourceMarks:
             if isinstance(row, Skip):
                 continue
             self.column = self.column or first_present(SPLIT_COLUMNS, row.cells)
+            if self.find_column is not None:
+                self.column = self.column or self.find_column(row)
+                self.find_column = None
             if self.column:
                 cell = split_cell(row, self.column)
                 self.of_rows.add(cell if split_role(cell) else self.own)
@@ -72,7 +80,7 @@ class SplitFinder:
         A marked record is sure to be kept. Only an unmarked one needs the splits to be known first.
         """
         splits = self._splits
-        marks = _SourceMarks(splits.own_mark(source))
+        marks = self._new_marks(source)
         reads_cells = not is_held_out(marks.own) and (self._joins_tables(source) or self._is_table(source))
         for entry in source.read():
             if isinstance(entry, Skip):
@@ -192,15 +200,39 @@ class SplitFinder:
         is_every_row_marked = bool(marks.of_rows) and "" not in marks.of_rows
         return bool(self._files_in_split_folders or self._splits.listed) and not marks.own and not is_every_row_marked
 
+    def _new_marks(self, source: Source) -> _SourceMarks:
+        return _SourceMarks(self._splits.own_mark(source), partial(self._column_by_cells, source))
+
+    def _column_by_cells(self, source: Source, first: TableRow) -> str | None:
+        """Return a column that tells the source's splits, although its name leaves that open."""
+        for column in filter(first.cells.__contains__, POSSIBLE_SPLIT_COLUMNS):
+            mark = split_cell(first, column)
+            if mark and not split_role(mark):
+                continue
+            if tells_splits(column, (split_cell(row, column) for row in self._rows(source))):
+                return column
+        return None
+
+    def _rows(self, source: Source) -> Iterator[TableRow]:
+        """Yield a source's rows. Of a table, which may embed gigabytes, only columns that may tell splits are read."""
+        if self._joins_tables(source):
+            yield from chain.from_iterable(entry.rows for entry in source.read() if isinstance(entry, Record))
+            return
+        table = self._files.listed[join(self._files.root, source.name)]
+        with suppress(NotThisTable):
+            rows = read_table(table, _may_tell_splits, columns=set(), alone=True, by_path=False)
+            yield from (row for row in rows if isinstance(row, TableRow))
+
     def _read_marks(self, source: Source) -> _SourceMarks:
-        marks = _SourceMarks(self._splits.own_mark(source))
+        marks = self._new_marks(source)
         if is_held_out(marks.own):
             return marks
         joins_tables = self._joins_tables(source)
         if not joins_tables and self._is_table(source):
-            table = self._files.listed[join(self._files.root, source.name)]
-            with suppress(NotThisTable):  # only the split column is read, since a table may embed gigabytes
-                marks.add_rows(read_table(table, _has_split_column, columns=set(), alone=True, by_path=False))
+            rows = self._rows(source)
+            marks.add_rows(islice(rows, _ROWS_TRIED))
+            if marks.column:
+                marks.add_rows(rows)
         if joins_tables or self._needs_folders(marks):
             for entry in source.read():
                 if isinstance(entry, Record):
@@ -237,3 +269,7 @@ def _has_both_sides(marks: set[str]) -> bool:
 
 def _has_split_column(names: Set[str]) -> bool:
     return not names.isdisjoint(SPLIT_COLUMNS)
+
+
+def _may_tell_splits(names: Set[str]) -> bool:
+    return not SPLIT_HINTS.isdisjoint(names)

@@ -1,6 +1,6 @@
 """Telling the same sequence under two names: on either strand, in either case, shifted, or with a few changes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -19,12 +19,14 @@ from polycorpus.builders.engine.near.sketches import (
     sampled,
     shared_tokens,
 )
+from polycorpus.protocol import Row
 from polycorpus.rows.dna import BASES, chromosome_key, reverse_complement
 
 _WORD = 20  # bases: too many to recur by chance in a genome, and few enough to fit between mutations
 _NEAR = TOKENS // 4
 _FEWEST_TETRAMERS = 8  # with fewer, a sequence is a run of N, of one base or of a short repeat
 _SHORTEST = 16
+_FRAGMENT_SAMPLING = np.uint64(4)  # one fragment in so many is compared
 _BATCH_BASES = 2**15
 _GLANCE = 64  # bases, which are enough to show that most sequences are varied
 _CODES = bytes(BASES.index(chr(code)) if chr(code) in BASES else 4 for code in range(256))
@@ -34,9 +36,11 @@ _COLUMNS = ("id", "seq", "chrom", "start", "end", "label")
 
 def sequence_deduplicator(near: bool) -> Deduplicator:
     if not near:
-        return Deduplicator(partial(_sketches, False), by_row=True)
+        return Deduplicator(partial(_sketches, False), by_row=True, fragments=sequence_fragments)
     compare = partial(shared_tokens, least=_NEAR)
-    return Deduplicator(partial(_sketches, True), compare, by_row=True, tokenize=sequence_tokens)
+    return Deduplicator(
+        partial(_sketches, True), compare, by_row=True, tokenize=sequence_tokens, fragments=sequence_fragments
+    )
 
 
 def variant_deduplicator() -> Deduplicator:
@@ -97,6 +101,21 @@ def sequence_tokens(sequences: list[bytes]) -> tuple[list[bytes], list[bytes]]:
         for number, own, sample, is_usual in zip(batch, hashes, smallest.astype(np.uint32), are_usual, strict=True):
             tokens[number] = sample.tobytes() if is_usual else sampled(own[own != _UNKNOWN], least=TOKENS)
     return tokens, [b""] * len(tokens)
+
+
+def sequence_fragments(rows: Sequence[Row]) -> tuple[np.ndarray, np.ndarray]:
+    """Return a sample of the distinct stretches of two words in each unlabelled row, and the row of each.
+
+    Labelled sequences often share their flanks on purpose, so they have none.
+    """
+    sequences = [(row.get("seq") or "") if row.get("label") is None else "" for row in rows]
+    words = _words(("N".join(sequences) + "N" * 2 * _WORD).encode("ascii", "replace").upper())
+    first, second = words[:-_WORD], words[_WORD:]
+    hashes = first + second  # the same on both strands
+    places = np.flatnonzero((hashes % _FRAGMENT_SAMPLING == 0) & (first != _UNKNOWN) & (second != _UNKNOWN))
+    hashes, owners = hashes[places], np.cumsum([len(each) + 1 for each in sequences]).searchsorted(places, "right")
+    distinct = np.sort(np.unique(hashes ^ mixed(owners.astype(np.uint64)), return_index=True)[1])
+    return hashes[distinct], owners[distinct]
 
 
 def _words(letters: bytes) -> np.ndarray:

@@ -306,6 +306,9 @@ class DNA(CorpusBuilder):
         if row is None:
             self._needs_scan = True
             return
+        kept = self.options.keep_columns
+        kept = [kept] if isinstance(kept, str) else kept
+        self.labels.find_column(row, kept if isinstance(kept, list) else [])
         self.labels.observe_table(file, row)
         label = self.labels.cells(row)
         self.labels.observe(label)

@@ -3,7 +3,7 @@
 import math
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -19,6 +19,7 @@ from polycorpus.errors import BadRecord, InvalidRecord, OptionError
 from polycorpus.rows.classes import named_targets, target_feature
 from polycorpus.rows.dna import LABEL_COLUMNS, NO_CLASS, NO_LABEL, is_unclear_label, parsed_label, plain_number
 
+OTHER_LABEL_COLUMNS = ("class", "target", "y")
 _BETWEEN_CLASSES = re.compile("[,;|]")
 _INTERVAL = re.compile(r"\[[^,\[]+,[^,]+[\])]")  # as pandas and R name the bins of a number
 _PRINTED_ARRAY = re.compile(r"\[[\[\s]*[-\d][^\s,]*[\s,]|(array|tensor)\(|\{.*\}$")
@@ -63,6 +64,7 @@ class Labels:
         self.named = [column_name(name) for name in given]
         self.values = {_word_key(word): number for word, number in values.items()} if values else None
         self.is_present = False  # whether any row has the label columns
+        self._usual_columns: tuple[str, ...] = LABEL_COLUMNS
         self._background = background
         self._classes = names_of_values(values, background=background) if values else []
         self._targets = [name for name in given if len(given) > 1 or column_name(name) not in LABEL_COLUMNS]
@@ -73,6 +75,8 @@ class Labels:
         self._is_class_text = label_type in ("class", "classes")  # whether digits name classes too
         if self._is_class_text and (values or len(given) > 1):
             raise OptionError(f"label_type={label_type!r} numbers the classes of one column, without label_values.")
+        self._has_separators = False  # whether a cell lists its classes in another way than with spaces
+        self._splits_at_spaces = False
         self._bins = 0  # the length of the inner lists, where a cell is a list of lists
         self._has_numbers = False
         self._first_word = ""  # where it is and what it says, for a message
@@ -82,7 +86,7 @@ class Labels:
 
     @property
     def roles(self) -> dict[str, tuple[str, ...]]:
-        return {f"label {name}": (name,) for name in self.named} or {"label": LABEL_COLUMNS}
+        return {f"label {name}": (name,) for name in self.named} or {"label": self._usual_columns}
 
     @property
     def is_asked_for(self) -> bool:
@@ -91,7 +95,7 @@ class Labels:
     def cells(self, row: TableRow) -> TableRow | None:
         """Return a row with only the label cells, which is cheap to send to a worker. None if it lacks the columns."""
         header = row.header
-        names = self.named or [name for name in LABEL_COLUMNS if name in header][:1]
+        names = self.named or [name for name in self._usual_columns if name in header][:1]
         if not names or any(name not in header for name in names):
             return None
         if self.notation.type == "class":
@@ -99,6 +103,16 @@ class Labels:
         return TableRow(row.place, {name: parsed_label(row.get(name)) for name in names}, row.decimal_comma)
 
     # The survey.
+
+    def find_column(self, first_row: TableRow, kept: Container[str]) -> None:
+        """In a table without labels, take a `class`, or a `target` or `y` of numbers, that the user has not `kept`."""
+        if self.cells(first_row) is not None or self.named:
+            return
+        for name in OTHER_LABEL_COLUMNS:
+            is_label = name == "class" or plain_number(str(first_row.get(name)).strip()) is not None
+            if is_label and name in first_row.header and name not in kept:
+                self._usual_columns += (name,)
+                return
 
     def observe_table(self, file: File, first_row: TableRow) -> None:
         """Note the feature that a Parquet file states for its label column, such as the names of a `ClassLabel`."""
@@ -158,7 +172,13 @@ class Labels:
         return not has_numbers
 
     def _observe_words(self, cells: TableRow) -> None:
-        for word in self._words(cells):
+        if self.notation.type == "classes" and not self._has_separators:
+            cell = cells.get(*cells.cells)
+            self._has_separators = isinstance(cell, list) or bool(_BETWEEN_CLASSES.search(str(cell)))
+        self._add_spellings(self._words(cells))
+
+    def _add_spellings(self, words: list[str]) -> None:
+        for word in words:
             if len(self._spellings) <= MOST_CLASSES:
                 key = _word_key(word)
                 self._spellings[key] = min(word, self._spellings.get(key, word))
@@ -170,7 +190,7 @@ class Labels:
         if isinstance(cell, list):
             items = cell if self._lists_classes else []
         elif isinstance(cell, str) and self.notation.type == "classes":
-            items = _BETWEEN_CLASSES.split(cell)
+            items = cell.split() if self._splits_at_spaces else _BETWEEN_CLASSES.split(cell)
         return [word for word in map(_word_of, items) if word]
 
     @property
@@ -193,6 +213,9 @@ class Labels:
                     f"label_column: `{self.named[0]}` has over {MOST_CLASSES:,} words, too many for classes."
                 )
             return
+        if self.notation.type == "classes" and not self._has_separators:
+            cells, self._spellings, self._splits_at_spaces = self._spellings.values(), {}, True
+            self._add_spellings([word for cell in cells for word in cell.split() if _word_of(word)])
         self._classes = [self._spellings[key] for key in sorted(self._spellings)]
         if self._background and not self._lists_classes:
             self._classes = [BACKGROUND, *(word for word in self._classes if word.lower() != BACKGROUND)]
@@ -235,6 +258,8 @@ class Labels:
             return None
         for key, word in self._spellings.items():
             parts = [part.strip() for part in _BETWEEN_CLASSES.split(key)]
+            if len(parts) == 1:
+                parts = key.split()
             if len(parts) > 1 and all(part in self._spellings for part in parts):
                 return f"{word!r} lists other classes"
         return None

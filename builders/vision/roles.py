@@ -59,6 +59,7 @@ def names_media(header: Set[str]) -> bool:
 def is_chat_table(header: Set[str]) -> bool:
     """Return whether the columns hold a dialogue, or media with a caption."""
     has_caption = not header.isdisjoint(columns.CAPTION_COLUMNS) or bool(columns.implied_caption(header))
+    has_caption = has_caption or bool(columns.numbered_captions(header))
     return columns.has_dialogue(header) or (names_media(header) and has_caption)
 
 
@@ -74,6 +75,7 @@ def roles_read(rows: Iterable[TableRow], path_columns: Sequence[str] = ()) -> Ro
         implied = columns.implied_caption(header)
         if implied:
             roles["caption"] = (implied,)
+        roles |= {name: (name,) for name in columns.numbered_captions(header)}
         if header.isdisjoint(MEDIA_COLUMNS):
             numbered = columns.numbered_images(header).values()
             roles.update({name: (name,) for name in numbered} if numbered else {"image_id": ROLES["image_id"]})

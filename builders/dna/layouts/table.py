@@ -1,6 +1,7 @@
 """Tables with a `seq` column."""
 
 from collections.abc import Callable, Set
+from itertools import chain, islice
 from typing import NamedTuple
 
 from polycorpus.builders.corpus.file import File
@@ -8,14 +9,22 @@ from polycorpus.builders.corpus.layouts import ManifestLayout
 from polycorpus.builders.corpus.listing import Corpus
 from polycorpus.builders.corpus.records import Source
 from polycorpus.builders.dna.coordinates import CHROMOSOME_COLUMNS, MAX_BASES, coordinate
-from polycorpus.builders.dna.labels import Labels
+from polycorpus.builders.dna.labels import OTHER_LABEL_COLUMNS, Labels
 from polycorpus.builders.dna.layouts.base import Rows, with_user_columns
-from polycorpus.builders.dna.layouts.text import has_sequence_lines, read_sequence_lines
-from polycorpus.builders.formats.tables.table import TableRow, read_table
+from polycorpus.builders.dna.layouts.text import (
+    has_kmer_lines,
+    has_sequence_lines,
+    read_kmer_lines,
+    read_sequence_lines,
+)
+from polycorpus.builders.formats.tables.table import NOT_THIS_TABLE, NotThisTable, TableRow, read_table
 from polycorpus.errors import BadRecord
 from polycorpus.rows.dna import LABEL_COLUMNS, SEQUENCE_COLUMNS, sequence_text
 
-COLUMNS = {"seq": SEQUENCE_COLUMNS, "chrom": CHROMOSOME_COLUMNS, "start": ("start",), "end": ("end",), "id": ("id",)}
+_OTHER_COLUMNS = ("dna_sequence", "dna_seq", "nucleotide_sequence", "dna", "sequences", "text")  # if they hold bases
+_ANY_SEQUENCE = (*SEQUENCE_COLUMNS, *_OTHER_COLUMNS)
+_ROWS_TRIED = 20
+COLUMNS = {"seq": _ANY_SEQUENCE, "chrom": CHROMOSOME_COLUMNS, "start": ("start",), "end": ("end",), "id": ("id",)}
 _PLAIN_ROW_COLUMNS = {"id", "source", "split", "chrom", "start", "end", "seq"}  # those of the builder's own rows
 
 
@@ -46,16 +55,42 @@ def read_sequence_rows(file: File, labels: Labels) -> Rows:
     if has_sequence_lines(file):
         return with_user_columns(read_sequence_lines(file), file)
     columns = {"strand", *labels.named, *LABEL_COLUMNS, *(name for names in COLUMNS.values() for name in names)}
-    return read_table(file, _is_header, columns=columns)
+    try:
+        rows = read_table(file, _is_header, columns=columns.union(OTHER_LABEL_COLUMNS))
+        top = list(islice(rows, 1))
+        if not (top and isinstance(top[0], TableRow) and _sequence_column(top[0]) in SEQUENCE_COLUMNS):
+            top += islice(rows, _ROWS_TRIED)
+            _check_holds_bases([row for row in top if isinstance(row, TableRow)], file)
+    except NotThisTable:
+        if has_kmer_lines(file):
+            return with_user_columns(read_kmer_lines(file), file)
+        raise
+    return chain(top, rows)
+
+
+def _sequence_column(row: TableRow) -> str:
+    for name in _ANY_SEQUENCE:
+        if name in row.cells:
+            return name
+    return "seq"
+
+
+def _check_holds_bases(rows: list[TableRow], file: File) -> None:
+    """Raise `NotThisTable` if a column of a common name, such as `text`, holds something other than sequences."""
+    if not rows or any(_sequence_column(row) in SEQUENCE_COLUMNS for row in rows):
+        return
+    cells = (row.get(_sequence_column(row)) for row in rows)
+    if not any(isinstance(cell, str) and not cell.upper().strip("ACGTUN \n") for cell in cells):
+        raise NotThisTable(NOT_THIS_TABLE, f"it has {', '.join(rows[0].header)[:200]}", file.name)
 
 
 def _is_header(names: Set[str]) -> bool:
-    return not names.isdisjoint(SEQUENCE_COLUMNS)
+    return not names.isdisjoint(_ANY_SEQUENCE)
 
 
 def parse_sequence(row: TableRow) -> TableSequence:
     """Return a row's sequence and where it lies. Raises `BadRecord`."""
-    sequence = sequence_text(row.get(*SEQUENCE_COLUMNS))
+    sequence = sequence_text(row.get(*SEQUENCE_COLUMNS) or row.get(_sequence_column(row)))
     chrom = row.text(*CHROMOSOME_COLUMNS)
     start, end = coordinate(row, "start"), coordinate(row, "end")
     is_located = bool(chrom) and start is not None

@@ -1,5 +1,6 @@
 """Files named .txt: a sequence on each line, as Genomic Benchmarks and DNABERT write them, a table, or FASTA."""
 
+import re
 from collections.abc import Callable, Iterator
 from itertools import islice
 
@@ -13,6 +14,7 @@ from polycorpus.rows.kmers import FASTA_WIDTHS
 
 TEXT_SUFFIX = ".txt"
 _LINES_TRIED = 3
+_KMER_LINE = re.compile(r"[ACGTN]{3,6}(?: [ACGTN]{3,6})++ ?\t\d++")
 
 
 class TextFile(ManifestLayout):
@@ -58,6 +60,24 @@ def read_sequence_lines(file: File) -> Iterator[TableRow]:
     for number, line in enumerate(file.lines(), 1):
         if line.strip():
             yield object_row({"seq": line.strip()}, f"{file.name}:{number}", file)
+
+
+def has_kmer_lines(file: File) -> bool:
+    """Return whether a file has DNABERT's k-mers, a tab and a label, below no header or one that lacks the tab."""
+    lines = _first_lines(file) if file.suffix in (TEXT_SUFFIX, ".tsv") else []
+    rows = [line for line in lines if not _is_spaced_header(line)]
+    return bool(rows) and all(map(_KMER_LINE.fullmatch, rows))
+
+
+def read_kmer_lines(file: File) -> Iterator[TableRow]:
+    for number, line in enumerate(file.lines(), 1):
+        if line.strip() and not _is_spaced_header(line):
+            kmers, _, label = line.partition("\t")
+            yield object_row({"seq": kmers, "label": label.strip()}, f"{file.name}:{number}", file)
+
+
+def _is_spaced_header(line: str) -> bool:
+    return line.lower().split(maxsplit=2) == ["sequence", "label"]
 
 
 def _first_lines(file: File) -> list[str]:

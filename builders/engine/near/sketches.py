@@ -49,6 +49,9 @@ class Deduplicator(NamedTuple):
     overlap_is_leak: bool = False  # whether two spans of one locus that mostly overlap are the same content
     # Gets the sources of the records in train and in the drawn validation split, and may raise.
     review_draw: Callable[[list[str], list[str]], None] | None = None
+    # Samples the parts of stored rows, so that a mix finds content that was cut at other places. It returns a hash
+    # of each part, and in ascending order the number of its row.
+    fragments: Callable[[Sequence[Row]], tuple[np.ndarray, np.ndarray]] | None = None
 
 
 class SketchBatch(NamedTuple):

@@ -14,16 +14,21 @@ if TYPE_CHECKING:
     from polycorpus.builders.corpus.file import File
 
 Roles = Mapping[str, Sequence[str]]  # for each of our names, the columns that may hold it; the first one there counts
-# The split of a row whose cell is true, and of one whose cell is false. `is_valid` more often means "is sound".
+# The split of a row whose cell is true, and of one whose cell is false.
 SPLIT_FLAGS = {
-    **dict.fromkeys(("is_train", "is_training"), ("train", "test")),
-    **dict.fromkeys(("is_val", "is_validation"), ("validation", "train")),
+    **dict.fromkeys(("is_train", "is_training", "is_training_image"), ("train", "test")),
+    **dict.fromkeys(("is_val", "is_validation", "is_valid"), ("validation", "train")),
     "is_test": ("test", "train"),
 }
+# These often mean something else, as `is_valid` may mean "is sound". They count only where their cells show splits.
+POSSIBLE_SPLIT_COLUMNS = ("is_valid", "phase", "usage", "mode", "stage", "dataset")
 SPLIT_COLUMNS = (
     *("split", "set", "subset", "partition", "data_split", "dataset_split", "split_name", "split_type", "set_type"),
-    *("train_test", "train_test_split", "fold", *SPLIT_FLAGS),
+    *("train_test", "train_test_split", "fold"),
+    *(flag for flag in SPLIT_FLAGS if flag not in POSSIBLE_SPLIT_COLUMNS),
 )
+METADATA_COLUMNS = ("metadata", "meta", "meta_data", "meta_info", "extra_info", "extra", "info")  # may hold a `split`
+SPLIT_HINTS = frozenset((*SPLIT_COLUMNS, *POSSIBLE_SPLIT_COLUMNS, *METADATA_COLUMNS))
 _TRUE, _FALSE = ("true", "1", "1.0", "yes"), ("false", "0", "0.0", "no")
 _REMEMBERED_HEADERS = 1024
 _MEDIA_ROLES = ("audio", "audios", "image", "images", "video", "videos", "midi")

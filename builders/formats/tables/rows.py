@@ -10,15 +10,23 @@ from typing import Any
 
 from polycorpus.builders.corpus.file import File
 from polycorpus.builders.formats.tables.class_labels import CLASS_CELLS, as_names, as_numbers
-from polycorpus.builders.formats.tables.columns import SPLIT_COLUMNS, SPLIT_FLAGS, Columns, flagged_split
+from polycorpus.builders.formats.tables.columns import (
+    METADATA_COLUMNS,
+    SPLIT_COLUMNS,
+    SPLIT_FLAGS,
+    Columns,
+    flagged_split,
+)
 from polycorpus.builders.formats.tables.delimited import column_name
 from polycorpus.errors import BadRecord
 from polycorpus.evaluation import is_held_out
 from polycorpus.reports import Skip
+from polycorpus.rows.literals import as_literal
 
 LEFT_OUT = "left out by transform"
 _THOUSANDS_OR_DECIMALS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 _NO_OPTIONS = Columns()
+_METADATA = frozenset(METADATA_COLUMNS)
 
 
 @dataclass(slots=True)
@@ -79,13 +87,38 @@ def split_cell(row: TableRow, column: str) -> str:
     return flagged_split(column, cell) if column in SPLIT_FLAGS else str(cell or "").strip()
 
 
+def nested_split(cell: object) -> tuple[str, str] | None:
+    """Return the key and the mark of the split in a cell of metadata, which may be written as text."""
+    metadata = as_literal(cell)
+    if not isinstance(metadata, Mapping):
+        return None
+    for name in ("split", "data_split", "dataset_split", "partition"):
+        if name in metadata:
+            return name, str(metadata[name] or "")
+    return None
+
+
+def with_nested_split(row: TableRow) -> TableRow:
+    """Give a row that has no split column the one in its metadata, if there is one."""
+    if _METADATA.isdisjoint(row.cells) or not row.header.keys().isdisjoint(SPLIT_COLUMNS):
+        return row
+    for column in METADATA_COLUMNS:
+        found = nested_split(row.cells.get(column))
+        if found:
+            name, mark = found
+            row.spelling = {**row.header, "split": f"{row.header[column]}.{name}"}
+            row.cells["split"] = mark
+            break
+    return row
+
+
 def object_row(value: Mapping[str, Any], place: str, file: File) -> TableRow:
     """Return a mapping as a row of `file`: under `columns=`, and with its keys in any letter case.
 
     `transform=` is not applied. A record that the user wrote goes through `transformed_rows`.
     """
     spelling = (file.columns or _NO_OPTIONS).spelling(tuple(map(str, value)))
-    return TableRow(place, dict(zip(spelling, value.values(), strict=True)), spelling=spelling)
+    return with_nested_split(TableRow(place, dict(zip(spelling, value.values(), strict=True)), spelling=spelling))
 
 
 class SiblingIds:
@@ -121,12 +154,15 @@ def transformed_rows(record: Mapping[str, Any], place: str, file: File) -> list[
         return [Skip(place, error.reason, error.detail)]
     if not results:
         return [Skip(place, LEFT_OUT, fault=False)]
-    splits = {name: cell for name, cell in record.items() if column_name(name) in SPLIT_COLUMNS}
+    splits = {name: cell for name, cell in record.items() if column_name(name) in (*SPLIT_COLUMNS, "is_valid")}
+    nested = next(filter(None, map(nested_split, map(record.get, METADATA_COLUMNS))), None)
+    if nested and not splits:
+        splits = {"split": nested[1]}
     rows: list[TableRow | Skip] = []
     for number, result in enumerate(results, 1):
         returned = len(result)
         if splits and not any(column_name(name) in SPLIT_COLUMNS for name in result):
-            result = {**result, **splits}
+            result = {**result, **{name: cell for name, cell in splits.items() if name not in result}}
         row = object_row(result, place if len(results) == 1 else f"{place}/{number}", file)
         row.from_transform = frozenset(islice(row.cells, returned))
         rows.append(row)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 from polycorpus.builders.corpus.file import File
 from polycorpus.builders.corpus.notes import is_note
 from polycorpus.builders.corpus.records import Record, as_skip
-from polycorpus.builders.formats.tables.columns import SPLIT_COLUMNS, Columns
+from polycorpus.builders.formats.tables.columns import METADATA_COLUMNS, SPLIT_HINTS, Columns
 from polycorpus.builders.formats.tables.delimited import (
     HEADER_SEARCH_LINES,
     Header,
@@ -20,7 +20,7 @@ from polycorpus.builders.formats.tables.delimited import (
 )
 from polycorpus.builders.formats.tables.json_values import JSON_SUFFIXES, read_json
 from polycorpus.builders.formats.tables.parquet import read_parquet
-from polycorpus.builders.formats.tables.rows import LEFT_OUT, transformed_rows, with_path_columns
+from polycorpus.builders.formats.tables.rows import LEFT_OUT, transformed_rows, with_nested_split, with_path_columns
 from polycorpus.builders.formats.tables.rows import TableRow as TableRow
 from polycorpus.builders.formats.tables.rows import object_row as object_row
 from polycorpus.builders.formats.tables.transform import MissingColumn
@@ -133,7 +133,7 @@ def _rows(file: File, options: Columns, is_header: IsHeader, columns: Set[str] |
         return _checked(_transformed(source_records(file), file), file, is_header)
     if file.suffix == ".parquet":
         more = frozenset() if alone else options.wanted
-        wanted = None if columns is None or more is None else {*columns, *more, *SPLIT_COLUMNS}
+        wanted = None if columns is None or more is None else {*columns, *more, *SPLIT_HINTS}
         return _parquet_rows(file, options, is_header, wanted)
     if file.suffix in JSON_SUFFIXES:
         return _checked((_json_row(entry, file) for entry in read_json(file)), file, is_header)
@@ -221,12 +221,14 @@ def _delimited_rows(file: File, options: Columns, is_header: IsHeader) -> Rows:
         raise _unknown(file, repr(first_line))
     spelling = options.spelling(own_names(top, header))
     decimal_comma = header.separator == ";"
+    has_metadata = not spelling.keys().isdisjoint(METADATA_COLUMNS)
     for entry in _cells_below(header, chain(top, lines), file):
         if isinstance(entry, Skip):
             yield entry
         else:
             place, cells = entry
-            yield TableRow(place, dict(zip(spelling, cells, strict=False)), decimal_comma, spelling, is_text=True)
+            row = TableRow(place, dict(zip(spelling, cells, strict=False)), decimal_comma, spelling, is_text=True)
+            yield with_nested_split(row) if has_metadata else row
 
 
 def _delimited_records(file: File) -> Iterator[RawRecord | Skip]:
@@ -294,4 +296,4 @@ def _parquet_rows(file: File, options: Columns, is_header: IsHeader, columns: Se
         choose(kept.column_names)  # which refuses the table without opening it again
     batches = (each.rename_columns([keys[name] for name in each.schema.names]) for each in read_parquet(file, choose))
     for number, cells in enumerate(chain.from_iterable(batch.to_pylist() for batch in batches), 1):
-        yield TableRow(f"{file.name}#{number}", cells, spelling=spelling)
+        yield with_nested_split(TableRow(f"{file.name}#{number}", cells, spelling=spelling))

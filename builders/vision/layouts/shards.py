@@ -43,7 +43,13 @@ class ShardLayout:
         first = next((entry for entry in self._read(shards[0]) if isinstance(entry, Record)), None)
         has_split = first is not None and not first.rows[0].cells.keys().isdisjoint(SPLIT_COLUMNS)
         return [
-            Source(shard.name, partial(self._read, shard), joins_tables=has_split, content_bytes=shard.content_size)
+            Source(
+                shard.name,
+                partial(self._read, shard),
+                joins_tables=has_split,
+                content_bytes=shard.content_size,
+                is_kept_for_streams=True,
+            )
             for shard in shards
         ]
 

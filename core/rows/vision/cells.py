@@ -15,7 +15,9 @@ Cells = Mapping[str, Any]
 _PRINTED_LIST = re.compile(r"\['[^'\\]*+'(?:,?\s+'[^'\\]*+')*+\]")  # of any length, as that of embedded files is
 _NUMBERED_KEY = re.compile(r"<?\|?(?:image|img|video)?[ _-]?(\d{1,3})\|?>?", re.IGNORECASE)
 _QUESTION_IDS = ("question_id", "questionid", "qid")
-_NEED_A_LOOK = frozenset((*columns.CAPTION_COLUMNS, *columns.IMPLIED_CAPTIONS, columns.GEMINI_CHAT, "input"))
+_NEED_A_LOOK = frozenset(
+    (*columns.CAPTION_COLUMNS, *columns.IMPLIED_CAPTIONS, *columns.NUMBERED_CAPTIONS, columns.GEMINI_CHAT, "input")
+)
 
 
 def unpacked(row: Cells) -> Cells:
@@ -36,6 +38,10 @@ def unpacked(row: Cells) -> Cells:
     implied = columns.implied_caption(row.keys())
     if implied:
         return _moved(row, implied, {"caption": row[implied]})
+    numbered = columns.numbered_captions(row.keys())
+    if numbered:
+        captions = [row[name] for name in numbered if first_filled(row, name) is not None]
+        return {key: cell for key, cell in row.items() if key not in numbered} | {"captions": captions}
     holders = ("input",) if columns.has_dialogue(row.keys()) else columns.CAPTION_COLUMNS
     for name in filter(row.__contains__, (columns.GEMINI_CHAT, *holders)):
         inner = _inner_cells(row[name])

@@ -17,8 +17,14 @@ PAGE_COLUMNS = (*FIRST_PAGES, "page", "pages")
 CHAT_COLUMNS = ("messages", "conversations", "conversation", "texts")
 GEMINI_CHAT = "contents"  # a common word, which means a conversation only if it holds one
 CAPTION_COLUMNS = ("caption", "captions", "text", "description", "caption_str")
-# Flickr30k's names for captions, each with the column that shows it to be one.
-IMPLIED_CAPTIONS = {"comment": "comment_number", "raw": "sentids"}
+# Flickr's and Karpathy's names for captions, each with the column that shows it to be one.
+IMPLIED_CAPTIONS = {
+    "comment": "comment_number",
+    "raw": "sentids",
+    "caption_text": "caption_number",
+    "sentences": "filename",
+}
+NUMBERED_CAPTIONS = tuple(f"caption{gap}{number}" for gap in ("_", "") for number in range(11))
 QUESTION_COLUMNS = ("prompt", "question", "query", "instruction", "problem", "input", "questions")
 ANSWER_COLUMNS = ("completion", "answer")
 # These are common words, which mean an answer only beside a question.
@@ -58,6 +64,15 @@ def implied_caption(columns: Set[str]) -> str | None:
     if not columns.isdisjoint(CAPTION_COLUMNS):
         return None
     return next((name for name, beside in IMPLIED_CAPTIONS.items() if name in columns and beside in columns), None)
+
+
+def numbered_captions(columns: Set[str]) -> list[str]:
+    """Return `caption_0`, `caption_1` and so on, where they all describe the record's one picture."""
+    if columns.isdisjoint(NUMBERED_CAPTIONS) or not columns.isdisjoint(CAPTION_COLUMNS):
+        return []
+    if numbered_images(columns) or has_dialogue(columns) or "label" in columns:  # a label may choose among them
+        return []
+    return [name for name in NUMBERED_CAPTIONS if name in columns]
 
 
 def implied_exchange(columns: Set[str]) -> tuple[str, str] | None:

@@ -1,6 +1,7 @@
 """Messages, from the spellings of OpenAI, ShareGPT, LLaMA-Factory, ms-swift, Anthropic and Gemini."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from polycorpus.errors import BadRecord
@@ -80,10 +81,31 @@ def as_conversation(value: Any) -> list[Any] | None:
 def parse_turns(messages: Any) -> list[ParsedMessage]:
     """Parse messages. A turn of calls joins the assistant's turn just before it, as templates expect."""
     given = [each if type(each) is dict else as_literal(each) for each in as_list(messages)]
+    if any(map(_is_one_image, given)):
+        given = _with_joined_parts(given)
     turns = _parse_turns(given)
     if any("tool_calls" in turn.message for turn in turns) and any(map(_is_padded, given)):
         return _parse_turns(without_nulls(given))
     return turns
+
+
+def _is_one_image(message: Any) -> bool:
+    return type(message) is dict and message.get("type") in ("image_path", "image_url", "image_binary")
+
+
+def _with_joined_parts(messages: list[Any]) -> list[Any]:
+    """Join the user's messages that are each one typed part, as Oumi's earlier releases wrote them."""
+    joined: list[Any] = []
+    for is_part, run in groupby(messages, _is_users_part):
+        if is_part:
+            joined.append({"role": "user", "content": [{**each, "type": each.get("type") or "text"} for each in run]})
+        else:
+            joined += run
+    return joined
+
+
+def _is_users_part(message: Any) -> bool:
+    return type(message) is dict and role_of(message) == "user" and not is_list(message.get("content"))
 
 
 def _exchange(turn: Any) -> tuple[str, str] | None:
@@ -136,13 +158,36 @@ def _with_parsed_contents(messages: list[Any]) -> Iterable[Any]:
 
 
 def _plain_turn(given: Any) -> ParsedMessage | None:
-    """Return the turn of a message that is only a role and a text, as most are. It is what `_turns` would give."""
+    """Return the turn of a message that is only a role and plain content, as most are. `_turns` would give the same."""
     if type(given) is not dict or len(given) != 2:
         return None
     name, text = given.get("role", given.get("from")), given.get("content", given.get("value"))
-    if type(name) is not str or type(text) is not str or ROLES.get(name, _CALL) == _CALL or not text.strip():
+    if type(name) is not str or ROLES.get(name, _CALL) == _CALL:
+        return None
+    if type(text) is list:
+        parts = _plain_parts(text)
+        return ParsedMessage({"role": ROLES[name], "content": parts}, True, []) if parts else None
+    if type(text) is not str or not text.strip():
         return None
     return ParsedMessage({"role": ROLES[name], "content": [{"type": "text", "text": text}]}, False)
+
+
+def _plain_parts(content: list[Any]) -> list[Part]:
+    """Return the parts if each is a text or a bare image, as in our own rows, and else none."""
+    parts: list[Part] = []
+    for part in content:
+        if type(part) is not dict:
+            return []
+        kind, text = part.get("type"), part.get("text")
+        if len(part) != (2 if "text" in part else 1):
+            return []
+        if kind == "text" and type(text) is str and text.strip():
+            parts.append({"type": "text", "text": text})
+        elif kind == "image" and text is None:
+            parts.append({"type": "image"})
+        else:
+            return []
+    return parts
 
 
 def _turns(given: Any) -> list[ParsedMessage]:

@@ -13,9 +13,11 @@ NamedPage = tuple[str, str]  # the column that names a page, and its cell
 
 
 def named_page(cells: Mapping[str, Any]) -> NamedPage | None:
-    for name in columns.PAGE_COLUMNS:
-        if name in cells and first_filled(cells, name) is not None:
-            return name, str(cells[name]).strip().removesuffix(".0")
+    """Return the page that a record names in a column, or in an object such as its `metadata`."""
+    for place in (cells, *(cell for cell in cells.values() if type(cell) is dict)):
+        for name in columns.PAGE_COLUMNS:
+            if name in place and first_filled(place, name) is not None:
+                return name, str(place[name]).strip().removesuffix(".0")
     return None
 
 

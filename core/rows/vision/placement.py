@@ -8,7 +8,7 @@ from polycorpus.errors import BadRecord
 from polycorpus.media.image import IMAGE_SUFFIXES
 from polycorpus.rows.vision.messages import Message, ParsedMessage
 from polycorpus.rows.vision.parts import Part, text_part
-from polycorpus.rows.vision.tags import Tag, find_tags
+from polycorpus.rows.vision.tags import Tag, find_tags, without_closing_tags
 from polycorpus.rows.vision.values import file_name
 
 _EXPANDED = 16  # so many tags in a row are the tokens of one image, if there are fewer images
@@ -51,7 +51,23 @@ def place_media(turns: list[ParsedMessage], images: Media, videos: Media, *, tid
         of_images = [each for each in found if each.tag.kind == "image" != video_tag]
         _rewrite(_replace(turns, of_videos, "video", videos, tidy) + _replace(turns, of_images, "image", images, tidy))
     video_cells = _cells(turns, "video", videos.cells)
-    return _cells(turns, "image", images.cells), video_cells
+    image_cells = _cells(turns, "image", images.cells)
+    if tidy and (image_cells or video_cells):
+        _remove_leftovers(turns)
+    return image_cells, video_cells
+
+
+def _remove_leftovers(turns: list[ParsedMessage]) -> None:
+    """Remove from the prompts what went with a placeholder: its closing tag, or the token that follows Llama's."""
+    for turn in turns:
+        if turn.message["role"] != "user":
+            continue
+        for part in list(turn.message["content"]):
+            text = part.get("text")
+            if text and "<" in text:
+                part["text"] = without_closing_tags(text.removeprefix("<|begin_of_text|>"))
+                if not part["text"].strip():
+                    turn.message["content"].remove(part)
 
 
 def _place_own_images(turn: ParsedMessage) -> None:

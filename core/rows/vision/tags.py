@@ -24,7 +24,8 @@ _TAG = re.compile(
     | (?P<element> <(?:img|image|video)> (?: <image> | \./ | {_TOKEN}*+ | (?P<element_path>[^<>\n]++) )
                    </(?:img|image|video)> )
     | (?P<numbered> <\|?(?:image|img|video|audio|picture)[ _-]?(?P<number>\d{{1,3}})\|?> )
-    | (?P<token> {_TOKEN} | <start_of_image> | <\|img\|> | (?-i: <IMAGE> | <VIDEO> | \[IMG\](?![^\[]*+\[/IMG\]) ) )
+    | (?P<token> {_TOKEN} | <<IMG>> | \[IMG\](?:\[IMG(?:_BREAK)?\]){{0,4200}}+\[IMG_END\]
+               | <start_of_image> | <\|img\|> | (?-i: <IMAGE> | <VIDEO> | \[IMG\](?![^\[]*+\[/IMG\]) ) )
     | (?P<stray> {_OPENING} | {_CLOSING} | \[IMG_(?:BREAK|END)\] )
     | (?P<link> !\[[^\[\]\n]*+\]\((?P<link_path>[^()\s\[]++)\)
               | <img\s[^<>]{{0,300}}?src=["'](?P<src>[^"'<>]++)["'][^<>]*+> )
@@ -35,6 +36,9 @@ _TAG = re.compile(
 )
 _NAMED_AS_MARKUP = re.compile(r"`(?!`)|['\"]? (?:tag|element|token|placeholder)s?\b")
 _ABOUT_MARKUP = re.compile(r"\b(?:html5?|svg|xml|jsx|tags?|tokens?)\b|</(?:video|image|audio|svg)>", re.IGNORECASE)
+_ELEMENT_TAG = re.compile(r"<(/?)(image|img|video)\b[^<>]*+>", re.IGNORECASE)
+_WRAPPED = re.compile(r"\s*+<image>([^<>]++)</image>([^<>]*+)")
+_MARKUP_WORDS = re.compile(r"\b(?:html5?|svg|xml|jsx|tags?|tokens?|elements?)\b|`", re.IGNORECASE)
 _LINE_END = re.compile(r"[ \t]*+(?:[\r\n]|\Z)")
 _SENTENCE_GOES_ON = re.compile(r" [a-z]|[,.?']")
 _SENTENCE_ENDS = ("\n", ".", "?", "!", ":", "。", "？", "：")
@@ -88,6 +92,22 @@ def find_tags(text: str) -> list[Tag]:
             if tag:
                 tags.append(tag)
     return tags
+
+
+def without_closing_tags(text: str) -> str:
+    """Return a prompt without the `</image>` that closed a placeholder. One that closes other markup stays.
+
+    >>> [without_closing_tags(text) for text in ("</image>Why?", "<image>Why?</image>", "<a><image>1</image></a>")]
+    ['Why?', 'Why?', '<a><image>1</image></a>']
+    """
+    if _MARKUP_WORDS.search(text):
+        return text
+    wrapped = _WRAPPED.fullmatch(text)
+    if wrapped:
+        return " ".join(piece.strip() for piece in wrapped.groups()).strip()
+    opened = {name.lower() for slash, name in _ELEMENT_TAG.findall(text) if not slash}
+    bare = _ELEMENT_TAG.sub(lambda tag: tag[0] if tag[2].lower() in opened else "", text)
+    return text if bare == text else bare.strip()
 
 
 def _runs(text: str) -> Iterator[list[re.Match[str]]]:

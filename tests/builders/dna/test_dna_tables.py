@@ -91,7 +91,7 @@ def test_bad_rows_are_reported(load, tmp_path):
         (f"a.jsonl:{line}", reason) for line, reason in enumerate(reasons, 2)
     ]
     with pytest.raises(CorpusError, match="b.jsonl: table without the needed columns: it has text"):
-        load("dna", write_table(tmp_path / "b.jsonl", [{"text": "ACGT"}]))
+        load("dna", write_table(tmp_path / "b.jsonl", [{"text": "A gene."}]))
 
 
 def test_gue_keeps_its_labels_and_splits(load, tmp_path):

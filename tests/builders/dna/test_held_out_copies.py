@@ -89,3 +89,38 @@ def test_labels_that_may_mean_something_else(tmp_path, table, answer):
     with pytest.raises(polycorpus.CorpusError, match=next(iter(answer))):
         load("dna", tmp_path, {"data.csv": table})
     assert load("dna", tmp_path, {}, **answer)["train"]["label"][:] == [0, 1]
+
+
+@pytest.mark.filterwarnings("ignore::polycorpus.CorpusWarning")
+@pytest.mark.parametrize(("window", "streaming"), [(100, False), (256, False), (100, True)])
+def test_a_mix_leaves_out_held_out_bases_that_were_cut_elsewhere(tmp_path, window, streaming):
+    held = load("dna", tmp_path / "a", {"g.fa": GENOME}, window_size=100, test_chroms=["chr2"])
+    other_strand = SECOND[37:][::-1].translate(str.maketrans("ACGT", "tgca"))
+    files = {"g.fa": f">x\n{other_strand}\n>y\n{FIRST[13:613]}\n"}
+    other = load("dna", tmp_path / "b", files, window_size=window, streaming=streaming)
+    train = polycorpus.mix({"held": held, "other": other})["train"]
+    kept = {(row["chrom"], row["start"]) for row in train if row["corpus"] == "other"}
+    assert kept == {("y", start) for start in range(0, 601 - window, window)}
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("human.txt", "sequence\tclass\nACGTA\t4\n"),
+        ("a.csv", "text,target\nACGTA,4\n"),
+        ("a.csv", "text,dna_sequence,y\nA gene.,ACGTA,4\n"),
+        ("train.tsv", "sequence label\nACG CGT GTA\t4\n"),
+        ("train.tsv", "ACG CGT GTA\t4\n"),
+    ],
+)
+def test_other_names_for_sequences_and_labels(tmp_path, name, text):
+    (row,) = load("dna", tmp_path, {name: text})["train"]
+    assert (row["seq"], row["label"]) == ("ACGTA", 4)
+
+
+def test_classes_between_spaces(tmp_path):
+    files = {"a.csv": "seq,label\nAAC,exon utr\nACC,exon\nCCC,utr\n"}
+    with pytest.raises(polycorpus.CorpusError, match="'exon utr' lists other classes"):
+        load("dna", tmp_path, files)
+    rows = load("dna", tmp_path, files, label_type="classes")["train"]
+    assert [list(label) for label in rows["label"]] == [[1, 1], [1, 0], [0, 1]]

@@ -153,5 +153,5 @@ def test_a_file_of_regions_is_read_in_the_given_encoding(load, tmp_path):
 
 
 def test_an_unknown_table_shows_a_transform_to_start_from(load, tmp_path):
-    with pytest.raises(CorpusError, match=r'transform=lambda record: \{"seq": record\["dna"\]'):
-        load("dna", write_lines(tmp_path / "a.jsonl", [{"dna": "ACGT"}]))
+    with pytest.raises(CorpusError, match=r'transform=lambda record: \{"seq": record\["insert"\]'):
+        load("dna", write_lines(tmp_path / "a.jsonl", [{"insert": "ACGT"}]))

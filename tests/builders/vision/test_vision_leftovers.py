@@ -12,7 +12,8 @@ from polycorpus.builders.vision.near_duplicates import compare_pictures, picture
 from polycorpus.errors import InvalidRecord, OptionError
 from polycorpus.media.image import decode_image
 from polycorpus.rows.vision import texts_of
-from polycorpus.rows.vision.plain import read_chats
+from polycorpus.rows.vision.messages import _plain_turn, _turns
+from polycorpus.rows.vision.plain import read_chats, read_chats_with_pages
 
 DESCRIBE = "Describe this image."
 
@@ -161,3 +162,51 @@ def test_drawings_from_one_template_are_not_near_but_their_copies_are(draw):
         assert are_near((page, "JPEG", {"quality": 95}), (page, "JPEG", {"quality": 30}))
         assert are_near((page, "PNG", {}), (page, "JPEG", {"quality": 60}))
         assert are_near((page, "PNG", {}), (page.resize((page.width // 2, page.height // 2)), "PNG", {}))
+
+
+def oumi(kind, content, role="user"):
+    return {"role": role, "type": kind, "content": content}
+
+
+@pytest.mark.parametrize(
+    ("prompt", "text"),
+    [
+        ("<image>\n</image>What?", "What?"),
+        ("<image>\nWhat?</image>", "What?"),
+        ("<image>What?</image>", "What?"),
+        ("What?</image>", "What?"),
+        ("<|image|><|begin_of_text|>What?", "What?"),
+        ("[IMG][IMG][IMG_BREAK][IMG][IMG][IMG_END]What?", "What?"),
+        ("What does the tag </image> do?", "What does the tag </image> do?"),
+        ("Fix <a><image>1</image></a>", "Fix <a><image>1</image></a>"),
+    ],
+)
+def test_what_went_with_a_placeholder_is_removed(prompt, text):
+    assert said(question=prompt, answer="No") == [text, "No"]
+
+
+def test_oumis_message_for_each_part():
+    messages = [oumi("image_path", "a.jpg"), oumi("text", "What?"), oumi("text", "No", "assistant")]
+    (chat,) = read_chats({"messages": messages})
+    assert [[part["type"] for part in each["content"]] for each in chat.messages] == [["image", "text"], ["text"]]
+    assert (chat.images, texts_of(chat.messages)) == (["a.jpg"], ["What?", "No"])
+
+
+def test_numbered_captions_each_make_a_row():
+    chats = read_chats({"image": "a.jpg", "caption_0": "A dog.", "caption_1": "A pup.", "caption_2": None})
+    assert [texts_of(chat.messages)[-1] for chat in chats] == ["A dog.", "A pup."]
+
+
+def test_a_page_in_the_metadata(tmp_path):
+    first, *rest = (Image.new("RGB", (16, 16), colour) for colour in ("red", "blue"))
+    first.save(tmp_path / "a.tif", save_all=True, append_images=rest)
+    (chat,) = read_chats_with_pages({"image": str(tmp_path / "a.tif"), "text": "Blue.", "meta": {"page_number": 2}})
+    assert [page.rgb.getpixel((0, 0)) for page in chat.images] == [(0, 0, 255)]
+
+
+@pytest.mark.parametrize(
+    "parts", [[{"type": "image"}, {"type": "text", "text": " Why? "}], [{"type": "image", "text": None}]]
+)
+def test_the_fast_path_for_parts_gives_the_same_turn(parts):
+    message = {"role": "user", "content": parts}
+    assert [_plain_turn(message)] == _turns(message)
