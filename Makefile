@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# Offline, since importing bitsandbytes asks the Hub for a kernel on some CPUs.
+PYTEST := HF_HUB_OFFLINE=1 $(BIN)/python -m pytest -q -n 2 --dist loadfile
 
 .PHONY: demo test test-slow test-gpu lint benchmark
 
@@ -8,10 +10,10 @@ demo: $(VENV)/installed
 	$(BIN)/polycorpus demo
 
 test: $(VENV)/installed-dev
-	$(BIN)/python -m pytest -q -n 2 --dist loadfile -m "not slow"
+	$(PYTEST) -m "not slow"
 
 test-slow: $(VENV)/installed-dev
-	$(BIN)/python -m pytest -q -n 2 --dist loadfile -m slow
+	$(PYTEST) -m slow
 
 # The recipes at real sizes run on the first visible GPU.
 test-gpu: $(VENV)/installed-dev

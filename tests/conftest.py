@@ -1,9 +1,11 @@
 import gc
 import os
+import random
 from functools import partial
 from pathlib import Path
 
 import datasets
+import numpy as np
 import pytest
 import torch
 
@@ -61,6 +63,23 @@ def _quick_collections():
     gc.collect()
     gc.freeze()
     gc.enable()
+
+
+def seed_everything():
+    random.seed(0)
+    np.random.seed(0)
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _seeded_module():
+    seed_everything()
+
+
+@pytest.fixture(autouse=True)
+def _seeded_test():
+    """What a test draws does not depend on which tests its worker ran before it."""
+    seed_everything()
 
 
 @pytest.fixture(autouse=True)
