@@ -45,7 +45,7 @@ class CorpusBuilder(abc.ABC):
     SUFFIXES: ClassVar[tuple[str, ...]]  # of every file it may read, in lower case, without ".gz"
     READS: ClassVar[str] = "files of its own suffixes"  # completes "This builder reads ..."
     COLUMNS: ClassVar[Roles] = {}  # the names for `columns=`, the media's first, each with the columns that hold it
-    IDLE_MEDIA_COLUMNS: ClassVar[tuple[str, ...]] = ()  # those whose media no row needs, so they raise no question
+    _IDLE_MEDIA_COLUMNS: ClassVar[tuple[str, ...]] = ()  # those whose media no row needs, so they raise no question
     PLAIN_COLUMNS: ClassVar[tuple[str, ...]] = ()  # those by which its own plain rows are known
     PROCESSORS_READ_TABLES: ClassVar[bool] = False  # with the layouts' own parser, so a collator need not run those
     OPTIONS: ClassVar[type[Options]] = Options
@@ -61,7 +61,7 @@ class CorpusBuilder(abc.ABC):
         self.options, self.processor = options, processor
         self.files, self.files_by_split, self.splits_named_by = inputs
         self.is_stream = self.is_sample = self.is_batch = False
-        self._usage = UsageTracker(self.files, self.COLUMNS, options, self.IDLE_MEDIA_COLUMNS)
+        self._usage = UsageTracker(self.files, self.COLUMNS, options, self._IDLE_MEDIA_COLUMNS)
         self._has_changed_processor = False
 
     # From files to records.

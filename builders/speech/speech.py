@@ -67,7 +67,7 @@ class Speech(CorpusBuilder):
     READS = "tables and lists of audio and text, the standard corpora, or recordings with a .txt, .srt or .json each"
     SUFFIXES = (*RECORDING_SUFFIXES, *TABLE_SUFFIXES, *SIDECAR_SUFFIXES, SHARD_SUFFIX, *_LIST_SUFFIXES)
     COLUMNS = COLUMNS
-    IDLE_MEDIA_COLUMNS = VOICE_PROMPT_COLUMNS
+    _IDLE_MEDIA_COLUMNS = VOICE_PROMPT_COLUMNS
     PLAIN_COLUMNS = ("messages", "speakers", "training_mask", "audios")
     OPTIONS = SpeechOptions
     options: SpeechOptions

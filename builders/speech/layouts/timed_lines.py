@@ -6,7 +6,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from polycorpus.builders.formats.cue import TO_THE_END, Cue, clock_seconds
-from polycorpus.builders.speech.transcripts.labels import is_like_a_name, sure_label
+from polycorpus.builders.speech.transcripts.labels import is_like_a_name, opens_a_sentence, sure_label
 
 _CLOCK = r"(?:\d{1,2}:)?\d{1,3}:[0-5]\d(?:[.,]\d{1,6})?(?!\d)"
 _DECIMAL = r"\d{1,6}\.\d{1,20}"
@@ -54,7 +54,8 @@ _FORMS = (
 _TRACK = re.compile(r"\A(?:[A-Z]{1,2}|\d+|_) (?=SPEAKER_\d)")  # pyannote's name for a segment
 _UTTERANCE_ID = re.compile(r"\S{8,}[-_]\d{4,}")
 _HAS_TIME = re.compile(r"\d[:.,s]\d|\ds|\d ?- ?\d+\]")
-_TWO_NUMBERS = re.compile(r"\W{0,3}(\d+(?:[hms:.]\d+){0,3})(?:m?s)?\W{1,6}(\d+(?:[hms:.]\d+){0,3})(?:m?s)?\W")
+_NUMBER = r"(\d++(?:[hms:.]\d++){0,3}+)(?:m?s)?"
+_TWO_NUMBERS = re.compile(rf"\W{{0,3}}{_NUMBER}(?!\. )\W{{1,6}}{_NUMBER}\W++(?P<letter>.)")
 # What may fill a column of speakers between the times and the words. All but the first need a sentence after them.
 _SPEAKER_CELL = re.compile(
     r"(?i:(?:speaker|spkr?)[_-]?\d{1,3})[ ,;|:]+"
@@ -106,8 +107,9 @@ def opens_with_ranges(lines: list[str]) -> bool:
         numbers = _TWO_NUMBERS.match(line[:200])
         if numbers is None:
             return False
-        start, end = ([int(part) for part in re.findall(r"\d+", number)] for number in numbers.groups())
-        if not previous <= start < end:
+        start, end = ([int(part) for part in re.findall(r"\d+", number)] for number in numbers.group(1, 2))
+        may_be_said = not previous and any(start) and (numbers["letter"].islower() or numbers["letter"].isdigit())
+        if may_be_said or not previous <= start < end:  # as in "1914-1918 was"
             return False
         previous = start
     return True
@@ -119,7 +121,8 @@ def _take_speaker_column(cues: list[Cue]) -> None:
     if len(spoken) < 2 or any(cue.speaker for cue in spoken):
         return
     cells = list(takewhile(bool, (_SPEAKER_CELL.match(cue.lines[0]) for cue in spoken)))
-    if len(cells) < len(spoken):
+    names = {cell[0].strip(" ,;|:") for cell in cells if cell}
+    if len(cells) < len(spoken) or names == {"A"} or any(map(opens_a_sentence, names)):
         return
     for cue, cell in zip(spoken, filter(None, cells), strict=True):
         cue.speaker, cue.lines[0] = cell[0].strip(" ,;|:"), cue.lines[0][cell.end() :]

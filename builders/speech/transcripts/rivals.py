@@ -44,7 +44,7 @@ def _whole_clips(talk: Conversation) -> Iterator[tuple[str, SpeechTurn]]:
     for turn in talk.turns:
         clip = turn.clip
         if clip and clip.file and not clip.is_segment and turn.text and turn.trained and not turn.skip:
-            yield f"{talk.manifest.name}|{clip.name}|{clip.channels}|{talk.language}", turn
+            yield f"{talk.manifest.name}|{clip.file.path}|{clip.channels}|{talk.language}", turn
 
 
 def _letters(text: str) -> str:

@@ -128,6 +128,20 @@ def test_ranges_in_an_unknown_form_are_reported(line, file_of):
         read_transcript(file)
 
 
+@pytest.mark.parametrize(
+    "text",
+    ["1. 2 Big eggs\n2. 3 Full cups", "1914-1918 was one.\n1939-1945 was two.", "10:30 is late.\n11:45 is later."],
+)
+def test_numbers_that_are_said_stay(text, file_of):
+    assert read_transcript(file_of("a.txt", text)).text == text.replace("\n", " ")
+
+
+@pytest.mark.parametrize("said", [["A Ford came.", "A Fiat went."], ["Yes,I do.", "No,I do not."]])
+def test_first_words_are_not_taken_for_speakers(said, file_of):
+    file = file_of("a.txt", f"[0.0 - 3.0] {said[0]}\n[4.0 - 7.0] {said[1]}\n")
+    assert [cue.lines for cue in read_transcript(file).cues] == [[line] for line in said]
+
+
 def test_transcripts_under_other_names(load, tmp_path):
     files = {
         "a.xml": TTML,
