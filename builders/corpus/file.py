@@ -249,6 +249,8 @@ class File:
 
     @property
     def _compression(self) -> str | None:
+        if self.suffix and self.path.endswith(self.suffix):
+            return COMPRESSIONS.get(self.suffix)
         return COMPRESSIONS.get(_last_suffix(self.path))
 
     @property

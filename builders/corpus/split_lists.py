@@ -52,12 +52,12 @@ def _candidates(corpus: Corpus, read_otherwise: Set[str]) -> list[File]:
     if not suffixes:
         return []
     listed = corpus.listed.values()
-    texts = (file for file in listed if file.suffix in (LIST_SUFFIX, ".json") and file.name not in read_otherwise)
-    lists = [file for file in texts if _may_be_list(file.name) and file.size <= _MOST_BYTES]
-    if not lists:
+    texts = [file for file in listed if file.suffix in (LIST_SUFFIX, ".json") and file.name not in read_otherwise]
+    if not texts:
         return []
     media_stems = {stem(file.name) for file in listed if file.suffix in suffixes}  # test.txt describes test.jpg
-    return [file for file in lists if stem(file.name) not in media_stems]
+    unpaired = (file for file in texts if stem(file.name) not in media_stems)
+    return [file for file in unpaired if _may_be_list(file.name) and file.size <= _MOST_BYTES]
 
 
 def _may_be_list(name: str) -> bool:

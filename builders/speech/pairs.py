@@ -62,9 +62,10 @@ def find_sidecars(corpus: Corpus, audio: list[File], others: list[File]) -> dict
     """Return each recording's `a.txt`, `a.wav.txt` or `a.en.srt`: beside it, or in `txt/` where it is in `wav/`."""
     if len(others) <= _FEW_FILES:  # as beside a manifest; pairing would take three passes over the recordings
         others = _named_like_recordings(others, audio)
+    present = {file.suffix for file in others}
     paired = corpus.sidecars(
         audio,
-        SIDECAR_SUFFIXES,
+        [suffix for suffix in SIDECAR_SUFFIXES if suffix in present],
         among=others,
         media_stems=partial(_media_stems, {stem(file.path) for file in audio if "GMT" in file.path}),
         sidecar_stems=_other_stems,
@@ -75,6 +76,9 @@ def find_sidecars(corpus: Corpus, audio: list[File], others: list[File]) -> dict
     for recording, files in paired.items():
         if len(files) > 1:
             files.sort(key=sidecar_rank)
+        elif files[0].suffix == ".txt":  # the usual case needs none of the checks below
+            found[recording] = [Sidecar(files[0])]
+            continue
         sidecars = [Sidecar(file, _language_tag(file, recording)) for file in files if file not in manifests]
         sidecars = [each for each in sidecars if is_transcript(each.file)]
         if any(each.file.suffix != ".rttm" for each in sidecars):
