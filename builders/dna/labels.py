@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Container, Iterator, Mapping
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from datasets import ClassLabel, List, Value
@@ -25,6 +26,7 @@ _INTERVAL = re.compile(r"\[[^,\[]+,[^,]+[\])]")  # as pandas and R name the bins
 _PRINTED_ARRAY = re.compile(r"\[[\[\s]*[-\d][^\s,]*[\s,]|(array|tensor)\(|\{.*\}$")
 _MEASURE = re.compile(r"[-+]?(?:\d+(?:[.,]\d+)? ?%|\d+\.\d+ ?[^\W\d]{1,4})")
 _SHORTEST_TRACK, _TRACK_LETTERS = 20, 6  # its length, and the most letters that it is written in
+_cached_number = lru_cache(maxsize=1024)(plain_number)  # most columns have few different cells
 
 Label = float | list[float] | list[list[float]] | str | None
 
@@ -133,6 +135,8 @@ class Labels:
         if cells is None:
             return
         self.is_present = True
+        if self._has_numbers and all(map(self.notation.is_known_number, cells.cells.values())):
+            return
         is_unsettled = self.observe_notation(cells)
         for cell in cells.cells.values():
             if isinstance(cell, list):
@@ -284,6 +288,8 @@ class Labels:
         cell = cells.get(*cells.cells)
         if self._word_numbers is not None or self._are_text:
             return self._read_words(cells, cell)
+        if self.notation.is_known_number(cell) and not (self._are_several or self._classes):
+            return _cached_number(cell)
         numbers = self._numbers(cells)
         if len(numbers) > 1 and not self._are_several:
             raise InvalidRecord("several labels", "only one is expected here; choose it with label_column")
@@ -389,6 +395,9 @@ def number_of(row: TableRow, column: str, values: Mapping[str, float] | None = N
     cell = row.get(column)
     if values is None and type(cell) is int:  # the commonest case
         return float(cell)
+    number = _cached_number(cell) if values is None and type(cell) is str else None
+    if number is not None:
+        return number
     _refuse_structure(cell)
     if values is None and type(cell) is float and math.isfinite(cell):
         return cell
@@ -422,7 +431,12 @@ def _word_key(word: str) -> str:
 def _cell_key(cell: Any) -> str:
     if isinstance(cell, list):
         return ",".join(map(_cell_key, cell))
-    word = "" if cell is None else _word_key(str(cell))
+    return "" if cell is None else _text_key(str(cell))
+
+
+@lru_cache(maxsize=1024)
+def _text_key(text: str) -> str:
+    word = _word_key(text)
     if word in NO_CLASS:
         return ""
     number = plain_number(word)

@@ -48,6 +48,10 @@ class Notation:
             self._others.setdefault(text, row.place)
         return True
 
+    def is_known_number(self, cell: object) -> bool:
+        """Return whether a cell is a text that was observed before, and is surely one number."""
+        return type(cell) is str and cell in self._plain
+
     def finish(self) -> None:
         if self.type is not None or not self._others:
             return

@@ -12,7 +12,8 @@ from polycorpus.builders.corpus.notes import is_note
 from polycorpus.builders.corpus.records import as_skip
 from polycorpus.builders.corpus.side_tables import split_mark, strictest
 from polycorpus.builders.corpus.sidecars import sidecar_rows
-from polycorpus.builders.formats.tables.columns import SPLIT_COLUMNS
+from polycorpus.builders.corpus.split_columns import tells_splits
+from polycorpus.builders.formats.tables.columns import SPLIT_COLUMNS, flagged_split
 from polycorpus.builders.formats.tables.json_values import read_document
 from polycorpus.builders.formats.tables.rows import LEFT_OUT, TableRow, transformed_rows
 from polycorpus.builders.formats.tables.table import (
@@ -31,7 +32,8 @@ from polycorpus.evaluation import split_role
 from polycorpus.reports import Invalid, Skip
 
 _SPLIT_OF_FLAG = {"true": "test", "1": "test", "false": "train", "0": "train"}
-_NOT_COMPARED = {*FILE_COLUMNS, *SPLIT_COLUMNS, TEST_FLAG}
+_VALID_FLAG = "is_valid"
+_NOT_COMPARED = {*FILE_COLUMNS, *SPLIT_COLUMNS, TEST_FLAG, _VALID_FLAG}
 _ROWS_TRIED = 3  # of a table that is not read
 _NO_ROW = TableRow("", {})
 
@@ -78,6 +80,14 @@ class Catalogue:
         for piece, rows in self._tables.rows.items():
             flags = (_SPLIT_OF_FLAG.get(str(row.cells.get(TEST_FLAG, "")).strip().lower(), "") for row in rows)
             self._tables.marks[piece] = strictest([self._tables.marks[piece], *flags])
+        if not self.tells_splits:
+            self._mark_by_valid_flag()
+
+    def _mark_by_valid_flag(self) -> None:
+        described = self._tables.rows.items()
+        marks = {piece: flagged_split(_VALID_FLAG, rows[0].cells.get(_VALID_FLAG)) for piece, rows in described if rows}
+        if tells_splits(_VALID_FLAG, marks.values()):
+            self._tables.marks.update(marks)
 
     @property
     def tells_splits(self) -> bool:

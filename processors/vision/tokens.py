@@ -21,7 +21,7 @@ STARTS = {"image": IMAGE_START, "video": VIDEO_START}
 _GROUNDING = re.compile(r"(?<![a-z])(b?box|ref|quad|points?|loc|seg|det|grounding)(?![a-z])", re.IGNORECASE)
 _THINK_TAGS = ("<think>", "</think>")
 _LEADS = ("\n", "?", "0", "a")  # texts to tokenize before a continuation, one of which will not join it
-_LOOK_BACK = 4096  # characters, in which to look for the special token before an answer
+_REACH = 64  # characters on each side of a prompt's end, beyond which no text changes the tokens there
 
 
 class Expanded(NamedTuple):
@@ -97,11 +97,13 @@ class ChatTokenizer:
         if self.prompt_suffix or (self._closes_prompts and not self.has_bos(text)):
             return False
         # No token reaches across a special one, so only the stretch between two of those can change.
-        nearby = max(end - _LOOK_BACK, 0)
+        nearby = max(end - _REACH, 0)
         start = max((found.start() for found in self.controls.finditer(text, nearby, end)), default=nearby)
         following = self.controls.search(text, end)
-        prompt = self._ids(text[start:end])
-        return self._ids(text[start : following.end() if following else None])[: len(prompt)] == prompt
+        stop = following.end() if following and following.start() < end + _REACH else end + _REACH
+        texts = [text[start:end], text[start:stop]]
+        prompt, continued = self.tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"]
+        return bool(continued[: len(prompt)] == prompt)
 
     def _replaced(
         self, rendered: Rendered, ids: np.ndarray, types: np.ndarray, offsets: np.ndarray, images: Iterable[Any]

@@ -25,6 +25,7 @@ _OTHER_COLUMNS = ("dna_sequence", "dna_seq", "nucleotide_sequence", "dna", "sequ
 _ANY_SEQUENCE = (*SEQUENCE_COLUMNS, *_OTHER_COLUMNS)
 _ROWS_TRIED = 20
 COLUMNS = {"seq": _ANY_SEQUENCE, "chrom": CHROMOSOME_COLUMNS, "start": ("start",), "end": ("end",), "id": ("id",)}
+_PLACE_COLUMNS = frozenset((*CHROMOSOME_COLUMNS, "start", "end", "id"))
 _PLAIN_ROW_COLUMNS = {"id", "source", "split", "chrom", "start", "end", "seq"}  # those of the builder's own rows
 
 
@@ -91,6 +92,8 @@ def _is_header(names: Set[str]) -> bool:
 def parse_sequence(row: TableRow) -> TableSequence:
     """Return a row's sequence and where it lies. Raises `BadRecord`."""
     sequence = sequence_text(row.get(*SEQUENCE_COLUMNS) or row.get(_sequence_column(row)))
+    if _PLACE_COLUMNS.isdisjoint(row.cells) and len(sequence) <= MAX_BASES:  # as in most tables of labels
+        return TableSequence(None, 0, len(sequence), False, sequence)
     chrom = row.text(*CHROMOSOME_COLUMNS)
     start, end = coordinate(row, "start"), coordinate(row, "end")
     is_located = bool(chrom) and start is not None

@@ -24,7 +24,7 @@ SPLIT_FLAGS = {
 POSSIBLE_SPLIT_COLUMNS = ("is_valid", "phase", "usage", "mode", "stage", "dataset")
 SPLIT_COLUMNS = (
     *("split", "set", "subset", "partition", "data_split", "dataset_split", "split_name", "split_type", "set_type"),
-    *("train_test", "train_test_split", "fold"),
+    *("train_test", "train_test_split", "fold", "metadata.split", "meta.split", "metadata_split"),
     *(flag for flag in SPLIT_FLAGS if flag not in POSSIBLE_SPLIT_COLUMNS),
 )
 METADATA_COLUMNS = ("metadata", "meta", "meta_data", "meta_info", "extra_info", "extra", "info")  # may hold a `split`

@@ -33,6 +33,12 @@ _WITHHELD = ("?", "-1", "hidden", EMPTY_CELL)
 _ASKS_FOR_A_LIST = re.compile(
     r"json|python|\barray|\b(?:a|the|as) list\b|\blist (?:of|all|the|every)|列表", re.IGNORECASE
 )
+_TEXTS = r"('[^']*+'(?:,\s++'[^']*+')*+)"
+_PRINTED_TEXTS = re.compile(
+    rf"""\((?='[^']*+',){_TEXTS},?\) | \{{(?='[^']*+',){_TEXTS}\}} | array\(\[{_TEXTS}\](?:,\s++dtype=[^()]++)?\)
+    | \{{'text':\ \[{_TEXTS}\],\ 'answer_start':\ \[[\d,\ -]*+\]\}}""",
+    re.VERBOSE,
+)
 _COMMON_WORDS = frozenset(("a", "the", "is", "of", "on", "in", "with", "and"))
 _CAPTION_KEYS = frozenset(("raw", "caption", "text", "tokens", "id", "image_id", "imgid", "sentid", "lang", "language"))
 
@@ -169,6 +175,8 @@ def _several_questions(row: Mapping[str, Any], questions: list[str], conventions
 def _answered(asked: list[Any], cell: Any, column: str, conventions: Conventions) -> Dialogues:
     is_plural = column.endswith("answers")
     cell = generated_text(cell)
+    if isinstance(cell, str) and conventions.answers != "as_written" and column in ("answer", "answers"):
+        cell = _as_printed_list(cell, asked)
     answer, reading = as_literal(cell) if is_plural else cell, None
     if not is_plural and isinstance(cell, str) and cell.lstrip().startswith(("[", "{")):
         if any("json" in str(each).lower() for each in asked) and _is_whole_conversation(cell):
@@ -186,6 +194,14 @@ def _answered(asked: list[Any], cell: Any, column: str, conventions: Conventions
     is_tied = conventions.answers in (None, "as_written") and not is_plural and len(commonest) > 1
     each = [asked + _said_by("assistant", text) for text, _ in (ranked if conventions.answers == "all" else ranked[:1])]
     return Dialogues(each, is_tied=is_tied, list_reading=reading, references=every_answer(answer))
+
+
+def _as_printed_list(cell: str, asked: list[Any]) -> str:
+    """Return texts that Python printed as a tuple, a set, an array or SQuAD's object as a printed list."""
+    printed = _PRINTED_TEXTS.fullmatch(cell)
+    if printed is None or _asks_for_a_list(asked):
+        return cell
+    return f"[{printed[printed.lastindex or 0]}]"
 
 
 def _answers_in_text(

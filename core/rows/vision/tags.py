@@ -9,18 +9,22 @@ from polycorpus.media.suffixes import VIDEO_SUFFIXES
 
 # The special tokens that stand for media, and those that enclose them.
 _TOKEN = r"""(?: <\|(?:image|video|audio)\|> | <\|(?:image|img|video|vid|media|vision|audio)[_@]?(?:pad|placeholder)\|>
-    | <\|(?:media_content|patch|img_patch|img_line_break|endoftext10|image[ ]token)\|> | <__(?:media|image)__>
+    | <\|(?:media_content|patch|img_patch|img_line_break|endoftext10|image[ ]token|placeholder)\|> | \[<IMG_PLH>\]
+    | <__(?:media|image)__>
     | <(?:image|video|img|im)[_-]?(?:placeholder|here|context|soft_token|token|patch|pad)> )"""
 _OPENING = r"""(?: <\|(?:vision|image|video|vid|media|img)_(?:start|begin|bos)\|> | <\|img\|> | <im_start>
-    | <\|(?:begin|start)_of_(?:image|video|img)\|> | <start_of_image> | <\|image> | <fake_token_around_image> )"""
+    | <\|(?:begin|start)_of_(?:image|video|img)\|> | <start_of_image> | <\|image> | <fake_token_around_image>
+    | <(?:image|img|vision)_start> | <boi> )"""
 _CLOSING = r"""(?: <\|(?:vision|image|video|vid|media|img)_(?:end|eos)\|> | <\|endofimg\|> | <im_end>
-    | <\|end_of_(?:image|video|img)\|> | <end_of_image> | <image\|> | <fake_token_around_image> )"""
+    | <\|end_of_(?:image|video|img)\|> | <end_of_image> | <image\|> | <fake_token_around_image>
+    | <(?:image|img|vision)_end> | <eoi> )"""
 _TAG = re.compile(
     rf"""(?=[<\[(!{{&])(?:
       (?P<plain> (?-i:<(?:image|video|audio)>) (?! [^<>\n]*+ </(?:image|video)> | <image></image> ) )
     | (?P<enclosed> {_OPENING} (?: (?:{_TOKEN}|<image>|<video>|<global-img>|(?:image|video)(?=<)|\s)*+
                                  | (?P<enclosed_path>[^<>\n]++) ) {_CLOSING} )
-    | (?P<minicpm> \(<(?:image|video)>\./</(?:image|video)>\) )
+    | (?P<minicpm> \(<(?:image|video)>\./</(?:image|video)>\) | <image_id>\d++</image_id><image>(?:\./)?</image> )
+    | (?P<framed> <\|im_start\|><image><\|im_end\|> )
     | (?P<element> <(?:img|image|video)> (?: <image> | \./ | {_TOKEN}*+ | (?P<element_path>[^<>\n]++) )
                    </(?:img|image|video)> )
     | (?P<numbered> <\|?(?:image|img|video|audio|picture)[ _-]?(?P<number>\d{{1,3}})\|?> )

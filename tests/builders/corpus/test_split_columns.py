@@ -25,6 +25,7 @@ NESTED = [{"split": "train"}, {"split": "train"}, {"split": "test"}]
         ("parquet", "is_valid", [False, False, True], "validation", {"streaming": True}),
         ("csv", "is_valid", [False, False, True], "validation", {"transform": lambda record: {"seq": record["seq"]}}),
         ("csv", "is_valid", [True, False, True], "train", {}),
+        ("csv", "metadata.split", ["train", "train", "test"], "test", {}),
         ("csv", "Usage", ["Training", "Training", "PublicTest"], "test", {}),
         ("csv", "mode", ["train", "other", "test"], "train", {}),
         ("csv", "dataset", ["coco_train", "coco_train", "coco_val"], "train", {}),

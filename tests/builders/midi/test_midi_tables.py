@@ -235,3 +235,11 @@ def test_times_in_a_table_are_not_passed_over(load, tmp_path):
     with pytest.raises(CorpusError, match="times that are not read"):
         load("midi", tmp_path)
     assert report(load("midi", tmp_path, keep_columns=["start", "end"])).kept == 1
+
+
+@pytest.mark.parametrize(("flags", "splits"), [("001", {"train": 2, "validation": 1}), ("101", {"train": 3})])
+def test_is_valid_holds_out_only_the_smaller_part(load, tmp_path, flags, splits):
+    write(tmp_path, {f"{n}.mid": smf(notes(first=50 + n)) for n in range(3)})
+    lines = [f"{n}.mid,{flag}\n" for n, flag in enumerate(flags)]
+    (tmp_path / "metadata.csv").write_text("".join(["file_name,is_valid\n", *lines]))
+    assert load("midi", tmp_path).num_rows == splits

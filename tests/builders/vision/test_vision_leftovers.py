@@ -175,6 +175,8 @@ def oumi(kind, content, role="user"):
         ("<image>\nWhat?</image>", "What?"),
         ("<image>What?</image>", "What?"),
         ("What?</image>", "What?"),
+        ("<image_start><image><image_end>What?", "What?"),
+        ("<image_id>0</image_id><image>./</image>What?", "What?"),
         ("<|image|><|begin_of_text|>What?", "What?"),
         ("[IMG][IMG][IMG_BREAK][IMG][IMG][IMG_END]What?", "What?"),
         ("What does the tag </image> do?", "What does the tag </image> do?"),
@@ -210,3 +212,12 @@ def test_a_page_in_the_metadata(tmp_path):
 def test_the_fast_path_for_parts_gives_the_same_turn(parts):
     message = {"role": "user", "content": parts}
     assert [_plain_turn(message)] == _turns(message)
+
+
+@pytest.mark.parametrize(
+    "printed",
+    ["('pink', 'red', 'red')", "array(['red', 'red'], dtype=object)", "{'text': ['red'], 'answer_start': [0]}"],
+)
+def test_answers_that_python_printed(printed):
+    assert said(question="What?", answer=printed) == ["What?", "red"]
+    assert said(question="In Python?", answer=printed) == ["In Python?", printed]
