@@ -39,7 +39,6 @@ Rows: TypeAlias = Dataset | IterableDataset
 Splits = Mapping[str, Rows]
 
 
-
 def training_defaults() -> dict[str, Any]:
     """Return the `TrainingArguments` in which a recipe differs from transformers."""
     # With no accelerator, transformers needs use_cpu to allow bf16 and to join the processes of a torchrun launch.

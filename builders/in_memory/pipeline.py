@@ -18,14 +18,24 @@ from polycorpus.builders.corpus.file import File
 from polycorpus.builders.corpus.inputs import Inputs
 from polycorpus.builders.corpus.listing import Corpus
 from polycorpus.builders.corpus.records import Record, Source
+from polycorpus.builders.corpus.split_columns import tells_splits
 from polycorpus.builders.engine.convert import FirstCopies, OutcomeFilter
 from polycorpus.builders.engine.encode import Encoder
 from polycorpus.builders.engine.exclusion import Exclusion
 from polycorpus.builders.engine.near.sketches import Deduplicator
 from polycorpus.builders.engine.plan import SplitPlan
 from polycorpus.builders.engine.questions import ValidationTally
-from polycorpus.builders.formats.tables.columns import SPLIT_COLUMNS, SPLIT_FLAGS, Columns, first_present, flagged_split
+from polycorpus.builders.formats.tables.columns import (
+    METADATA_COLUMNS,
+    POSSIBLE_SPLIT_COLUMNS,
+    SPLIT_COLUMNS,
+    SPLIT_FLAGS,
+    Columns,
+    first_present,
+    flagged_split,
+)
 from polycorpus.builders.formats.tables.memory import MemoryRows, MemoryTable, RowData, media_feature
+from polycorpus.builders.formats.tables.rows import nested_split
 from polycorpus.builders.formats.tables.table import AllLeftOut
 from polycorpus.builders.in_memory.plain_rows import PlainRows, Reencoder, carried_sketches, made_columns
 from polycorpus.builders.in_memory.row_ids import content_ids, row_numbers
@@ -287,7 +297,7 @@ class MemoryPipeline(Pipeline):
         named = super()._named_splits()
         if "train" not in self._rows or self._has_official_splits or not (named or self.options.validation_fraction):
             return named
-        marks = map(self._marked_split, self._train_marks())
+        marks = map(self._marked_split, self._train_marks(self._mark_key or "split"))
         return tuple(dict.fromkeys([*named, *(mark for mark in marks if mark and is_held_out(mark))]))
 
     def _review(self, kept: int, reasons: Mapping[str, int]) -> None:
@@ -334,7 +344,8 @@ class MemoryPipeline(Pipeline):
                 record.source = kept["source"]
         elif self._numbers is not None:
             kept["source"] = self._renumbered(record.source)
-        mark = self._marked_split(self._as_mark(row.cells.get(self._mark_key or "split")))
+        key = self._mark_key or "split"
+        mark = self._marked_split(_as_mark(key, row.cells.get(key)))
         is_overruled = self._has_official_splits or (is_held_out(split) and not is_held_out(mark))
         if mark and record.split is None and not is_overruled:
             is_divided = split == "train" and (self.options.validation_fraction or self.builder.named_splits())
@@ -380,33 +391,35 @@ class MemoryPipeline(Pipeline):
         names = self._rows["train"].names
         if STAMP_COLUMN in names or {*SHARED_COLUMNS, *self.kind_class.PLAIN_COLUMNS} <= set(names):
             return None
-        return first_present(SPLIT_COLUMNS, self.table_columns().spelling(tuple(names)))
+        keys = self.table_columns().spelling(tuple(names))
+        unsure = (key for key in (*METADATA_COLUMNS, *POSSIBLE_SPLIT_COLUMNS) if key in keys)
+        by_cells = (key for key in unsure if tells_splits(key, self._surveyed_marks(key)))
+        return first_present(SPLIT_COLUMNS, keys) or next(by_cells, None)
 
     @cached_property
     def _has_official_splits(self) -> bool:
         """Whether some rows are marked as held out, and others otherwise. A stream's first rows must show it."""
         if self._mark_key is None:
             return False
-        is_stream = isinstance(self._data["train"], IterableDataset)
-        cells = islice(self._train_marks(), SURVEYED_ROWS if is_stream else None)
-        marks = {cell if isinstance(cell, str) else "" for cell in cells}
+        marks = set(self._surveyed_marks(self._mark_key))
         roles = set(map(split_role, marks))
         has_held_out = any(map(is_held_out if "train" in roles else is_surely_held_out, marks))
         return has_held_out and len(roles) > 1
 
-    def _train_marks(self) -> Iterator[Any]:
-        """Yield each cell of train's column of marks, if it has one."""
+    def _surveyed_marks(self, key: str) -> Iterator[str]:
+        """Yield the marks in a column of train, with "" for none. Of a stream, only the first rows are read."""
+        is_stream = isinstance(self._data["train"], IterableDataset)
+        for mark in islice(self._train_marks(key), SURVEYED_ROWS if is_stream else None):
+            yield mark if isinstance(mark, str) else ""
+
+    def _train_marks(self, key: str) -> Iterator[Any]:
+        """Yield the mark in each cell of a column of train, if it has that column."""
         train = self._rows["train"]
         names = dict(zip(self.table_columns().spelling(tuple(train.names)), train.names, strict=True))
-        name = names.get(self._mark_key or "split")
+        name = names.get(key)
         if name is not None:
             for batch in train.batches(lambda _: [name]):
-                yield from map(self._as_mark, batch.columns[0])
-
-    def _as_mark(self, cell: Any) -> Any:
-        """Return a cell of the column of marks, with the name of its split in place of a flag."""
-        key = self._mark_key or ""
-        return flagged_split(key, cell) if key in SPLIT_FLAGS else cell
+                yield from (_as_mark(key, cell) for cell in batch.columns[0])
 
     def _marked_split(self, cell: Any) -> str:
         """Return the split that a cell of the column of marks stands for, or ""."""
@@ -537,3 +550,11 @@ def _keeping_shared_columns(transform: Callable[[Row], Any], record: Row) -> Any
             numbered = {"id": f"{shared['id']}#{number}"} if len(parts) > 1 and shared.get("id") is not None else {}
             parts[number] = {**shared, **numbered, **part}
     return parts
+
+
+def _as_mark(key: str, cell: Any) -> Any:
+    """Return a cell of a column of marks, with the name of its split in place of a flag or of metadata."""
+    if key in METADATA_COLUMNS:
+        nested = nested_split(cell)
+        return nested[1] if nested else None
+    return flagged_split(key, cell) if key in SPLIT_FLAGS else cell

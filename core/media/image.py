@@ -122,7 +122,7 @@ def all_frames(image: Image.Image) -> bytes | None:
     try:
         if image.tell() or not _has_more_frames(image):
             return None
-    except (ValueError, AttributeError):  # its file was closed or it was copied, so it is only the pixels that were loaded
+    except (ValueError, AttributeError):  # closed or copied, so it is only the pixels that were loaded
         return None
     try:
         with io.BytesIO() as file:

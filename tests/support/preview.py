@@ -27,7 +27,7 @@ def write_corpus(kind, folder):
         records = [{"messages": [speech.message(0, HOSTILE, clip)]} for clip in [*clips, f"{HOSTILE_NAME}lost.wav"]]
         speech.write_jsonl(folder / "calls.jsonl", records)
         return {"validate_clips": False}  # or the markup would never reach the page
-    elif kind == "vision":
+    if kind == "vision":
         files = [vision.write_picture(folder / f"{name}.png", n).name for n, name in enumerate(names)]
         records = [vision.record(name, answer=HOSTILE + "." * n) for n, name in enumerate([*files, f"{names[0]}x.png"])]
         vision.write_records(folder, records)

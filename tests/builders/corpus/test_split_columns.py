@@ -4,6 +4,9 @@ import json
 
 import pandas as pd
 import pytest
+from datasets import Dataset
+
+import polycorpus
 
 SEQUENCES = ["AAAC", "AACC", "ACCG"]
 WRITERS = {
@@ -34,5 +37,24 @@ NESTED = [{"split": "train"}, {"split": "train"}, {"split": "test"}]
 def test_the_split_of_each_row(load, tmp_path, suffix, column, cells, last, options):
     WRITERS[suffix](pd.DataFrame({"seq": SEQUENCES, column: cells}), tmp_path / f"a.{suffix}")
     data = load("dna", tmp_path, **options)
+    splits = {row["seq"]: split for split, rows in data.items() for row in rows}
+    assert splits == dict(zip(SEQUENCES, ["train", "train", last], strict=True))
+
+
+@pytest.mark.parametrize("is_stream", [False, True])
+@pytest.mark.parametrize(
+    ("column", "cells", "last"),
+    [
+        ("metadata", NESTED, "test"),
+        ("is_valid", [False, False, True], "validation"),
+        ("is_valid", [True, False, True], "train"),
+        ("phase", ["train", "train", "test"], "test"),
+        ("mode", ["train", "other", "test"], "train"),
+    ],
+)
+def test_process_finds_the_same_splits(column, cells, last, is_stream):
+    rows = Dataset.from_dict({"seq": SEQUENCES, column: cells})
+    data = polycorpus.process(rows.to_iterable_dataset() if is_stream else rows, kind="dna")
+    data = data if isinstance(data, dict) else {"train": data}
     splits = {row["seq"]: split for split, rows in data.items() for row in rows}
     assert splits == dict(zip(SEQUENCES, ["train", "train", last], strict=True))
