@@ -18,7 +18,6 @@ from polycorpus.builders.corpus.file import File
 from polycorpus.builders.corpus.inputs import Inputs
 from polycorpus.builders.corpus.listing import Corpus
 from polycorpus.builders.corpus.records import Record, Source
-from polycorpus.builders.corpus.split_columns import tells_splits
 from polycorpus.builders.engine.convert import FirstCopies, OutcomeFilter
 from polycorpus.builders.engine.encode import Encoder
 from polycorpus.builders.engine.exclusion import Exclusion
@@ -26,24 +25,19 @@ from polycorpus.builders.engine.near.sketches import Deduplicator
 from polycorpus.builders.engine.plan import SplitPlan
 from polycorpus.builders.engine.questions import ValidationTally
 from polycorpus.builders.formats.tables.columns import (
-    METADATA_COLUMNS,
-    POSSIBLE_SPLIT_COLUMNS,
-    SPLIT_COLUMNS,
-    SPLIT_FLAGS,
     Columns,
     first_present,
-    flagged_split,
 )
 from polycorpus.builders.formats.tables.memory import MemoryRows, MemoryTable, RowData, media_feature
-from polycorpus.builders.formats.tables.rows import nested_split
 from polycorpus.builders.formats.tables.table import AllLeftOut
 from polycorpus.builders.in_memory.plain_rows import PlainRows, Reencoder, carried_sketches, made_columns
 from polycorpus.builders.in_memory.row_ids import content_ids, row_numbers
+from polycorpus.builders.in_memory.split_marks import SplitMarks
 from polycorpus.builders.in_memory.stream_rows import StreamRows
 from polycorpus.builders.options import Options
 from polycorpus.builders.pipeline import SHARED_COLUMNS, Pipeline
 from polycorpus.errors import BadRecord, CorpusError, OptionError
-from polycorpus.evaluation import is_held_out, is_surely_held_out, split_role
+from polycorpus.evaluation import is_held_out
 from polycorpus.options import options_of, parse_options
 from polycorpus.protocol import STAMP_COLUMN, Row, RowProcessor, holds_numbers
 from polycorpus.reports import Skip
@@ -127,7 +121,7 @@ class MemoryPipeline(Pipeline):
         options = self.options
         if options.limit or options.validation_fraction or options.group_by or options.keep_columns:
             return False
-        if options.near_mode or options.check_leaks or self._has_official_splits:
+        if options.near_mode or options.check_leaks or self._marks.are_official:
             return False
         first = self._first
         if options.transform is not None:  # the layouts see its columns
@@ -148,7 +142,7 @@ class MemoryPipeline(Pipeline):
             table = MemoryTable(split, f"{root}/{split}.parquet", 0, "memory", "", columns=columns, rows=rows)
             files.listed[table.path] = table
             by_split[split] = [] if _is_empty(rows.data) else [table]
-        self.open(Inputs(files, by_split, "list" if self._has_official_splits else "user"))
+        self.open(Inputs(files, by_split, "list" if self._marks.are_official else "user"))
 
     def excluded_ids(self) -> frozenset[str]:
         """Return the ids that `exclude` lists, which can be known before `start`."""
@@ -276,7 +270,7 @@ class MemoryPipeline(Pipeline):
             return []
         split = files[0].name
         sources = super()._find_sources(files)
-        if self._has_official_splits:  # the table is no file, so only its records can show their marks
+        if self._marks.are_official:  # the table is no file, so only its records can show their marks
             sources = [dataclasses.replace(source, joins_tables=True) for source in sources]
         return [dataclasses.replace(source, read=partial(self._read, split, source)) for source in sources]
 
@@ -295,10 +289,9 @@ class MemoryPipeline(Pipeline):
     def _named_splits(self) -> tuple[str, ...]:
         """Where train is divided, its rows that are marked as held out get the splits that they name."""
         named = super()._named_splits()
-        if "train" not in self._rows or self._has_official_splits or not (named or self.options.validation_fraction):
+        if "train" not in self._rows or self._marks.are_official or not (named or self.options.validation_fraction):
             return named
-        marks = map(self._marked_split, self._train_marks(self._mark_key or "split"))
-        return tuple(dict.fromkeys([*named, *(mark for mark in marks if mark and is_held_out(mark))]))
+        return tuple(dict.fromkeys([*named, *self._marks.held_out()]))
 
     def _review(self, kept: int, reasons: Mapping[str, int]) -> None:
         super()._review(kept, reasons)
@@ -344,9 +337,8 @@ class MemoryPipeline(Pipeline):
                 record.source = kept["source"]
         elif self._numbers is not None:
             kept["source"] = self._renumbered(record.source)
-        key = self._mark_key or "split"
-        mark = self._marked_split(_as_mark(key, row.cells.get(key)))
-        is_overruled = self._has_official_splits or (is_held_out(split) and not is_held_out(mark))
+        mark = self._marks.split_of(row.cells)
+        is_overruled = self._marks.are_official or (is_held_out(split) and not is_held_out(mark))
         if mark and record.split is None and not is_overruled:
             is_divided = split == "train" and (self.options.validation_fraction or self.builder.named_splits())
             if not is_divided:
@@ -381,53 +373,15 @@ class MemoryPipeline(Pipeline):
         if isinstance(error, BadRecord):
             error.source, error.detail = self._renumbered(error.source), self._renumbered(error.detail)
 
-    # The splits that rows are marked with.
-
     @cached_property
-    def _mark_key(self) -> str | None:
-        """The column in which a build would look for official splits. Our own rows keep their `split` instead."""
-        if list(self._rows) != ["train"] or not self.options.official_splits:
-            return None
-        names = self._rows["train"].names
-        if STAMP_COLUMN in names or {*SHARED_COLUMNS, *self.kind_class.PLAIN_COLUMNS} <= set(names):
-            return None
-        keys = self.table_columns().spelling(tuple(names))
-        unsure = (key for key in (*METADATA_COLUMNS, *POSSIBLE_SPLIT_COLUMNS) if key in keys)
-        by_cells = (key for key in unsure if tells_splits(key, self._surveyed_marks(key)))
-        return first_present(SPLIT_COLUMNS, keys) or next(by_cells, None)
-
-    @cached_property
-    def _has_official_splits(self) -> bool:
-        """Whether some rows are marked as held out, and others otherwise. A stream's first rows must show it."""
-        if self._mark_key is None:
-            return False
-        marks = set(self._surveyed_marks(self._mark_key))
-        roles = set(map(split_role, marks))
-        has_held_out = any(map(is_held_out if "train" in roles else is_surely_held_out, marks))
-        return has_held_out and len(roles) > 1
-
-    def _surveyed_marks(self, key: str) -> Iterator[str]:
-        """Yield the marks in a column of train, with "" for none. Of a stream, only the first rows are read."""
-        is_stream = isinstance(self._data["train"], IterableDataset)
-        for mark in islice(self._train_marks(key), SURVEYED_ROWS if is_stream else None):
-            yield mark if isinstance(mark, str) else ""
-
-    def _train_marks(self, key: str) -> Iterator[Any]:
-        """Yield the mark in each cell of a column of train, if it has that column."""
-        train = self._rows["train"]
-        names = dict(zip(self.table_columns().spelling(tuple(train.names)), train.names, strict=True))
-        name = names.get(key)
-        if name is not None:
-            for batch in train.batches(lambda _: [name]):
-                yield from (_as_mark(key, cell) for cell in batch.columns[0])
-
-    def _marked_split(self, cell: Any) -> str:
-        """Return the split that a cell of the column of marks stands for, or ""."""
-        if not isinstance(cell, str):
-            return ""
-        if self._mark_key is None:
-            return cell
-        return split_role(cell) or (cell if self._mark_key == "split" else "")
+    def _marks(self) -> SplitMarks:
+        """The splits that rows are marked with. Our own rows keep their `split`, which is no official one."""
+        train = self._rows.get("train")
+        names = set(train.names if train is not None else ())
+        are_ours = STAMP_COLUMN in names or {*SHARED_COLUMNS, *self.kind_class.PLAIN_COLUMNS} <= names
+        seeks_official = list(self._rows) == ["train"] and self.options.official_splits and not are_ours
+        surveyed = SURVEYED_ROWS if isinstance(self._data.get("train"), IterableDataset) else None
+        return SplitMarks(train, self.table_columns(), seeks_official=seeks_official, surveyed=surveyed)
 
     # Which columns are read, and which are carried.
 
@@ -550,11 +504,3 @@ def _keeping_shared_columns(transform: Callable[[Row], Any], record: Row) -> Any
             numbered = {"id": f"{shared['id']}#{number}"} if len(parts) > 1 and shared.get("id") is not None else {}
             parts[number] = {**shared, **numbered, **part}
     return parts
-
-
-def _as_mark(key: str, cell: Any) -> Any:
-    """Return a cell of a column of marks, with the name of its split in place of a flag or of metadata."""
-    if key in METADATA_COLUMNS:
-        nested = nested_split(cell)
-        return nested[1] if nested else None
-    return flagged_split(key, cell) if key in SPLIT_FLAGS else cell
