@@ -84,6 +84,7 @@ class Context(NamedTuple):
 
     expects_lyrics: bool  # whether the corpus has a place for them, so that a sung song without any has lost them
     has_other_clips: bool = False  # whether other records name other stretches of its file
+    is_acestep_json: bool = False  # in which, by ACE-Step's rule, a captioned song without lyrics is instrumental
 
 
 Entry = Record[SongContent] | Skip
@@ -157,7 +158,8 @@ class Prompting:
             voice = voice_in(", ".join(dict.fromkeys(filter(None, [prompt, caption, *genres]))))
             if self.instrumental is None and voice == "unstated" and not (caption or genres or tags):
                 return Question(record.source, "nothing says whether the song is sung", _NO_LYRICS_FIX)
-            cells["is_instrumental"] = self._is_instrumental(voice, is_captioned=bool(caption))
+            omits_lyrics = bool(caption) and (context.expects_lyrics or context.is_acestep_json)
+            cells["is_instrumental"] = self._is_instrumental(voice, omits_lyrics=omits_lyrics)
             if self.instrumental is None:
                 invalid = _lost_lyrics(record.source, voice, context, had_lyrics=had_lyrics)
         song = parse_song(cells, self.all_instrumental)._asdict()
@@ -165,13 +167,17 @@ class Prompting:
         song[TIMES_COLUMN] = cells[TIMES_COLUMN]
         return replace(record, content=record.content._replace(song=song, invalid=invalid))
 
-    def _is_instrumental(self, voice: Voice, *, is_captioned: bool) -> bool | None:
-        """Return the flag of a song without lyrics, or None for its corpus's. A genre alone makes no instrumental."""
+    def _is_instrumental(self, voice: Voice, *, omits_lyrics: bool) -> bool | None:
+        """Return the flag of a song without lyrics, or None for its corpus's.
+
+        A genre or a caption alone makes no instrumental. `omits_lyrics` does: the corpus describes the song and has a
+        place for lyrics, but gives it none.
+        """
         if voice == "none":
             return True
         if self.instrumental is not None:
             return self.instrumental
-        return None if voice == "unstated" and is_captioned else False
+        return None if voice == "unstated" and omits_lyrics else False
 
     def _prompt(self, cells: Mapping[str, Any], name: str, genres: list[str], tags: list[str]) -> str:
         """Return the caption, or else the genres and tags, with the custom tag."""

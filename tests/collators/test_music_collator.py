@@ -47,7 +47,8 @@ def test_rows_from_anywhere_collate_alike(songs, load, tmp_path):
         assert_same_batch(collator(list(same)), expected)
     path = str(tmp_path / "songs/1.wav")
     for name in ("audio", "audio_path"):
-        assert_same_batch(collator([{name: path, "caption": "b"}]), {**collator([songs[1]]), "audio_paths": [path]})
+        row = {name: path, "caption": "b", "is_instrumental": True}
+        assert_same_batch(collator([row]), {**collator([songs[1]]), "audio_paths": [path]})
 
 
 def test_crops_are_fresh_windows_of_real_audio(songs):

@@ -129,7 +129,8 @@ class DatasetJSON:
                 record.place = row.place
                 cells = self._sidecars.completed(record, song_cells(row.named_cells))
                 has_other_clips = len(self._clips.get(audio_reference(row.cells), ())) > 1
-                yield from self._prompting.describe(record, cells, Context(self._expects_lyrics, has_other_clips))
+                context = Context(self._expects_lyrics, has_other_clips, is_acestep_json=True)
+                yield from self._prompting.describe(record, cells, context)
             except BadRecord as error:
                 yield as_skip(error, name, row.place)
 

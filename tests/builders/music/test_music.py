@@ -153,7 +153,7 @@ def test_sidecars_in_rising_precedence(load, tmp_path):
 )
 def test_tables_as_people_save_them(load, tmp_path, table):
     (row,) = load("music", write_files(tmp_path, {"a.wav": None, "songs.csv": table}))["train"]
-    assert described(row)[:4] == ("slow, sad", "[Instrumental]", 92.5, "C")
+    assert described(row)[:4] == ("slow, sad", "", 92.5, "C")
 
 
 def test_what_a_folder_lacks_is_reported(load, tmp_path):

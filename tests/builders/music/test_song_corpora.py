@@ -171,7 +171,7 @@ def test_musiccaps(load, tmp_path):
     table = "ytid,start_s,end_s,audioset_positive_labels,aspect_list,caption,author_id\n"
     for name, caption in (
         ("-aaaaaaaaaa", "A man sings."),
-        ("bbbbbbbbbbb", "A flute."),
+        ("bbbbbbbbbbb", '"A flute, no vocals."'),
         ("c" * 11, "Bells."),
         ("gone", "-"),
     ):
@@ -179,9 +179,9 @@ def test_musiccaps(load, tmp_path):
     songs = {"wav/-aaaaaaaaaa.wav": 1, "wav/[bbbbbbbbbbb]-[2-3].wav": 1, "wav/Whole [ccccccccccc].wav": 4}
     data = load("music", write(tmp_path, songs | {"musiccaps-public.csv": table}), on_error="raise")
     assert sorted(by_id(data, "caption", "duration", "lyrics", "is_instrumental").values()) == [
-        ("A flute.", 1, "[Instrumental]", True),
+        ("A flute, no vocals.", 1, "[Instrumental]", True),
         ("A man sings.", 1, "", False),
-        ("Bells.", 1, "[Instrumental]", True),
+        ("Bells.", 1, "", False),
     ]
     assert skips(data) == {"musiccaps-public.csv": "songs that are not here"}
 
