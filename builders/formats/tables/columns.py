@@ -118,5 +118,10 @@ def flagged_split(flag: str, cell: object) -> str:
     return if_false if word in _FALSE else ""
 
 
+def has_possible_split(keys: Iterable[str]) -> bool:
+    """Return whether any of these columns may tell a record's split, so that its cells are worth a pass."""
+    return any(key in SPLIT_COLUMNS or key in POSSIBLE_SPLIT_COLUMNS for key in keys)
+
+
 def first_present(names: Iterable[str], header: Mapping[str, object]) -> str | None:
     return next((name for name in names if name in header), None)

@@ -9,7 +9,7 @@ from polycorpus.builders.corpus.layouts import Unclaimed
 from polycorpus.builders.corpus.listing import Corpus
 from polycorpus.builders.corpus.records import Record, Source
 from polycorpus.builders.formats.archives.shards import SHARD_SUFFIX, read_shard, sample_key
-from polycorpus.builders.formats.tables.columns import POSSIBLE_SPLIT_COLUMNS, SPLIT_COLUMNS
+from polycorpus.builders.formats.tables.columns import has_possible_split
 from polycorpus.builders.speech.clips import RECORDING_SUFFIXES, ClipFinder
 from polycorpus.builders.speech.layouts.sidecars import PairReader
 from polycorpus.builders.speech.pairs import SIDECAR_SUFFIXES, Pair, Sidecar, is_transcript, sidecar_rank
@@ -28,8 +28,7 @@ class WebDataset:
         shards = files.with_suffix(SHARD_SUFFIX)
         # Looking for a `split` in the samples costs a pass over all of them, so the first one tells whether to.
         records = (entry for shard in shards for entry in self.read(shard) if isinstance(entry, Record))
-        names = SPLIT_COLUMNS + POSSIBLE_SPLIT_COLUMNS
-        has_split = any(name in record.rows[0].cells for record in islice(records, 1) for name in names)
+        has_split = any(has_possible_split(record.rows[0].cells) for record in islice(records, 1))
         for shard in shards:
             yield Source(shard.name, partial(self.read, shard), turn_columns(self.finder), joins_tables=has_split)
 

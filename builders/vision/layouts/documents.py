@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from polycorpus.builders.corpus.file import File
 from polycorpus.builders.corpus.notes import is_note
-from polycorpus.builders.formats.tables.columns import POSSIBLE_SPLIT_COLUMNS, SPLIT_COLUMNS
+from polycorpus.builders.formats.tables.columns import has_possible_split
 from polycorpus.builders.formats.tables.json_members import Member, read_members
 from polycorpus.builders.formats.tables.rows import TableRow, object_row
 from polycorpus.builders.vision.roles import MEDIA_COLUMNS
@@ -38,9 +38,7 @@ class Outlines:
     def has_split_column(self, file: File) -> bool:
         """Return whether the first item of any list names a split."""
         items = (member for member in self.of(file) if member.is_item)
-        return any(
-            not first_row(item, file).cells.keys().isdisjoint(SPLIT_COLUMNS + POSSIBLE_SPLIT_COLUMNS) for item in items
-        )
+        return any(has_possible_split(first_row(item, file).cells) for item in items)
 
 
 def first_row(member: Member, file: File) -> TableRow:

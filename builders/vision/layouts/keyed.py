@@ -9,7 +9,7 @@ from polycorpus.builders.corpus.file import File
 from polycorpus.builders.corpus.layouts import ManifestLayout
 from polycorpus.builders.corpus.listing import Corpus
 from polycorpus.builders.corpus.records import Source, as_skip
-from polycorpus.builders.formats.tables.columns import POSSIBLE_SPLIT_COLUMNS, SPLIT_COLUMNS
+from polycorpus.builders.formats.tables.columns import has_possible_split
 from polycorpus.builders.formats.tables.delimited import HEADER_SEARCH_LINES
 from polycorpus.builders.formats.tables.json_members import Member, read_members
 from polycorpus.builders.formats.tables.rows import TableRow
@@ -75,10 +75,7 @@ def _first_transformed(file: File, first: Member, list_key: str | None) -> Table
 def _has_split_column(file: File, list_key: str | None) -> bool:
     """Return whether one of the first records names its split, as for a table."""
     rows = (each.row for each in _rows(file, list_key) if isinstance(each, RowWithId))
-    return any(
-        not row.cells.keys().isdisjoint(SPLIT_COLUMNS + POSSIBLE_SPLIT_COLUMNS)
-        for row in islice(rows, HEADER_SEARCH_LINES)
-    )
+    return any(has_possible_split(row.cells) for row in islice(rows, HEADER_SEARCH_LINES))
 
 
 def _rows(file: File, list_key: str | None) -> Iterator[RowWithId | Skip]:

@@ -12,7 +12,7 @@ from polycorpus.builders.corpus.listing import Corpus
 from polycorpus.builders.corpus.records import Record, Source
 from polycorpus.builders.formats.archives import archive_stem
 from polycorpus.builders.formats.archives.shards import SHARD_SUFFIX, read_shard, sample_key
-from polycorpus.builders.formats.tables.columns import POSSIBLE_SPLIT_COLUMNS, SPLIT_COLUMNS
+from polycorpus.builders.formats.tables.columns import has_possible_split
 from polycorpus.builders.vision.example import Example
 from polycorpus.builders.vision.layouts.file_sets import FileSet, read_file_set
 from polycorpus.builders.vision.layouts.rows import with_cells
@@ -41,9 +41,7 @@ class ShardLayout:
         if not shards:
             return []
         first = next((entry for entry in self._read(shards[0]) if isinstance(entry, Record)), None)
-        has_split = first is not None and not first.rows[0].cells.keys().isdisjoint(
-            SPLIT_COLUMNS + POSSIBLE_SPLIT_COLUMNS
-        )
+        has_split = first is not None and has_possible_split(first.rows[0].cells)
         return [
             Source(
                 shard.name,

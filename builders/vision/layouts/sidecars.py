@@ -13,7 +13,7 @@ from polycorpus.builders.corpus.notes import is_note
 from polycorpus.builders.corpus.records import Source
 from polycorpus.builders.corpus.sidecars import lone_sidecars
 from polycorpus.builders.corpus.split_lists import is_named_as_list
-from polycorpus.builders.formats.tables.columns import POSSIBLE_SPLIT_COLUMNS, SPLIT_COLUMNS
+from polycorpus.builders.formats.tables.columns import has_possible_split
 from polycorpus.builders.formats.tables.table import TABLE_SUFFIXES
 from polycorpus.builders.vision.layouts.file_sets import (
     FileSet,
@@ -142,7 +142,7 @@ def _inspect(media: File, sidecars: list[File]) -> _LooseMedia:
     rows = [each.row for each in results if isinstance(each, RowWithId)]
     if rows:
         keys = {key for each in rows for key in each.cells}
-    has_split = has_transform(media) or not keys.isdisjoint(SPLIT_COLUMNS + POSSIBLE_SPLIT_COLUMNS)
+    has_split = has_transform(media) or has_possible_split(keys)
     return _LooseMedia(files, not keys.isdisjoint(CAPTION_COLUMNS), has_dialogue(keys), has_split)
 
 
