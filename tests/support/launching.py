@@ -7,6 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import torch
+
 
 def launch_two_ranks(module, folder, timeout=None):
     """Run the module's scenarios, and return `results`: `results(name)` is that scenario's result on each rank."""
@@ -40,3 +42,14 @@ def launch_two_ranks(module, folder, timeout=None):
     results.returncode = launch.returncode
     results.log = log.read_text()[-6000:]
     return results
+
+
+def record_results(folder, scenarios, after_each):
+    """On a rank: write down each (name, result) for `launch_two_ranks`, and then leave the process group."""
+    results = {}
+    for name, result in scenarios:
+        after_each()
+        results[name] = result
+        (folder / f"rank{os.environ['RANK']}.json").write_text(json.dumps(results))
+    torch.distributed.barrier()
+    torch.distributed.destroy_process_group()

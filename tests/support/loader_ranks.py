@@ -1,11 +1,10 @@
 """`dataloader` on two ranks, in plain PyTorch, accelerate and Lightning. test_two_ranks.py launches this once."""
 
 import faulthandler
-import json
 import os
 import sys
 import warnings
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 import datasets
@@ -18,6 +17,7 @@ from torch.utils.data import DataLoader
 from polycorpus import CorpusError, DataCollatorForDNA, DNAProcessor, dataloader, mix, pack
 from polycorpus.scripts.demos.dna import tiny_causal_lm
 from support import runs
+from support.launching import record_results
 from support.other_loops import (
     Counter,
     collator,
@@ -160,14 +160,10 @@ def under_lightning(folder, rank):
 def main(folder):
     warnings.simplefilter("ignore")
     datasets.disable_progress_bars()
-    rank, results = int(os.environ["RANK"]), {}
-    for scenarios in (plain(folder, rank), accelerated(folder), under_lightning(folder, rank)):
-        for name, result in scenarios:
-            faulthandler.dump_traceback_later(180, exit=True)  # a hang ends the launch, and shows where it is
-            results[name] = result
-            (folder / f"rank{rank}.json").write_text(json.dumps(results))
-    torch.distributed.barrier()
-    torch.distributed.destroy_process_group()
+    rank = int(os.environ["RANK"])
+    scenarios = chain(plain(folder, rank), accelerated(folder), under_lightning(folder, rank))
+    # A hang ends the launch, and shows where it is.
+    record_results(folder, scenarios, lambda: faulthandler.dump_traceback_later(180, exit=True))
 
 
 if __name__ == "__main__":

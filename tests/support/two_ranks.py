@@ -18,6 +18,7 @@ from datasets.distributed import split_dataset_by_node
 
 from polycorpus import as_eval
 from support import fsdp_ranks, labelled_logits, losses, mixed_ranks, projector, runs, weighted_lm
+from support.launching import record_results
 from support.speech import toy_processor
 
 RECIPES = ("speech", "vision", "midi", "dna", "music")
@@ -131,20 +132,18 @@ def _rows(shards):
         yield from shard
 
 
+def after_each():
+    signal.alarm(300)  # a hang ends the launch
+    gc.collect()
+    gc.freeze()  # as in conftest.py
+
+
 def main(folder):
     warnings.simplefilter("ignore")
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     datasets.disable_progress_bars()
-    rank, results = int(os.environ["RANK"]), {}
-    for name, result in scenarios(folder, rank):
-        signal.alarm(300)  # a hang ends the launch
-        gc.collect()
-        gc.freeze()  # as in conftest.py
-        results[name] = result
-        (folder / f"rank{rank}.json").write_text(json.dumps(results))
-    torch.distributed.barrier()
-    torch.distributed.destroy_process_group()
+    record_results(folder, scenarios(folder, int(os.environ["RANK"])), after_each)
 
 
 if __name__ == "__main__":
